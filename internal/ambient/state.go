@@ -1,0 +1,98 @@
+// Package ambient holds all that lamina keeps in a context: dimension values, and the load or
+// transaction that the context belongs to.
+//
+// Every node links to the one before it, so a read finds all of it with one context lookup.
+package ambient
+
+import "context"
+
+// An Env is the load or transaction that a context belongs to.
+type Env interface {
+	// DimensionRead reports that d was read, and that the current load had not set it.
+	DimensionRead(d *Dimension)
+}
+
+// A State is a context node. A nil *State stands for a context with none.
+type State struct {
+	context.Context
+
+	dim      *Dimension // nil if this node only changes env
+	value    Value
+	outer    *State
+	env      Env
+	boundary bool // a load begins here
+}
+
+type stateKey struct{}
+
+// Value implements context.Context.
+func (s *State) Value(key any) any {
+	if _, ok := key.(stateKey); ok {
+		return s
+	}
+	return s.Context.Value(key)
+}
+
+// String keeps dimension values out of a printed context.
+func (s *State) String() string { return "lamina.Context" }
+
+// From returns the innermost State of ctx, or nil.
+func From(ctx context.Context) *State {
+	if s, ok := ctx.(*State); ok {
+		return s
+	}
+	s, _ := ctx.Value(stateKey{}).(*State)
+	return s
+}
+
+// With returns a context in which d has the given value.
+func With(ctx context.Context, d *Dimension, text string) context.Context {
+	outer := From(ctx)
+	return &State{Context: ctx, dim: d, value: d.Settle(text), outer: outer, env: outer.Env()}
+}
+
+// WithEnv returns a context that belongs to env. If a load begins with it, the values set so
+// far count as that load's input.
+func WithEnv(ctx context.Context, env Env, loadBegins bool) context.Context {
+	return &State{Context: ctx, outer: From(ctx), env: env, boundary: loadBegins}
+}
+
+// Env returns the innermost Env, or nil.
+func (s *State) Env() Env {
+	if s == nil {
+		return nil
+	}
+	return s.env
+}
+
+// Lookup returns the value of d in ctx, whose State is s.
+func (s *State) Lookup(ctx context.Context, d *Dimension) Value {
+	for n := s; n != nil; n = n.outer {
+		if n.dim == d {
+			return n.value
+		}
+	}
+	return d.unset(ctx)
+}
+
+func (d *Dimension) unset(ctx context.Context) Value {
+	if d.from != nil {
+		if text, ok := d.from(ctx); ok {
+			return d.Settle(text)
+		}
+	}
+	return d.fallback
+}
+
+// Report tells the current load, if any, that its result depends on d.
+func (s *State) Report(d *Dimension) {
+	if s.Env() == nil {
+		return
+	}
+	for n := s; n != nil && !n.boundary; n = n.outer {
+		if n.dim == d {
+			return
+		}
+	}
+	s.env.DimensionRead(d)
+}

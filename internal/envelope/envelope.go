@@ -1,0 +1,174 @@
+// Package envelope defines the bytes of a stored entry and of a generation.
+// docs/formats.md describes them. They are pinned by golden tests.
+package envelope
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"unsafe"
+
+	"github.com/klauspost/compress/s2"
+)
+
+// Limits.
+const (
+	MaxPayload      = 64 << 20 // bytes, before compression
+	MaxDependencies = 1024
+
+	compressFrom = 1024
+	maxMillis    = 1 << 48
+)
+
+const format = 1
+
+// Flags describe an entry.
+type Flags uint8
+
+// The flags. The top three bits of their byte hold the Codec.
+const (
+	NotFound    Flags = 1 << iota // the record does not exist; there is no payload
+	AlwaysCheck                   // every read must check the generations with the backend
+	TagsOnly                      // there is no result, only tags for the next load to capture
+	compressed
+
+	flagBits   = NotFound | AlwaysCheck | TagsOnly | compressed
+	codecShift = 5
+)
+
+// A Codec tells a tool how to print the payload. Readers go by the key's shape instead.
+type Codec uint8
+
+// The codecs.
+const (
+	Other Codec = iota
+	Msgpack
+	JSON
+	Protobuf
+	Raw
+)
+
+// CodecNamed returns the Codec for a codec's name.
+func CodecNamed(name string) Codec {
+	return map[string]Codec{"msgpack": Msgpack, "json": JSON, "protobuf": Protobuf, "raw": Raw}[name]
+}
+
+// A Dependency is a generation that an entry rests on, besides its record's and the wide ones.
+type Dependency struct {
+	Name  string // the generation's key, less "<service>:gen:"
+	Value uint64
+}
+
+// An Envelope is a stored entry. Its times are Unix milliseconds.
+type Envelope struct {
+	Flags        Flags
+	Codec        Codec
+	Written      int64
+	Fresh        int64 // when it expires; before Written if it was built from an expired entry
+	Keep         int64 // when it is of no more use, even as a stale value
+	Record       uint64
+	Dependencies []Dependency
+	Payload      []byte
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// checksum covers the key too, so that an entry copied under another name is not ours.
+func checksum(key string, body []byte) uint32 {
+	sum := crc32.Checksum(unsafe.Slice(unsafe.StringData(key), len(key)), castagnoli)
+	return crc32.Update(sum, castagnoli, body)
+}
+
+// Encode returns the bytes to store under key. It compresses a large payload if that saves an eighth.
+func (e *Envelope) Encode(key string) []byte {
+	flags, payload := e.Flags, e.Payload
+	if len(payload) >= compressFrom {
+		if packed := s2.Encode(nil, payload); len(packed) <= len(payload)-len(payload)/8 {
+			flags, payload = flags|compressed, packed
+		}
+	}
+	b := make([]byte, 0, 40+48*len(e.Dependencies)+len(payload))
+	b = append(b, format, byte(flags)|byte(e.Codec)<<codecShift)
+	b = binary.AppendVarint(b, e.Written)
+	b = binary.AppendVarint(b, e.Fresh-e.Written)
+	b = binary.AppendVarint(b, e.Keep-e.Fresh)
+	b = binary.BigEndian.AppendUint64(b, e.Record)
+	b = binary.AppendVarint(b, int64(len(e.Dependencies)))
+	for _, d := range e.Dependencies {
+		b = append(append(b, byte(len(d.Name))), d.Name...)
+		b = binary.BigEndian.AppendUint64(b, d.Value)
+	}
+	b = append(b, payload...)
+	return binary.BigEndian.AppendUint32(b, checksum(key, b))
+}
+
+var errMalformed = errors.New("the envelope is malformed")
+
+// Decode reads what was stored under key. It verifies the checksum before anything else is
+// read, and refuses a payload that would expand beyond maxPayload. Payload may point into data.
+func Decode(key string, data []byte, maxPayload int) (Envelope, error) {
+	if len(data) < 6 || data[0] != format {
+		return Envelope{}, errors.New("the value is not an envelope of a known format")
+	}
+	body := data[:len(data)-4]
+	if checksum(key, body) != binary.BigEndian.Uint32(data[len(body):]) {
+		return Envelope{}, errors.New("the envelope's checksum does not match")
+	}
+	flags := Flags(body[1]) & (1<<codecShift - 1)
+	e := Envelope{Flags: flags &^ compressed, Codec: Codec(body[1] >> codecShift)}
+	r := reader{rest: body[2:]}
+	e.Written = r.number()
+	e.Fresh = e.Written + r.number()
+	e.Keep = e.Fresh + r.number()
+	e.Record = binary.BigEndian.Uint64(r.take(8))
+	n := r.number()
+	if n < 0 || n > MaxDependencies || flags&^flagBits != 0 {
+		return Envelope{}, errMalformed
+	}
+	for ; n > 0 && !r.short; n-- {
+		name := string(r.take(int(r.take(1)[0])))
+		e.Dependencies = append(e.Dependencies, Dependency{name, binary.BigEndian.Uint64(r.take(8))})
+	}
+	if r.short {
+		return Envelope{}, errMalformed
+	}
+	e.Payload = r.rest
+	if flags&compressed == 0 {
+		return e, nil
+	}
+	size, err := s2.DecodedLen(e.Payload)
+	if err == nil && size > maxPayload {
+		return Envelope{}, fmt.Errorf("the payload expands to %d bytes; the limit is %d", size, maxPayload)
+	}
+	if e.Payload, err = s2.Decode(nil, e.Payload); err != nil {
+		return Envelope{}, fmt.Errorf("the payload does not decompress: %w", err)
+	}
+	return e, nil
+}
+
+// A reader yields zeros once it has run short.
+type reader struct {
+	rest  []byte
+	short bool
+}
+
+func (r *reader) take(n int) []byte {
+	if len(r.rest) < n {
+		r.short = true
+		return make([]byte, n)
+	}
+	b := r.rest[:n]
+	r.rest = r.rest[n:]
+	return b
+}
+
+func (r *reader) number() int64 {
+	v, n := binary.Varint(r.rest)
+	if n <= 0 || v > maxMillis || v < -maxMillis {
+		r.short = true
+		return 0
+	}
+	r.rest = r.rest[n:]
+	return v
+}

@@ -1,0 +1,151 @@
+package grammar
+
+import (
+	"encoding"
+	"encoding/hex"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"unsafe"
+)
+
+// An IDEncoder writes ids of type K. A struct is written as its leaves, in order.
+type IDEncoder[K comparable] struct {
+	leaves []leaf
+	shape  string
+}
+
+// A leaf is a value inside an id that is not taken apart further.
+type leaf struct {
+	kind   reflect.Kind // Int, Uint, Bool, String, Array (of bytes) or Interface (a text marshaler)
+	offset uintptr
+	size   uintptr
+	typ    reflect.Type
+}
+
+var textMarshaler = reflect.TypeFor[encoding.TextMarshaler]()
+
+// NewIDEncoder refuses a K that has no stable encoding.
+func NewIDEncoder[K comparable]() (*IDEncoder[K], error) {
+	e := new(IDEncoder[K])
+	shape, err := e.plan(reflect.TypeFor[K](), 0, "id")
+	e.shape = shape
+	return e, err
+}
+
+// Shape describes K as keys see it: type names do not matter, field names and order do.
+func (e *IDEncoder[K]) Shape() string { return e.shape }
+
+func (e *IDEncoder[K]) plan(t reflect.Type, offset uintptr, path string) (shape string, err error) {
+	l := leaf{offset: offset, size: t.Size(), typ: t}
+	// A number or string is written as itself even if it has a MarshalText, which need not be injective.
+	switch kind := t.Kind(); {
+	case kind >= reflect.Int && kind <= reflect.Int64:
+		l.kind, shape = reflect.Int, "int"
+	case kind >= reflect.Uint && kind <= reflect.Uint64:
+		l.kind, shape = reflect.Uint, "int"
+	case kind == reflect.Bool || kind == reflect.String:
+		l.kind, shape = kind, kind.String()
+	case (kind == reflect.Struct || kind == reflect.Array) && marshalsWhole(t):
+		l.kind, shape = reflect.Interface, "text"
+	case kind == reflect.Array && t.Elem().Kind() == reflect.Uint8:
+		l.kind, shape = reflect.Array, fmt.Sprintf("[%d]byte", t.Len())
+	case kind == reflect.Struct:
+		return e.planStruct(t, offset, path)
+	default:
+		return "", fmt.Errorf("%s has type %s, which has no stable encoding in a key; "+
+			"use integers, strings, bools, byte arrays, text marshalers or a struct of those, and no pointers", path, t)
+	}
+	e.leaves = append(e.leaves, l)
+	return shape, nil
+}
+
+func (e *IDEncoder[K]) planStruct(t reflect.Type, offset uintptr, path string) (string, error) {
+	var shapes []string
+	for i := range t.NumField() {
+		f := t.Field(i)
+		if f.Name == "_" {
+			continue
+		}
+		shape, err := e.plan(f.Type, offset+f.Offset, path+"."+f.Name)
+		if err != nil {
+			return "", err
+		}
+		shapes = append(shapes, f.Name+" "+shape)
+	}
+	return "{" + strings.Join(shapes, ", ") + "}", nil
+}
+
+// marshalsWhole reports whether t has a MarshalText that covers all of it. One promoted from
+// an embedded field would leave that field's siblings out of the key.
+func marshalsWhole(t reflect.Type) bool {
+	if !reflect.PointerTo(t).Implements(textMarshaler) {
+		return false
+	}
+	if t.Kind() == reflect.Struct {
+		for i := range t.NumField() {
+			f := t.Field(i)
+			if f.Anonymous && (f.Type.Implements(textMarshaler) || reflect.PointerTo(f.Type).Implements(textMarshaler)) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Append appends id as one part of a key. Only a text marshaler can fail, or allocate.
+func (e *IDEncoder[K]) Append(dst []byte, id K) ([]byte, error) {
+	start := len(dst)
+	for i := range e.leaves {
+		if i > 0 {
+			dst = append(dst, FieldMark...)
+		}
+		l := &e.leaves[i]
+		// Reading through offsets keeps id on the stack, and reaches unexported fields.
+		p := unsafe.Add(unsafe.Pointer(&id), l.offset)
+		switch l.kind {
+		case reflect.Int:
+			shift := 64 - 8*l.size
+			dst = strconv.AppendInt(dst, int64(loadUint(p, l.size)<<shift)>>shift, 10)
+		case reflect.Uint:
+			dst = strconv.AppendUint(dst, loadUint(p, l.size), 10)
+		case reflect.Bool:
+			dst = strconv.AppendBool(dst, *(*bool)(p))
+		case reflect.String:
+			dst = AppendEscaped(dst, *(*string)(p))
+		case reflect.Array:
+			dst = hex.AppendEncode(dst, unsafe.Slice((*byte)(p), l.size))
+		default:
+			text, err := marshalLeaf(id, l)
+			if err != nil {
+				return dst[:start], fmt.Errorf("id: %w", err)
+			}
+			dst = AppendEscaped(dst, string(text))
+		}
+	}
+	if len(dst)-start > MaxPart {
+		dst = digest(dst, start, start, DigestMark)
+	}
+	return dst, nil
+}
+
+func loadUint(p unsafe.Pointer, size uintptr) uint64 {
+	switch size {
+	case 1:
+		return uint64(*(*uint8)(p))
+	case 2:
+		return uint64(*(*uint16)(p))
+	case 4:
+		return uint64(*(*uint32)(p))
+	}
+	return *(*uint64)(p)
+}
+
+// marshalLeaf takes its own copy of id, which escapes.
+//
+//go:noinline
+func marshalLeaf[K comparable](id K, l *leaf) ([]byte, error) {
+	m, _ := reflect.TypeAssert[encoding.TextMarshaler](reflect.NewAt(l.typ, unsafe.Add(unsafe.Pointer(&id), l.offset)))
+	return m.MarshalText()
+}

@@ -1,0 +1,72 @@
+package testserver
+
+import (
+	"slices"
+	"sync"
+)
+
+// PrimaryName is the name under which a [RedisSentinel] knows its primary.
+const PrimaryName = "lamina"
+
+// A RedisSentinel is one sentinel that watches a primary and a replica. The embedded server is the
+// sentinel itself. It fails over only when told to, so that a slow machine causes no surprise.
+type RedisSentinel struct {
+	*RedisServer
+
+	rolesMu          sync.Mutex // guards primary and replica
+	primary, replica *RedisServer
+}
+
+// Sentinel starts the three servers, giving args to the primary and the replica.
+func Sentinel(t TB, args ...string) *RedisSentinel {
+	t.Helper()
+	primary := Redis(t, args...)
+	replica := Redis(t, append([]string{"--replicaof", "127.0.0.1", portOf(primary.addr), "--masterauth", primary.password}, args...)...)
+	primary.Do("CONFIG", "SET", "masterauth", primary.password)
+	replica.awaitText("master_link_status:up", "INFO", "replication")
+
+	s := &RedisSentinel{RedisServer: newRedis(t), primary: primary, replica: replica}
+	s.url += "?master_set=" + PrimaryName
+	config := s.writeFile("sentinel.conf",
+		"sentinel monitor %[1]s 127.0.0.1 %[2]s 1\nsentinel down-after-milliseconds %[1]s 600000\n",
+		PrimaryName, portOf(primary.addr))
+	s.argv = slices.Insert(s.argv, 1, config, "--sentinel")
+	s.ready = func() error {
+		// With the default periods, an old primary takes over ten seconds to be demoted.
+		_, err := s.Try("SENTINEL", "DEBUG", "info-period", "200", "ping-period", "200", "publish-period", "100",
+			"tilt-trigger", "600000")
+		return err
+	}
+	s.Start()
+	if primary.password != "" {
+		s.Do("SENTINEL", "SET", PrimaryName, "auth-pass", primary.password)
+	}
+	return s
+}
+
+// Primary returns the server that is the primary now.
+func (s *RedisSentinel) Primary() *RedisServer {
+	s.rolesMu.Lock()
+	defer s.rolesMu.Unlock()
+	return s.primary
+}
+
+// Replica returns the server that is the replica now.
+func (s *RedisSentinel) Replica() *RedisServer {
+	s.rolesMu.Lock()
+	defer s.rolesMu.Unlock()
+	return s.replica
+}
+
+// Failover has the sentinel promote the replica, and waits until the old primary follows it.
+// Writes that the old primary takes in between are lost, as in production. Both must be running.
+func (s *RedisSentinel) Failover() {
+	s.t.Helper()
+	old, promoted := s.Primary(), s.Replica()
+	s.awaitText("OK", "SENTINEL", "FAILOVER", PrimaryName) // refused until it has heard from the replica
+	s.awaitText("port "+portOf(promoted.addr), "SENTINEL", "MASTER", PrimaryName)
+	old.awaitText("master_link_status:up", "INFO", "replication")
+	s.rolesMu.Lock()
+	defer s.rolesMu.Unlock()
+	s.primary, s.replica = promoted, old
+}

@@ -1,0 +1,161 @@
+package backendtest
+
+import (
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+)
+
+var pushChecks = []check{
+	{"PushBeforePing", checkPushBeforePing},
+	{"PushUnasked", checkPushUnasked},
+	{"PushToEveryWatcher", checkPushToEveryWatcher},
+	{"PushAfterLargeBatch", checkPushAfterLargeBatch},
+	{"PushOnExpiry", checkPushOnExpiry},
+	{"PushOnFlush", checkPushOnFlush},
+	{"PushOnDisconnect", checkPushOnDisconnect},
+}
+
+// A listener remembers what was announced since its last reset.
+type listener struct {
+	mu      sync.Mutex
+	changed map[string]bool
+	lost    bool
+}
+
+func (l *listener) Changed(key string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.changed[key] = true
+}
+
+func (l *listener) Lost() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lost = true
+}
+
+func (l *listener) reset() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	clear(l.changed)
+	l.lost = false
+}
+
+func (l *listener) announced(key string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lost || l.changed[key]
+}
+
+func (t *trial) openPusher() *client {
+	c := t.open()
+	t.need(c.heard != nil, "a backend that pushes")
+	return c
+}
+
+// watchAll writes the keys and watches them, with no earlier announcement still to come.
+func (c *client) watchAll(keys ...string) {
+	var writes, watches []step
+	for _, k := range keys {
+		writes, watches = append(writes, yes(set(k, "v", long))), append(watches, gives(watch(k), "v"))
+	}
+	c.batch(writes...)
+	c.recover()
+	c.heard.reset()
+	c.batch(watches...)
+}
+
+// mustHaveHeard checks that the keys have been announced by the time a Ping succeeds.
+func (c *client) mustHaveHeard(change string, keys ...string) {
+	c.recover()
+	for _, k := range keys {
+		if !c.heard.announced(k) {
+			c.t.fatalf("Ping returned nil, but %q was not announced after %s", k, change)
+		}
+	}
+}
+
+func checkPushBeforePing(t *trial) {
+	watcher, k := t.openPusher(), t.key("k")
+	for _, writer := range []*client{t.open(), watcher} {
+		for range 10 {
+			for _, change := range []backend.Op{set(k, "new", long), extend(k, 2*long), del(k)} {
+				watcher.watchAll(k)
+				writer.each(yes(change))
+				watcher.mustHaveHeard(kindNames[change.Kind], k)
+			}
+		}
+	}
+}
+
+// An announcement must not wait for the watcher's next call.
+func checkPushUnasked(t *trial) {
+	watcher, writer, k := t.openPusher(), t.open(), t.key("k")
+	watcher.watchAll(k)
+	writer.each(yes(del(k)))
+	t.eventually("an idle watcher to hear of a Delete", func() bool { return watcher.heard.announced(k) })
+}
+
+func checkPushToEveryWatcher(t *trial) {
+	first, second, k := t.openPusher(), t.open(), t.key("k")
+	first.watchAll(k)
+	second.recover()
+	second.heard.reset()
+	second.each(gives(watch(k), "v"))
+	t.open().each(yes(del(k)))
+	first.mustHaveHeard("Delete", k)
+	second.mustHaveHeard("Delete", k)
+}
+
+// Some clients move a large batch to another connection, where nobody listens.
+func checkPushAfterLargeBatch(t *trial) {
+	watcher := t.openPusher()
+	var keys []string
+	var deletes []step
+	for i := range 3000 {
+		k := t.key(strconv.Itoa(i))
+		keys, deletes = append(keys, k), append(deletes, yes(del(k)))
+	}
+	watcher.watchAll(keys...)
+	t.open().batch(deletes...)
+	watcher.mustHaveHeard("Delete", keys...)
+}
+
+func checkPushOnExpiry(t *trial) {
+	watcher, other, k := t.openPusher(), t.open(), t.key("k")
+	watcher.recover()
+	watcher.heard.reset()
+	for ttl := moment; !watcher.do(set(k, "v", ttl), watch(k))[1].OK; ttl *= 2 {
+		if ttl > patience {
+			t.fatalf("a key set for %v was gone at once", ttl)
+		}
+	}
+	t.eventually("the key to expire", func() bool { return !other.do(get(k))[0].OK })
+	watcher.mustHaveHeard("its expiry", k)
+}
+
+func checkPushOnFlush(t *trial) {
+	t.need(t.Flush != nil, "Options.Flush")
+	watcher, k := t.openPusher(), t.key("k")
+	watcher.watchAll(k)
+	t.Flush()
+	watcher.mustHaveHeard("a flush", k)
+}
+
+func checkPushOnDisconnect(t *trial) {
+	t.need(t.Disconnect != nil, "Options.Disconnect")
+	watcher, k := t.openPusher(), t.key("k")
+	watcher.watchAll(k)
+	t.Disconnect()
+	time.Sleep(moment)
+	writer := t.open()
+	writer.each(yes(del(k)))
+	watcher.mustHaveHeard("a lost connection and a Delete", k)
+
+	watcher.watchAll(k)
+	writer.each(yes(del(k)))
+	watcher.mustHaveHeard("a Delete, on a new connection", k)
+}

@@ -1,0 +1,130 @@
+// Package codec turns cached values into bytes and back, copies them, and hashes their shape.
+//
+// [For] examines a Go type once and returns its [Plan] under a [Codec]. A type that would lose data is refused
+// there, with the field and the remedy, so a decoded value equals the one that was stored, less the fields tagged
+// to be left out. The plan's shape hash goes into every key, so code never reads bytes written for another type.
+//
+// [Msgpack] is the default, the fastest, and keeps the most. [JSON], [Protobuf] and [Raw] are for payloads that
+// other programs read. docs/values.md has the rules of each.
+package codec
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+)
+
+// A Codec is a format for values. Implement it to plug in another one, such as CBOR.
+// Its methods are called from many goroutines at once.
+//
+// A codec of your own must keep every exported field, except those tagged "-" under its Name. A type with a pair
+// of marshaling methods is trusted to it whole, and may also be passed to it alone, to be copied.
+type Codec interface {
+	// Name goes into the shape hash. Change it when the format changes.
+	Name() string
+	// Marshal encodes the value that v points to.
+	Marshal(v any) ([]byte, error)
+	// Unmarshal decodes all of data into the zero value that v points to. It may keep data.
+	Unmarshal(data []byte, v any) error
+}
+
+// A Shaper is a type with its own marshaler that states its format. The statement takes the place of the type's
+// fields in the shape hash, so entries survive a change to those, and are retired by a change to the statement.
+// CacheShape is called on a zero value.
+type Shaper interface {
+	CacheShape() string
+}
+
+// FieldPolicy says what [Msgpack] does with a field that is tagged `json:"-"` and has no msgpack tag.
+type FieldPolicy uint8
+
+// The policies. Such a field may be a secret or one that the service needs, so the default is to ask.
+const (
+	Refuse FieldPolicy = iota // For refuses the type
+	Omit                      // the field is not stored, and is zero in every tier
+	Keep                      // the field is stored
+)
+
+// Msgpack is the default codec. It writes structs as arrays. The tag `msgpack:"-"` leaves a field out.
+type Msgpack struct {
+	// JSONIgnored settles the fields that are tagged `json:"-"` and have no msgpack tag.
+	JSONIgnored FieldPolicy
+}
+
+// Name returns "msgpack".
+func (Msgpack) Name() string { return "msgpack" }
+
+// Marshal implements [Codec]. It examines the type on each call; a [Plan] does that once.
+func (c Msgpack) Marshal(v any) ([]byte, error) { return marshal(c, v) }
+
+// Unmarshal implements [Codec]. It examines the type on each call; a [Plan] does that once.
+func (c Msgpack) Unmarshal(data []byte, v any) error { return unmarshal(c, data, v) }
+
+// JSON stores values with encoding/json. The tag `json:"-"` leaves a field out.
+type JSON struct{}
+
+// Name returns "json".
+func (JSON) Name() string { return "json" }
+
+// Marshal implements [Codec]. It examines the type on each call; a [Plan] does that once.
+func (c JSON) Marshal(v any) ([]byte, error) { return marshal(c, v) }
+
+// Unmarshal implements [Codec]. It examines the type on each call; a [Plan] does that once.
+func (c JSON) Unmarshal(data []byte, v any) error { return unmarshal(c, data, v) }
+
+// marshalJSON does not escape HTML, which would rewrite the inside of a json.RawMessage.
+func marshalJSON(v any) ([]byte, error) {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(v)
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), err
+}
+
+// Protobuf stores a pointer to a generated message in the protobuf wire format.
+type Protobuf struct{}
+
+// Name returns "protobuf".
+func (Protobuf) Name() string { return "protobuf" }
+
+// Marshal implements [Codec], for a pointer to a message pointer.
+func (c Protobuf) Marshal(v any) ([]byte, error) { return marshal(c, v) }
+
+// Unmarshal implements [Codec], for a pointer to a message pointer.
+func (c Protobuf) Unmarshal(data []byte, v any) error { return unmarshal(c, data, v) }
+
+// Raw stores a string or a byte slice as it is. A nil slice comes back empty.
+type Raw struct{}
+
+// Name returns "raw".
+func (Raw) Name() string { return "raw" }
+
+// Marshal implements [Codec].
+func (c Raw) Marshal(v any) ([]byte, error) { return marshal(c, v) }
+
+// Unmarshal implements [Codec].
+func (c Raw) Unmarshal(data []byte, v any) error { return unmarshal(c, data, v) }
+
+func marshal(c Codec, v any) ([]byte, error) {
+	f, p, err := formatOf(c, v)
+	if err != nil {
+		return nil, err
+	}
+	return f.append(nil, p)
+}
+
+func unmarshal(c Codec, data []byte, v any) error {
+	f, p, err := formatOf(c, v)
+	if err != nil {
+		return err
+	}
+	f.root.At(p).SetZero()
+	return f.read(data, p)
+}
+
+func (c Msgpack) validate() error {
+	if c.JSONIgnored > Keep {
+		return fmt.Errorf("Msgpack.JSONIgnored is %d; use Refuse, Omit or Keep", c.JSONIgnored)
+	}
+	return nil
+}

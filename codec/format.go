@@ -1,0 +1,158 @@
+package codec
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"unsafe"
+
+	"github.com/lamina/lamina/codec/internal/model"
+	"github.com/lamina/lamina/codec/internal/wire"
+)
+
+// format is a codec bound to one type. Its pointers address a value of that type.
+type format struct {
+	name   string
+	root   *model.Node
+	json   bool
+	encode func(dst []byte, root *model.Node, p unsafe.Pointer) ([]byte, error)
+	decode func(data []byte, root *model.Node, p unsafe.Pointer) error
+}
+
+func formatOf(c Codec, v any) (*format, unsafe.Pointer, error) {
+	ptr := reflect.ValueOf(v)
+	if ptr.Kind() != reflect.Pointer || ptr.IsNil() {
+		return nil, nil, fmt.Errorf("codec: %s: got %T; pass a non-nil pointer to the value", c.Name(), v)
+	}
+	f, err := bind(c, ptr.Type().Elem())
+	return f, ptr.UnsafePointer(), err
+}
+
+func bind(c Codec, t reflect.Type) (*format, error) {
+	if v := reflect.ValueOf(c); !v.IsValid() {
+		c = Msgpack{}
+	} else if v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, fmt.Errorf("codec: the codec is a nil %T; pass a value, or nil for msgpack", c)
+	}
+	f := &format{name: c.Name()}
+	if err := f.choose(c, t); err != nil {
+		return nil, fmt.Errorf("codec: %s cannot store %s: %w", f.name, t, err)
+	}
+	return f, nil
+}
+
+// choose goes by the codec's exact type, so that one which embeds a built-in codec has its own methods called.
+func (f *format) choose(c Codec, t reflect.Type) (err error) {
+	switch c := c.(type) {
+	case *Msgpack:
+		return f.choose(*c, t)
+	case Msgpack:
+		if err := c.validate(); err != nil {
+			return err
+		}
+		f.encode, f.decode = wire.Append, wire.Decode
+		f.root, err = model.Build(t, model.Rules{Tag: "msgpack", OmitJSONIgnored: c.JSONIgnored == Omit, KeepJSONIgnored: c.JSONIgnored == Keep})
+	case JSON, *JSON:
+		f.json = true
+		return f.delegate(t, model.JSON, &model.Marshaler{Marshal: marshalJSON, Unmarshal: json.Unmarshal})
+	case Protobuf, *Protobuf:
+		if !model.IsMessage(t) {
+			return errors.New("it is not a pointer to a generated message; use one, or codec.Msgpack, which also keeps messages inside other types")
+		}
+		f.encode, f.decode = appendMessage, decodeMessage
+		f.root, err = model.Build(t, model.Rules{})
+	case Raw, *Raw:
+		plain := reflect.TypeFor[[]byte]()
+		if t.Kind() == reflect.String {
+			plain = reflect.TypeFor[string]()
+		} else if t.Kind() != reflect.Slice || t.Elem().Kind() != reflect.Uint8 {
+			return errors.New("it is neither a string nor a byte slice; use one, or codec.Msgpack")
+		}
+		f.encode, f.decode = appendRaw, decodeRaw
+		f.root, err = model.Build(plain, model.Rules{})
+	default:
+		if f.name == "" {
+			return fmt.Errorf("the Name of %T is empty; return the name of its format", c)
+		}
+		return f.delegate(t, model.Custom, &model.Marshaler{Marshal: c.Marshal, Unmarshal: c.Unmarshal})
+	}
+	return err
+}
+
+// delegate leaves the bytes to m.
+func (f *format) delegate(t reflect.Type, kind model.Format, m *model.Marshaler) (err error) {
+	f.encode = func(dst []byte, _ *model.Node, p unsafe.Pointer) ([]byte, error) {
+		data, err := m.Marshal(reflect.NewAt(t, p).Interface())
+		return append(dst, data...), err
+	}
+	f.decode = func(data []byte, _ *model.Node, p unsafe.Pointer) error {
+		return m.Unmarshal(bytes.Clone(data), reflect.NewAt(t, p).Interface())
+	}
+	f.root, err = model.Build(t, model.Rules{Format: kind, Tag: f.name, Codec: m})
+	return err
+}
+
+func (f *format) append(dst []byte, p unsafe.Pointer) (out []byte, err error) {
+	defer func() {
+		if err = f.explain("encoding", err, recover()); err != nil {
+			out = dst
+		}
+	}()
+	if err := f.root.Check(p, f.json); err != nil {
+		return nil, err
+	}
+	return f.encode(dst, f.root, p)
+}
+
+func (f *format) read(data []byte, p unsafe.Pointer) (err error) {
+	defer func() { err = f.explain("decoding", err, recover()) }()
+	return f.decode(data, f.root, p)
+}
+
+// explain gives an error its context, and makes one of a panic in a type's or a codec's own methods.
+func (f *format) explain(doing string, err error, panicked any) error {
+	if panicked != nil {
+		err = fmt.Errorf("panic: %v", panicked)
+	}
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("codec: %s %s as %s: %w", doing, f.root.Type, f.name, err)
+}
+
+// nilMessage stands for a nil pointer, since an empty message has no bytes. No message starts with field number 0.
+const nilMessage = "\x00"
+
+func appendMessage(dst []byte, root *model.Node, p unsafe.Pointer) ([]byte, error) {
+	if m := *(*unsafe.Pointer)(p); m != nil {
+		return root.AppendMessage(dst, m)
+	}
+	return append(dst, nilMessage...), nil
+}
+
+func decodeMessage(data []byte, root *model.Node, p unsafe.Pointer) (err error) {
+	if string(data) != nilMessage {
+		*(*unsafe.Pointer)(p), err = root.DecodeMessage(data)
+	}
+	return err
+}
+
+func appendRaw(dst []byte, root *model.Node, p unsafe.Pointer) ([]byte, error) {
+	if root.Kind == model.String {
+		return append(dst, *(*string)(p)...), nil
+	}
+	return append(dst, *(*[]byte)(p)...), nil
+}
+
+func decodeRaw(data []byte, root *model.Node, p unsafe.Pointer) error {
+	if root.Kind == model.String {
+		*(*string)(p) = string(data)
+		return nil
+	}
+	b := make([]byte, len(data))
+	copy(b, data)
+	*(*[]byte)(p) = b
+	return nil
+}

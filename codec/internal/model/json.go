@@ -1,0 +1,110 @@
+package model
+
+import (
+	"reflect"
+	"strings"
+	"unicode"
+)
+
+// jsonMarshaler follows encoding/json, which prefers MarshalJSON to MarshalText and uses promoted methods.
+func (b *builder) jsonMarshaler(t reflect.Type, path string) (*Marshaler, error) {
+	for _, m := range []*Marshaler{viaJSON, viaText} {
+		writes, reads := has(t, m.writer), has(t, m.reader)
+		if !writes && !reads {
+			continue
+		}
+		// Text is written as a JSON string, which an UnmarshalJSON can take too.
+		if !reads || !writes && !has(t, viaText.writer) {
+			return nil, refuse(path, "has type %s, which has only one of %s and its inverse; add the other, or use codec.Msgpack", t, m.Name)
+		}
+		for _, methods := range []reflect.Type{m.writer, m.reader} {
+			if f, lent := lender(t, methods); lent && t.NumField() > 1 && !declares(t, shaperType) {
+				return nil, refuse(join(path, f.Name), "is embedded, and its %s would drop the other fields of %s; give the field a name, or use codec.Msgpack", m.Name, t)
+			}
+		}
+		if !writes {
+			m = viaText
+		}
+		through := b.through(m.Name)
+		through.writer = m.writer
+		return through, nil
+	}
+	return nil, nil
+}
+
+func checkJSONMap(n *Node, path string) error {
+	key := n.Key
+	text := key.Type.Kind() != reflect.String && key.Type.Implements(viaText.writer) && has(key.Type, viaText.reader)
+	if !text && key.Kind != String && key.Kind != Int && key.Kind != Uint {
+		return refuse(path, "has keys of type %s, which encoding/json does not keep; use plain strings or integers, or codec.Msgpack", key.Type)
+	}
+	if t := needsAddress(n.Elem.Type); t != nil {
+		return refuse(path, "holds %s by value in a map, where encoding/json skips its marshaler; make the map's elements pointers, or use codec.Msgpack", t)
+	}
+	return nil
+}
+
+// needsAddress returns a type in t's own memory whose marshaler has a pointer receiver.
+func needsAddress(t reflect.Type) reflect.Type {
+	for _, m := range []*Marshaler{viaJSON, viaText} {
+		if t.Implements(m.writer) {
+			return nil
+		}
+		if has(t, m.writer) {
+			return t
+		}
+	}
+	if t.Kind() == reflect.Array {
+		return needsAddress(t.Elem())
+	}
+	if t.Kind() == reflect.Struct {
+		for f := range t.Fields() {
+			if found := needsAddress(f.Type); found != nil && f.Tag.Get("json") != "-" {
+				return found
+			}
+		}
+	}
+	return nil
+}
+
+// checkJSONNames refuses fields that encoding/json drops as it flattens embedded structs into one object.
+func checkJSONNames(t reflect.Type, path string, taken map[string]string, embedded map[reflect.Type]bool) error {
+	if embedded[t] {
+		return refuse(path, "embeds %s a second time, which encoding/json drops; give the field a name", t)
+	}
+	embedded[t] = true
+	for f := range t.Fields() {
+		tag := f.Tag.Get("json")
+		if tag == "-" || !f.IsExported() && !embedsStruct(f) {
+			continue
+		}
+		at := join(path, f.Name)
+		name, _, _ := strings.Cut(tag, ",")
+		if strings.ContainsFunc(name, badInJSONName) {
+			name = ""
+		}
+		if name == "" && embedsStruct(f) {
+			inner := indirect(f.Type)
+			if has(inner, viaJSON.writer) || has(inner, viaText.writer) {
+				return refuse(at, "is embedded, so encoding/json would skip its marshaler; give the field a name")
+			}
+			if err := checkJSONNames(inner, at, taken, embedded); err != nil {
+				return err
+			}
+			continue
+		}
+		if name == "" {
+			name = f.Name
+		}
+		if other, ok := taken[name]; ok {
+			return refuse(at, "has the JSON name %q, as %s does, so one would be lost; rename one with a json tag", name, other)
+		}
+		taken[name] = at
+	}
+	return nil
+}
+
+// badInJSONName reports whether r makes encoding/json ignore the name in a tag.
+func badInJSONName(r rune) bool {
+	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("!#$%&()*+-./:;<=>?@[]^_{|}~ ", r)
+}

@@ -1,0 +1,137 @@
+package model
+
+import (
+	"reflect"
+	"time"
+	"unsafe"
+)
+
+const (
+	// StringChunk is the most that a decoder allocates ahead for the short strings of one value.
+	StringChunk = 256
+	// locationSize covers a fixed zone that a time may have to itself.
+	locationSize = 176
+)
+
+// Footprint estimates the heap that the value at p takes, itself included.
+func (n *Node) Footprint(p unsafe.Pointer) int {
+	size := block(int(n.Size))
+	if n.pointers {
+		size += n.reach(p)
+		size += min(size, StringChunk)
+	}
+	return size
+}
+
+// block is what the allocator may take for n bytes: a size class or a run of pages adds up to a quarter.
+func block(n int) int { return (n + n/4 + 7) &^ 7 }
+
+// mapSize allows for a table that has just doubled, and for the eight slots of the smallest one.
+func mapSize(entries, slot int) int {
+	if entries == 0 {
+		return 48
+	}
+	return 96 + block(max(8, entries*16/7)*(slot+8))
+}
+
+// reach estimates the heap that the value at p refers to.
+func (n *Node) reach(p unsafe.Pointer) (size int) {
+	if !n.pointers {
+		return 0
+	}
+	switch n.Kind {
+	case String:
+		return block(len(*(*string)(p)))
+	case Time:
+		if loc := (*time.Time)(p).Location(); loc != time.UTC && loc != time.Local {
+			return locationSize
+		}
+	case Bytes, Slice:
+		h := (*SliceHeader)(p)
+		return block(h.Cap*int(n.Elem.Size)) + n.Elem.reachAll(h.Data, h.Len)
+	case Array:
+		return n.Elem.reachAll(p, n.Len)
+	case Struct:
+		for i := range n.Fields {
+			f := &n.Fields[i]
+			size += f.Node.reach(unsafe.Add(p, f.Offset))
+		}
+	case Opaque:
+		if n.mirror != nil {
+			return n.mirror.reach(p)
+		}
+		return reachValue(n.At(p), map[unsafe.Pointer]bool{})
+	default:
+		if target := *(*unsafe.Pointer)(p); target != nil {
+			return n.reachTarget(p, target)
+		}
+	}
+	return size
+}
+
+func (n *Node) reachAll(p unsafe.Pointer, count int) (size int) {
+	for i := 0; n.pointers && i < count; i++ {
+		size += n.reach(n.Index(p, i))
+	}
+	return size
+}
+
+func (n *Node) reachTarget(p, target unsafe.Pointer) int {
+	switch n.Kind {
+	case Message:
+		return messageSize(n.message(target).ProtoReflect())
+	case Map:
+		size := mapSize(n.At(p).Len(), int(n.Key.Size+n.Elem.Size))
+		if n.Key.pointers || n.Elem.pointers {
+			_ = n.Entries(p, func(key, elem unsafe.Pointer) error { // fails only if this function does
+				size += n.Key.reach(key) + n.Elem.reach(elem)
+				return nil
+			})
+		}
+		return size
+	default:
+		return block(int(n.Elem.Size)) + n.Elem.reach(target)
+	}
+}
+
+// reachValue is reach for the inside of a type with its own marshaler, which may hold anything, cycles too.
+func reachValue(v reflect.Value, seen map[unsafe.Pointer]bool) (size int) {
+	kind := v.Kind()
+	if kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map {
+		if v.IsNil() || seen[v.UnsafePointer()] {
+			return 0
+		}
+		seen[v.UnsafePointer()] = true
+	}
+	switch kind {
+	case reflect.String:
+		return block(v.Len())
+	case reflect.Pointer, reflect.Interface:
+		if !v.IsNil() {
+			return block(int(v.Elem().Type().Size())) + reachValue(v.Elem(), seen)
+		}
+	case reflect.Slice:
+		size = block(v.Cap() * int(v.Type().Elem().Size()))
+		fallthrough
+	case reflect.Array:
+		if holds(v.Type().Elem(), true) {
+			for i := range v.Len() {
+				size += reachValue(v.Index(i), seen)
+			}
+		}
+	case reflect.Map:
+		size = mapSize(v.Len(), int(v.Type().Key().Size()+v.Type().Elem().Size()))
+		for it := v.MapRange(); it.Next(); {
+			size += reachValue(it.Key(), seen) + reachValue(it.Value(), seen)
+		}
+	case reflect.Struct:
+		if v.Type() == timeType {
+			return locationSize // another goroutine may be loading time.Local
+		}
+		for i := range v.NumField() {
+			size += reachValue(v.Field(i), seen)
+		}
+	default:
+	}
+	return size
+}

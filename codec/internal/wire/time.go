@@ -1,0 +1,118 @@
+package wire
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	timestampExt = 0xff // extension type -1
+	maxZones     = 2048
+	maxZoneBytes = 128
+)
+
+// appendTime writes a UTC time as a msgpack timestamp, and another as [timestamp, offset, abbreviation, location].
+// The location is empty for a fixed zone: time.FixedZone("CET", 3600) must not come back with summer time.
+func appendTime(b []byte, t time.Time) []byte {
+	loc := t.Location()
+	if loc == time.UTC {
+		return appendTimestamp(b, t)
+	}
+	abbreviation, offset := t.Zone()
+	name := "Local"
+	if loc != time.Local {
+		name = loc.String()
+		if start, end := t.ZoneBounds(); name == abbreviation && start.IsZero() && end.IsZero() {
+			name = ""
+		}
+	}
+	b = appendInt(appendTimestamp(appendArray(b, 4), t), int64(offset))
+	return appendString(appendString(b, abbreviation), name)
+}
+
+func appendTimestamp(b []byte, t time.Time) []byte {
+	sec, nsec := uint64(t.Unix()), uint64(t.Nanosecond())
+	switch {
+	case sec>>32 == 0 && nsec == 0:
+		return be.AppendUint32(append(b, fixExt4, timestampExt), uint32(sec))
+	case sec>>34 == 0:
+		return be.AppendUint64(append(b, fixExt8, timestampExt), nsec<<34|sec)
+	default:
+		return be.AppendUint64(be.AppendUint32(append(b, ext8, 12, timestampExt), uint32(nsec)), sec)
+	}
+}
+
+func (r *reader) time() time.Time {
+	if !r.accept(fixArray | 4) {
+		return r.timestamp().UTC()
+	}
+	t := r.timestamp()
+	start := r.pos
+	offset, abbreviation, name := int(r.signed(4)), r.raw(), r.raw()
+	if r.err != nil {
+		return time.Time{}
+	}
+	z := zones.find(r.data[start:r.pos], offset, abbreviation, name)
+	if z.named != nil {
+		// This host's rules for the location may differ from the writer's. The clock reading comes first.
+		if a, o := t.In(z.named).Zone(); a == string(abbreviation) && o == offset {
+			return t.In(z.named)
+		}
+	}
+	return t.In(z.fixed)
+}
+
+func (r *reader) timestamp() time.Time {
+	var sec, nsec uint64
+	switch tag := r.tag(); {
+	case tag == fixExt4 && r.accept(timestampExt):
+		sec = r.number(2)
+	case tag == fixExt8 && r.accept(timestampExt):
+		both := r.number(3)
+		sec, nsec = both&(1<<34-1), both>>34
+	case tag == ext8 && r.accept(12) && r.accept(timestampExt):
+		nsec = r.number(2)
+		sec = r.number(3)
+	default:
+		r.unexpected(tag, "a time")
+	}
+	if nsec >= uint64(time.Second) {
+		r.fail(errRange)
+	}
+	return time.Unix(int64(sec), int64(nsec))
+}
+
+type zone struct{ named, fixed *time.Location }
+
+// zoneCache spares each decoded time a read of the zone database, and a location of its own.
+type zoneCache struct {
+	mu    sync.RWMutex
+	known map[string]zone // by encoded form; guarded by mu
+}
+
+var zones = zoneCache{known: map[string]zone{}}
+
+func (c *zoneCache) find(encoded []byte, offset int, abbreviation, name []byte) zone {
+	c.mu.RLock()
+	z, ok := c.known[string(encoded)]
+	c.mu.RUnlock()
+	if ok {
+		return z
+	}
+	z.fixed = time.FixedZone(string(abbreviation), offset)
+	if len(encoded) > maxZoneBytes {
+		return z
+	}
+	if len(name) > 0 {
+		if loc, err := time.LoadLocation(string(name)); err == nil {
+			z.named = loc
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.known) >= maxZones {
+		clear(c.known)
+	}
+	c.known[string(encoded)] = z
+	return z
+}

@@ -1,0 +1,93 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/redisconn"
+)
+
+const (
+	minBulk     = 64  // the smallest batch that is read with MGET, which takes a wrong type for a missing key
+	keysPerMget = 512 // so that no one command holds up the server
+)
+
+// bulk runs a large batch of reads with a few MGETs, and reports whether it did. Only a server
+// with tracking and outside a cluster is known to accept any mix of keys.
+func (x *exchange) bulk(ctx context.Context, ops []backend.Op) bool {
+	b := x.node.b
+	if len(ops) < minBulk || !x.conn.Tracked || x.conn.Cluster || b.noMget.Load() || !separable(ops) {
+		return false
+	}
+	order := make([]int, 0, len(ops))
+	keys := make([]string, 0, len(ops))
+	var replies []int
+	for _, kind := range [...]backend.Kind{backend.Get, backend.Watch} {
+		keys = keys[:0]
+		for i := range ops {
+			if ops[i].Kind == kind {
+				order, keys = append(order, i), append(keys, ops[i].Key)
+			}
+		}
+		for chunk := range slices.Chunk(keys, keysPerMget) {
+			if kind == backend.Get {
+				x.cmds = append(x.cmds, x.conn.B().ClientCaching().No().Build())
+			}
+			replies = append(replies, len(x.cmds))
+			x.cmds = append(x.cmds, x.conn.B().Arbitrary("MGET").Args(chunk...).Build())
+		}
+	}
+	results, err := x.conn.DoMulti(ctx, x.cmds)
+	if err != nil {
+		x.cmds = nil // rueidis may still hold them
+		fail(ops, x.conn.Explain(err))
+		return true
+	}
+	x.cmds = x.cmds[:0]
+	for _, at := range replies {
+		values, err := results[at].ToArray()
+		if err != nil || len(values) > len(order) {
+			// One forbidden key fails a whole MGET. Read singly, each key gets its own answer.
+			reply, ok := errors.AsType[*redisconn.ReplyError](x.conn.Explain(err))
+			if ok && (reply.Unsupported() || reply.Code() == "CROSSSLOT") {
+				b.noMget.Store(true)
+			}
+			return false
+		}
+		for i := range values {
+			op := &ops[order[i]]
+			if reset(op); !values[i].IsNil() {
+				x.take(op, &values[i])
+			}
+		}
+		order = order[len(values):]
+	}
+	return len(order) == 0
+}
+
+// separable reports whether ops are all reads, with no key under both Get and Watch, so that
+// running the Gets first keeps the order on every key.
+func separable(ops []backend.Op) bool {
+	watches := 0
+	for i := range ops {
+		if ops[i].Kind == backend.Watch {
+			watches++
+		} else if ops[i].Kind != backend.Get {
+			return false
+		}
+	}
+	if watches == 0 || watches == len(ops) {
+		return true
+	}
+	watched := make(map[string]struct{}, watches)
+	for i := range ops {
+		if ops[i].Kind == backend.Watch {
+			watched[ops[i].Key] = struct{}{}
+		} else if _, ok := watched[ops[i].Key]; ok {
+			return false
+		}
+	}
+	return true
+}

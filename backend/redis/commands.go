@@ -1,0 +1,196 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/redisconn"
+)
+
+// An exchange is one round trip on one connection.
+type exchange struct {
+	route
+	conn  *redisconn.Conn
+	getex bool
+	cmds  []rueidis.Completed
+	at    []int // for each operation, the index of its reply, or -1 if it was not sent
+}
+
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+
+// maxPooled keeps the buffers of a huge batch out of the pool.
+const maxPooled = 4096
+
+// run sends ops along the route, once, and fills in their results.
+func (r route) run(ctx context.Context, ops []backend.Op) {
+	c, err := r.node.connect(ctx, false)
+	if err != nil {
+		fail(ops, err)
+		return
+	}
+	x, _ := exchanges.Get().(*exchange)
+	x.route, x.conn, x.getex = r, c, !r.node.b.noGetex.Load()
+	if x.bulk(ctx, ops) {
+		x.release()
+		return
+	}
+	for i := range ops {
+		x.add(&ops[i])
+	}
+	var results []rueidis.RedisResult
+	if len(x.cmds) > 0 {
+		results, err = c.DoMulti(ctx, x.cmds)
+	}
+	var lost error
+	if err != nil {
+		lost = c.Explain(err)
+	}
+	for i, at := range x.at {
+		switch {
+		case at < 0:
+		case lost != nil && (results == nil || results[at].NonRedisError() != nil):
+			ops[i].Err = lost
+		default:
+			x.read(&ops[i], &results[at])
+		}
+	}
+	if lost == nil {
+		x.release()
+	}
+}
+
+// release recycles x. It is not called after a failure, when rueidis may still hold x.cmds.
+func (x *exchange) release() {
+	if cap(x.cmds) <= maxPooled {
+		clear(x.cmds)
+		*x = exchange{cmds: x.cmds[:0], at: x.at[:0]}
+		exchanges.Put(x)
+	}
+}
+
+// add appends the commands for op.
+func (x *exchange) add(op *backend.Op) {
+	reset(op)
+	if op.Err = check(op); op.Err != nil {
+		x.at = append(x.at, -1)
+		return
+	}
+	b := x.conn.B()
+	// With tracking on, every read-only command takes a slot in the server's table. GETEX without
+	// options reads the same but counts as a write, which saves the CLIENT CACHING NO.
+	var cmd rueidis.Completed
+	untrack := false
+	switch op.Kind {
+	case backend.Get:
+		if x.conn.Tracked && x.getex {
+			cmd = b.Getex().Key(op.Key).Build()
+		} else {
+			cmd, untrack = b.Get().Key(op.Key).Build(), true
+		}
+	case backend.Watch:
+		cmd = b.Get().Key(op.Key).Build()
+	case backend.Set:
+		cmd = b.Set().Key(op.Key).Value(rueidis.BinaryString(op.Value)).PxMilliseconds(millis(op.TTL)).Build()
+	case backend.Add:
+		cmd = b.Set().Key(op.Key).Value(rueidis.BinaryString(op.Value)).Nx().PxMilliseconds(millis(op.TTL)).Build()
+	case backend.Extend:
+		cmd = b.Pexpire().Key(op.Key).Milliseconds(millis(op.TTL)).Build()
+	case backend.Remaining:
+		cmd, untrack = b.Pttl().Key(op.Key).Build(), true
+	case backend.Delete:
+		cmd = b.Del().Key(op.Key).Build()
+	}
+	// Each prefix holds for the very next command, so only one can be had.
+	if x.asking {
+		x.cmds = append(x.cmds, b.Asking().Build())
+	} else if untrack && x.conn.Tracked {
+		x.cmds = append(x.cmds, b.ClientCaching().No().Build())
+	}
+	x.at = append(x.at, len(x.cmds))
+	x.cmds = append(x.cmds, cmd)
+}
+
+func check(op *backend.Op) error {
+	switch op.Kind {
+	case backend.Get, backend.Watch, backend.Remaining, backend.Delete:
+		return nil
+	case backend.Set, backend.Add, backend.Extend:
+		if op.TTL <= 0 {
+			return fmt.Errorf("redis: the TTL is %v but must be positive (%w)", op.TTL, backend.ErrRefused)
+		}
+		return nil
+	default:
+		return fmt.Errorf("redis: unknown kind of operation %d (%w)", op.Kind, backend.ErrRefused)
+	}
+}
+
+// millis rounds a positive TTL up.
+func millis(ttl time.Duration) int64 { return int64((ttl-1)/time.Millisecond) + 1 }
+
+// read fills in op from its reply.
+func (x *exchange) read(op *backend.Op, result *rueidis.RedisResult) {
+	reply, err := result.ToMessage()
+	switch {
+	case err == nil:
+		x.take(op, &reply)
+	case !rueidis.IsRedisNil(err):
+		op.Err = x.conn.Explain(err)
+		x.heed(op.Err)
+	}
+}
+
+// take fills in op from a reply that is neither null nor an error.
+func (x *exchange) take(op *backend.Op, reply *rueidis.RedisMessage) {
+	var (
+		n   int64
+		err error
+	)
+	switch op.Kind {
+	case backend.Get, backend.Watch:
+		op.Value, err = reply.AsBytes()
+		op.OK = err == nil
+		op.Watched = op.OK && op.Kind == backend.Watch && x.conn.Tracked && x.node.vouched.Load()
+	case backend.Set, backend.Add:
+		op.OK = true
+	case backend.Extend, backend.Delete:
+		n, err = reply.AsInt64()
+		op.OK = n > 0
+	case backend.Remaining:
+		n, err = reply.AsInt64()
+		op.TTL = time.Duration(min(max(n, 0), math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
+	}
+	if err != nil {
+		op.Err = x.conn.Explain(err)
+	}
+}
+
+// heed acts on what a refusal says about the server.
+func (x *exchange) heed(err error) {
+	reply, ok := errors.AsType[*redisconn.ReplyError](err)
+	if !ok {
+		return
+	}
+	b := x.node.b
+	switch reply.Code() {
+	case "READONLY", "MASTERDOWN", "NOAUTH":
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		x.node.drop(x.conn)
+		b.suspectTopology()
+	case "CLUSTERDOWN":
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.suspectTopology()
+	default:
+		if lacksGetex(reply) {
+			b.noGetex.Store(true)
+		}
+	}
+}

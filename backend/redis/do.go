@@ -1,0 +1,181 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/redisconn"
+)
+
+// maxRounds bounds how often an operation is sent on, so that nodes that disagree cannot bounce it for ever.
+const maxRounds = 5
+
+// A route is where operations go.
+type route struct {
+	node   *node
+	asking bool // each follows an ASKING
+}
+
+// A share is the operations of a batch that take one route, by index and in order.
+type share struct {
+	route
+	indexes []int
+}
+
+// Do implements [backend.Backend].
+func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
+	if len(ops) == 0 {
+		return
+	}
+	t, err := b.current(ctx)
+	if err != nil {
+		fail(ops, err)
+		return
+	}
+	if n := t.soleOwner(ops); n != nil {
+		route{node: n}.run(ctx, ops)
+	} else {
+		var shares []share
+		for i := range ops {
+			shares = assign(shares, route{node: t.owner(ops[i].Key)}, i)
+		}
+		runShares(ctx, ops, shares)
+	}
+	for round := 1; round < maxRounds && ctx.Err() == nil; round++ {
+		shares := b.reroute(ops)
+		if len(shares) == 0 {
+			return
+		}
+		runShares(ctx, ops, shares)
+	}
+}
+
+// soleOwner returns the node that owns all the keys, or nil.
+func (t *topology) soleOwner(ops []backend.Op) *node {
+	if t.slots == nil {
+		return t.primaries[0]
+	}
+	n := t.owner(ops[0].Key)
+	for i := 1; i < len(ops); i++ {
+		if t.owner(ops[i].Key) != n {
+			return nil
+		}
+	}
+	return n
+}
+
+func assign(shares []share, r route, index int) []share {
+	i := slices.IndexFunc(shares, func(s share) bool { return s.route == r })
+	if i < 0 {
+		return append(shares, share{r, []int{index}})
+	}
+	shares[i].indexes = append(shares[i].indexes, index)
+	return shares
+}
+
+func runShares(ctx context.Context, ops []backend.Op, shares []share) {
+	var wg sync.WaitGroup
+	for _, s := range shares[1:] {
+		part := s.gather(ops)
+		wg.Go(func() { s.run(ctx, part) })
+		defer s.scatter(ops, part)
+	}
+	part := shares[0].gather(ops)
+	shares[0].run(ctx, part)
+	shares[0].scatter(ops, part)
+	wg.Wait()
+}
+
+func (s share) gather(ops []backend.Op) []backend.Op {
+	part := make([]backend.Op, len(s.indexes))
+	for i, index := range s.indexes {
+		part[i] = ops[index]
+	}
+	return part
+}
+
+func (s share) scatter(ops, part []backend.Op) {
+	for i, index := range s.indexes {
+		ops[index] = part[i]
+	}
+}
+
+// reroute picks the operations to send again: those that certainly did not run, and after which
+// no other on the same key may have. All those of one key take one route, to stay in order.
+func (b *Backend) reroute(ops []backend.Op) []share {
+	if !slices.ContainsFunc(ops, func(op backend.Op) bool { return op.Err != nil && unrun(op.Err) }) {
+		return nil
+	}
+	lastRun := make(map[string]int)
+	for i := range ops {
+		if !unrun(ops[i].Err) {
+			lastRun[ops[i].Key] = i
+		}
+	}
+	var shares []share
+	routes := make(map[string]route)
+	for i := range ops {
+		op := &ops[i]
+		if last, ok := lastRun[op.Key]; ok && i <= last {
+			continue
+		}
+		r, ok := routes[op.Key]
+		if !ok {
+			r = b.routeAfter(op)
+			routes[op.Key] = r
+		}
+		shares = assign(shares, r, i)
+	}
+	return shares
+}
+
+// unrun reports whether err proves that an operation did not run, and that another try may work.
+func unrun(err error) bool {
+	if reply, ok := errors.AsType[*redisconn.ReplyError](err); ok {
+		return reply.Code() == "MOVED" || reply.Code() == "ASK" || lacksGetex(reply)
+	}
+	return errors.Is(err, errRetired)
+}
+
+func lacksGetex(reply *redisconn.ReplyError) bool {
+	return reply.Unsupported() && strings.Contains(strings.ToLower(reply.Text), "getex")
+}
+
+func (b *Backend) routeAfter(op *backend.Op) route {
+	if reply, ok := errors.AsType[*redisconn.ReplyError](op.Err); ok {
+		// "MOVED 3999 10.0.0.1:6381", where an IPv6 host has no brackets.
+		words := strings.Fields(reply.Text)
+		target := words[len(words)-1]
+		if i := strings.LastIndexByte(target, ':'); i >= 0 && !lacksGetex(reply) {
+			addr := redisconn.Resolve(reply.Addr, strings.Trim(target[:i], "[]"), target[i+1:])
+			return route{node: b.redirected(op.Key, addr, words[0] == "MOVED"), asking: words[0] == "ASK"}
+		}
+	}
+	// The lock waits for a topology that is being adopted.
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return route{node: b.topology.Load().owner(op.Key)}
+}
+
+func fail(ops []backend.Op, err error) {
+	for i := range ops {
+		reset(&ops[i])
+		ops[i].Err = err
+	}
+}
+
+// reset clears the results of an earlier use of op.
+func reset(op *backend.Op) {
+	op.Err, op.OK, op.Watched = nil, false, false
+	switch op.Kind {
+	case backend.Get, backend.Watch:
+		op.Value = nil
+	case backend.Remaining:
+		op.TTL = 0
+	default:
+	}
+}

@@ -1,0 +1,248 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/lamina/lamina/internal/redisconn"
+)
+
+const (
+	// After a failed dial, Do fails at once for this long.
+	redialAfter = 100 * time.Millisecond
+
+	// A dial or a connection that has been silent for this long is raced by a new dial. It is not
+	// cut off, so a slow handshake can finish, and a server that only paused keeps its watches.
+	patience = 500 * time.Millisecond
+)
+
+// errRetired means that nothing was sent, because the node left the topology.
+var errRetired = errors.New("redis: the server no longer holds the key")
+
+// A node is one address, and the connection to it. It dials only when there is a call to serve.
+type node struct {
+	b       *Backend
+	addr    string
+	use     redisconn.Use // Tracked for a node that serves keys
+	conn    atomic.Pointer[redisconn.Conn]
+	vouched atomic.Bool // Ping covers this node and its slots, so a Watch here can be trusted
+
+	// Guarded by b.mu.
+	dials    context.Context // ends when a dial has won, or the node is retired
+	endDials context.CancelFunc
+	pending  int       // dials under way
+	started  time.Time // of the latest one
+	failed   time.Time
+	err      error         // why the last dial failed
+	outcome  chan struct{} // closed and replaced when a dial ends
+	silentAt uint64        // the connection's progress when it was found silent, or 0
+	used     bool          // it has had a connection, so keys may have been watched
+	retired  bool
+}
+
+func (b *Backend) newNode(addr string, use redisconn.Use) *node {
+	n := &node{b: b, addr: addr, use: use, outcome: make(chan struct{}), retired: b.ctx.Err() != nil}
+	n.dials, n.endDials = context.WithCancel(b.ctx)
+	return n
+}
+
+// connect returns the connection, waiting for a dial if there is none.
+// Unless eager, it does not dial just after a failure.
+func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error) {
+	if c := n.conn.Load(); c != nil && !c.Ended() {
+		return c, nil
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, fmt.Errorf("redis: %s: %w", n.addr, err)
+	}
+	hurry := time.NewTicker(patience / 2)
+	defer hurry.Stop()
+	since := time.Now()
+	if !eager {
+		since = since.Add(-redialAfter)
+	}
+	for {
+		c, outcome, err := n.poll(since)
+		if c != nil || err != nil {
+			return c, err
+		}
+		select {
+		case <-outcome:
+		case <-hurry.C:
+		case <-ctx.Done():
+			return nil, fmt.Errorf("redis: %s: still connecting: %w", n.addr, ctx.Err())
+		}
+	}
+}
+
+// poll returns the connection, or the error of a dial that failed after since, or what to wait for.
+func (n *node) poll(since time.Time) (*redisconn.Conn, <-chan struct{}, error) {
+	n.b.mu.Lock()
+	defer n.b.mu.Unlock()
+	if c := n.conn.Load(); c != nil {
+		if !c.Ended() {
+			return c, nil, nil
+		}
+		n.drop(c)
+	}
+	switch {
+	case n.b.ctx.Err() != nil:
+		return nil, nil, errClosed
+	case n.retired:
+		return nil, nil, errRetired
+	case n.err != nil && !n.failed.Before(since):
+		return nil, nil, n.err
+	}
+	n.dial()
+	return nil, n.outcome, nil
+}
+
+// dial starts a dial, unless a recent one is under way. b.mu is held.
+func (n *node) dial() {
+	if n.retired || n.pending > 0 && time.Since(n.started) < patience*9/10 {
+		return
+	}
+	n.pending++
+	n.started = time.Now()
+	ctx, started := n.dials, n.started
+	n.b.workers.Go(func() {
+		c, err := n.b.config.Dial(ctx, n.addr, n.use, &n.b.listener)
+		if err == nil {
+			defer c.Close()
+			err = n.vet(ctx, c)
+		}
+		if n.install(ctx, c, err, started) {
+			n.supervise(c)
+		}
+	})
+}
+
+// vet refuses a replica, and learns the layout from a lone seed that turns out to be in a cluster.
+func (n *node) vet(ctx context.Context, c *redisconn.Conn) error {
+	if n.use != redisconn.Tracked {
+		return nil
+	}
+	if t := n.b.topology.Load(); c.Cluster && !t.cluster {
+		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+		defer cancel()
+		v, err := n.b.question(ctx, c)
+		if err != nil {
+			return err
+		}
+		n.b.mu.Lock()
+		if n.b.topology.Load() == t {
+			n.b.adopt(v)
+		}
+		n.b.mu.Unlock()
+	}
+	if c.Replica {
+		return redisconn.ErrReplica(n.addr)
+	}
+	return nil
+}
+
+// install records the end of a dial, and reports whether c has become the node's connection.
+func (n *node) install(dials context.Context, c *redisconn.Conn, err error, started time.Time) bool {
+	n.b.mu.Lock()
+	defer n.b.mu.Unlock()
+	if dials.Err() != nil {
+		return false
+	}
+	n.pending--
+	defer n.wake()
+	if err != nil {
+		// An old dial that timed out says nothing of a newer one.
+		if n.pending == 0 || started.Equal(n.started) {
+			n.err, n.failed = err, time.Now()
+		}
+		if n.use == redisconn.Tracked {
+			n.b.suspectTopology()
+		}
+		return false
+	}
+	n.endDials()
+	n.dials, n.endDials = context.WithCancel(n.b.ctx)
+	n.pending, n.err = 0, nil
+	if n.healthy() {
+		return false
+	}
+	n.drop(n.conn.Load())
+	n.used = true
+	n.conn.Store(c)
+	return true
+}
+
+// healthy reports whether the node has a connection that is not known to be silent. b.mu is held.
+func (n *node) healthy() bool {
+	c := n.conn.Load()
+	if c == nil || c.Ended() {
+		return false
+	}
+	_, progress := c.Activity()
+	return n.silentAt == 0 || progress != n.silentAt
+}
+
+// supervise runs until c ends, and starts dials while c owes a reply and is silent.
+func (n *node) supervise(c *redisconn.Conn) {
+	defer n.hangUp(c)
+	tick := time.NewTimer(patience)
+	defer tick.Stop()
+	var (
+		waited bool
+		before uint64
+	)
+	for {
+		select {
+		case <-c.Done():
+			return
+		case <-tick.C:
+		}
+		waiting, progress := c.Activity()
+		if waited && waiting && progress == before {
+			n.b.mu.Lock()
+			if n.conn.Load() == c {
+				n.silentAt = progress
+				n.dial()
+			}
+			n.b.mu.Unlock()
+		}
+		waited, before = waiting, progress
+		tick.Reset(patience)
+	}
+}
+
+func (n *node) hangUp(c *redisconn.Conn) {
+	n.b.mu.Lock()
+	defer n.b.mu.Unlock()
+	n.drop(c)
+}
+
+// drop ends c if it is the node's connection. The socket closes before Lost is announced, so no
+// Watch that starts after Lost can use it; and b.mu is held, so no replacement is installed sooner.
+func (n *node) drop(c *redisconn.Conn) {
+	if c == nil || !n.conn.CompareAndSwap(c, nil) {
+		return
+	}
+	c.Abort()
+	n.silentAt = 0
+	if n.use == redisconn.Tracked && !n.retired {
+		n.b.listener.Lost()
+	}
+}
+
+// retire ends the node for good. Its caller holds b.mu, and announces Lost if that is due.
+func (n *node) retire() {
+	n.retired = true
+	n.vouched.Store(false)
+	n.endDials()
+	n.drop(n.conn.Load())
+	n.wake()
+}
+
+func (n *node) wake() {
+	close(n.outcome)
+	n.outcome = make(chan struct{})
+}

@@ -1,0 +1,102 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/lamina/lamina/internal/redisconn"
+)
+
+// pingRounds bounds how often one Ping starts again because the topology changed under it.
+const pingRounds = 3
+
+// Ping implements [backend.Pusher]. It makes a round trip on the connection to each primary, behind
+// any push already sent, and checks that they still are the primaries. Its error matches
+// [backend.ErrAuth] if the credentials were rejected.
+func (b *Backend) Ping(ctx context.Context) error {
+	for round := 1; ; round++ {
+		t, err := b.current(ctx)
+		if err != nil {
+			return err
+		}
+		err = b.pingAll(ctx, t)
+		// Taking the lock also waits out a change that has been made but not yet announced.
+		b.mu.Lock()
+		changed := b.topology.Load() != t
+		b.mu.Unlock()
+		if !changed || ctx.Err() != nil || round == pingRounds {
+			return err
+		}
+	}
+}
+
+func (b *Backend) pingAll(ctx context.Context, t *topology) error {
+	if !b.movable(t) || t.blind {
+		return t.primaries[0].ping(ctx)
+	}
+	b.mu.Lock()
+	s := b.requestSurvey()
+	b.mu.Unlock()
+
+	// A primary that answers is worth using even when no sentinel does.
+	var enough <-chan time.Time
+	if !t.cluster {
+		wait := surveyGrace + 2*surveyGap
+		if deadline, ok := ctx.Deadline(); ok {
+			wait = min(wait, time.Until(deadline)*2/3)
+		}
+		enough = time.After(wait)
+	}
+
+	errs := make([]error, len(t.primaries))
+	var wg sync.WaitGroup
+	for i, n := range t.primaries[1:] {
+		wg.Go(func() { errs[i+1] = n.ping(ctx) })
+	}
+	errs[0] = t.primaries[0].ping(ctx)
+	wg.Wait()
+	err := errors.Join(errs...)
+
+	select {
+	case <-s.done:
+		if err == nil && t.cluster {
+			return s.err
+		}
+	case <-enough:
+	case <-ctx.Done():
+		if err == nil {
+			return fmt.Errorf("redis: checking who the primaries are: %w", ctx.Err())
+		}
+	}
+	return err
+}
+
+// ping makes a round trip. If the connection turns out to have ended, it tries its replacement.
+func (n *node) ping(ctx context.Context) (err error) {
+	for range 2 {
+		var c *redisconn.Conn
+		if c, err = n.connect(ctx, true); err != nil {
+			return err
+		}
+		var replica bool
+		replica, err = c.Probe(ctx)
+		if replica {
+			err = redisconn.ErrReplica(n.addr)
+		}
+		if !replica && !c.Ended() && !expired(err) {
+			return err
+		}
+		// This also announces a flush whose push was read as the connection ended.
+		n.hangUp(c)
+	}
+	return err
+}
+
+// expired reports whether the server has forgotten the login, which only a new connection mends.
+func expired(err error) bool {
+	reply, ok := errors.AsType[*redisconn.ReplyError](err)
+	return ok && reply.Code() == "NOAUTH"
+}

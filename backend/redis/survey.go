@@ -1,0 +1,287 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/redisconn"
+)
+
+const (
+	surveyTimeout = time.Second
+	surveyGrace   = 100 * time.Millisecond // how long the first answer waits for the others
+	surveyGap     = 20 * time.Millisecond  // between surveys, however many calls want one
+	surveySize    = 3                      // enough to outvote a node that is cut off from its cluster
+	maxGuides     = 8                      // of a cluster's other members, asked at once
+)
+
+// A survey asks several servers who the primaries are, and adopts the best answer.
+type survey struct {
+	done chan struct{}
+	err  error
+}
+
+type answer struct {
+	view
+	from *redisconn.Conn
+	err  error
+}
+
+// requestSurvey returns a survey that starts after the call. b.mu is held.
+func (b *Backend) requestSurvey() *survey {
+	if b.ctx.Err() != nil {
+		s := &survey{done: make(chan struct{}), err: errClosed}
+		close(s.done)
+		return s
+	}
+	if b.next == nil {
+		b.next = &survey{done: make(chan struct{})}
+	}
+	if !b.polling {
+		b.polling = true
+		b.workers.Go(b.runSurveys)
+	}
+	return b.next
+}
+
+func (b *Backend) runSurveys() {
+	for {
+		b.mu.Lock()
+		s := b.next
+		b.next, b.polling = nil, s != nil
+		if s == nil {
+			b.mu.Unlock()
+			return
+		}
+		asked := b.informants()
+		b.mu.Unlock()
+
+		s.err = b.survey(asked)
+		close(s.done)
+		select {
+		case <-time.After(surveyGap):
+		case <-b.ctx.Done():
+		}
+	}
+}
+
+// informants picks whom to ask: every sentinel, or a few primaries in turn. When too few of those
+// are connected, it adds seeds and replicas. b.mu is held.
+func (b *Backend) informants() []*node {
+	var (
+		asked []*node
+		addrs = b.config.Seeds()
+		use   = redisconn.Sentinel
+	)
+	if !b.config.Sentinel() {
+		use = redisconn.Plain
+		asked, addrs = b.members()
+	}
+	for addr, n := range b.guides {
+		if !slices.Contains(addrs, addr) {
+			n.retire()
+			delete(b.guides, addr)
+		}
+	}
+	for _, addr := range addrs {
+		if b.guides[addr] == nil {
+			b.guides[addr] = b.newNode(addr, use)
+		}
+		asked = append(asked, b.guides[addr])
+	}
+	return asked
+}
+
+// members returns up to surveySize healthy primaries, and the other addresses that are needed.
+func (b *Backend) members() (healthy []*node, others []string) {
+	t := b.topology.Load()
+	if t == nil {
+		return nil, b.config.Seeds()
+	}
+	b.turn = (b.turn + 1) % redisconn.SlotCount
+	for i := range t.primaries {
+		if n := t.primaries[(b.turn+i)%len(t.primaries)]; n.healthy() && len(healthy) < surveySize {
+			healthy = append(healthy, n)
+		}
+	}
+	if len(healthy) == min(surveySize, len(t.primaries)) {
+		return healthy, nil
+	}
+	for _, addr := range slices.Concat(b.config.Seeds(), b.replicas, t.layout.Primaries()) {
+		asked := slices.ContainsFunc(healthy, func(n *node) bool { return n.addr == addr })
+		if !asked && !slices.Contains(others, addr) {
+			others = append(others, addr)
+		}
+	}
+	if len(others) > maxGuides {
+		first := b.turn % len(others)
+		others = slices.Concat(others[first:], others[:first])[:maxGuides]
+	}
+	return healthy, others
+}
+
+func (b *Backend) survey(asked []*node) error {
+	answers, err := b.collect(asked)
+	if len(answers) == 0 {
+		return err
+	}
+	best := answers[0].view
+	split := slices.ContainsFunc(answers, func(a answer) bool { return !a.blind && !a.equal(best) })
+	switch {
+	case split && b.config.Sentinel():
+		best = b.latest(answers)
+	case split:
+		best = b.commonest(answers)
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ctx.Err() != nil {
+		return errClosed
+	}
+	t := b.topology.Load()
+	if t != nil && t.blind && best.blind && !b.hasDeadNode() {
+		return nil // keep what redirects have taught
+	}
+	if split && t != nil && t.cluster && t.equal(best) {
+		b.listener.Lost() // the dissenter may be the first to know of a move
+	}
+	if t != nil && t.blind && best.blind {
+		b.forget(t)
+	}
+	b.adopt(best)
+	return nil
+}
+
+func (b *Backend) hasDeadNode() bool {
+	for _, n := range b.nodes {
+		if n.err != nil || n.silentAt != 0 && !n.healthy() {
+			return true
+		}
+	}
+	return false
+}
+
+// forget discards what a blind topology has learnt of nodes that are not connected. b.mu is held.
+func (b *Backend) forget(t *topology) {
+	for addr, n := range b.nodes {
+		if !n.healthy() && n != t.primaries[0] {
+			n.retire()
+			delete(b.nodes, addr)
+		}
+	}
+	for i := range t.slots {
+		if n := t.slots[i].Load(); n != nil && n.retired {
+			t.slots[i].Store(nil)
+		}
+	}
+}
+
+// collect returns the answers that came in time, and the most telling of the errors.
+func (b *Backend) collect(asked []*node) (answers []answer, err error) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	ctx, cancel := context.WithTimeout(b.ctx, surveyTimeout)
+	defer cancel()
+	results := make(chan answer, len(asked))
+	for _, n := range asked {
+		wg.Go(func() {
+			var a answer
+			if a.from, a.err = n.connect(ctx, false); a.err == nil {
+				a.view, a.err = b.question(ctx, a.from)
+			}
+			// A lone server may be reached through a name that will lead elsewhere.
+			if a.err != nil && a.from != nil && a.from.Replica && !a.from.Cluster {
+				n.hangUp(a.from)
+			}
+			results <- a
+		})
+	}
+	var grace <-chan time.Time
+	for range asked {
+		select {
+		case a := <-results:
+			switch {
+			case a.err == nil:
+				if answers = append(answers, a); grace == nil {
+					grace = time.After(surveyGrace)
+				}
+			case err == nil || errors.Is(a.err, backend.ErrAuth) || errors.Is(a.err, context.DeadlineExceeded) && !errors.Is(err, backend.ErrAuth):
+				err = a.err
+			}
+		case <-grace:
+			return answers, err
+		}
+	}
+	return answers, err
+}
+
+// question asks one server for its view.
+func (b *Backend) question(ctx context.Context, c *redisconn.Conn) (view, error) {
+	if b.config.Sentinel() {
+		layout, err := c.Primary(ctx)
+		return view{layout: layout}, err
+	}
+	if t := b.topology.Load(); !c.Cluster && (t == nil || !t.cluster) {
+		if c.Replica {
+			return view{}, redisconn.ErrReplica(c.Addr)
+		}
+		if len(b.config.Seeds()) > 1 && c.Greeted() {
+			return view{}, errNotCluster(c.Addr)
+		}
+		return view{layout: redisconn.Single(c.Addr)}, nil
+	}
+	layout, err := c.Slots(ctx)
+	if reply, ok := errors.AsType[*redisconn.ReplyError](err); ok && reply.Unsupported() && !c.Replica {
+		return view{layout: redisconn.Single(c.Addr), cluster: true, blind: true}, nil
+	}
+	return view{layout: layout, cluster: true}, err
+}
+
+// errNotCluster refuses a list of unrelated servers: instances that chose different ones would
+// miss each other's invalidations.
+func errNotCluster(addr string) error {
+	return &redisconn.ReplyError{Addr: addr, Text: "the URL has several hosts, but this one is not a cluster node; " +
+		"give one host, or for sentinels use redis+sentinel://"}
+}
+
+// latest returns the view of the sentinel that knows of the latest failover.
+func (b *Backend) latest(answers []answer) view {
+	ctx, cancel := context.WithTimeout(b.ctx, surveyTimeout)
+	defer cancel()
+	best, highest := b.commonest(answers), uint64(0)
+	for _, a := range answers {
+		// The address is read again after the epoch, so that it is not the older of the two.
+		if epoch := a.from.Epoch(ctx); epoch > highest {
+			if layout, err := a.from.Primary(ctx); err == nil {
+				best, highest = view{layout: layout}, epoch
+			}
+		}
+	}
+	return best
+}
+
+// commonest returns the view that most answers share. In a tie, news wins.
+func (b *Backend) commonest(answers []answer) view {
+	t := b.topology.Load()
+	best, highest := answers[0].view, 0
+	for _, a := range answers {
+		score := 0
+		for _, other := range answers {
+			if a.equal(other.view) {
+				score += 2
+			}
+		}
+		if t == nil || !t.equal(a.view) {
+			score++
+		}
+		if score > highest && !a.blind {
+			best, highest = a.view, score
+		}
+	}
+	return best
+}

@@ -1,0 +1,125 @@
+// Package redisconn turns a URL into connections to Redis servers.
+//
+// A [Conn] is one socket, driven by rueidis, that never redials, retries or redirects. Whoever
+// holds one therefore knows which server ran a command, and that it ran at most once.
+// [Primaries] connects to every primary that a [Config] leads to.
+package redisconn
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/redis/rueidis"
+)
+
+const (
+	defaultDialTimeout = 5 * time.Second
+	bufferSize         = 32 << 10
+	ringScale          = 8
+)
+
+// A Config says where the servers are and how to log in to them.
+type Config struct {
+	option rueidis.ClientOption
+	unix   bool
+}
+
+// Parse reads a URL. What the URL leaves out comes from base, which may be nil. The URL may be
+// empty if base has an address. No error shows a password.
+func Parse(url string, base *rueidis.ClientOption) (*Config, error) {
+	c := new(Config)
+	if base != nil {
+		c.option = *base
+	}
+	if err := c.applyURL(url); err != nil {
+		return nil, errors.New("redis: bad URL: " + err.Error())
+	}
+	o := &c.option
+	switch {
+	case o.Dialer.Timeout < 0:
+		return nil, errors.New("redis: the dial timeout is negative; leave it zero for the default")
+	case o.Dialer.Timeout == 0:
+		o.Dialer.Timeout = defaultDialTimeout
+	}
+	o.InitAddress = slices.Compact(slices.Clone(o.InitAddress))
+	return c, nil
+}
+
+// Seeds returns the addresses given: of the server, of some cluster nodes, or of the sentinels.
+func (c *Config) Seeds() []string { return c.option.InitAddress }
+
+// Sentinel reports whether the seeds are sentinels.
+func (c *Config) Sentinel() bool { return c.option.Sentinel.MasterSet != "" }
+
+// clientOption copies the settings that are safe to honour, and fixes those that keep a client on
+// one pipelined socket. It lists what to keep, so that a setting new to rueidis stays off.
+func (c *Config) clientOption(addr string, use Use) rueidis.ClientOption {
+	from := &c.option
+	o := rueidis.ClientOption{
+		InitAddress:         []string{addr},
+		Dialer:              from.Dialer,
+		TLSConfig:           from.TLSConfig,
+		Username:            from.Username,
+		Password:            from.Password,
+		AuthCredentialsFn:   from.AuthCredentialsFn,
+		ClientName:          from.ClientName,
+		ClientSetInfo:       from.ClientSetInfo,
+		ClientNoEvict:       from.ClientNoEvict,
+		SelectDB:            from.SelectDB,
+		MaxFlushDelay:       from.MaxFlushDelay,
+		AlwaysRESP2:         from.AlwaysRESP2,
+		DisableCache:        from.DisableCache || from.AlwaysRESP2 || use != Tracked,
+		ReadBufferEachConn:  max(from.ReadBufferEachConn, bufferSize),
+		WriteBufferEachConn: max(from.WriteBufferEachConn, bufferSize),
+
+		RingScaleEachConn:     ringScale,
+		ClientTrackingOptions: []string{"OPTOUT"},
+		ForceSingleClient:     true,
+		PipelineMultiplex:     -1,
+		BlockingPipeline:      -1,
+		AlwaysPipelining:      true,
+		DisableRetry:          true,
+	}
+	if o.ClientSetInfo == nil {
+		o.ClientSetInfo = rueidis.DisableClientSetInfo
+	}
+	if use == Sentinel {
+		s := &from.Sentinel
+		o.Username, o.Password, o.ClientName, o.TLSConfig = s.Username, s.Password, s.ClientName, s.TLSConfig
+		o.AuthCredentialsFn, o.SelectDB, o.ClientNoEvict = nil, 0, false
+		o.Dialer = s.Dialer
+		if o.Dialer.Timeout <= 0 {
+			o.Dialer.Timeout = from.Dialer.Timeout
+		}
+	}
+	o.TLSConfig = c.tlsFor(o.TLSConfig, addr)
+	return o
+}
+
+// tlsFor names the certificate to expect at addr. Clusters and sentinels announce IP addresses,
+// which certificates seldom list, so such a server must prove the name of the first seed.
+func (c *Config) tlsFor(config *tls.Config, addr string) *tls.Config {
+	if config == nil || config.ServerName != "" {
+		return config
+	}
+	name := hostOf(addr)
+	if first := hostOf(c.Seeds()[0]); isIP(name) && !isIP(first) && !slices.Contains(c.Seeds(), addr) {
+		name = first
+	}
+	config = config.Clone()
+	config.ServerName = name
+	return config
+}
+
+func isIP(host string) bool { return net.ParseIP(host) != nil }
+
+func hostOf(addr string) string {
+	host, _, err := net.SplitHostPort(addr)
+	if err != nil {
+		return addr
+	}
+	return host
+}

@@ -1,0 +1,82 @@
+package redisconn
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// A socket is a net.Conn that tells when it has closed and whether data is moving.
+type socket struct {
+	net.Conn
+	closed   chan struct{}
+	once     sync.Once
+	progress atomic.Uint64
+
+	// rueidis always opens with HELLO, at which twemproxy hangs up. While skipHello is set, that
+	// write goes nowhere and is answered from here. Only the handshake changes these fields.
+	skipHello bool
+	answer    []byte
+}
+
+func (c *Config) openSocket(ctx context.Context, addr string, d net.Dialer, config *tls.Config) (*socket, error) {
+	var (
+		conn net.Conn
+		err  error
+	)
+	switch dialFn := c.option.DialFn; { //nolint:staticcheck // deprecated, but the user's options may set it
+	case c.option.DialCtxFn != nil:
+		conn, err = c.option.DialCtxFn(ctx, addr, &d, config)
+	case dialFn != nil:
+		conn, err = dialFn(addr, &d, config)
+	case c.unix:
+		conn, err = d.DialContext(ctx, "unix", addr)
+	case config != nil:
+		conn, err = (&tls.Dialer{NetDialer: &d, Config: config}).DialContext(ctx, "tcp", addr)
+	default:
+		conn, err = d.DialContext(ctx, "tcp", addr)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &socket{Conn: conn, closed: make(chan struct{})}, nil
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if len(s.answer) > 0 {
+		n := copy(p, s.answer)
+		s.answer = s.answer[n:]
+		return n, nil
+	}
+	n, err := s.Conn.Read(p)
+	s.progress.Add(1)
+	return n, err
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	if s.skipHello {
+		s.skipHello, s.answer = false, []byte("-ERR unknown command 'HELLO'\r\n")
+		return len(p), nil
+	}
+	n, err := s.Conn.Write(p)
+	// The kernel takes small writes even on a dead link, but a long upload has no other sign of life.
+	if n >= bufferSize {
+		s.progress.Add(1)
+	}
+	return n, err
+}
+
+// Close never blocks: it skips TLS's goodbye, which waits for a silent peer.
+func (s *socket) Close() (err error) {
+	s.once.Do(func() {
+		conn := s.Conn
+		if t, ok := conn.(*tls.Conn); ok {
+			conn = t.NetConn()
+		}
+		close(s.closed)
+		err = conn.Close()
+	})
+	return err
+}

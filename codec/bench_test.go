@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
-
-	"github.com/lamina/lamina/codec"
 )
 
 type product struct {
@@ -29,15 +27,6 @@ var sampleProduct = product{
 	Cents:       12900, Currency: "EUR", Stock: 412, Active: true,
 	Tags:    []string{"keyboards", "mechanical", "office", "summer-sale"},
 	Updated: time.Date(2025, 3, 1, 12, 0, 0, 5000, time.UTC),
-}
-
-func plan[V any](tb testing.TB, c codec.Codec) *codec.Plan[V] {
-	tb.Helper()
-	p, err := codec.For[V](c)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	return p
 }
 
 // BenchmarkProduct runs a plan beside vmihailenco/msgpack, which also writes arrays and reuses its coders.
@@ -67,6 +56,7 @@ func BenchmarkProduct(b *testing.B) {
 		{"Decode/plan", func() (err error) { v, err = p.Decode(data); return err }},
 		{"Decode/vmihailenco", decode},
 		{"Copy/plan", func() error { v = p.Copy(sampleProduct); return nil }},
+		{"Copy/vmihailenco", decode}, // a cache of bytes isolates its callers by decoding for each
 		{"Size/plan", func() error { p.Size(sampleProduct); return nil }},
 	} {
 		b.Run(c.name, func(b *testing.B) {

@@ -28,9 +28,9 @@ type Codec interface {
 	Unmarshal(data []byte, v any) error
 }
 
-// A Shaper is a type with its own marshaler that states its format. The statement takes the place of the type's
-// fields in the shape hash, so entries survive a change to those, and are retired by a change to the statement.
-// CacheShape is called on a zero value.
+// A Shaper is a type that states its format. A change to the statement retires the entries that hold the type.
+// If the type has its own marshaler, the statement vouches for that, and takes the place of the type's fields in
+// the shape hash. CacheShape is called on a zero value.
 type Shaper interface {
 	CacheShape() string
 }

@@ -100,7 +100,10 @@ func (b *builder) node(t reflect.Type, path string) (*Node, error) {
 		}
 		return n, err
 	}
-	return n, b.structure(n, path)
+	if err := b.structure(n, path); err != nil {
+		return nil, fmt.Errorf("%w%s", err, passedOver(t))
+	}
+	return n, nil
 }
 
 func (b *builder) structure(n *Node, path string) (err error) {

@@ -18,16 +18,14 @@ func (b *builder) jsonMarshaler(t reflect.Type, path string) (*Marshaler, error)
 			return nil, refuse(path, "has type %s, which has only one of %s and its inverse; add the other, or use codec.Msgpack", t, m.Name)
 		}
 		for _, methods := range []reflect.Type{m.writer, m.reader} {
-			if f, lent := lender(t, methods); lent && t.NumField() > 1 && !declares(t, shaperType) {
-				return nil, refuse(join(path, f.Name), "is embedded, and its %s would drop the other fields of %s; give the field a name, or use codec.Msgpack", m.Name, t)
+			if f, lent := lender(t, methods); lent && t.NumField() > 1 {
+				return nil, m.dropsSiblings(t, join(path, f.Name))
 			}
 		}
 		if !writes {
 			m = viaText
 		}
-		through := b.through(m.Name)
-		through.writer = m.writer
-		return through, nil
+		return b.through(m.Name), nil
 	}
 	return nil, nil
 }

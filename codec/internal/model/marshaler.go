@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"encoding/gob"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -98,7 +99,10 @@ func (b *builder) marshaler(t reflect.Type, path string) (*Marshaler, error) {
 		if !has(t, m.writer) || !has(t, m.reader) {
 			continue
 		}
-		if !stated && (!declares(t, m.writer) || !declares(t, m.reader)) {
+		if !declares(t, m.writer) || !declares(t, m.reader) {
+			if f, lent := lender(t, m.writer); lent && b.Format == Custom && t.NumField() > 1 {
+				return nil, m.dropsSiblings(t, join(path, f.Name))
+			}
 			continue // an embedded field's marshaler would drop its siblings
 		}
 		if b.Format == Custom {
@@ -110,6 +114,24 @@ func (b *builder) marshaler(t reflect.Type, path string) (*Marshaler, error) {
 		}
 	}
 	return nil, nil
+}
+
+func (m *Marshaler) dropsSiblings(t reflect.Type, path string) error {
+	return refuse(path, "is embedded, and its %s would drop the other fields of %s; give the field a name, or use codec.Msgpack", m.Name, t)
+}
+
+// passedOver says why a marshaler that t has is not used, if there is one. It ends a refusal.
+func passedOver(t reflect.Type) string {
+	for _, m := range preferred {
+		if t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface || !has(t, m.writer) || !has(t, m.reader) {
+			continue
+		}
+		if f, lent := lender(t, m.writer); lent {
+			return fmt.Sprintf(" (the %s of %s may be that of its embedded %s; if it has its own, give that field a name)", m.Name, t, f.Name)
+		}
+		return fmt.Sprintf(" (or, if the %s of %s keeps everything, give it a CacheShape method to say so)", m.Name, t)
+	}
+	return ""
 }
 
 func (b *builder) through(name string) *Marshaler {

@@ -58,7 +58,7 @@ func (s *shape) parts(n *Node, path, tag string) {
 		s.add(path, stars+"same as "+cmp.Or(first, ".")+tag)
 		return
 	}
-	s.add(path, stars+n.describe()+tag)
+	s.add(path, stars+n.describe()+statement(n.Type)+tag)
 	switch n.Kind {
 	case Map:
 		s.node(n.Key, path+"[key]", "")
@@ -73,6 +73,23 @@ func (s *shape) parts(n *Node, path, tag string) {
 		s.message(descriptor(n.Type), path)
 	default:
 	}
+}
+
+// statement returns what a type says of its own shape.
+func statement(t reflect.Type) string {
+	for inner := t; ; {
+		f, lent := lender(inner, shaperType)
+		if !lent {
+			break
+		}
+		if inner = f.Type; inner.Kind() == reflect.Pointer || inner.Kind() == reflect.Interface {
+			return "" // the method may be that of a field that is nil in a zero value
+		}
+	}
+	if s, ok := reflect.New(t).Interface().(shaper); ok {
+		return " " + strconv.Quote(s.CacheShape())
+	}
+	return ""
 }
 
 func (n *Node) describe() string {
@@ -91,7 +108,7 @@ func (n *Node) describe() string {
 		return "message " + string(descriptor(n.Type).FullName())
 	case Opaque:
 		if declares(n.Type, shaperType) {
-			return n.Marshaler.Name + " " + strconv.Quote(reflect.New(n.Type).Interface().(shaper).CacheShape())
+			return n.Marshaler.Name
 		}
 		return n.Marshaler.Name + " " + outline(n.Type, map[reflect.Type]int{})
 	default:

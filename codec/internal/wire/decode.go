@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/bits"
 	"reflect"
 	"time"
 	"unsafe"
@@ -29,10 +30,10 @@ func Decode(data []byte, n *model.Node, p unsafe.Pointer) error {
 }
 
 func (d *decoder) afford(count, parts int) bool {
-	if parts > 0 && count > d.credit/parts {
+	if over, cost := bits.Mul(uint(count), uint(parts)); over != 0 || cost > uint(d.credit) {
 		d.fail(errShort)
 	} else {
-		d.credit -= count * parts
+		d.credit -= int(cost)
 	}
 	return d.err == nil
 }

@@ -51,7 +51,9 @@ func encode(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
 		b = appendArray(b, len(n.Fields))
 		for i := range n.Fields {
 			f := &n.Fields[i]
-			if b, err = encode(b, f.Node, unsafe.Add(p, f.Offset)); err != nil {
+			if at := unsafe.Add(p, f.Offset); f.Node.Kind == model.String {
+				b = appendString(b, *(*string)(at))
+			} else if b, err = encode(b, f.Node, at); err != nil {
 				return nil, model.InField(f.Name, err)
 			}
 		}
@@ -88,6 +90,12 @@ func encodeReference(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) 
 
 func encodeRun(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []byte, err error) {
 	b = appendArray(b, count)
+	if n.Kind == model.String {
+		for _, s := range unsafe.Slice((*string)(p), count) {
+			b = appendString(b, s)
+		}
+		return b, nil
+	}
 	for i := 0; i < count && err == nil; i++ {
 		b, err = encode(b, n, n.Index(p, i))
 	}

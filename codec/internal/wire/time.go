@@ -73,6 +73,8 @@ func (r *reader) timestamp() time.Time {
 	case tag == ext8 && r.accept(12) && r.accept(timestampExt):
 		nsec = r.number(2)
 		sec = r.number(3)
+	case r.pos == len(r.data):
+		r.fail(errShort)
 	default:
 		r.unexpected(tag, "a time")
 	}
@@ -86,11 +88,12 @@ type zone struct{ named, fixed *time.Location }
 
 // zoneCache spares each decoded time a read of the zone database, and a location of its own.
 type zoneCache struct {
-	mu    sync.RWMutex
-	known map[string]zone // by encoded form; guarded by mu
+	mu    sync.RWMutex              // guards both maps
+	known map[string]zone           // by encoded form
+	named map[string]*time.Location // nil for a name that this host lacks
 }
 
-var zones = zoneCache{known: map[string]zone{}}
+var zones = zoneCache{known: map[string]zone{}, named: map[string]*time.Location{}}
 
 func (c *zoneCache) find(encoded []byte, offset int, abbreviation, name []byte) zone {
 	c.mu.RLock()
@@ -103,15 +106,17 @@ func (c *zoneCache) find(encoded []byte, offset int, abbreviation, name []byte) 
 	if len(encoded) > maxZoneBytes {
 		return z
 	}
-	if len(name) > 0 {
-		if loc, err := time.LoadLocation(string(name)); err == nil {
-			z.named = loc
-		}
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.known) >= maxZones {
 		clear(c.known)
+		clear(c.named)
+	}
+	if z.named, ok = c.named[string(name)]; !ok && len(name) > 0 {
+		if loc, err := time.LoadLocation(string(name)); err == nil {
+			z.named = loc
+		}
+		c.named[string(name)] = z.named
 	}
 	c.known[string(encoded)] = z
 	return z

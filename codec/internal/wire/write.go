@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"math"
 	"unicode/utf8"
+	"unsafe"
 )
 
 // First bytes, from the msgpack specification.
@@ -92,7 +93,7 @@ func appendBytes(b, v []byte) []byte { return append(appendSized(b, bin8, uint32
 // appendString writes a str, or a bin for the bytes that a str may not hold.
 func appendString(b []byte, s string) []byte {
 	switch {
-	case !utf8.ValidString(s):
+	case !isASCII(s) && !utf8.ValidString(s):
 		b = appendSized(b, bin8, uint32(len(s)))
 	case len(s) < 32:
 		b = append(b, fixStr|byte(len(s)))
@@ -100,4 +101,25 @@ func appendString(b []byte, s string) []byte {
 		b = appendSized(b, str8, uint32(len(s)))
 	}
 	return append(b, s...)
+}
+
+// isASCII reads whole words, the last of which overlaps, so that a short string takes few branches.
+func isASCII(s string) bool {
+	b, le := unsafe.Slice(unsafe.StringData(s), len(s)), binary.LittleEndian
+	var bits uint64
+	switch n := len(b); {
+	case n >= 8:
+		bits = le.Uint64(b[n-8:])
+		for ; len(b) > 16; b = b[16:] {
+			bits |= le.Uint64(b) | le.Uint64(b[8:])
+		}
+		if len(b) > 8 {
+			bits |= le.Uint64(b)
+		}
+	case n >= 4:
+		bits = uint64(le.Uint32(b) | le.Uint32(b[n-4:]))
+	case n > 0:
+		bits = uint64(b[0] | b[n/2] | b[n-1])
+	}
+	return bits&0x8080808080808080 == 0
 }

@@ -41,6 +41,8 @@ func TestLossyTypesAreRefused(t *testing.T) {
 	refuses[map[struct {
 		A int `msgpack:"-"`
 	}]int](t, nil, "left out")
+	type ownKey [1]*map[ownKey]int
+	refuses[ownKey](t, nil, "keys")
 	refuses[shown](t, nil, "field count", "CacheShape")
 	refuses[struct {
 		time.Time
@@ -115,6 +117,15 @@ func TestCyclesAreErrors(t *testing.T) {
 	msg.Fields = map[string]*structpb.Value{"self": structpb.NewStructValue(msg)}
 	rejects(t, nil, []*structpb.Struct{msg}, "cyclic")
 	rejects(t, codec.Protobuf{}, msg, "cyclic")
+}
+
+func TestEndlessSharingIsAnError(t *testing.T) {
+	type fork [2]*fork
+	var v *fork
+	for range 60 {
+		v = &fork{v, v}
+	}
+	rejects(t, nil, v, "nested parts")
 }
 
 func TestDepthLimitIsTheSameBothWays(t *testing.T) {

@@ -100,9 +100,11 @@ func (b *builder) node(t reflect.Type, path string) (*Node, error) {
 		}
 		return n, err
 	}
+	n.building = true
 	if err := b.structure(n, path); err != nil {
 		return nil, fmt.Errorf("%w%s", err, passedOver(t))
 	}
+	n.building = false
 	return n, nil
 }
 
@@ -177,6 +179,9 @@ func (b *builder) entries(n *Node, path string) (err error) {
 
 // keepsIdentity reports whether a decoded value can be == to the one that was stored.
 func (n *Node) keepsIdentity() bool {
+	if n.building { // a key can lead back to its map only through a pointer
+		return false
+	}
 	switch n.Kind {
 	case Pointer, Message:
 		return false

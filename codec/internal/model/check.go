@@ -13,7 +13,7 @@ const (
 	// MaxDepth is how many pointers, slices, maps and messages may lie inside one another.
 	MaxDepth = 2500
 	// maxVisits ends the walk of a small value that shares its parts so often that it would be stored as a huge one.
-	maxVisits = 1 << 25
+	maxVisits = 1 << 24
 )
 
 var (

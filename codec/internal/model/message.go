@@ -83,20 +83,20 @@ func messageSize(m protoreflect.Message) int {
 	size := block(int(reflect.TypeOf(m.Interface()).Elem().Size())) + block(cap(m.GetUnknown()))
 	var inMap protoreflect.Descriptor
 	eachValue(m, func(fd protoreflect.FieldDescriptor, v protoreflect.Value) bool {
-		size += 16 // its place in a list, a map or a oneof, with room to grow
+		size += 2 * word // its place in a list, a map or a oneof, with room to grow
 		if entry := fd.ContainingMessage(); entry.IsMapEntry() {
-			size += 24
+			size += 3 * word
 			if entry != inMap {
-				size, inMap = size+mapSize(1, 40), entry
+				size, inMap = size+mapSize(1, 5*word), entry
 			}
 		}
 		switch fd.Kind() {
 		case protoreflect.MessageKind, protoreflect.GroupKind:
 			size += messageSize(v.Message())
 		case protoreflect.StringKind:
-			size += 16 + block(len(v.String()))
+			size += 2*word + block(len(v.String()))
 		case protoreflect.BytesKind:
-			size += 32 + block(len(v.Bytes()))
+			size += 4*word + block(len(v.Bytes()))
 		default:
 		}
 		return true

@@ -52,6 +52,7 @@ type Node struct {
 	Parts int
 
 	pointers bool   // the garbage collector scans it
+	building bool   // its parts are not all known yet
 	leftOut  bool   // a struct with a field that is not stored
 	mirror   *Node  // an Opaque node's memory, where copying that is known to be right
 	refs     []slot // the slices, maps and pointers in the value's own memory

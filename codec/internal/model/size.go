@@ -1,6 +1,7 @@
 package model
 
 import (
+	"math/bits"
 	"reflect"
 	"time"
 	"unsafe"
@@ -11,6 +12,7 @@ const (
 	StringChunk = 256
 	// locationSize covers a fixed zone that a time may have to itself.
 	locationSize = 176
+	word         = bits.UintSize / 8
 )
 
 // Footprint estimates the heap that the value at p takes, itself included.
@@ -18,7 +20,7 @@ func (n *Node) Footprint(p unsafe.Pointer) int {
 	size := block(int(n.Size))
 	if n.pointers {
 		size += n.reach(p)
-		size += min(size, StringChunk)
+		size += min(size/2, StringChunk) // the unused end of the last chunk
 	}
 	return size
 }
@@ -29,9 +31,9 @@ func block(n int) int { return (n + n/4 + 7) &^ 7 }
 // mapSize allows for a table that has just doubled, and for the eight slots of the smallest one.
 func mapSize(entries, slot int) int {
 	if entries == 0 {
-		return 48
+		return 6 * word
 	}
-	return 96 + block(max(8, entries*16/7)*(slot+8))
+	return 12*word + block(max(8, entries*16/7)*(slot+word))
 }
 
 // reach estimates the heap that the value at p refers to.

@@ -71,7 +71,12 @@ func (d *decoder) value(n *model.Node, p unsafe.Pointer) {
 		d.arrayOf(len(n.Fields))
 		for i := 0; i < len(n.Fields) && d.err == nil; i++ {
 			f := &n.Fields[i]
-			if d.value(f.Node, unsafe.Add(p, f.Offset)); d.err != nil {
+			if at := unsafe.Add(p, f.Offset); f.Node.Kind == model.String {
+				*(*string)(at) = d.string()
+			} else {
+				d.value(f.Node, at)
+			}
+			if d.err != nil {
 				d.err = model.InField(f.Name, d.err)
 			}
 		}
@@ -123,6 +128,13 @@ func (d *decoder) nillable(n *model.Node, p unsafe.Pointer) {
 }
 
 func (d *decoder) run(n *model.Node, p unsafe.Pointer, count int) {
+	if n.Kind == model.String {
+		list := unsafe.Slice((*string)(p), count)
+		for i := range list {
+			list[i] = d.string()
+		}
+		return
+	}
 	for i := 0; i < count && d.err == nil; i++ {
 		d.value(n, n.Index(p, i))
 	}

@@ -148,6 +148,12 @@ func (r *reader) arrayOf(want int) {
 
 // raw reads a str or a bin, without copying it.
 func (r *reader) raw() []byte {
+	if rest := r.data[r.pos:]; len(rest) > 0 { // most are short
+		if n := int(rest[0] - fixStr); n < 32 && n < len(rest) {
+			r.pos += 1 + n
+			return rest[1 : 1+n]
+		}
+	}
 	switch tag := r.tag(); {
 	case tag&0xe0 == fixStr:
 		return r.take(uint64(tag & 0x1f))

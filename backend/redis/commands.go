@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -18,9 +20,9 @@ import (
 type exchange struct {
 	route
 	conn  *redisconn.Conn
-	getex bool
 	cmds  []rueidis.Completed
-	at    []int // for each operation, the index of its reply, or -1 if it was not sent
+	trial *backend.Op // a Get that finds out whether GETEX works
+	at    []int       // for each operation, the index of its reply, or -1 if it was not sent
 }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
@@ -36,13 +38,13 @@ func (r route) run(ctx context.Context, ops []backend.Op) {
 		return
 	}
 	x, _ := exchanges.Get().(*exchange)
-	x.route, x.conn, x.getex = r, c, !r.node.b.noGetex.Load()
+	x.route, x.conn = r, c
 	if x.bulk(ctx, ops) {
 		x.release()
 		return
 	}
 	for i := range ops {
-		x.add(&ops[i])
+		x.add(&ops[i], ops[i+1:])
 	}
 	var results []rueidis.RedisResult
 	if len(x.cmds) > 0 {
@@ -61,6 +63,9 @@ func (r route) run(ctx context.Context, ops []backend.Op) {
 			x.read(&ops[i], &results[at])
 		}
 	}
+	if x.trial != nil && x.trial.Err == nil {
+		r.node.b.hasGetex.Store(true)
+	}
 	if lost == nil {
 		x.release()
 	}
@@ -75,37 +80,36 @@ func (x *exchange) release() {
 	}
 }
 
-// add appends the commands for op.
-func (x *exchange) add(op *backend.Op) {
+// add appends the commands for op, which the operations in later follow.
+func (x *exchange) add(op *backend.Op, later []backend.Op) {
 	reset(op)
 	if op.Err = check(op); op.Err != nil {
 		x.at = append(x.at, -1)
 		return
 	}
+	// Arbitrary spares the hashing of the key, which the typed builders do even for one server.
 	b := x.conn.B()
-	// With tracking on, every read-only command takes a slot in the server's table. GETEX without
-	// options reads the same but counts as a write, which saves the CLIENT CACHING NO.
 	var cmd rueidis.Completed
-	untrack := false
+	untrack := false // with tracking on, every read-only command takes a slot in the server's table
 	switch op.Kind {
 	case backend.Get:
-		if x.conn.Tracked && x.getex {
-			cmd = b.Getex().Key(op.Key).Build()
+		if x.useGetex(op, later) {
+			cmd = b.Arbitrary("GETEX", op.Key).Build()
 		} else {
-			cmd, untrack = b.Get().Key(op.Key).Build(), true
+			cmd, untrack = b.Arbitrary("GET", op.Key).Build(), true
 		}
 	case backend.Watch:
-		cmd = b.Get().Key(op.Key).Build()
+		cmd = b.Arbitrary("GET", op.Key).Build()
 	case backend.Set:
-		cmd = b.Set().Key(op.Key).Value(rueidis.BinaryString(op.Value)).PxMilliseconds(millis(op.TTL)).Build()
+		cmd = b.Arbitrary("SET", op.Key, rueidis.BinaryString(op.Value), "PX", millis(op.TTL)).Build()
 	case backend.Add:
-		cmd = b.Set().Key(op.Key).Value(rueidis.BinaryString(op.Value)).Nx().PxMilliseconds(millis(op.TTL)).Build()
+		cmd = b.Arbitrary("SET", op.Key, rueidis.BinaryString(op.Value), "NX", "PX", millis(op.TTL)).Build()
 	case backend.Extend:
-		cmd = b.Pexpire().Key(op.Key).Milliseconds(millis(op.TTL)).Build()
+		cmd = b.Arbitrary("PEXPIRE", op.Key, millis(op.TTL)).Build()
 	case backend.Remaining:
-		cmd, untrack = b.Pttl().Key(op.Key).Build(), true
+		cmd, untrack = b.Arbitrary("PTTL", op.Key).Build(), true
 	case backend.Delete:
-		cmd = b.Del().Key(op.Key).Build()
+		cmd = b.Arbitrary("DEL", op.Key).Build()
 	}
 	// Each prefix holds for the very next command, so only one can be had.
 	if x.asking {
@@ -115,6 +119,24 @@ func (x *exchange) add(op *backend.Op) {
 	}
 	x.at = append(x.at, len(x.cmds))
 	x.cmds = append(x.cmds, cmd)
+}
+
+// useGetex decides whether to read with GETEX. Without options it is a GET that counts as a write,
+// so it is not tracked and saves the CLIENT CACHING NO. Until it is known to work, it is tried
+// only where a refusal can be mended: nothing later in a short batch touches the key.
+func (x *exchange) useGetex(op *backend.Op, later []backend.Op) bool {
+	b := x.node.b
+	if !x.conn.Tracked || b.noGetex.Load() {
+		return false
+	}
+	if b.hasGetex.Load() {
+		return true
+	}
+	try := len(later) < minBulk && !slices.ContainsFunc(later, func(o backend.Op) bool { return o.Key == op.Key })
+	if try {
+		x.trial = op
+	}
+	return try
 }
 
 func check(op *backend.Op) error {
@@ -132,7 +154,9 @@ func check(op *backend.Op) error {
 }
 
 // millis rounds a positive TTL up.
-func millis(ttl time.Duration) int64 { return int64((ttl-1)/time.Millisecond) + 1 }
+func millis(ttl time.Duration) string {
+	return strconv.FormatInt(int64((ttl-1)/time.Millisecond)+1, 10)
+}
 
 // read fills in op from its reply.
 func (x *exchange) read(op *backend.Op, result *rueidis.RedisResult) {

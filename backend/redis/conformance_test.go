@@ -14,58 +14,62 @@ func opener(url string, opts *redis.Options) func() (backend.Backend, error) {
 	return func() (backend.Backend, error) { return redis.Open(url, opts) }
 }
 
-// disturb lets the suite disturb servers that it reaches directly.
-func disturb(cannotPush bool, servers ...*testserver.RedisServer) *backendtest.Options {
-	each := func(args ...string) {
+// disturb lets the suite disturb the servers, and the links to them.
+func disturb(links []*testserver.Relay, servers ...*testserver.RedisServer) *backendtest.Options {
+	onServers := func(args ...string) {
 		for _, s := range servers {
 			_, _ = s.Try(args...) // in a cluster, only a key's owner accepts it
 		}
 	}
-	return &backendtest.Options{
-		CannotPush:   cannotPush,
-		Disconnect:   func() { each("CLIENT", "KILL", "TYPE", "normal") },
-		Flush:        func() { each("FLUSHALL") },
-		PutWrongType: func(key string) { each("RPUSH", key, "x") },
-		Stall: func() func() {
-			for _, s := range servers {
-				s.Freeze()
+	onLinks := func(f func(*testserver.Relay)) func() {
+		return func() {
+			for _, link := range links {
+				f(link)
 			}
-			return func() {
-				for _, s := range servers {
-					s.Thaw()
-				}
-			}
-		},
+		}
 	}
+	opts := &backendtest.Options{
+		Flush:        func() { onServers("FLUSHALL") },
+		PutWrongType: func(key string) { onServers("RPUSH", key, "x") },
+	}
+	if links != nil {
+		opts.Disconnect = onLinks((*testserver.Relay).Kill)
+		opts.Stall = func() func() {
+			onLinks((*testserver.Relay).Hold)()
+			return onLinks((*testserver.Relay).Release)
+		}
+	}
+	return opts
 }
 
-func withUser(url, userinfo string) string {
-	return strings.Replace(url, "://", "://"+userinfo+"@", 1)
-}
+// user returns the arguments for a server with the user app, whose password is sesame.
+func user(rules string) []string { return strings.Fields("--user app on >sesame " + rules) }
+
+// documented is the rule that docs/redis.md gives for one server.
+const documented = "+get +getex +mget +set +del +pexpire +pttl +ping +client|tracking +client|caching"
 
 func TestConformanceOnOneServer(t *testing.T) {
 	t.Parallel()
-	user := func(rules string) []string {
-		return strings.Fields("--user app on >sesame ~backendtest:* " + rules)
-	}
 	for name, c := range map[string]struct {
 		args        []string
 		user, query string
 		cannotPush  bool
 	}{
 		"standalone":             {args: []string{"--requirepass", "sesame"}, user: ":sesame"},
-		"documented permissions": {args: user("+get +getex +mget +set +del +pexpire +pttl +ping +client|tracking +client|caching"), user: "app:sesame"},
-		"no GETEX or MGET":       {args: user("+@all -getex -mget"), user: "app:sesame"},
-		"no CLIENT or CLUSTER":   {args: user("+@all -client -cluster"), user: "app:sesame", cannotPush: true},
+		"documented permissions": {args: user("~backendtest:* " + documented), user: "app:sesame"},
+		"no GETEX or MGET":       {args: user("~* +@all -getex -mget"), user: "app:sesame"},
+		"no CLIENT or CLUSTER":   {args: user("~* +@all -client -cluster"), user: "app:sesame", cannotPush: true},
 		"no HELLO":               {args: []string{"--rename-command", "HELLO", "", "--requirepass", "sesame"}, user: ":sesame", cannotPush: true},
-		"RESP2":                  {args: user("+@all"), user: "app:sesame", query: "?protocol=2", cannotPush: true},
+		"RESP2":                  {args: user("~* +@all"), user: "app:sesame", query: "?protocol=2", cannotPush: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := testserver.Redis(t, c.args...)
-			opts := disturb(c.cannotPush, s)
+			link := testserver.Link(t, s.Addr())
+			opts := disturb([]*testserver.Relay{link}, s)
+			opts.CannotPush = c.cannotPush
 			opts.OpenUnauthorized = opener(withUser(s.URL(), c.user+"-not")+c.query, nil)
-			backendtest.Run(t, opener(withUser(s.URL(), c.user)+c.query, nil), opts)
+			backendtest.Run(t, opener(withUser(link.URL(), c.user)+c.query, nil), opts)
 		})
 	}
 }
@@ -73,33 +77,38 @@ func TestConformanceOnOneServer(t *testing.T) {
 func TestConformanceOnUnixSocket(t *testing.T) {
 	t.Parallel()
 	s := testserver.RedisUnix(t)
-	backendtest.Run(t, opener(s.URL(), nil), disturb(false, s))
+	backendtest.Run(t, opener(s.URL(), nil), disturb(nil, s))
 }
 
 func TestConformanceOverTLS(t *testing.T) {
 	t.Parallel()
 	s := testserver.RedisTLS(t)
-	backendtest.Run(t, opener(s.URL(), &redis.Options{TLS: s.TLSConfig()}), disturb(false, s.RedisServer))
+	link := testserver.Link(t, s.Addr())
+	backendtest.Run(t, opener("rediss://"+link.Addr(), &redis.Options{TLS: s.TLSConfig()}),
+		disturb([]*testserver.Relay{link}, s.RedisServer))
 }
 
 func TestConformanceOnCluster(t *testing.T) {
 	t.Parallel()
-	c := testserver.Cluster(t)
-	backendtest.Run(t, opener(c.URL(), nil), disturb(false, c.Nodes...))
+	c := testserver.Cluster(t, user("~backendtest:* +cluster|slots +asking "+documented)...)
+	opts, links := through(t, c.Nodes...)
+	suite := disturb(links, c.Nodes...)
+	suite.OpenUnauthorized = opener(withUser(c.URL(), "app:not"), nil)
+	backendtest.Run(t, opener(withUser(c.URL(), "app:sesame"), opts), suite)
 }
 
 func TestConformanceOnSentinel(t *testing.T) {
 	t.Parallel()
 	s := testserver.Sentinel(t)
-	backendtest.Run(t, opener(s.URL(), nil), disturb(false, s.Primary()))
+	opts, links := through(t, s.Primary())
+	backendtest.Run(t, opener(s.URL(), opts), disturb(links, s.Primary()))
 }
 
 func TestConformanceOnTwemproxy(t *testing.T) {
 	t.Parallel()
 	s := testserver.Redis(t)
-	proxy := testserver.Twemproxy(t, s)
-	link := testserver.Link(t, proxy.Addr())
-	opts := disturb(true, s)
-	opts.Disconnect = link.Kill
+	link := testserver.Link(t, testserver.Twemproxy(t, s).Addr())
+	opts := disturb([]*testserver.Relay{link}, s)
+	opts.CannotPush = true
 	backendtest.Run(t, opener(link.URL(), nil), opts)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,10 +36,15 @@ func (b *Backend) Ping(ctx context.Context) error {
 }
 
 func (b *Backend) pingAll(ctx context.Context, t *topology) error {
-	if !b.movable(t) || t.blind {
+	if !b.movable(t) {
 		return t.primaries[0].ping(ctx)
 	}
 	b.mu.Lock()
+	if t.blind {
+		nodes := slices.Collect(maps.Values(b.nodes))
+		b.mu.Unlock()
+		return pingEach(ctx, nodes)
+	}
 	s := b.requestSurvey()
 	b.mu.Unlock()
 
@@ -51,15 +58,7 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 		enough = time.After(wait)
 	}
 
-	errs := make([]error, len(t.primaries))
-	var wg sync.WaitGroup
-	for i, n := range t.primaries[1:] {
-		wg.Go(func() { errs[i+1] = n.ping(ctx) })
-	}
-	errs[0] = t.primaries[0].ping(ctx)
-	wg.Wait()
-	err := errors.Join(errs...)
-
+	err := pingEach(ctx, t.primaries)
 	select {
 	case <-s.done:
 		if err == nil && t.cluster {
@@ -72,6 +71,17 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 		}
 	}
 	return err
+}
+
+func pingEach(ctx context.Context, nodes []*node) error {
+	errs := make([]error, len(nodes))
+	var wg sync.WaitGroup
+	for i, n := range nodes[1:] {
+		wg.Go(func() { errs[i+1] = n.ping(ctx) })
+	}
+	errs[0] = nodes[0].ping(ctx)
+	wg.Wait()
+	return errors.Join(errs...)
 }
 
 // ping makes a round trip. If the connection turns out to have ended, it tries its replacement.

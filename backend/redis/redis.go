@@ -44,8 +44,8 @@ type Backend struct {
 	topology atomic.Pointer[topology] // nil until a sentinel or a seed has answered
 	located  chan struct{}            // closed when there is a topology
 
-	// A server or an ACL may lack these faster ways to read.
-	noGetex, noMget atomic.Bool
+	// A server or an ACL may lack these faster ways to read. The first reply tells.
+	hasGetex, noGetex, noMget atomic.Bool
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc

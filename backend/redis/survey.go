@@ -3,7 +3,9 @@ package redis
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -144,32 +146,23 @@ func (b *Backend) survey(asked []*node) error {
 		return errClosed
 	}
 	t := b.topology.Load()
-	if t != nil && t.blind && best.blind && !b.hasDeadNode() {
-		return nil // keep what redirects have taught
+	if t != nil && t.blind && best.blind {
+		b.forget(t)
+		if t.primaries[0].healthy() {
+			return nil // keep what redirects have taught
+		}
 	}
 	if split && t != nil && t.cluster && t.equal(best) {
 		b.listener.Lost() // the dissenter may be the first to know of a move
-	}
-	if t != nil && t.blind && best.blind {
-		b.forget(t)
 	}
 	b.adopt(best)
 	return nil
 }
 
-func (b *Backend) hasDeadNode() bool {
-	for _, n := range b.nodes {
-		if n.err != nil || n.silentAt != 0 && !n.healthy() {
-			return true
-		}
-	}
-	return false
-}
-
-// forget discards what a blind topology has learnt of nodes that are not connected. b.mu is held.
+// forget discards what a blind topology has learnt of nodes that cannot be reached. b.mu is held.
 func (b *Backend) forget(t *topology) {
 	for addr, n := range b.nodes {
-		if !n.healthy() && n != t.primaries[0] {
+		if n.err != nil && !n.healthy() && n != t.primaries[0] {
 			n.retire()
 			delete(b.nodes, addr)
 		}
@@ -194,10 +187,6 @@ func (b *Backend) collect(asked []*node) (answers []answer, err error) {
 			if a.from, a.err = n.connect(ctx, false); a.err == nil {
 				a.view, a.err = b.question(ctx, a.from)
 			}
-			// A lone server may be reached through a name that will lead elsewhere.
-			if a.err != nil && a.from != nil && a.from.Replica && !a.from.Cluster {
-				n.hangUp(a.from)
-			}
 			results <- a
 		})
 	}
@@ -210,7 +199,7 @@ func (b *Backend) collect(asked []*node) (answers []answer, err error) {
 				if answers = append(answers, a); grace == nil {
 					grace = time.After(surveyGrace)
 				}
-			case err == nil || errors.Is(a.err, backend.ErrAuth) || errors.Is(a.err, context.DeadlineExceeded) && !errors.Is(err, backend.ErrAuth):
+			case weight(a.err) > weight(err):
 				err = a.err
 			}
 		case <-grace:
@@ -220,33 +209,40 @@ func (b *Backend) collect(asked []*node) (answers []answer, err error) {
 	return answers, err
 }
 
+// weight ranks errors. A dial that is still under way may yet succeed, so it outranks a failure.
+func weight(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, backend.ErrAuth):
+		return 3
+	case errors.Is(err, context.DeadlineExceeded):
+		return 2
+	default:
+		return 1
+	}
+}
+
 // question asks one server for its view.
 func (b *Backend) question(ctx context.Context, c *redisconn.Conn) (view, error) {
 	if b.config.Sentinel() {
 		layout, err := c.Primary(ctx)
 		return view{layout: layout}, err
 	}
-	if t := b.topology.Load(); !c.Cluster && (t == nil || !t.cluster) {
-		if c.Replica {
-			return view{}, redisconn.ErrReplica(c.Addr)
-		}
-		if len(b.config.Seeds()) > 1 && c.Greeted() {
-			return view{}, errNotCluster(c.Addr)
-		}
-		return view{layout: redisconn.Single(c.Addr)}, nil
-	}
 	layout, err := c.Slots(ctx)
-	if reply, ok := errors.AsType[*redisconn.ReplyError](err); ok && reply.Unsupported() && !c.Replica {
+	reply, refused := errors.AsType[*redisconn.ReplyError](err)
+	seeds := b.config.Seeds()
+	switch {
+	case !refused:
+	case c.Cluster && !c.Replica && reply.Unsupported():
 		return view{layout: redisconn.Single(c.Addr), cluster: true, blind: true}, nil
+	case !c.Cluster && len(seeds) > 1:
+		// Instances that chose different servers from a list would miss each other's invalidations.
+		err = fmt.Errorf("%w; several hosts must be the nodes of a cluster, or sentinels under redis+sentinel://", err)
+	case c.Addr == seeds[0] && strings.Contains(reply.Text, "cluster support disabled"):
+		return view{layout: redisconn.Single(c.Addr)}, nil // one server has taken the cluster's place
 	}
 	return view{layout: layout, cluster: true}, err
-}
-
-// errNotCluster refuses a list of unrelated servers: instances that chose different ones would
-// miss each other's invalidations.
-func errNotCluster(addr string) error {
-	return &redisconn.ReplyError{Addr: addr, Text: "the URL has several hosts, but this one is not a cluster node; " +
-		"give one host, or for sentinels use redis+sentinel://"}
 }
 
 // latest returns the view of the sentinel that knows of the latest failover.

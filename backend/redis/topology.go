@@ -122,7 +122,7 @@ func (b *Backend) nodeAt(addr string) *node {
 
 // movable reports whether the primaries can be other than they are.
 func (b *Backend) movable(t *topology) bool {
-	return t.cluster || b.config.Sentinel() || len(b.config.Seeds()) > 1
+	return t.cluster || b.config.Sentinel()
 }
 
 // suspectTopology has the topology checked in the background. b.mu is held.

@@ -159,6 +159,3 @@ func (c *Conn) Close() {
 	}
 	c.settling.Wait()
 }
-
-// Greeted reports whether the server answers HELLO. If not, Cluster and Replica are unknown.
-func (c *Conn) Greeted() bool { return c.hello != "" }

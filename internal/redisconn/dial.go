@@ -64,6 +64,9 @@ func (d *dialing) negotiate(ctx context.Context) (*Conn, error) {
 	}
 	bare, bareErr := d.handshake(ctx, true)
 	if bareErr != nil {
+		if _, ok := errors.AsType[*ReplyError](err); ok && !errors.Is(bareErr, backend.ErrAuth) {
+			return nil, err
+		}
 		return nil, bareErr
 	}
 	// A server that was only restarting, or busy, must not be taken for one that cannot push.
@@ -117,15 +120,7 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 		o.Username, o.Password, o.AuthCredentialsFn, o.SelectDB, o.ClientName, o.ClientNoEvict = "", "", nil, 0, "", false
 	}
 
-	c.client, err = rueidis.NewClient(o)
-	switch {
-	case err != nil:
-		err = c.Explain(err)
-	case bare:
-		err = d.logIn(ctx, c)
-	default:
-		err = c.identify(ctx, o.AlwaysRESP2)
-	}
+	err = d.begin(ctx, c, &o, bare)
 	if !stop() {
 		err = c.Explain(fmt.Errorf("no answer to the handshake: %w", ctx.Err()))
 	}
@@ -134,6 +129,27 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+func (d *dialing) begin(ctx context.Context, c *Conn, o *rueidis.ClientOption, bare bool) (err error) {
+	if bare {
+		line, err := c.socket.knock()
+		switch text, refused := strings.CutPrefix(line, "-"); {
+		case err != nil:
+			return c.Explain(fmt.Errorf("no answer to PING; if the server wants TLS, use rediss://: %w", err))
+		case refused && !strings.HasPrefix(text, "NOAUTH") && !strings.HasPrefix(text, "NOPERM"):
+			return &ReplyError{Addr: c.Addr, Text: strings.TrimPrefix(text, "ERR ")}
+		case !refused && !strings.HasPrefix(line, "+"):
+			return c.Explain(errors.New("the server does not speak the Redis protocol"))
+		}
+	}
+	if c.client, err = rueidis.NewClient(*o); err != nil {
+		return c.Explain(err)
+	}
+	if bare {
+		return d.logIn(ctx, c)
+	}
+	return c.identify(ctx, o.AlwaysRESP2)
 }
 
 func (c *Conn) announce(l backend.Listener, keys []rueidis.RedisMessage) {

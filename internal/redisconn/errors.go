@@ -14,6 +14,8 @@ import (
 type ReplyError struct {
 	Addr string // the server
 	Text string // the reply, without a leading "ERR"
+
+	kind error // what it matched before a password was removed from Text
 }
 
 // Error implements error.
@@ -30,6 +32,8 @@ func (e *ReplyError) Code() string {
 // Unwrap returns backend.ErrAuth, backend.ErrWrongType or backend.ErrRefused.
 func (e *ReplyError) Unwrap() error {
 	switch code := e.Code(); {
+	case e.kind != nil:
+		return e.kind
 	case code == "WRONGTYPE":
 		return backend.ErrWrongType
 	case code == "NOAUTH", code == "WRONGPASS", code == "AUTH", // the last: "AUTH <password> called without any password configured"
@@ -62,10 +66,8 @@ func (c *Conn) Explain(err error) error {
 func hide(err error, passwords ...string) error {
 	for _, password := range passwords {
 		if reply, ok := errors.AsType[*ReplyError](err); ok && password != "" {
-			// The first word stays, since it decides what the error matches.
-			if code, rest, ok := strings.Cut(reply.Text, " "); ok {
-				reply.Text = code + " " + strings.ReplaceAll(rest, password, "***")
-			}
+			reply.kind = reply.Unwrap()
+			reply.Text = strings.ReplaceAll(reply.Text, password, "***")
 		}
 	}
 	return err

@@ -1,9 +1,12 @@
 package redisconn
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -42,6 +45,16 @@ func (c *Config) openSocket(ctx context.Context, addr string, d net.Dialer, conf
 		return nil, err
 	}
 	return &socket{Conn: conn, closed: make(chan struct{})}, nil
+}
+
+// knock sends a PING before rueidis takes the socket, and returns the line that comes back. A server
+// that turns a client away speaks first, and rueidis panics at a reply that it did not ask for.
+func (s *socket) knock() (string, error) {
+	if _, err := io.WriteString(s.Conn, "*1\r\n$4\r\nPING\r\n"); err != nil {
+		return "", err
+	}
+	line, err := bufio.NewReader(s.Conn).ReadSlice('\n')
+	return strings.TrimSpace(string(line)), err
 }
 
 func (s *socket) Read(p []byte) (int, error) {

@@ -1,0 +1,248 @@
+package redis_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/redis"
+	"github.com/lamina/lamina/internal/testserver"
+)
+
+func TestOnlyWatchTakesATrackingSlot(t *testing.T) {
+	t.Parallel()
+	for _, rules := range []string{"~* +@all", "~* +@all -getex -mget"} {
+		s := testserver.Redis(t, user(rules)...)
+		c := open(t, withUser(s.URL(), "app:sesame"), nil)
+		c.do(each(2000, "entry", setOwnName)...)
+		c.do(get("entry0"), get("missing"), watch("gen"), backend.Op{Kind: backend.Remaining, Key: "entry1"})
+		c.do(append(each(2000, "entry", get), watch("gen"))...)
+		c.do(append(each(100, "entry", get), del("other"))...)
+		if n := stat(s, "tracking_total_keys:"); n != 1 {
+			t.Errorf("%s: %d keys are tracked, want only the watched one", rules, n)
+		}
+	}
+}
+
+func TestCommandsOnTheWire(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	c := open(t, s.URL(), nil)
+	c.ping()
+	m := s.Monitor()
+	for _, test := range []struct {
+		ops  []backend.Op
+		want string
+	}{
+		{[]backend.Op{get("e"), watch("g")}, "GETEX GET"},
+		{[]backend.Op{add("g", "1"), watch("g"), add("lease", "1")}, "SET GET SET"},
+		{[]backend.Op{set("e", "1"), watch("g"), del("lease")}, "SET GET DEL"},
+		{append(each(500, "e", get), each(500, "g", watch)...), "CLIENT MGET MGET"},
+	} {
+		m.Reset()
+		c.do(test.ops...)
+		var names []string
+		for _, command := range m.Commands() {
+			names = append(names, command[0])
+		}
+		if got := strings.Join(names, " "); got != test.want {
+			t.Errorf("sent %s, want %s", got, test.want)
+		}
+	}
+}
+
+func TestIdleTrafficIsOneCommandPerPing(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	c := open(t, s.URL(), nil)
+	c.ping()
+	m := s.Monitor()
+	time.Sleep(2500 * time.Millisecond) // left to itself, rueidis pings after one second
+	c.ping()
+	if got := m.Commands(); len(got) != 1 || got[0][0] != "HELLO" {
+		t.Errorf("an idle backend sent %q, want one HELLO", got)
+	}
+}
+
+// rueidis moves a batch of 2,000 commands to a pooled connection, whose pushes are lost.
+func TestHugeBatchStaysOnTheTrackedConnection(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	link := testserver.Link(t, s.Addr())
+	c := open(t, link.URL(), nil)
+	ops := c.do(append(each(3000, "k", setOwnName), each(3000, "k", watch)...)...)
+	if last := ops[len(ops)-1]; !last.Watched {
+		t.Fatalf("the last key is not watched: %+v", last)
+	}
+	s.Do("DEL", "k2999")
+	c.ping()
+	if c.changes("k2999") != 1 || link.Conns() != 1 {
+		t.Errorf("%d pushes over %d connections, want 1 and 1", c.changes("k2999"), link.Conns())
+	}
+}
+
+func TestLargeReadsAreWatchedAndKeepTheirPlaces(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t, user("~k* +@all")...)
+	c := open(t, withUser(s.URL(), "app:sesame"), nil)
+	c.do(each(1500, "k", setOwnName)...)
+	ops := each(1600, "k", get)
+	for i := 1; i < len(ops); i += 2 {
+		ops[i].Kind = backend.Watch
+	}
+	for i, op := range c.do(ops...) {
+		found := i < 1500
+		if op.OK != found || op.Watched != (found && i%2 == 1) || found && string(op.Value) != op.Key {
+			t.Fatalf("operation %d: %+v", i, op)
+		}
+	}
+	s.Do("DEL", "k1498", "k1499")
+	c.ping()
+	if c.changes("k1498") != 0 || c.changes("k1499") != 1 {
+		t.Errorf("%d pushes for the Get and %d for the Watch", c.changes("k1498"), c.changes("k1499"))
+	}
+
+	ops = c.try(append(each(100, "k", get), get("forbidden"))...)
+	if !ops[0].OK || !errors.Is(ops[100].Err, backend.ErrRefused) {
+		t.Errorf("with one forbidden key: first %+v, last %+v", ops[0], ops[100])
+	}
+}
+
+func TestTrackingIsOneShotAndOwnWritesPush(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	c := open(t, s.URL(), nil)
+	c.watch("k")
+	c.do(set("k", "mine"))
+	s.Do("SET", "k", "theirs")
+	s.Do("SET", "unwatched", "theirs")
+	c.ping()
+	if c.changes("k") != 1 || c.changes("unwatched") != 0 || c.losses() != 0 {
+		t.Errorf("%d pushes, %d for an unwatched key, %d losses; want 1, 0, 0", c.changes("k"), c.changes("unwatched"), c.losses())
+	}
+}
+
+func TestIndirectChangesAreAnnounced(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*testserver.RedisServer, *client){
+		"extension": func(s *testserver.RedisServer, _ *client) { s.Do("PEXPIRE", "k", "100000") },
+		"eviction by an own write": func(s *testserver.RedisServer, c *client) {
+			s.Do("CONFIG", "SET", "maxmemory", "4mb", "maxmemory-policy", "volatile-ttl")
+			for i := 0; s.Do("EXISTS", "k").Int == 1; i++ {
+				filler := set("filler"+strconv.Itoa(i), strings.Repeat("x", 100<<10))
+				filler.TTL *= 2
+				c.try(filler)
+			}
+		},
+		"a full tracking table": func(s *testserver.RedisServer, c *client) {
+			s.Do("CONFIG", "SET", "tracking-table-max-keys", "1")
+			eventually(c.t, "the key to be pushed out", func() bool {
+				c.do(each(20, "a", watch)...)
+				c.do(watch("l"))
+				return c.changes("k") > 0
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := testserver.Redis(t)
+			c := open(t, s.URL(), nil)
+			c.watch("k")
+			change(s, c)
+			c.ping()
+			if c.changes("k") == 0 {
+				t.Error("no push")
+			}
+		})
+	}
+}
+
+// A gate is a listener that holds up Lost, to show what can succeed before Lost has returned.
+type gate struct {
+	entered, open chan struct{}
+	once          sync.Once
+}
+
+func (*gate) Changed(string) {}
+
+func (g *gate) Lost() {
+	g.once.Do(func() { close(g.entered) })
+	<-g.open
+}
+
+func TestLostComesBeforeTheReplacementServes(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	link := testserver.Link(t, s.Addr())
+	c := open(t, link.URL(), nil)
+	g := &gate{entered: make(chan struct{}), open: make(chan struct{})}
+	c.Listen(g)
+	c.watch("k")
+	link.Kill()
+	<-g.entered
+
+	served := make(chan error, 2)
+	go func() { served <- c.pingWithin(patience) }()
+	go func() { served <- c.try(watch("k"))[0].Err }()
+	time.Sleep(300 * time.Millisecond)
+	early := len(served)
+	close(g.open)
+	if err := errors.Join(<-served, <-served); err != nil || early > 0 {
+		t.Errorf("%d calls returned before Lost did; error: %v", early, err)
+	}
+}
+
+func TestOptionsThatBreakTheContractAreIgnored(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	link := testserver.Link(t, s.Addr())
+	c := open(t, "", &redis.Options{Client: &rueidis.ClientOption{
+		InitAddress:           []string{link.Addr()},
+		ClientName:            "mine",
+		SelectDB:              3,
+		DisableAutoPipelining: true,
+		PipelineMultiplex:     3,
+		BlockingPipeline:      2,
+		ClientTrackingOptions: []string{"BCAST", "NOLOOP"},
+		ReplicaOnly:           true,
+		SendToReplicas:        func(rueidis.Completed) bool { return true },
+		Standalone:            rueidis.StandaloneOption{ReplicaAddress: []string{testserver.FreeAddr(t)}},
+		ConnLifetime:          time.Millisecond,
+		OnInvalidations:       func([]rueidis.RedisMessage) { t.Error("the user's callback ran") },
+	}})
+	c.watch("k")
+	c.do(set("k", "new"), set("other", "new"))
+	c.ping()
+	if c.changes("k") != 1 || c.changes("other") != 0 || c.losses() != 0 || link.Conns() != 1 {
+		t.Errorf("%d pushes, %d for an unwatched key, %d losses, %d connections; want 1, 0, 0, 1",
+			c.changes("k"), c.changes("other"), c.losses(), link.Conns())
+	}
+	if !slices.ContainsFunc(strings.Split(s.Do("CLIENT", "LIST").Text, "\n"), func(line string) bool {
+		return strings.Contains(line, " name=mine ") && strings.Contains(line, " db=3 ")
+	}) {
+		t.Error("the client's name or database was not used")
+	}
+}
+
+// A server that hangs up on HELLO once is restarting, and is not a proxy.
+func TestOneHangUpDoesNotTurnPushesOff(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	var first sync.Once
+	c := open(t, s.URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
+		conn, err := dialTCP(ctx, addr)
+		if err == nil {
+			first.Do(func() { _ = conn.Close() })
+		}
+		return conn, err
+	}))
+	c.watch("k")
+}

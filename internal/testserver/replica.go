@@ -1,0 +1,21 @@
+package testserver
+
+// AddReplica starts a node that follows primary, and waits until it has the data and every node in
+// Nodes lists it. It is not added to Nodes.
+func (c *RedisCluster) AddReplica(primary *RedisServer) *RedisServer {
+	c.t.Helper()
+	bus := portOf(FreeAddr(c.t))
+	replica := Redis(c.t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-announce-ip", "127.0.0.1",
+		"--cluster-require-full-coverage", "no")
+	for _, node := range c.Nodes {
+		node.Do("CLUSTER", "MEET", "127.0.0.1", portOf(replica.addr), bus)
+	}
+	replica.awaitText("cluster_slots_ok:16384", "CLUSTER", "INFO")
+	id := primary.Do("CLUSTER", "MYID").Text
+	replica.awaitText("OK", "CLUSTER", "REPLICATE", id)
+	replica.awaitText("master_link_status:up", "INFO", "replication")
+	for _, node := range c.Nodes {
+		node.awaitText("slave "+id, "CLUSTER", "NODES")
+	}
+	return replica
+}

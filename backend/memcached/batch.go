@@ -1,0 +1,117 @@
+package memcached
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/lamina/lamina/backend"
+)
+
+const keysPerGet = 256
+
+// A request is what one command carries: any number of reads, or one write.
+type request []*backend.Op
+
+// plan splits ops into rounds. No key appears twice in a round, so its requests may run side by side.
+func plan(ops []*backend.Op) [][]request {
+	var rounds [][]request
+	var reads []request // by round
+	depth := make(map[string]int, len(ops))
+	for i, op := range ops {
+		round := depth[op.Key]
+		depth[op.Key]++
+		if round == len(rounds) {
+			rounds, reads = append(rounds, nil), append(reads, nil)
+		}
+		if isRead(op) {
+			reads[round] = append(reads[round], op)
+		} else {
+			rounds[round] = append(rounds[round], ops[i:i+1])
+		}
+	}
+	for round := range rounds {
+		rounds[round] = slices.AppendSeq(rounds[round], slices.Chunk(reads[round], keysPerGet))
+	}
+	return rounds
+}
+
+// A batch is one server's share of a call.
+type batch struct {
+	*server
+
+	// failure is the first error that was not about a single request. Nothing is sent after it:
+	// a write in doubt could still land after a later operation on its key.
+	failure atomic.Pointer[error]
+}
+
+func (s *server) do(ctx context.Context, ops []*backend.Op) {
+	b := &batch{server: s}
+	if err := s.acquire(ctx); err != nil {
+		request(ops).fail(s.explain(ctx, err))
+		return
+	}
+	defer s.release()
+	for _, round := range plan(ops) {
+		b.runRound(ctx, round)
+	}
+}
+
+// runRound works on the caller's slot and on those that are free. It waits for no further slot,
+// so batches cannot deadlock, and there are never more helpers than connections.
+func (b *batch) runRound(ctx context.Context, round []request) {
+	var taken atomic.Int64
+	next := func() (request, bool) {
+		if i := taken.Add(1) - 1; i < int64(len(round)) {
+			return round[i], true
+		}
+		return nil, false
+	}
+	work := func() {
+		for r, ok := next(); ok; r, ok = next() {
+			b.send(ctx, r)
+		}
+	}
+	var helpers sync.WaitGroup
+	// Half of the connections are left for other calls and for Ping.
+	for n := min(len(round), b.MaxConns/2); n > 1 && b.tryAcquire(); n-- {
+		helpers.Go(func() {
+			defer b.release()
+			work()
+		})
+	}
+	work()
+	helpers.Wait()
+}
+
+func (b *batch) send(ctx context.Context, r request) {
+	if failure := b.failure.Load(); failure != nil {
+		r.fail(*failure)
+		return
+	}
+	err := b.explain(ctx, b.use(ctx, isRead(r[0]), func(client *memcache.Client) error {
+		if isRead(r[0]) {
+			return read(client, r)
+		}
+		return write(client, r[0])
+	}))
+	if err != nil {
+		r.fail(err)
+		if !errors.Is(err, backend.ErrRefused) {
+			b.failure.CompareAndSwap(nil, &err)
+		}
+	}
+}
+
+func (r request) fail(err error) {
+	for _, op := range r {
+		op.OK, op.Err = false, err
+		if isRead(op) {
+			op.Value = nil
+		}
+	}
+}

@@ -1,0 +1,39 @@
+# Debian installs twemproxy in /usr/sbin, which is not on every user's PATH.
+export PATH := $(PATH):/usr/sbin
+
+GOLANGCI_LINT ?= golangci-lint
+
+.PHONY: help test servers lint build cross demo bench soak generate apidiff
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile
+
+test: servers ## Run every module's tests with the race detector
+	@scripts/each-module go test -race ./...
+
+servers: ## Install the servers that the tests need, if any is missing
+	@scripts/install-servers
+
+lint: ## Run golangci-lint v2 on every module
+	@scripts/each-module $(GOLANGCI_LINT) run --allow-parallel-runners ./...
+
+build: ## Compile every module
+	@scripts/each-module go build -o /dev/null ./...
+
+cross: ## Compile without cgo for Linux, macOS, Windows and 32-bit
+	@scripts/cross
+
+demo: ## Run the catalogue example, on Redis if REDIS_URL is set
+	@cd examples && go run ./catalog
+
+bench: ## Run the benchmarks against other caches
+	cd bench && go run .
+
+soak: servers ## Run the fault test for ten minutes
+	go test ./internal/faulttest -run TestSoak -timeout 20m -v -soak 10m
+
+generate: ## Regenerate the examples' generated code
+	cd examples && go generate ./...
+
+apidiff: ## Compare the public API with that of BASE=<commit>
+	@scripts/apidiff "$(BASE)"

@@ -210,11 +210,11 @@ func TestFrozenServerWith3000Callers(t *testing.T) {
 	if n := runtime.NumGoroutine(); n > callers+100 {
 		t.Errorf("%d callers took %d goroutines", callers, n)
 	}
-	cancel()
-	calls.Wait()
 	if n := d.dials.Load(); n != maxConns {
 		t.Errorf("dialed %d connections, want %d", n, maxConns)
 	}
+	cancel()
+	calls.Wait()
 	server.Thaw()
 	mustDo(t, b, batchOf(backend.Set, 10))
 }

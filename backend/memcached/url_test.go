@@ -11,14 +11,14 @@ import (
 func TestURLSpellings(t *testing.T) {
 	two := target{network: "tcp", addrs: []string{"a:11211", "b:11212"}}
 	for url, want := range map[string]target{
-		"memcached://a:11211,b:11212":           two,
-		" Memcached://B:11212 , a,A:11211/\r\n": two,
-		"memcache://a,b:011212":                 two,
-		"memcached://[0:0::1],[::1]:1":          {network: "tcp", addrs: []string{"[::1]:1", "[::1]:11211"}},
-		"memcached:///run/Memcached@1.sock":     {network: "unix", addrs: []string{"/run/Memcached@1.sock"}},
-		"memcached://app:p@s/s?%25+@a":          {network: "tcp", addrs: []string{"a:11211"}, credentials: "app p@s/s?%+"},
+		"memcached://a:11211,b:11212":       two,
+		"Memcached://B:11212 , a,A:11211/":  two,
+		"memcache://a,b:011212":             two,
+		"memcached://[0:0::1],[::1]:1":      {network: "tcp", addrs: []string{"[::1]:1", "[::1]:11211"}},
+		"memcached:///run/Memcached@1.sock": {network: "unix", addrs: []string{"/run/Memcached@1.sock"}},
+		"memcached://app:p@s/s?%25+@a":      {network: "tcp", addrs: []string{"a:11211"}, credentials: "app p@s/s?%+"},
 	} {
-		if got, err := parseURL(url); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := parseURL(" " + url + "\r\n"); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v; want %+v", url, got, err, want)
 		}
 	}

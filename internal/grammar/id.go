@@ -130,6 +130,19 @@ func (e *IDEncoder[K]) Append(dst []byte, id K) ([]byte, error) {
 	return dst, nil
 }
 
+// Detach returns id with strings of its own, so that keeping it keeps no larger buffer alive,
+// and the bytes in those strings.
+func (e *IDEncoder[K]) Detach(id K) (_ K, size int) {
+	for _, l := range e.leaves {
+		if l.kind == reflect.String {
+			s := (*string)(unsafe.Add(unsafe.Pointer(&id), l.offset))
+			*s = strings.Clone(*s)
+			size += len(*s)
+		}
+	}
+	return id, size
+}
+
 func loadUint(p unsafe.Pointer, size uintptr) uint64 {
 	switch size {
 	case 1:

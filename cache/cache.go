@@ -1,0 +1,128 @@
+package cache
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/layer"
+)
+
+// Match these with [errors.Is].
+var (
+	// ErrNotFound is what a loader returns, wrapped or not, for a record that does not exist.
+	ErrNotFound = engine.ErrNotFound
+
+	// ErrQueued says that an invalidation holds on this instance, but has not reached the backend.
+	// It is delivered in the background; [Cache.Drain] waits for that.
+	ErrQueued = layer.ErrQueued
+
+	// ErrClosed is returned by reads and writes after [Cache.Close].
+	ErrClosed = layer.ErrClosed
+)
+
+// Config configures a [Cache]. Only Service is required.
+type Config struct {
+	// Service starts every key: 1 to 64 ASCII letters, digits, '-', '_' and '.'.
+	// Programs that use one Service on one backend share entries and invalidations.
+	Service string
+
+	// Backend is the shared tier. nil keeps everything in the process.
+	// It must serve this Cache only, which closes it.
+	Backend backend.Backend
+
+	// LocalBytes is the budget of the local tier. The default is 64 MiB.
+	LocalBytes int64
+
+	// MaxStaleness is the longest that this instance may serve what another has invalidated,
+	// even over a silent link. The default is 5 seconds.
+	MaxStaleness time.Duration
+
+	// Logger gets changes of state and misuse, never one line a read. nil means [slog.Default].
+	Logger *slog.Logger
+
+	// BackendTimeout is the longest that one read waits on the backend, over all its round trips,
+	// before it goes on without. The default is 250 milliseconds.
+	BackendTimeout time.Duration
+
+	// MaxValueBytes limits an encoded value, before compression. A larger one is returned but not
+	// stored. The default is 8 MiB, and the most is 64 MiB.
+	MaxValueBytes int
+
+	// MeterProvider gets the metrics. nil means OpenTelemetry's global one.
+	MeterProvider metric.MeterProvider
+
+	// TracerProvider gets the spans. nil means OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider
+}
+
+type handle = engine.Handle
+
+// A Cache is one instance of a service's cache. It is safe for concurrent use.
+//
+// Its invalidations go ahead on a cancelled context. When one returns nil or [ErrQueued], no later
+// read on this instance sees a value whose load began before the call. When it returns nil, that
+// holds on every instance within MaxStaleness.
+type Cache struct{ handle }
+
+// New returns a cache. It does not wait for the backend, which may be down.
+// If it fails, closing cfg.Backend is left to the caller.
+func New(cfg Config) (*Cache, error) {
+	core, err := engine.New(engine.Config(cfg))
+	if err != nil {
+		return nil, err
+	}
+	return &Cache{engine.Wrap(core)}, nil
+}
+
+// InvalidateScope drops every entry under one value of a scope, such as one tenant, in all
+// entities, and all that was built from them. It deletes one key, however many entries there are.
+func (c *Cache) InvalidateScope(ctx context.Context, d *keyspace.Dimension, value string) error {
+	return engine.Of(c).InvalidateScope(ctx, d, value)
+}
+
+// InvalidateTags drops every entry whose load named one of the tags with [Tag], and all that was
+// built from them. An empty tag is an error, and the others are still invalidated.
+func (c *Cache) InvalidateTags(ctx context.Context, tags ...string) error {
+	return engine.Of(c).InvalidateTags(ctx, tags...)
+}
+
+// InvalidateAll drops every entry of the service.
+func (c *Cache) InvalidateAll(ctx context.Context) error { return engine.Of(c).InvalidateAll(ctx) }
+
+// Defer is for a database transaction. Under the returned context, reads go straight to the
+// loader, unshared and unstored. Invalidations return nil and take effect at commit, and
+// [Entity.Set] only records an invalidation.
+//
+// Call commit after the database has committed. It works after ctx is cancelled, and returns what
+// an invalidation would. To roll back, do not call it. Invalidations under a nested Defer take
+// effect at its commit, and again at the outer one's.
+func (c *Cache) Defer(ctx context.Context) (_ context.Context, commit func() error) {
+	return engine.Defer(ctx)
+}
+
+// Drain waits until no invalidation is queued. If ctx ends first, the error matches both
+// [ErrQueued] and ctx's.
+func (c *Cache) Drain(ctx context.Context) error { return engine.Of(c).Drain(ctx) }
+
+// Health asks the backend, and returns nil if it answers or there is none. If it rejects the
+// credentials, the error matches [backend.ErrAuth]. Reads work either way, so this suits a status
+// page or a check at start-up better than a readiness probe.
+func (c *Cache) Health(ctx context.Context) error { return engine.Of(c).Health(ctx) }
+
+// Close cancels the running loads, stops the cache's goroutines and closes the backend. It is safe
+// at any moment, and more than once. If a last attempt does not deliver the queued invalidations,
+// they are lost, and the error matches [ErrQueued].
+func (c *Cache) Close() error { return engine.Of(c).Close() }
+
+// Invalidate is [Entity.Invalidate] for a worker that writes records but does not have their value
+// type. scope is the entity's Spec.Scope, with values from ctx, and the ids are already normalized.
+func Invalidate[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
+	return engine.Invalidate(ctx, engine.Of(c), entity, scope, ids)
+}

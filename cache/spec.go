@@ -1,0 +1,146 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/codec"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+// A Spec describes an entity. Name and TTL are required.
+//
+// K is an integer, string, bool, byte array or text marshaler, or a struct of those.
+type Spec[K comparable, V any] struct {
+	// Name is the entity's segment in keys, under the rules for Config.Service.
+	// "gen" and "lease" are reserved.
+	Name string
+
+	// Version is for a change that the shape hash cannot see: seconds became minutes, an enum was
+	// renumbered, a normalizer changed. Raising it gives the entity new keys.
+	Version int
+
+	// VersionNote says why Version was last raised. It appears in the manifest only.
+	VersionNote string
+
+	// TTL is how long a value stays fresh, from the end of its load.
+	TTL time.Duration
+
+	// Scope holds the dimensions that are part of a record's identity, such as the tenant.
+	// [Cache.InvalidateScope] drops one value of one whole.
+	Scope []*keyspace.Dimension
+
+	// Vary holds the dimensions that make variants of one record, such as the locale.
+	// Invalidating the record drops them all.
+	Vary []*keyspace.Dimension
+
+	// Codec encodes values. nil means msgpack.
+	Codec codec.Codec
+
+	// Load reads one record from the source, or returns [ErrNotFound]. Its context has the first
+	// caller's values, but not its cancellation. Entries read through that context become
+	// dependencies of the result.
+	Load func(ctx context.Context, id K) (V, error)
+
+	// LoadMany reads several records. An id that it leaves out is not found. What it reads through
+	// its context, and its tags and TTL, apply to all its results.
+	// Either loader serves both Get and GetMany. With neither, use GetOrLoad or Set.
+	LoadMany func(ctx context.Context, ids []K) (map[K]V, error)
+
+	// Validate, if not nil, is asked about a value from either tier, and one that fails is a miss.
+	// A loaded value that fails is returned, but not stored.
+	Validate func(V) error
+
+	// Normalize, if not nil, is applied to an id before keys, loads and invalidations.
+	Normalize func(K) K
+
+	// NotFoundTTL is how long the absence of a record is cached. 0 does not cache it.
+	NotFoundTTL time.Duration
+
+	// StaleWhileRevalidate is how long after it expires a value is still served at once, while it
+	// is refreshed in the background. An invalidated value never is.
+	StaleWhileRevalidate time.Duration
+
+	// StaleIfError is how long after it expires a value stands in for a load that fails. An
+	// invalidated value never does. But if the backend is down too, the last local copy that is not
+	// known to be invalidated is served, even beyond MaxStaleness, unless AlwaysCheck applies.
+	StaleIfError time.Duration
+
+	// SoftTimeout, if positive, is how long a read waits for a load when an expired value could
+	// stand in. The load goes on, and is stored. It needs StaleIfError.
+	SoftTimeout time.Duration
+
+	// RefreshAhead, if positive, refreshes a value in the background when it is read this close to
+	// expiring, and past half its life. It must be shorter than TTL.
+	RefreshAhead time.Duration
+
+	// Jitter shortens each TTL by a random fraction up to this, such as 0.1, so that values loaded
+	// together do not expire together. It must be under 1.
+	Jitter float64
+
+	// LoadTimeout limits a load, and the wait for another instance's. The default is 30 seconds.
+	LoadTimeout time.Duration
+
+	// MaxConcurrentLoads, if positive, limits the entity's loads that run at once on this instance.
+	// Others wait their turn, within LoadTimeout.
+	MaxConcurrentLoads int
+
+	// StoreOnSecondUse is for ids such as search text, most of which never repeat. An id is stored
+	// only when this instance is asked for it again, and until then leaves nothing in the backend.
+	StoreOnSecondUse bool
+
+	// MaxNewKeysPerSecond, if positive, limits how many new keys this instance stores each second.
+	// Results beyond it are returned, but not stored.
+	MaxNewKeysPerSecond int
+
+	// AlwaysCheck checks with the backend on every read, so that another instance's invalidation
+	// holds at once. It extends to what the loader reads, and to all that is built from the entity.
+	AlwaysCheck bool
+
+	// Shared says that callers never modify a value, so that they may share one instead of each
+	// getting a copy.
+	Shared bool
+}
+
+// Define adds an entity to c. It refuses bad options, and types that would lose data, with an
+// error that names the field.
+func Define[K comparable, V any](c *Cache, spec Spec[K, V]) (*Entity[K, V], error) {
+	table, err := spec.define(c)
+	if err != nil {
+		return nil, fmt.Errorf("cache: entity %q: %w", spec.Name, err)
+	}
+	return &Entity[K, V]{table}, nil
+}
+
+func (s *Spec[K, V]) define(c *Cache) (*engine.Table[K, V], error) {
+	if c == nil {
+		return nil, errors.New("the Cache is nil")
+	}
+	if s.TTL == 0 {
+		return nil, errors.New("field TTL is required: every key must expire")
+	}
+	if s.Codec == nil {
+		s.Codec = codec.Msgpack{}
+	}
+	plan, err := codec.For[V](s.Codec)
+	if err != nil {
+		return nil, err
+	}
+	return engine.Define(engine.Of(c), engine.Definition[K, V]{
+		Policy: engine.Policy{
+			Kind: "entity", Name: s.Name, Version: s.Version, VersionNote: s.VersionNote, Codec: s.Codec.Name(),
+			Scope: slices.Clone(s.Scope), Vary: slices.Clone(s.Vary),
+			TTL: s.TTL, Jitter: s.Jitter, NotFoundTTL: s.NotFoundTTL,
+			StaleWhileRevalidate: s.StaleWhileRevalidate, StaleIfError: s.StaleIfError,
+			SoftTimeout: s.SoftTimeout, RefreshAhead: s.RefreshAhead,
+			LoadTimeout: s.LoadTimeout, MaxConcurrentLoads: s.MaxConcurrentLoads,
+			StoreOnSecondUse: s.StoreOnSecondUse, MaxNewKeysPerSecond: s.MaxNewKeysPerSecond,
+			AlwaysCheck: s.AlwaysCheck, Shared: s.Shared,
+		},
+		Coder: plan, Load: s.Load, LoadMany: s.LoadMany, Validate: s.Validate, Normalize: s.Normalize,
+	})
+}

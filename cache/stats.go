@@ -1,0 +1,96 @@
+package cache
+
+import "github.com/lamina/lamina/internal/engine"
+
+// Stats are a cache's counts since it was made, and its state now. OpenTelemetry gets the same.
+type Stats struct {
+	Entities map[string]EntityStats // by name; each HTTP middleware and gRPC method is one
+
+	Invalidations uint64 // records, entities, scopes, tags and services named, in all
+	BreakerOpen   bool   // the backend is taken to be down
+	QueueLength   int    // invalidations that the backend has not acknowledged
+	LocalBytes    int64  // the estimated size of the local tier
+}
+
+// EntityStats are the counts of one entity. Each id of a batch is a read.
+type EntityStats struct {
+	Reads     Reads
+	Misses    Misses
+	NotStored NotStored
+
+	Loads         uint64 // calls of the loader or handler, background ones included
+	LoadErrors    uint64 // those that failed, other than with ErrNotFound
+	Invalidations uint64 // of its records, and of the whole entity
+}
+
+// Reads counts reads by where their result came from.
+type Reads struct {
+	L1       uint64 // the process
+	L2       uint64 // the backend
+	Loaded   uint64 // the caller's own load
+	Joined   uint64 // another caller's load on this instance
+	Stale    uint64 // an expired entry, or one that stood in for a failed load
+	Bypassed uint64 // the loader or handler, with the cache left out
+}
+
+// Misses counts lookups that found nothing to serve. Callers that share a lookup count once.
+type Misses struct {
+	Absent      uint64 // no entry was seen
+	Expired     uint64
+	Invalidated uint64
+	Damaged     uint64 // bytes that are not ours, or a value that fails Validate
+}
+
+// NotStored counts results that were returned, but not written to the backend.
+type NotStored struct {
+	NoStore             uint64 // SetTTL or the response said so, or it was built from such a result or a bypassed read
+	UndeclaredDimension uint64 // its load read a dimension that its key lacks
+	TooLarge            uint64
+	Rejected            uint64 // it fails Validate
+	Expired             uint64 // it was built from an entry that had expired
+	NotAdmitted         uint64 // StoreOnSecondUse or MaxNewKeysPerSecond
+	Unverified          uint64 // its generations are in doubt
+	Invalidated         uint64 // during its load
+	Backend             uint64 // the backend was down or refused it; the process keeps it
+}
+
+// Stats returns the cache's counts and state.
+func (c *Cache) Stats() Stats {
+	core := engine.Of(c)
+	status := core.Status()
+	stats := Stats{
+		Entities:    make(map[string]EntityStats),
+		BreakerOpen: status.BreakerOpen, QueueLength: status.Queued, LocalBytes: status.LocalBytes,
+	}
+	for name, n := range core.Counts() {
+		e := entityStats(&n)
+		if stats.Invalidations += e.Invalidations; name != "" {
+			stats.Entities[name] = e
+		}
+	}
+	return stats
+}
+
+func entityStats(n *engine.Counts) EntityStats {
+	e := EntityStats{
+		Reads: Reads{
+			L1: n.Reads[engine.Local], L2: n.Reads[engine.Remote], Loaded: n.Reads[engine.Loaded],
+			Joined: n.Reads[engine.Joined], Stale: n.Reads[engine.Stale], Bypassed: n.Reads[engine.Bypassed],
+		},
+		Misses: Misses{
+			Absent: n.Misses[engine.Absent], Expired: n.Misses[engine.Expired],
+			Invalidated: n.Misses[engine.Invalidated], Damaged: n.Misses[engine.Damaged],
+		},
+		NotStored: NotStored{
+			NoStore: n.NotStored[engine.NoStore], UndeclaredDimension: n.NotStored[engine.Undeclared],
+			TooLarge: n.NotStored[engine.TooLarge], Rejected: n.NotStored[engine.Rejected], Expired: n.NotStored[engine.NoLife],
+			NotAdmitted: n.NotStored[engine.NotAdmitted], Unverified: n.NotStored[engine.Unverified],
+			Invalidated: n.NotStored[engine.Superseded], Backend: n.NotStored[engine.Outage],
+		},
+		Loads: n.Loads, LoadErrors: n.LoadErrors,
+	}
+	for _, count := range n.Invalidations {
+		e.Invalidations += count
+	}
+	return e
+}

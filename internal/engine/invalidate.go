@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/layer"
+)
+
+// invalidate deletes generations, now or at the commit of the transaction that ctx belongs to.
+func (c *Core) invalidate(ctx context.Context, m *meter, kind Target, keys []string) (existed int, err error) {
+	if c.closed() {
+		return 0, layer.ErrClosed
+	}
+	m.invalidations[kind].Add(uint64(len(keys)))
+	if e := envOf(ctx); len(keys) == 0 || e != nil && e.deferral.hold(c, keys) {
+		return 0, nil
+	}
+	return c.tiers.Invalidate(ctx, m, keys)
+}
+
+// InvalidateGenerations deletes generations by their keys, for the operator's tool. It returns
+// how many existed.
+func (c *Core) InvalidateGenerations(ctx context.Context, kind Target, keys ...string) (existed int, err error) {
+	return c.invalidate(ctx, c.meter, kind, keys)
+}
+
+// InvalidateAll drops everything in the service.
+func (c *Core) InvalidateAll(ctx context.Context) error {
+	_, err := c.invalidate(ctx, c.meter, TargetAll, []string{c.service.All()})
+	return err
+}
+
+// InvalidateScope drops everything under one value of a scope.
+func (c *Core) InvalidateScope(ctx context.Context, scope *keyspace.Dimension, text string) error {
+	d := ambient.UnwrapAll([]*keyspace.Dimension{scope})[0]
+	if err := grammar.CheckDimension(d, true); err != nil {
+		return fmt.Errorf("cache: InvalidateScope: %w", err)
+	}
+	value := d.Settle(text)
+	if value.Text == "" {
+		return fmt.Errorf("cache: InvalidateScope: %w", d.Missing(value))
+	}
+	_, err := c.invalidate(ctx, c.meter, TargetScope, []string{c.service.Scope(d.Name, value.Text, d.Secret)})
+	return errors.Join(err, c.checkScope(d))
+}
+
+// checkScope notices a dimension that some entity only varies by: its entries were not dropped.
+// One that no entity here uses as a scope either is most likely a mistake.
+func (c *Core) checkScope(d *ambient.Dimension) (err error) {
+	for _, e := range c.entities() {
+		switch i := slices.Index(e.keys.Dims, d); {
+		case i >= e.keys.Scopes:
+			err = fmt.Errorf("cache: InvalidateScope: %q is in no Scope, only in the Vary of entity %q, whose entries stay", d.Name, e.keys.Entity)
+		case i >= 0:
+			return nil
+		}
+	}
+	return err
+}
+
+// InvalidateTags drops everything that has one of the tags. An empty tag is an error, but the others go.
+func (c *Core) InvalidateTags(ctx context.Context, tags ...string) error {
+	var bad error
+	keys := make([]string, 0, len(tags))
+	for i, tag := range tags {
+		if tag == "" {
+			bad = fmt.Errorf("cache: InvalidateTags: tags[%d]: %w", i, errEmptyTag)
+		} else {
+			keys = append(keys, c.service.Tag(tag))
+		}
+	}
+	_, err := c.invalidate(ctx, c.meter, TargetTag, keys)
+	return errors.Join(err, bad)
+}
+
+// InvalidateAll drops the table's entries, in every scope and version.
+func (e *entity) InvalidateAll(ctx context.Context) error {
+	_, err := e.core.invalidate(ctx, e.meter, TargetEntity, e.wide[1:])
+	return err
+}
+
+// Invalidate drops records, with all their variants. ctx needs the scopes only.
+func (t *Table[K, V]) Invalidate(ctx context.Context, ids ...K) error {
+	if t.def.Normalize != nil {
+		ids = slices.Clone(ids)
+		for i, id := range ids {
+			ids[i] = t.def.Normalize(id)
+		}
+	}
+	return invalidateRecords(ctx, t.core, t.meter, t.keys, t.ids, ids)
+}
+
+// Invalidate is cache.Invalidate.
+func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope []*keyspace.Dimension, ids []K) error {
+	if err := grammar.CheckEntity(name); err != nil {
+		return fmt.Errorf("cache: Invalidate: entity %w", err)
+	}
+	encoder, err := grammar.NewIDEncoder[K]()
+	if err != nil {
+		return fmt.Errorf("cache: entity %q: %w", name, err)
+	}
+	keys, err := grammar.NewTemplate(grammar.Schema{Service: c.Service(), Entity: name, Scope: ambient.UnwrapAll(scope)})
+	if err != nil {
+		return fmt.Errorf("cache: entity %q: %w", name, err)
+	}
+	m := c.meter
+	c.mu.RLock()
+	e := c.tables[name]
+	c.mu.RUnlock()
+	if e != nil {
+		if !slices.EqualFunc(e.keys.Dims[:e.keys.Scopes], keys.Dims, func(a, b *ambient.Dimension) bool {
+			return a.Name == b.Name && a.Secret == b.Secret
+		}) {
+			return e.wrap(errors.New("the scope given to Invalidate is not the entity's Scope"))
+		}
+		m = e.meter
+	}
+	return invalidateRecords(ctx, c, m, keys, encoder, ids)
+}
+
+// invalidateRecords drops the records of all the ids that can be encoded.
+func invalidateRecords[K comparable](ctx context.Context, c *Core, m *meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K) error {
+	scopes, bad := keys.Values(ctx, nil, keys.Scopes)
+	var records []string
+	if bad == nil {
+		var buf []byte
+		for _, id := range ids {
+			var err error
+			if buf, err = encoder.Append(buf[:0], id); err != nil {
+				bad = err
+			} else {
+				records = append(records, keys.Record(buf, scopes))
+			}
+		}
+	}
+	_, err := c.invalidate(ctx, m, TargetRecord, records)
+	if bad != nil {
+		return errors.Join(err, fmt.Errorf("cache: entity %q: %w", keys.Entity, bad))
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+// maxParallel limits the loads that one batch runs at once when there is no LoadMany.
+const maxParallel = 16
+
+// ReadMany reads the ids as one batch, with the table's loaders, and calls each with every id's
+// result, in order. An id that is given twice is read once, and gets a copy of its own.
+// Only req.Warm may be set. An error means that nothing was read.
+func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], each func(id K, res Result[V], err error)) error {
+	c, err := t.newCall(ctx, req)
+	if err != nil {
+		return err
+	}
+	index := make(map[K]*want[K, V], len(ids))
+	storage := make([]want[K, V], len(ids))
+	asked := make([]*want[K, V], len(ids))
+	wants := make([]*want[K, V], 0, len(ids))
+	for i, id := range ids {
+		id = t.normalize(id)
+		if asked[i] = index[id]; asked[i] == nil {
+			w := &storage[i]
+			w.id, w.hash = id, c.hash(id)
+			index[id], asked[i], wants = w, w, append(wants, w)
+		}
+	}
+	if t.def.LoadMany != nil {
+		c.run(wants)
+	} else {
+		c.runEach(wants)
+	}
+	for i, w := range asked {
+		res := w.Result
+		if w != &storage[i] && w.err == nil {
+			res.Value = t.copy(res.Value)
+		}
+		each(ids[i], res, w.err)
+	}
+	return nil
+}
+
+// runEach looks the wants up together, and then reads each that missed on its own, so that every
+// load has its own tags, TTL and dependencies.
+func (c *call[K, V]) runEach(wants []*want[K, V]) {
+	req := c.req
+	c.req.Peek, c.probe, c.offline = true, true, new(atomic.Bool)
+	c.run(wants)
+
+	var next atomic.Int64
+	work := func() {
+		for i := next.Add(1) - 1; i < int64(len(wants)); i = next.Add(1) - 1 {
+			if w := wants[i]; w.Source == None && w.err == nil {
+				single := c.fork(c.ctx, req)
+				single.env, single.check, single.offline, single.one[0] = c.env, c.check, c.offline, w
+				w.done = false
+				single.run(single.one[:])
+			}
+		}
+	}
+	missed := 0
+	for _, w := range wants {
+		if w.Source == None {
+			missed++
+		}
+	}
+	var workers sync.WaitGroup
+	if c.env == nil || !c.env.bypass { // a transaction takes one statement at a time
+		for range min(missed, maxParallel) - 1 {
+			workers.Go(work)
+		}
+	}
+	work()
+	workers.Wait()
+}
+
+// fork returns a new call for the same variant, outside any load.
+func (c *call[K, V]) fork(ctx context.Context, req Request[K, V]) *call[K, V] {
+	t := c.t
+	return &call[K, V]{
+		t: t, ctx: ctx, req: req, values: c.values, variant: c.variant, dims: c.dims,
+		start: t.core.tiers.Now(), check: t.def.AlwaysCheck && t.core.tiers.Shared(),
+	}
+}
+
+// Batches reports whether the table has a LoadMany.
+func (t *Table[K, V]) Batches() bool { return t.def.LoadMany != nil }

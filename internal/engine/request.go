@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"time"
+)
+
+// A LoadFunc loads one value. An error that matches ErrNotFound says that there is none.
+type LoadFunc[K comparable, V any] func(ctx context.Context, id K, l *Load[V]) (V, error)
+
+// A Request says how one read differs from a plain Get. The zero value is a plain Get.
+type Request[K comparable, V any] struct {
+	// Load, if not nil, stands in for the table's loaders.
+	Load LoadFunc[K, V]
+
+	// Inline runs Load on the caller's goroutine and under its context, with no timeout, so that it
+	// can stream to the caller. A panic frees the waiters and goes on up the stack. If Load fails
+	// after the caller has left, a waiter takes over. An inline caller waits for the loads of
+	// others for LoadTimeout in all, and then runs its own.
+	Inline bool
+
+	// Refresh loads in the background for an Inline request, after the caller may have gone.
+	// If it is nil, such a request is never served stale while revalidating.
+	Refresh LoadFunc[K, V]
+
+	// Terms, if not nil, says when a value may be served, in place of the table's policy. It is
+	// also asked about the result of another caller's load, and if that will not do, this caller
+	// runs its own at once. It must not modify the value, and may run on another goroutine.
+	Terms func(v V) Terms
+
+	// Peek never loads. On a miss the result's Source is None, with no error.
+	Peek bool
+
+	// Warm stores an id whatever the limits on new keys say, and takes no stale value.
+	Warm bool
+}
+
+// Terms count from the moment that a value expires.
+type Terms struct {
+	Grace           time.Duration // it is served as it is until then; negative to demand time to spare
+	WhileRevalidate time.Duration // it is served until then, and refreshed in the background
+	IfError         time.Duration // it is served until then if its load fails
+}
+
+// A Source says where a read's result came from.
+type Source uint8
+
+// The sources.
+const (
+	None     Source = iota // there is no result
+	Local                  // the local tier
+	Remote                 // the backend
+	Loaded                 // this caller's load
+	Joined                 // another caller's load
+	Stale                  // an expired entry, or one that stands in for a failed load
+	Bypassed               // this caller's load, under Bypass or Defer
+	sources
+)
+
+// A Result is what a read gives. Source and the rest are set with a load's error and with ErrNotFound too.
+type Result[V any] struct {
+	Value  V
+	Source Source
+	TTL    time.Duration // until it expires; negative if it has
+	Stored bool          // a load gave it, and it is now in every tier that the cache has
+}
+
+// Read returns the value of id. If a dimension is missing, nothing is loaded and the error matches
+// keyspace.ErrMissingDimension.
+func (t *Table[K, V]) Read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
+	return t.read(ctx, t.normalize(id), req, false)
+}
+
+func (t *Table[K, V]) normalize(id K) K {
+	if t.def.Normalize != nil {
+		return t.def.Normalize(id)
+	}
+	return id
+}
+
+// read is Read for a normalized id. counted says that the local tier has been told of the read.
+func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V], counted bool) (Result[V], error) {
+	c, err := t.newCall(ctx, req)
+	if err != nil {
+		return Result[V]{}, err
+	}
+	w := &c.only
+	w.id, w.hash, w.counted = id, c.hash(id), counted
+	c.one[0] = w
+	c.run(c.one[:])
+	return w.Result, w.err
+}
+
+// Skip counts a request that a middleware passes around the cache. If cause is not nil it is
+// logged, once a minute at most; it must hold no secret. A load that ctx belongs to is not stored.
+func (e *entity) Skip(ctx context.Context, cause error) {
+	e.meter.reads[Bypassed].Add(1)
+	envOf(ctx).load().keepPrivate(NoStore)
+	if cause != nil {
+		e.skipLog.Do(func() {
+			e.core.log.WarnContext(ctx, "cache: a request bypasses the cache", "entity", e.keys.Entity, "error", cause)
+		})
+	}
+}

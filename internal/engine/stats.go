@@ -1,0 +1,104 @@
+package engine
+
+import "sync/atomic"
+
+// A Miss says why no tier had a value to serve.
+type Miss uint8
+
+// The causes of a miss.
+const (
+	Absent Miss = iota
+	Expired
+	Invalidated
+	Damaged
+	misses
+)
+
+// A NotStored says why a load's result is not in the backend.
+type NotStored uint8
+
+// The causes. cache.NotStored documents them.
+const (
+	NoStore NotStored = iota + 1
+	Undeclared
+	TooLarge
+	Rejected
+	NoLife
+	NotAdmitted
+	Unverified
+	Superseded
+	Outage
+	notStoreds
+
+	bypassing // marks the frame of a load under Bypass; it is not counted
+)
+
+// A Target is what an invalidation names.
+type Target uint8
+
+// The targets.
+const (
+	TargetRecord Target = iota
+	TargetEntity
+	TargetScope
+	TargetTag
+	TargetAll
+	targets
+)
+
+// Counts are an entity's counters at one moment.
+type Counts struct {
+	Reads         [sources]uint64
+	Misses        [misses]uint64
+	NotStored     [notStoreds]uint64
+	Invalidations [targets]uint64
+	Loads         uint64
+	LoadErrors    uint64
+}
+
+type counters struct {
+	localHits     stripes // those of Table.Get's short path
+	reads         [sources]atomic.Uint64
+	misses        [misses]atomic.Uint64
+	notStored     [notStoreds]atomic.Uint64
+	invalidations [targets]atomic.Uint64
+	loads         atomic.Uint64
+	loadErrors    atomic.Uint64
+}
+
+func (c *counters) read() Counts {
+	n := Counts{Loads: c.loads.Load(), LoadErrors: c.loadErrors.Load()}
+	load := func(dst []uint64, src []atomic.Uint64) {
+		for i := range src {
+			dst[i] = src[i].Load()
+		}
+	}
+	load(n.Reads[:], c.reads[:])
+	load(n.Misses[:], c.misses[:])
+	load(n.NotStored[:], c.notStored[:])
+	load(n.Invalidations[:], c.invalidations[:])
+	for i := range c.localHits {
+		n.Reads[Local] += c.localHits[i].n.Load()
+	}
+	return n
+}
+
+// stripes is a counter that many cores add to without sharing a cache line.
+type stripes [64]struct {
+	n atomic.Uint64
+	_ [56]byte
+}
+
+// add counts one. stack is any address on the caller's stack, which tells goroutines apart.
+func (s *stripes) add(stack uintptr) {
+	s[uint64(stack>>11)*0x9e3779b97f4a7c15>>58].n.Add(1)
+}
+
+// Counts returns every entity's counters by its name, and under "" those of no entity.
+func (c *Core) Counts() map[string]Counts {
+	all := map[string]Counts{"": c.meter.read()}
+	for _, e := range c.entities() {
+		all[e.keys.Entity] = e.meter.read()
+	}
+	return all
+}

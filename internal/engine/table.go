@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/layer"
+)
+
+// A Coder turns values into payloads and back. *codec.Plan is one. Every caller gets a value
+// that came from Decode, the one that caused the load included.
+type Coder[V any] interface {
+	Append(dst []byte, v V) ([]byte, error)
+	Decode(data []byte) (V, error) // keeps no reference to data
+	Copy(v V) V                    // not called if Policy.Shared
+	Size(v V) int                  // heap bytes
+	Shape() string                 // changes whenever old payloads must not be read
+	Fields() []string              // the shape as readable lines, for the manifest
+}
+
+// A Policy holds the options that do not depend on an entity's types. cache.Spec documents them.
+type Policy struct {
+	Kind        string // "entity", "http" or "grpc"
+	Name        string
+	Version     int
+	VersionNote string
+	Codec       string // the codec's name
+	Scope, Vary []*keyspace.Dimension
+
+	TTL                  time.Duration // may be 0 if every load calls Load.SetLife
+	Jitter               float64
+	NotFoundTTL          time.Duration
+	StaleWhileRevalidate time.Duration
+	StaleIfError         time.Duration
+	SoftTimeout          time.Duration
+	RefreshAhead         time.Duration
+	LoadTimeout          time.Duration
+	MaxConcurrentLoads   int
+	StoreOnSecondUse     bool
+	MaxNewKeysPerSecond  int
+	AlwaysCheck          bool
+	Shared               bool
+}
+
+func (p *Policy) check() error {
+	if err := grammar.CheckEntity(p.Name); err != nil {
+		return fmt.Errorf("field Name %w", err)
+	}
+	if err := cmp.Or(
+		CheckDuration("TTL", p.TTL), CheckDuration("NotFoundTTL", p.NotFoundTTL),
+		CheckDuration("StaleWhileRevalidate", p.StaleWhileRevalidate), CheckDuration("StaleIfError", p.StaleIfError),
+		CheckDuration("SoftTimeout", p.SoftTimeout), CheckDuration("RefreshAhead", p.RefreshAhead),
+		CheckDuration("LoadTimeout", p.LoadTimeout),
+	); err != nil {
+		return err
+	}
+	switch {
+	case !(p.Jitter >= 0 && p.Jitter < 1):
+		return fmt.Errorf("field Jitter is %v; it is a fraction of the TTL, from 0 to under 1", p.Jitter)
+	case p.MaxConcurrentLoads < 0:
+		return fmt.Errorf("field MaxConcurrentLoads is %d; it may not be negative", p.MaxConcurrentLoads)
+	case p.MaxNewKeysPerSecond < 0:
+		return fmt.Errorf("field MaxNewKeysPerSecond is %d; it may not be negative", p.MaxNewKeysPerSecond)
+	case p.RefreshAhead > 0 && p.RefreshAhead >= p.TTL:
+		return fmt.Errorf("field RefreshAhead is %v; it must be shorter than TTL, %v", p.RefreshAhead, p.TTL)
+	case p.SoftTimeout > 0 && p.StaleIfError == 0:
+		return errors.New("field SoftTimeout needs StaleIfError, which says how long an expired value may stand in")
+	case p.SoftTimeout >= cmp.Or(p.LoadTimeout, defaultLoadTimeout):
+		return fmt.Errorf("field SoftTimeout is %v; it must be shorter than LoadTimeout, %v", p.SoftTimeout, cmp.Or(p.LoadTimeout, defaultLoadTimeout))
+	}
+	return nil
+}
+
+// A Definition describes a table. Only Policy and Coder are required.
+type Definition[K comparable, V any] struct {
+	Policy
+	Coder     Coder[V]
+	Load      func(ctx context.Context, id K) (V, error)
+	LoadMany  func(ctx context.Context, ids []K) (map[K]V, error)
+	Validate  func(V) error
+	Normalize func(K) K
+}
+
+// An entity is the part of a Table that does not depend on its types.
+type entity struct {
+	core   *Core
+	keys   *grammar.Template
+	policy Policy
+	seed   maphash.Seed
+	meter  *meter
+
+	idShape string
+	fields  []string
+	codec   envelope.Codec
+	wide    [2]string // the service's and the entity's generations
+
+	tickets  atomic.Uint64 // orders callers and flights (ordering 6)
+	slots    chan struct{} // a token for each running load; nil: no cap
+	newKeys  *rate.Limiter // nil: no cap
+	backoff  backoff       // of background refreshes, while all of them fail
+	reported sync.Map      // names of undeclared dimensions that have been logged
+	skipLog  rate.Sometimes
+}
+
+// A Table reads and writes the entries of one entity, HTTP middleware or gRPC method.
+type Table[K comparable, V any] struct {
+	entity
+	def     Definition[K, V]
+	ids     *grammar.IDEncoder[K]
+	flights [16]flightShard[K, V]
+}
+
+// Define checks def and registers a table. Its errors start with the field at fault, for the
+// caller to put its own name before.
+func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], error) {
+	if err := def.check(); err != nil {
+		return nil, err
+	}
+	ids, err := grammar.NewIDEncoder[K]()
+	if err != nil {
+		return nil, err
+	}
+	keys, err := grammar.NewTemplate(grammar.Schema{
+		Service: c.Service(), Entity: def.Name, Version: def.Version, ValueShape: def.Coder.Shape(), IDShape: ids.Shape(),
+		Scope: ambient.UnwrapAll(def.Scope), Vary: ambient.UnwrapAll(def.Vary),
+	})
+	if err != nil {
+		return nil, err
+	}
+	def.LoadTimeout = cmp.Or(def.LoadTimeout, defaultLoadTimeout)
+	t := &Table[K, V]{def: def, ids: ids, entity: entity{
+		core: c, keys: keys, policy: def.Policy, seed: maphash.MakeSeed(), meter: c.telemetry.meter(def.Name),
+		idShape: ids.Shape(), fields: def.Coder.Fields(), codec: envelope.CodecNamed(def.Codec),
+		wide:    [2]string{c.service.All(), c.service.Entity(def.Name)},
+		skipLog: rate.Sometimes{Interval: time.Minute},
+	}}
+	if def.MaxConcurrentLoads > 0 {
+		t.slots = make(chan struct{}, def.MaxConcurrentLoads)
+	}
+	if def.MaxNewKeysPerSecond > 0 {
+		t.newKeys = rate.NewLimiter(rate.Limit(def.MaxNewKeysPerSecond), def.MaxNewKeysPerSecond)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed() {
+		return nil, layer.ErrClosed
+	}
+	if c.tables[def.Name] != nil {
+		return nil, fmt.Errorf("field Name: %q is already defined on this cache", def.Name)
+	}
+	c.tables[def.Name] = &t.entity
+	return t, nil
+}
+
+// Undefine frees the table's name, for a constructor that fails after defining some of its tables.
+func (e *entity) Undefine() {
+	e.core.mu.Lock()
+	defer e.core.mu.Unlock()
+	delete(e.core.tables, e.keys.Entity)
+}
+
+// wrap puts the entity's name before err.
+func (e *entity) wrap(err error) error {
+	return fmt.Errorf("cache: entity %q: %w", e.keys.Entity, err)
+}
+
+// A Description is what a manifest says of a table.
+type Description struct {
+	Policy
+	Template string   // the key, with placeholders
+	Shape    string   // the key's shape segment
+	ID       string   // the id's shape
+	Fields   []string // the value's shape
+}
+
+// Describe returns all that is defined, by name.
+func (c *Core) Describe() []Description {
+	var all []Description
+	for _, e := range c.entities() {
+		all = append(all, Description{e.policy, e.keys.String(), e.keys.Shape, e.idShape, e.fields})
+	}
+	return all
+}

@@ -1,0 +1,253 @@
+package layer
+
+import (
+	"bytes"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+)
+
+// A lease saves other processes a load. No promise rests on it.
+const (
+	leaseTTL     = 3 * time.Second // how long a dead holder delays the others
+	renewEvery   = time.Second
+	dontWaitTTL  = 2 * time.Second
+	leaseHeld    = "held"
+	leaseDontUse = "pass" // the last result could not be stored, so waiting would gain nothing
+)
+
+// A Claim is the outcome of asking for the right to load.
+type Claim uint8
+
+// The outcomes.
+const (
+	Granted Claim = iota // load now
+	Busy                 // another process is loading: wait, and claim again
+	Changed              // the entry has been written since Lookup: look again
+)
+
+// Claim captures what the slots' loads will rest on, and asks for their leases. That takes one
+// round trip, and another if someone else makes a record's generation at the same moment.
+func (s *Session) Claim(ctx context.Context, slots []*Slot) {
+	for attempt := 0; len(slots) > 0; attempt++ {
+		slots = s.claim(ctx, slots, attempt == 2)
+	}
+}
+
+// Poll is Claim for slots that were Busy. Waiting on a lease does not use up the budget.
+func (s *Session) Poll(ctx context.Context, slots []*Slot) {
+	left := s.left
+	s.Claim(ctx, slots)
+	s.left = left
+}
+
+// claim returns the slots whose generation was not what their lease was named for.
+func (s *Session) claim(ctx context.Context, slots []*Slot, last bool) (again []*Slot) {
+	tags := s.view(s.t.tagsKey)
+	s.t.counters.keep(tags.counter)
+	for _, slot := range slots {
+		slot.Claim, slot.op = Granted, [3]int32{}
+		for _, key := range slot.hints {
+			if v := s.view(key); slot.key != "" {
+				s.acquire(v, groupTTL)
+			}
+		}
+		if slot.key != "" {
+			s.acquire(tags, serviceTTL)
+			s.request(slot)
+		}
+	}
+	reached := s.send(ctx, StepClaim)
+	for _, slot := range slots {
+		if reached && slot.key != "" && !s.settle(slot) && !last {
+			again = append(again, slot)
+		}
+		slot.captured = slot.record.value
+	}
+	return again
+}
+
+// request adds the operations that claim one slot.
+func (s *Session) request(slot *Slot) {
+	record := slot.record
+	existed := record.value != 0
+	if slot.captured = record.value; !existed {
+		slot.captured = s.create(record, s.generationTTL(0, s.plan.Life))
+	}
+	if slot.NoLease {
+		return
+	}
+	if existed && !record.counter.outlasts(record.value, s.t.Now()+s.plan.Life) {
+		s.date(record)
+	} else if existed && !s.current(record) {
+		s.read(record, backend.Watch)
+	}
+	key := s.t.cfg.Service.Lease(slot.key, slot.captured)
+	if slot.held && slot.lease == key {
+		return
+	}
+	slot.lease, slot.held = key, false
+	slot.op[0] = s.add(backend.Op{Kind: backend.Add, Key: key, Value: []byte(leaseHeld), TTL: leaseTTL})
+	if existed { // under a new generation there can be neither a mark nor a valid entry
+		slot.op[1] = s.add(backend.Op{Kind: backend.Get, Key: key})
+		slot.op[2] = s.add(backend.Op{Kind: backend.Get, Key: slot.key})
+	}
+}
+
+// current reports whether the process still vouches for the value that the session has for v.
+func (s *Session) current(v *view) bool {
+	value, tr := s.t.trustOf(v.counter)
+	return value == v.value && s.t.Now() < s.t.until(tr)
+}
+
+// settle reads the results of request, and reports whether they stand.
+func (s *Session) settle(slot *Slot) bool {
+	if slot.op[0] != 0 {
+		slot.held = s.result(slot.op[0]).OK
+	}
+	if slot.record.value != slot.captured {
+		if slot.record.state == missing && slot.op[1] == 0 {
+			return true // the backend refuses writes
+		}
+		return slot.NoLease && slot.record.value != 0
+	}
+	if slot.op[1] == 0 {
+		return true
+	}
+	add, lease, entry := s.result(slot.op[0]), s.result(slot.op[1]), s.result(slot.op[2])
+	switch {
+	case entry.OK && !bytes.Equal(entry.Value, slot.seen):
+		slot.Claim = Changed
+	case !slot.held && add.Err == nil && lease.Err == nil && (!lease.OK || string(lease.Value) == leaseHeld):
+		slot.Claim = Busy
+	}
+	return true
+}
+
+// A progress is what others may know of a load that is running.
+type progress struct {
+	began uint64
+	wide  []*view
+}
+
+// Begin marks the start of the slots' load: what the session knows now is captured. It renews
+// their leases until Commit.
+func (s *Session) Begin(slots []*Slot) *Lease {
+	for _, v := range s.views {
+		v.before, v.early = true, v.value
+	}
+	p := &progress{began: s.t.counters.clock.Load(), wide: s.wide}
+	sure := forever
+	if s.t.cfg.Backend != nil {
+		sure = s.t.Now() + s.t.cfg.MaxStaleness // an outage entry ages from here (ordering 9)
+	}
+	s.lease = nil
+	for _, slot := range slots {
+		slot.began, slot.sure = p.began, sure
+		slot.loading.Store(p)
+		if slot.held {
+			if s.lease == nil {
+				s.lease = &Lease{t: s.t}
+			}
+			s.lease.keys = append(s.lease.keys, slot.lease)
+		}
+	}
+	if l := s.lease; l != nil {
+		l.mu.Lock()
+		l.timer = time.AfterFunc(renewEvery, l.tick)
+		l.mu.Unlock()
+	}
+	return s.lease
+}
+
+// Overtaken reports whether the slot's load is running, and has probably been invalidated since
+// it began. Any goroutine may call it.
+func (slot *Slot) Overtaken() bool {
+	p := slot.loading.Load()
+	if p == nil {
+		return false
+	}
+	for _, v := range p.wide {
+		if v.counter.changed.Load() > p.began {
+			return true
+		}
+	}
+	return slot.record.counter.changed.Load() > p.began
+}
+
+// A Lease stands for the leases that one load holds. A nil *Lease holds none.
+type Lease struct {
+	t    *Tiers
+	keys []string
+
+	mu      sync.Mutex
+	timer   *time.Timer
+	parting *backend.Op // what to do to the keys instead of renewing them
+	stopped bool
+}
+
+// Yield lets other processes go on before the load has ended. With dontWait they all load at
+// once; otherwise one of them takes over. It does not block, and any goroutine may call it.
+func (l *Lease) Yield(dontWait bool) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.stopped {
+		op := parting("", dontWait)
+		l.parting, l.stopped = &op, true
+		l.timer.Reset(0)
+	}
+}
+
+func parting(key string, dontWait bool) backend.Op {
+	if dontWait {
+		return backend.Op{Kind: backend.Set, Key: key, Value: []byte(leaseDontUse), TTL: dontWaitTTL}
+	}
+	return backend.Op{Kind: backend.Delete, Key: key}
+}
+
+// stop ends the renewals, and reports whether the leases have been yielded already.
+func (l *Lease) stop() (yielded bool) {
+	if l == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if yielded = l.stopped; !yielded {
+		l.stopped = true
+		l.timer.Stop()
+	}
+	return yielded
+}
+
+func (l *Lease) tick() {
+	if !l.t.enter() {
+		return
+	}
+	defer l.t.work.Done()
+	op := backend.Op{Kind: backend.Extend, TTL: leaseTTL}
+	l.mu.Lock()
+	switch {
+	case l.parting != nil:
+		op, l.parting = *l.parting, nil
+	case l.stopped:
+		l.mu.Unlock()
+		return
+	default:
+		l.timer.Reset(renewEvery)
+	}
+	l.mu.Unlock()
+	if l.t.breaker.state.Load() == down {
+		return
+	}
+	ops := make([]backend.Op, len(l.keys))
+	for i, key := range l.keys {
+		ops[i] = op
+		ops[i].Key = key
+	}
+	_ = l.t.call(l.t.stopping, ops, l.t.cfg.Timeout) // a lease that lapses costs one more load
+}

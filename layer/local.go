@@ -1,0 +1,204 @@
+package layer
+
+import (
+	"fmt"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/dgraph-io/ristretto/v2"
+)
+
+// What an entry costs besides its Item and its value, in bytes.
+const (
+	ristrettoCost = 130 // a slot in each of its two maps
+	counterCost   = int64(unsafe.Sizeof(counter{})) + 48
+)
+
+// local is the first tier. ristretto owns the entries, and decides which stay.
+type local struct {
+	// front holds entries that were found lately, two to a hash, so that most hits take no lock.
+	front []atomic.Pointer[Entry]
+	era   atomic.Uint32
+
+	store   *ristretto.Cache[uint64, *Entry]
+	budget  int64
+	release func(*Entry)
+
+	// stripes put the writes of one key in order, and keep every call away from ristretto's
+	// Close, during which they panic. closed is written with all of them held.
+	stripes [256]sync.RWMutex
+	closed  bool
+
+	lookups atomic.Uint64 // told to ristretto
+	eraSize uint64
+}
+
+func newLocal(budget int64, release func(*Entry)) (*local, error) {
+	entries := uint64(min(max(budget>>9, 16), 1<<24)) // at most; few cost less than 512 bytes
+	l := &local{
+		front:   make([]atomic.Pointer[Entry], 1<<bits.Len64(entries-1)),
+		budget:  budget,
+		release: release,
+		eraSize: 4 * entries,
+	}
+	var err error
+	l.store, err = ristretto.NewCache(&ristretto.Config[uint64, *Entry]{
+		NumCounters:        int64(l.eraSize),
+		MaxCost:            budget,
+		BufferItems:        64,
+		IgnoreInternalCost: true,
+		KeyToHash:          func(hash uint64) (uint64, uint64) { return hash, 0 },
+		OnExit:             l.exit,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cache: starting the local tier: %w", err)
+	}
+	return l, nil
+}
+
+// Find returns the local item stored under hash, or nil, and counts that as a use of the key.
+// The caller checks its identity, and whether it is current.
+func Find[T any](t *Tiers, hash uint64) *Item[T] {
+	l := t.local
+	i := hash & uint64(len(l.front)-1)
+	e := l.front[i].Load()
+	if e == nil || e.hash != hash {
+		e = l.front[i^1].Load()
+	}
+	if e == nil || e.hash != hash {
+		if e = l.get(hash); e == nil {
+			return nil
+		}
+	} else if e.fed.Load() != l.era.Load()|fullyFed {
+		l.feed(e)
+	}
+	it, _ := e.item.(*Item[T])
+	return it
+}
+
+// FindAgain is Find for a read that has already been counted, as far as ristretto allows.
+func FindAgain[T any](t *Tiers, hash uint64) *Item[T] {
+	stripe := t.local.stripe(hash)
+	stripe.RLock()
+	_, ok := t.local.store.GetTTL(hash)
+	stripe.RUnlock()
+	if !ok {
+		return nil
+	}
+	return Find[T](t, hash)
+}
+
+func (l *local) stripe(hash uint64) *sync.RWMutex { return &l.stripes[hash>>56] }
+
+func (l *local) get(hash uint64) *Entry {
+	stripe := l.stripe(hash)
+	stripe.RLock()
+	defer stripe.RUnlock()
+	if l.closed {
+		return nil
+	}
+	if l.lookups.Add(1)%l.eraSize == 0 {
+		l.era.Add(fullyFed + 1)
+	}
+	e, ok := l.store.Get(hash)
+	if !ok {
+		return nil
+	}
+	i := hash & uint64(len(l.front)-1)
+	if first := l.front[i].Load(); first == e || l.front[i^1].Load() == e {
+		return e
+	} else if first != nil && l.front[i^1].Load() == nil {
+		i ^= 1
+	}
+	l.front[i].Store(e)
+	if e.evicted.Load() { // exit may have looked before the store
+		l.front[i].CompareAndSwap(e, nil)
+	}
+	return e
+}
+
+// fullyFed is where ristretto's count of a key's uses stops.
+const fullyFed = 15
+
+// feed tells ristretto of a hit in the front table. ristretto counts up to fullyFed uses of a key,
+// and halves its counts every era, so further hits in one era would teach it nothing.
+func (l *local) feed(e *Entry) {
+	era, fed := l.era.Load(), e.fed.Load()
+	if fed&^fullyFed != era {
+		fed = era
+	}
+	e.fed.Store(min(fed+1, era|fullyFed))
+	l.get(e.hash)
+}
+
+// exit runs when ristretto evicts, replaces or rejects an entry.
+func (l *local) exit(e *Entry) {
+	if e == nil {
+		return
+	}
+	e.evicted.Store(true)
+	i := e.hash & uint64(len(l.front)-1)
+	l.front[i].CompareAndSwap(e, nil)
+	l.front[i^1].CompareAndSwap(e, nil)
+	l.release(e)
+}
+
+// Put offers e to the local tier, once. size is the bytes of its Item and all that its content
+// points to. When Put returns, Find sees e, unless it was refused.
+func (t *Tiers) Put(e *Entry, size int) {
+	cost := int64(size) + ristrettoCost
+	for i, g := range e.gens {
+		// Every entry shares the service's and the entity's counters, and pays in full for the others.
+		if i == 0 || i > 2 && !g.counter.kept.Load() {
+			cost += counterCost + int64(len(g.counter.key))
+		}
+	}
+	if len(e.gens) > len(e.few) {
+		cost += int64(cap(e.gens)) * int64(unsafe.Sizeof(gen{}))
+	}
+	l := t.local
+	stripe := l.stripe(e.hash)
+	stripe.Lock()
+	defer stripe.Unlock()
+	if l.closed || e.superseded() { // a late fill must not displace a newer entry
+		return
+	}
+	l.remove(e.hash) // an update in place would not evict to make up for a higher cost
+	if cost > l.budget {
+		return
+	}
+	e.refs.Add(1)
+	if !l.store.Set(e.hash, e, cost) {
+		l.release(e)
+	}
+	l.store.Wait() // Set is asynchronous, and of two in a row it keeps the first
+}
+
+// Remove drops e from the local tier, if it is still there.
+func (t *Tiers) Remove(e *Entry) {
+	stripe := t.local.stripe(e.hash)
+	stripe.Lock()
+	defer stripe.Unlock()
+	if !t.local.closed && !e.evicted.Load() {
+		t.local.remove(e.hash)
+	}
+}
+
+func (l *local) remove(hash uint64) {
+	if _, ok := l.store.GetTTL(hash); ok { // unlike Get, it does not count as a use
+		l.store.Del(hash)
+	}
+}
+
+func (l *local) used() int64 { return l.budget - l.store.RemainingCost() }
+
+func (l *local) close() {
+	for i := range l.stripes {
+		l.stripes[i].Lock()
+		defer l.stripes[i].Unlock()
+	}
+	l.closed = true
+	l.store.Close()
+}

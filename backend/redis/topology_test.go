@@ -233,11 +233,41 @@ func TestSentinelCredentialsAndName(t *testing.T) {
 	err := open(t, "redis+sentinel://"+s.Addr()+"/misspelt", nil).pingWithin(patience)
 	wantRefusal(t, err, "misspelt")
 
+	s.Do("ACL", "SETUSER", "app", "on", ">sesame", "+sentinel|get-master-addr-by-name", "+sentinel|master", "+ping")
+	open(t, s.URL()+"&sentinel_username=app&sentinel_password=sesame", nil).watch("k")
+
 	s.Do("ACL", "SETUSER", "default", ">a+b/c")
 	open(t, s.URL()+"&sentinel_password=a+b%2Fc", nil).watch("k")
 	for _, url := range []string{s.URL(), s.URL() + "&sentinel_password=hunter2"} {
 		if err := open(t, url, nil).pingWithin(patience); !errors.Is(err, backend.ErrAuth) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v", url, err)
+		}
+	}
+}
+
+func TestHeartbeatCostOfACluster(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.Cluster(t)
+	c := open(t, cluster.Nodes[0].URL(), nil)
+	c.readBack(100, "k")
+	var monitors []*testserver.Monitor
+	for _, node := range cluster.Nodes {
+		monitors = append(monitors, node.Monitor())
+	}
+	c.ping()
+	for i, m := range monitors {
+		var names []string
+		eventually(t, "both commands to arrive", func() bool {
+			names = nil
+			for _, command := range m.Commands() {
+				if command[0] != "PING" { // follows a survey that stopped waiting for this node
+					names = append(names, command[0])
+				}
+			}
+			return len(names) >= 2
+		})
+		if slices.Sort(names); !slices.Equal(names, []string{"CLUSTER", "HELLO"}) {
+			t.Errorf("node %d got %v", i, names)
 		}
 	}
 }

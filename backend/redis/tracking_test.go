@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -232,17 +233,18 @@ func TestOptionsThatBreakTheContractAreIgnored(t *testing.T) {
 	}
 }
 
-// A server that hangs up on HELLO once is restarting, and is not a proxy.
-func TestOneHangUpDoesNotTurnPushesOff(t *testing.T) {
+// A server that drops some handshakes is restarting or full, and is not a proxy.
+func TestHangUpsDoNotTurnPushesOff(t *testing.T) {
 	t.Parallel()
 	s := testserver.Redis(t)
-	var first sync.Once
+	var dials atomic.Int32
 	c := open(t, s.URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
 		conn, err := dialTCP(ctx, addr)
-		if err == nil {
-			first.Do(func() { _ = conn.Close() })
+		if n := dials.Add(1); err == nil && (n == 1 || n == 3) {
+			_ = conn.Close()
 		}
 		return conn, err
 	}))
+	c.recover()
 	c.watch("k")
 }

@@ -59,22 +59,40 @@ func (c *Config) Dial(ctx context.Context, addr string, use Use, l backend.Liste
 // negotiate steps down from RESP3 with tracking, to no tracking, to no HELLO at all.
 func (d *dialing) negotiate(ctx context.Context) (*Conn, error) {
 	conn, err := d.greet(ctx)
-	if err == nil || !d.reached || ctx.Err() != nil || errors.Is(err, backend.ErrAuth) {
+	if err == nil || !d.reached || ctx.Err() != nil || d.rejected(err) {
 		return conn, err
 	}
-	bare, bareErr := d.handshake(ctx, true)
-	if bareErr != nil {
-		if _, ok := errors.AsType[*ReplyError](err); ok && !errors.Is(bareErr, backend.ErrAuth) {
-			return nil, err
-		}
-		return nil, bareErr
+	if conn, err = d.handshake(ctx, true); err != nil {
+		return nil, err
 	}
-	// A server that was only restarting, or busy, must not be taken for one that cannot push.
-	if conn, err = d.greet(ctx); err == nil || ctx.Err() != nil {
-		bare.Close()
-		return conn, err
+	// A server that was only restarting, or full, must not be taken for one that cannot push.
+	// The proof is that a connection that works fails at HELLO.
+	_, _, err = conn.sayHello(ctx, d.protocol())
+	if _, refused := errors.AsType[*ReplyError](err); refused {
+		return conn, nil
 	}
-	return bare, nil
+	conn.Close()
+	if err == nil {
+		return d.greet(ctx)
+	}
+	return d.handshake(ctx, true)
+}
+
+// rejected reports whether err is a verdict on the credentials. NOAUTH is none if some were sent:
+// that is how Valkey answers a HELLO that it does not know.
+func (d *dialing) rejected(err error) bool {
+	reply, ok := errors.AsType[*ReplyError](err)
+	if ok && reply.Code() == "NOAUTH" {
+		return d.option.Username == "" && d.option.Password == "" && d.option.AuthCredentialsFn == nil
+	}
+	return errors.Is(err, backend.ErrAuth)
+}
+
+func (d *dialing) protocol() string {
+	if d.option.AlwaysRESP2 {
+		return "2"
+	}
+	return "3"
 }
 
 func (d *dialing) greet(ctx context.Context) (*Conn, error) {
@@ -100,6 +118,7 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 	if d.reached = err == nil; err != nil {
 		return nil, c.Explain(err)
 	}
+	c.socket.inFlight = c.inFlight
 	stop := context.AfterFunc(ctx, c.Abort)
 
 	var used atomic.Bool
@@ -149,7 +168,7 @@ func (d *dialing) begin(ctx context.Context, c *Conn, o *rueidis.ClientOption, b
 	if bare {
 		return d.logIn(ctx, c)
 	}
-	return c.identify(ctx, o.AlwaysRESP2)
+	return c.identify(ctx, d.protocol())
 }
 
 func (c *Conn) announce(l backend.Listener, keys []rueidis.RedisMessage) {
@@ -164,11 +183,8 @@ func (c *Conn) announce(l backend.Listener, keys []rueidis.RedisMessage) {
 }
 
 // identify learns the server's mode and role, if it answers HELLO.
-func (c *Conn) identify(ctx context.Context, resp2 bool) (err error) {
-	c.hello = "3"
-	if resp2 {
-		c.hello = "2"
-	}
+func (c *Conn) identify(ctx context.Context, protocol string) (err error) {
+	c.hello = protocol
 	c.Cluster, c.Replica, err = c.sayHello(ctx, c.hello)
 	if reply, ok := errors.AsType[*ReplyError](err); ok && (reply.Unsupported() || reply.Code() == "NOPROTO") {
 		c.hello = ""

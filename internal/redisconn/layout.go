@@ -154,7 +154,7 @@ func (c *Config) ask(ctx context.Context, seed string) (Layout, error) {
 	switch {
 	case use == Sentinel:
 		return conn.Primary(ctx)
-	case conn.Cluster:
+	case conn.Cluster || len(c.Seeds()) > 1:
 		return conn.Slots(ctx)
 	case conn.Replica:
 		return Layout{}, ErrReplica(seed)

@@ -6,10 +6,14 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 )
+
+// crowd is the number of calls in flight from which writes are worth gathering.
+const crowd = 8
 
 // A socket is a net.Conn that tells when it has closed and whether data is moving.
 type socket struct {
@@ -17,6 +21,7 @@ type socket struct {
 	closed   chan struct{}
 	once     sync.Once
 	progress atomic.Uint64
+	inFlight <-chan struct{} // the Conn's
 
 	// rueidis always opens with HELLO, at which twemproxy hangs up. While skipHello is set, that
 	// write goes nowhere and is answered from here. Only the handshake changes these fields.
@@ -29,7 +34,7 @@ func (c *Config) openSocket(ctx context.Context, addr string, d net.Dialer, conf
 		conn net.Conn
 		err  error
 	)
-	switch dialFn := c.option.DialFn; { //nolint:staticcheck // deprecated, but the user's options may set it
+	switch dialFn := c.option.DialFn; {
 	case c.option.DialCtxFn != nil:
 		conn, err = c.option.DialCtxFn(ctx, addr, &d, config)
 	case dialFn != nil:
@@ -77,6 +82,10 @@ func (s *socket) Write(p []byte) (int, error) {
 	// The kernel takes small writes even on a dead link, but a long upload has no other sign of life.
 	if n >= bufferSize {
 		s.progress.Add(1)
+	} else if len(s.inFlight) >= crowd {
+		// Left to run, the writer makes a system call for nearly every caller. Yielding lets
+		// those that are ready add their commands to the next write, and waits for no one.
+		runtime.Gosched()
 	}
 	return n, err
 }

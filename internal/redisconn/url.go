@@ -60,11 +60,13 @@ func cutURL(raw string) (address, error) {
 	a.hosts = rest
 	if i := strings.LastIndexByte(rest, '@'); i >= 0 {
 		a.user, a.hosts = rest[:i], rest[i+1:]
-	} else if strings.Contains(a.query, "@") || !a.unix && strings.Contains(a.path, "@") {
-		return a, errors.New("it has an @ after the host; in a password, write / as %2F, ? as %3F and @ as %40")
 	}
-	if !a.unix && strings.Contains(a.path, "@") {
-		return a, errors.New("it has an @ in its path; in a password, write / as %2F and @ as %40")
+	// A raw / or ? in a password ends the host early, and leaves the real one after an @.
+	stray := slices.ContainsFunc(strings.Split(a.query, "&"), func(pair string) bool {
+		return strings.Contains(pair, "@") && !strings.HasPrefix(strings.ToLower(pair), "sentinel_")
+	})
+	if stray || !a.unix && strings.Contains(a.path, "@") {
+		return a, errors.New("it has an @ after the host; in a password or parameter, write / as %2F, ? as %3F and @ as %40")
 	}
 	return a, nil
 }

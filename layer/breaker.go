@@ -28,11 +28,10 @@ const (
 
 type breaker struct {
 	state      atomic.Int32
-	probe      chan struct{} // asks for a heartbeat now
-	quietUntil atomic.Int64  // until when refusals are not logged
+	cause      atomic.Pointer[error] // why it last went down
+	probe      chan struct{}         // asks for a heartbeat now
+	quietUntil atomic.Int64          // until when refusals are not logged
 }
-
-var errDown = errors.New("the backend is down")
 
 // usable reports whether reads may believe the backend. While a delete is queued or being
 // replayed, it still holds what this instance has invalidated (ordering 4).
@@ -81,7 +80,7 @@ func (t *Tiers) heartbeat() {
 	for failed := false; ; {
 		sent := t.Now()
 		ctx, cancel := context.WithTimeout(t.stopping, t.cfg.Timeout)
-		err := t.cfg.Backend.Ping(ctx)
+		err := t.ping(ctx, t.breaker.state.Load() != up)
 		cancel()
 		wait, probe := interval, t.breaker.probe
 		switch {
@@ -97,6 +96,8 @@ func (t *Tiers) heartbeat() {
 			t.breaker.state.CompareAndSwap(up, suspect)
 			wait = 0
 		default:
+			cause := fmt.Errorf("the backend is down: %w", err)
+			t.breaker.cause.Store(&cause)
 			if t.breaker.state.Swap(down) != down {
 				t.cfg.Logger.Warn("cache: the backend is down; reads go to the loaders, and invalidations are queued", "error", err)
 			}
@@ -113,6 +114,20 @@ func (t *Tiers) heartbeat() {
 	}
 }
 
+// ping asks whether the backend is there. A proxy answers a ping itself, and so does a server that
+// has paused its clients' writes, so a thorough one reads a key as well.
+func (t *Tiers) ping(ctx context.Context, thorough bool) error {
+	if err := t.cfg.Backend.Ping(ctx); err != nil || !thorough {
+		return err
+	}
+	ops := []backend.Op{{Kind: backend.Get, Key: t.cfg.Service.All()}}
+	t.cfg.Backend.Do(ctx, ops)
+	if err := ops[0].Err; !errors.Is(err, backend.ErrRefused) && !errors.Is(err, backend.ErrWrongType) {
+		return err
+	}
+	return nil
+}
+
 // Health asks the backend, and waits for its answer for five seconds at most.
 func (t *Tiers) Health(ctx context.Context) error {
 	if t.cfg.Backend == nil {
@@ -120,7 +135,7 @@ func (t *Tiers) Health(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	if err := t.cfg.Backend.Ping(ctx); err != nil {
+	if err := t.ping(ctx, true); err != nil {
 		return fmt.Errorf("cache: the backend is not usable: %w", err)
 	}
 	if t.breaker.state.Load() != up {

@@ -3,19 +3,8 @@ package layer
 import (
 	"bytes"
 	"context"
-	"sync"
-	"time"
 
 	"github.com/lamina/lamina/backend"
-)
-
-// A lease saves other processes a load. No promise rests on it.
-const (
-	leaseTTL     = 3 * time.Second // how long a dead holder delays the others
-	renewEvery   = time.Second
-	dontWaitTTL  = 2 * time.Second
-	leaseHeld    = "held"
-	leaseDontUse = "pass" // the last result could not be stored, so waiting would gain nothing
 )
 
 // A Claim is the outcome of asking for the right to load.
@@ -38,9 +27,9 @@ func (s *Session) Claim(ctx context.Context, slots []*Slot) {
 
 // Poll is Claim for slots that were Busy. Waiting on a lease does not use up the budget.
 func (s *Session) Poll(ctx context.Context, slots []*Slot) {
-	left := s.left
+	left, spent := s.left, s.spent
 	s.Claim(ctx, slots)
-	s.left = left
+	s.left, s.spent = left, spent
 }
 
 // claim returns the slots whose generation was not what their lease was named for.
@@ -143,22 +132,15 @@ func (s *Session) Begin(slots []*Slot) *Lease {
 	if s.t.cfg.Backend != nil {
 		sure = s.t.Now() + s.t.cfg.MaxStaleness // an outage entry ages from here (ordering 9)
 	}
-	s.lease = nil
+	var leases []string
 	for _, slot := range slots {
 		slot.began, slot.sure = p.began, sure
 		slot.loading.Store(p)
 		if slot.held {
-			if s.lease == nil {
-				s.lease = &Lease{t: s.t}
-			}
-			s.lease.keys = append(s.lease.keys, slot.lease)
+			leases = append(leases, slot.lease)
 		}
 	}
-	if l := s.lease; l != nil {
-		l.mu.Lock()
-		l.timer = time.AfterFunc(renewEvery, l.tick)
-		l.mu.Unlock()
-	}
+	s.lease = s.t.renew(leases)
 	return s.lease
 }
 
@@ -175,79 +157,4 @@ func (slot *Slot) Overtaken() bool {
 		}
 	}
 	return slot.record.counter.changed.Load() > p.began
-}
-
-// A Lease stands for the leases that one load holds. A nil *Lease holds none.
-type Lease struct {
-	t    *Tiers
-	keys []string
-
-	mu      sync.Mutex
-	timer   *time.Timer
-	parting *backend.Op // what to do to the keys instead of renewing them
-	stopped bool
-}
-
-// Yield lets other processes go on before the load has ended. With dontWait they all load at
-// once; otherwise one of them takes over. It does not block, and any goroutine may call it.
-func (l *Lease) Yield(dontWait bool) {
-	if l == nil {
-		return
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.stopped {
-		op := parting("", dontWait)
-		l.parting, l.stopped = &op, true
-		l.timer.Reset(0)
-	}
-}
-
-func parting(key string, dontWait bool) backend.Op {
-	if dontWait {
-		return backend.Op{Kind: backend.Set, Key: key, Value: []byte(leaseDontUse), TTL: dontWaitTTL}
-	}
-	return backend.Op{Kind: backend.Delete, Key: key}
-}
-
-// stop ends the renewals, and reports whether the leases have been yielded already.
-func (l *Lease) stop() (yielded bool) {
-	if l == nil {
-		return false
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if yielded = l.stopped; !yielded {
-		l.stopped = true
-		l.timer.Stop()
-	}
-	return yielded
-}
-
-func (l *Lease) tick() {
-	if !l.t.enter() {
-		return
-	}
-	defer l.t.work.Done()
-	op := backend.Op{Kind: backend.Extend, TTL: leaseTTL}
-	l.mu.Lock()
-	switch {
-	case l.parting != nil:
-		op, l.parting = *l.parting, nil
-	case l.stopped:
-		l.mu.Unlock()
-		return
-	default:
-		l.timer.Reset(renewEvery)
-	}
-	l.mu.Unlock()
-	if l.t.breaker.state.Load() == down {
-		return
-	}
-	ops := make([]backend.Op, len(l.keys))
-	for i, key := range l.keys {
-		ops[i] = op
-		ops[i].Key = key
-	}
-	_ = l.t.call(l.t.stopping, ops, l.t.cfg.Timeout) // a lease that lapses costs one more load
 }

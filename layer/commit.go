@@ -50,7 +50,7 @@ func (s *Session) Commit(ctx context.Context, slots []*Slot, d *Deps) {
 			s.unlease(slot)
 		}
 	}
-	s.send(ctx, StepStore)
+	s.part(ctx)
 	for _, slot := range slots {
 		s.confirmStore(slot, d, tagDoubt)
 	}
@@ -64,7 +64,16 @@ func (s *Session) Abandon(ctx context.Context, slots []*Slot) {
 			s.unlease(slot)
 		}
 	}
-	s.send(ctx, StepStore)
+	s.part(ctx)
+}
+
+// part sends a load's last round trip. If the session is down, it gives up the leases in the
+// background: the backend may be well, and others would wait for them to lapse.
+func (s *Session) part(ctx context.Context) {
+	if !s.send(ctx, StepStore) && len(s.leaving) > 0 {
+		s.t.renew(s.leaving).Yield(false)
+	}
+	s.leaving = nil
 }
 
 // A doubt says by which proofs a tag that was named late may have been invalidated during the load.
@@ -276,6 +285,9 @@ func (s *Session) unlease(slot *Slot) {
 	handOver := slot.Fate == Stored || slot.Fate == Failed || slot.Fate == Dropped || slot.Fate == TagsOnly || slot.Fate == Superseded
 	if slot.held || slot.lease != "" && slot.Fate == Stored {
 		s.add(parting(slot.lease, !handOver))
+	}
+	if slot.held {
+		s.leaving = append(s.leaving, slot.lease)
 	}
 	slot.lease, slot.held = "", false
 }

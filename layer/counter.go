@@ -178,9 +178,11 @@ func (t *Tiers) confirm(c *counter, r reading) {
 	}
 	switch {
 	case r.watched:
-		c.watched = r.at + recheckAfter - rand.N(recheckAfter/4)
-	case old != r.value || lost > c.noted:
+		c.watched = max(c.watched, r.at+recheckAfter-rand.N(recheckAfter/4))
+	case lost > c.noted:
 		c.watched = 0
+	case old != r.value && c.watched > r.at:
+		return // the watch has ended, and entries stamped under it must not come back to life
 	}
 	c.noted, c.readAt = r.noted, r.at
 	c.value.Store(r.value)

@@ -17,8 +17,11 @@ func (t *Tiers) Invalidate(ctx context.Context, obs Observer, keys []string) (ex
 	}
 	defer t.work.Done()
 	if t.cfg.Backend != nil {
-		failed, cause := keys, errDown
-		if t.breaker.state.Load() != down {
+		var failed []string
+		var cause error
+		if t.breaker.state.Load() == down {
+			failed, cause = keys, *t.breaker.cause.Load()
+		} else {
 			start := time.Now()
 			existed, failed, cause = t.remove(context.WithoutCancel(ctx), keys)
 			obs.BackendCall(ctx, StepInvalidate, start, time.Since(start), cause)

@@ -35,32 +35,35 @@ type Plan struct {
 	Codec    envelope.Codec
 	Observer Observer
 
-	Offline bool // do without the backend from the start
-	Check   bool // believe no locally cached generation
-	Strict  bool // and mark results so that no later read does
+	Spent   time.Duration // of the budget, by the same read's earlier sessions
+	Offline bool          // do without the backend from the start
+	Check   bool          // believe no locally cached generation
+	Strict  bool          // and mark results so that no later read does
 }
 
 // A Session is one read's dealings with the backend, within one time budget. When the backend
 // fails or the budget is spent, its methods go on without the backend. It is for one goroutine at a time.
 type Session struct {
-	t    *Tiers
-	plan Plan
-	left time.Duration // of the budget
-	down bool
-	sure time.Duration // when the oldest generation that it saw becomes older than MaxStaleness
+	t     *Tiers
+	plan  Plan
+	left  time.Duration // of the budget
+	spent time.Duration
+	down  bool
+	sure  time.Duration // when the oldest generation that it saw becomes older than MaxStaleness
 
 	views []*view
 	index map[string]*view // of views, once there are many
 	spare []view
 	wide  []*view
 
-	ops    []backend.Op // the round trip being put together, or the last one's results
-	asked  []*view      // the views that it reads
-	sent   bool
-	lease  *Lease
-	viewsA [6]*view
-	askedA [4]*view
-	spareA [5]view
+	ops     []backend.Op // the round trip being put together, or the last one's results
+	asked   []*view      // the views that it reads
+	sent    bool
+	lease   *Lease
+	leaving []string // the leases that the next round trip gives up
+	viewsA  [6]*view
+	askedA  [4]*view
+	spareA  [5]view
 }
 
 // A view is what a session knows of one generation. The session holds its counter.
@@ -88,7 +91,7 @@ const (
 
 // Open starts a session. End it with Close.
 func (t *Tiers) Open(plan Plan) *Session {
-	s := &Session{t: t, plan: plan, left: t.cfg.Timeout, sure: forever, down: t.cfg.Backend == nil || plan.Offline}
+	s := &Session{t: t, plan: plan, left: t.cfg.Timeout - plan.Spent, sure: forever, down: t.cfg.Backend == nil || plan.Offline}
 	if t.cfg.Backend == nil {
 		s.plan.Check, s.plan.Strict = false, false // local counters are exact
 	}
@@ -107,6 +110,9 @@ func (s *Session) Close() {
 	}
 	s.views = nil
 }
+
+// Spent returns how much of the budget the session has used.
+func (s *Session) Spent() time.Duration { return s.spent }
 
 // Unreachable reports whether the session has had to go on without its backend.
 func (s *Session) Unreachable() bool { return s.down && s.t.cfg.Backend != nil }
@@ -208,14 +214,13 @@ func (s *Session) send(ctx context.Context, step Step) bool {
 	t := s.t
 	// The tick comes first, before even asking whether the backend is usable (ordering 2).
 	r := reading{noted: t.counters.clock.Load(), at: t.Now()}
-	limit := s.left
 	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, time.Until(deadline)/2) // leave the loader its turn
+		s.left = min(s.left, time.Until(deadline)/2) // leave the loader its turn
 	}
-	if s.down = s.down || limit <= 0 || !t.usable(); !s.down {
-		err := t.call(ctx, s.ops, limit)
+	if s.down = s.down || s.left <= 0 || !t.usable(); !s.down {
+		err := t.call(ctx, s.ops, s.left)
 		took := t.Now() - r.at
-		s.left -= took
+		s.left, s.spent = s.left-took, s.spent+took
 		s.down = err != nil
 		s.plan.Observer.BackendCall(ctx, step, t.start.Add(r.at), took, err)
 	}

@@ -90,7 +90,7 @@ func (b *batch[K, V]) lookup(ctx context.Context, s *layer.Session, flights []*f
 			if f.looked {
 				hits = append(hits, f)
 			}
-			f.finish(take, outcome[K, V]{item: it, source: source})
+			f.finish(take, outcome[K, V]{item: it, source: source, spent: s.Spent()})
 			continue
 		}
 		if f.previous = it != nil; it != nil {

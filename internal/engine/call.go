@@ -23,10 +23,11 @@ type call[K comparable, V any] struct {
 
 	arrived    uint64 // its first ticket
 	start      time.Duration
-	check      bool         // AlwaysCheck applies (ordering 8)
-	background bool         // a refresh, with no caller
-	probe      bool         // a Peek whose misses will be read again
-	offline    *atomic.Bool // shared by the calls of one batch, once one of them has run out of budget
+	spent      time.Duration // of the backend's budget, in earlier rounds
+	check      bool          // AlwaysCheck applies (ordering 8)
+	background bool          // a refresh, with no caller
+	probe      bool          // a Peek whose misses will be read again
+	offline    *atomic.Bool  // shared by the calls of one batch, once one of them has run out of budget
 
 	due []*item[K, V] // served, and due a refresh
 
@@ -47,8 +48,9 @@ type want[K comparable, V any] struct {
 	old     *item[K, V] // what the local tier holds, valid or not
 	flight  *flight[K, V]
 	led     bool
-	alone   bool // it may share no flight
-	refused int  // results of others that it could not take
+	alone   bool          // it may share no flight
+	spent   time.Duration // by the flights that it refused
+	refused int           // results of others that it could not take
 }
 
 // newCall reads the dimensions, and tells the load that ctx belongs to that it depends on them.
@@ -84,6 +86,13 @@ func (c *call[K, V]) run(wants []*want[K, V]) {
 	if c.env != nil && c.env.bypass {
 		c.bypass(wants)
 		return
+	}
+	if c.req.Inline {
+		defer func(w *want[K, V]) {
+			if w.flight != nil { // the handler panicked
+				w.flight.leave()
+			}
+		}(wants[0])
 	}
 	for len(wants) > 0 {
 		c.round(wants)
@@ -149,6 +158,7 @@ func (c *call[K, V]) open() *layer.Session {
 		LoadTime: t.def.LoadTimeout,
 		Codec:    t.codec,
 		Observer: t.meter,
+		Spent:    c.spent,
 		Offline:  c.offline != nil && c.offline.Load(),
 		Check:    c.check,
 		Strict:   t.def.AlwaysCheck,
@@ -259,7 +269,9 @@ func (c *call[K, V]) serve(w *want[K, V], it *item[K, V], from Source) {
 // deliver ends w with the value in it, or with err. The caller's load, if any, inherits from it.
 func (c *call[K, V]) deliver(w *want[K, V], it *item[K, V], from Source, err error) {
 	c.env.load().inherit(c.t.core, &it.Entry)
-	c.t.meter.reads[from].Add(1)
+	if !c.background {
+		c.t.meter.reads[from].Add(1)
+	}
 	w.done, w.Source, w.TTL = true, from, it.Fresh-c.t.core.tiers.Now()
 	switch {
 	case err != nil:

@@ -61,7 +61,8 @@ type outcome[K comparable, V any] struct {
 	err    error       // the load's, even if a stale item stands in
 	source Source      // as its leader sees it
 	stored bool
-	unsure bool // a stale item stands in, and the backend could not confirm it
+	spent  time.Duration // waiting on the backend
+	unsure bool          // a stale item stands in, and the backend could not confirm it
 }
 
 type flightShard[K comparable, V any] struct {
@@ -180,8 +181,7 @@ func (c *call[K, V]) await(w *want[K, V]) {
 	case f.advice != take:
 		w.alone = f.advice == alone
 	case !c.mayTake(f):
-		w.refused++
-		w.alone = w.refused >= maxRefused
+		c.refuse(w, f)
 	case f.source == Loaded:
 		w.alone = c.req.Terms != nil && f.err == nil && !c.acceptable(f.item, max(c.start, f.item.Written))
 		if !w.alone {
@@ -190,9 +190,15 @@ func (c *call[K, V]) await(w *want[K, V]) {
 	case f.err != nil && c.canStandIn(f.item) || f.err == nil && c.acceptable(f.item, c.t.core.tiers.Now()):
 		c.take(w, f, f.source)
 	default: // good enough for the leader, but not for this caller
-		w.refused++
-		w.alone = w.refused >= maxRefused
+		c.refuse(w, f)
 	}
+}
+
+// refuse sends w round again. What the flight spent of the budget, the caller has waited for too.
+func (c *call[K, V]) refuse(w *want[K, V], f *flight[K, V]) {
+	w.refused++
+	w.alone, w.spent = w.refused >= maxRefused, w.spent+f.spent
+	c.spent = max(c.spent, w.spent)
 }
 
 // mayTake is ordering 6: an invalidation may have returned after the flight read its generations

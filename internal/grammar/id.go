@@ -158,7 +158,12 @@ func loadUint(p unsafe.Pointer, size uintptr) uint64 {
 // marshalLeaf takes its own copy of id, which escapes.
 //
 //go:noinline
-func marshalLeaf[K comparable](id K, l *leaf) ([]byte, error) {
+func marshalLeaf[K comparable](id K, l *leaf) (_ []byte, err error) {
+	defer func() {
+		if p := recover(); p != nil { // others may be waiting for this caller's lookup
+			err = fmt.Errorf("%s.MarshalText panicked: %v", l.typ, p)
+		}
+	}()
 	m, _ := reflect.TypeAssert[encoding.TextMarshaler](reflect.NewAt(l.typ, unsafe.Add(unsafe.Pointer(&id), l.offset)))
 	return m.MarshalText()
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lamina/lamina/internal/grammar"
 )
 
 const (
@@ -21,7 +23,7 @@ type queue struct {
 	wake    chan struct{}
 
 	mu      sync.Mutex
-	waiting map[string]struct{}
+	waiting grammar.Folding
 	sending int
 	drained chan struct{} // closed when pending falls to 0; nil while it is 0
 }
@@ -41,33 +43,13 @@ func (t *Tiers) enqueue(keys []string, cause error) {
 	}
 }
 
-// add queues keys that no queued generation covers. Past maxQueued, records fold into their
-// entities, and if that does not make ample room, everything folds into the service.
-// The caller holds the queue's lock.
+// add queues keys. The caller holds the queue's lock.
 func (t *Tiers) add(keys []string) {
-	q, service := &t.queue, t.cfg.Service
+	q := &t.queue
 	if q.waiting == nil {
-		q.waiting = make(map[string]struct{})
+		q.waiting = make(grammar.Folding)
 	}
-	all := service.All()
-	has := func(key string) bool { _, ok := q.waiting[key]; return ok }
-	for _, key := range keys {
-		if entity, ok := service.EntityOf(key); has(all) || ok && has(service.Entity(entity)) {
-			continue
-		}
-		if q.waiting[key] = struct{}{}; len(q.waiting) <= maxQueued {
-			continue
-		}
-		for queued := range q.waiting {
-			if entity, ok := service.EntityOf(queued); ok {
-				delete(q.waiting, queued)
-				q.waiting[service.Entity(entity)] = struct{}{}
-			}
-		}
-		if len(q.waiting) > maxQueued*9/10 {
-			q.waiting = map[string]struct{}{all: {}}
-		}
-	}
+	q.waiting.Add(t.cfg.Service, maxQueued, keys)
 	q.pending.Store(int64(len(q.waiting) + q.sending))
 }
 

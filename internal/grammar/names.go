@@ -39,8 +39,8 @@ func (s Service) Tags() string { return string(s) + ":gen:tags" }
 // IsTag reports whether key names the generation of a tag.
 func (s Service) IsTag(key string) bool { return strings.HasPrefix(key[len(s):], ":gen:tag:") }
 
-// EntityOf returns the entity, if key names the generation of a record.
-func (s Service) EntityOf(key string) (string, bool) {
+// entityOf returns the entity, if key names the generation of a record.
+func (s Service) entityOf(key string) (string, bool) {
 	rest, ok := strings.CutPrefix(key[len(s):], ":gen:record:")
 	entity, _, _ := strings.Cut(rest, ":")
 	return entity, ok

@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/grammar"
+)
+
+const maxDeferred = 1_000_000 // generations; beyond it they fold into wider ones
+
+// A deferral holds the invalidations of a transaction until its commit.
+type deferral struct {
+	outer *deferral
+
+	mu        sync.Mutex
+	keys      map[*Core]grammar.Folding
+	committed bool
+}
+
+// Defer is cache.Cache.Defer. It covers every cache that is used under the context.
+func Defer(ctx context.Context) (_ context.Context, commit func() error) {
+	e := envOf(ctx).clone()
+	d := &deferral{outer: e.deferral, keys: make(map[*Core]grammar.Folding)}
+	e.bypass, e.deferral = true, d
+	return ambient.WithEnv(ctx, e, false), func() error { return d.commit(ctx) }
+}
+
+// hold reports whether d holds keys back until its commit. Transactions around d get them too:
+// d may be a savepoint, whose changes nobody sees until the outermost commit.
+func (d *deferral) hold(c *Core, keys []string) (held bool) {
+	if d == nil {
+		return false
+	}
+	d.outer.hold(c, keys)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.committed {
+		return false
+	}
+	if d.keys[c] == nil {
+		d.keys[c] = make(grammar.Folding)
+	}
+	d.keys[c].Add(c.service, maxDeferred, keys)
+	return true
+}
+
+func (d *deferral) commit(ctx context.Context) error {
+	d.mu.Lock()
+	defer d.mu.Unlock() // held throughout, so that a second commit does not return before the first
+	d.committed = true
+	var errs []error
+	for c, set := range d.keys {
+		if _, err := c.tiers.Invalidate(ctx, c.meter, slices.Collect(maps.Keys(set))); err != nil {
+			errs = append(errs, err)
+		} else {
+			delete(d.keys, c)
+		}
+	}
+	return errors.Join(errs...)
+}

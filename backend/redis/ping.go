@@ -12,7 +12,7 @@ import (
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
-// pingRounds bounds how often one Ping starts again because the topology changed under it.
+// pingRounds bounds how often one Ping starts again, as when the topology changed under it.
 const pingRounds = 3
 
 // Ping implements [backend.Pusher]. It makes a round trip on the connection to each primary, behind
@@ -29,7 +29,8 @@ func (b *Backend) Ping(ctx context.Context) error {
 		b.mu.Lock()
 		changed := b.topology.Load() != t
 		b.mu.Unlock()
-		if !changed || ctx.Err() != nil || round == pingRounds {
+		impatient := errors.Is(err, context.DeadlineExceeded) // a survey's own limit, if ctx is still live
+		if !changed && !impatient || ctx.Err() != nil || round == pingRounds {
 			return err
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -270,4 +272,39 @@ func TestHeartbeatCostOfACluster(t *testing.T) {
 			t.Errorf("node %d got %v", i, names)
 		}
 	}
+}
+
+func TestTrafficSurvivesResharding(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.Cluster(t)
+	c := open(t, cluster.URL(), nil)
+	const keys = 8
+	var (
+		writers sync.WaitGroup
+		stop    atomic.Bool
+	)
+	defer writers.Wait()
+	defer stop.Store(true)
+	for i := range keys {
+		key := "k" + strconv.Itoa(i)
+		writers.Go(func() {
+			for n := 0; !stop.Load(); n++ {
+				want := strconv.Itoa(n)
+				ops := c.try(set(key, want), watch(key), get("k0"))
+				if ops[0].Err == nil && ops[1].Err == nil && string(ops[1].Value) != want {
+					t.Errorf("wrote %s to %s, then read %+v", want, key, ops[1])
+					return
+				}
+				_ = c.pingWithin(patience) // the map changes under it
+			}
+		})
+	}
+	for i := range 3 * keys {
+		slot := cluster.Slot("k" + strconv.Itoa(i%keys))
+		cluster.MoveSlot(slot, (cluster.Owner(slot)+1)%3)
+	}
+	stop.Store(true)
+	writers.Wait()
+	c.recover()
+	c.readBack(keys, "k")
 }

@@ -248,3 +248,16 @@ func TestHangUpsDoNotTurnPushesOff(t *testing.T) {
 	c.recover()
 	c.watch("k")
 }
+
+// Redirects are sent again by the same rule, but a refused GETEX is easier to arrange.
+func TestOperationIsNotRetriedBehindALaterOne(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t, user("~* +@all")...)
+	c := open(t, withUser(s.URL(), "app:sesame"), nil)
+	c.do(set("k", "old"), set("other", "v"), get("k"))
+	s.Do("ACL", "SETUSER", "app", "-getex")
+	ops := c.try(get("k"), set("k", "new"), get("k"), get("other"))
+	if ops[0].Err == nil || string(ops[2].Value) != "new" || string(ops[3].Value) != "v" {
+		t.Errorf("want the first Get to fail and the others to be retried, got %+v", ops)
+	}
+}

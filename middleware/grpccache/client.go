@@ -1,0 +1,191 @@
+package grpccache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+var outgoing metadataSource = metadata.ValueFromOutgoingContext
+
+// UnaryClient returns the interceptor for a client's unary calls. Its keys hold the connection's target.
+//
+// A miss is a load like an entity's: it runs under LoadTimeout, and goes on if its first caller
+// leaves. grpc.Header, grpc.Trailer and grpc.OnFinish work on a hit too.
+//
+// An interceptor cannot see credentials that were given to grpc.NewClient. Connections that
+// differ only in those need different values of an Identity dimension.
+func (i *Interceptors) UnaryClient() grpc.UnaryClientInterceptor {
+	return func(ctx context.Context, name string, req, resp any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		ctx, err := i.outgoing.apply(ctx, outgoing)
+		m := i.methods[name]
+		if m == nil || m.streams {
+			return invoker(ctx, name, req, resp, cc, opts...)
+		}
+		c := &clientCall{method: m, cc: cc, invoker: invoker, opts: opts}
+		if err != nil || outgoing.asksBypass(ctx) {
+			return c.bypass(ctx, req, resp, err)
+		}
+		return c.serve(ctx, req, resp)
+	}
+}
+
+// A clientCall is one unary call on a client.
+type clientCall struct {
+	*method
+	cc      *grpc.ClientConn
+	invoker grpc.UnaryInvoker
+	opts    []grpc.CallOption
+
+	// A load may outlive the call, so it uses nothing that the caller owns.
+	req      proto.Message
+	respType protoreflect.MessageType
+	sendOpts []grpc.CallOption
+	own      atomic.Pointer[exchange]
+}
+
+// An exchange is what only the caller whose load ran may see of it.
+type exchange struct {
+	header, trailer metadata.MD
+	peer            peer.Peer
+}
+
+func (c *clientCall) serve(ctx context.Context, req, resp any) error {
+	k, err := c.keyOf(req)
+	if err != nil {
+		return c.bypass(ctx, req, resp, err)
+	}
+	msg, err := messageOf(resp, c.out)
+	if err != nil {
+		return c.bypass(ctx, req, resp, fmt.Errorf("the reply %w", err))
+	}
+	if err := ended(ctx); err != nil {
+		return c.finish(&exchange{}, statusMiss, err)
+	}
+	c.req, c.respType = proto.Clone(req.(proto.Message)), msg.ProtoReflect().Type()
+	c.sendOpts = slices.DeleteFunc(slices.Clone(c.opts), reportsToCaller)
+	res, err := c.table.Read(k.selecting(ctx, c.target()), k.record, request{Load: c.load})
+	r := replyOf(res, err)
+	switch {
+	case r != nil:
+		return c.deliver(r, res.Source, msg)
+	case errors.Is(err, keyspace.ErrMissingDimension) || errors.Is(err, cache.ErrClosed):
+		return c.bypass(ctx, req, resp, err)
+	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
+		return c.finish(&exchange{}, statusMiss, status.FromContextError(err).Err())
+	default:
+		return c.finish(&exchange{}, statusMiss, status.Error(codes.Internal, err.Error()))
+	}
+}
+
+// target returns where the call goes.
+func (c *clientCall) target() string {
+	var authority string
+	for _, opt := range c.opts {
+		if o, ok := opt.(grpc.AuthorityOverrideCallOption); ok {
+			authority = " " + o.Authority
+		}
+	}
+	return c.cc.CanonicalTarget() + authority
+}
+
+func reportsToCaller(opt grpc.CallOption) bool {
+	switch opt.(type) {
+	case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *clientCall) load(ctx context.Context, _ record, l *load) (*reply, error) {
+	x, resp := new(exchange), c.respType.New().Interface()
+	opts := append(c.sendOpts, grpc.Header(&x.header), grpc.Trailer(&x.trailer), grpc.Peer(&x.peer))
+	err := c.invoker(ctx, c.name, c.req, resp, c.cc, opts...)
+	r := &reply{header: x.header, trailer: x.trailer, err: err}
+	if err == nil {
+		wire, err := marshal.Marshal(resp)
+		if err != nil {
+			return nil, fmt.Errorf("grpccache: encoding the reply: %w", err)
+		}
+		r.messages = [][]byte{wire}
+	}
+	c.own.Store(x)
+	return c.conclude(l, r)
+}
+
+func (c *clientCall) deliver(r *reply, source engine.Source, resp proto.Message) error {
+	x := c.own.Load()
+	if x == nil || source != engine.Loaded && source != engine.Bypassed {
+		x = &exchange{header: r.header, trailer: r.trailer}
+	}
+	err := r.err
+	if err == nil {
+		err = c.receive(r.messages[0], resp)
+	}
+	return c.finish(x, statusOf(source), err)
+}
+
+// receive decodes the reply, within the limit that the caller has set.
+func (c *clientCall) receive(wire []byte, resp proto.Message) error {
+	limit := len(wire)
+	for _, opt := range c.opts {
+		if o, ok := opt.(grpc.MaxRecvMsgSizeCallOption); ok {
+			limit = o.MaxRecvMsgSize
+		}
+	}
+	if len(wire) > limit {
+		return status.Errorf(codes.ResourceExhausted, "grpccache: the reply is larger than MaxCallRecvMsgSize (%d vs. %d)", len(wire), limit)
+	}
+	if err := unmarshal.Unmarshal(wire, resp); err != nil {
+		return status.Errorf(codes.Internal, "grpccache: decoding a stored reply: %v", err)
+	}
+	return nil
+}
+
+// finish does for the caller's options what gRPC does at the end of a call, and returns err.
+func (c *clientCall) finish(x *exchange, status string, err error) error {
+	for _, opt := range c.opts {
+		switch o := opt.(type) {
+		case grpc.HeaderCallOption:
+			*o.HeaderAddr = x.header.Copy()
+		case grpc.TrailerCallOption:
+			*o.TrailerAddr = withStatus(x.trailer, ClientStatusKey, status)
+		case grpc.PeerCallOption:
+			if x.peer.Addr != nil {
+				*o.PeerAddr = x.peer
+			}
+		}
+	}
+	for _, opt := range c.opts {
+		if o, ok := opt.(grpc.OnFinishCallOption); ok {
+			o.OnFinish(err)
+		}
+	}
+	return err
+}
+
+func (c *clientCall) bypass(ctx context.Context, req, resp any, cause error) error {
+	c.table.Skip(ctx, cause)
+	err := c.invoker(ctx, c.name, req, resp, c.cc, c.opts...)
+	for _, opt := range c.opts {
+		if o, ok := opt.(grpc.TrailerCallOption); ok {
+			*o.TrailerAddr = withStatus(*o.TrailerAddr, ClientStatusKey, statusBypass)
+		}
+	}
+	return err
+}

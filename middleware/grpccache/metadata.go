@@ -1,0 +1,134 @@
+package grpccache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+const (
+	// StatusKey is the trailer entry in which a server says how it answered a cached method: "hit",
+	// "miss", "stale" or "bypass". A call that shared the result of another is a hit.
+	//
+	// A caller asks for a bypass by sending "bypass" under this key. Its own client interceptor
+	// always obeys, and a server does under [Method.AllowBypass].
+	StatusKey = "lamina-cache"
+
+	// ClientStatusKey is the trailer entry in which the client interceptor says the same of itself.
+	ClientStatusKey = "lamina-client-cache"
+)
+
+const (
+	statusHit    = "hit"
+	statusMiss   = "miss"
+	statusStale  = "stale"
+	statusBypass = "bypass"
+)
+
+func statusOf(source engine.Source) string {
+	switch source {
+	case engine.Local, engine.Remote, engine.Joined:
+		return statusHit
+	case engine.Stale:
+		return statusStale
+	case engine.Bypassed:
+		return statusBypass
+	default:
+		return statusMiss
+	}
+}
+
+// withStatus returns a copy of trailer with a status entry.
+func withStatus(trailer metadata.MD, key, status string) metadata.MD {
+	md := trailer.Copy()
+	md[key] = []string{status}
+	return md
+}
+
+// A metadataSource gives the values of one key, incoming or outgoing.
+type metadataSource func(ctx context.Context, key string) []string
+
+func (from metadataSource) asksBypass(ctx context.Context) bool {
+	return slices.ContainsFunc(from(ctx, StatusKey), func(v string) bool {
+		return strings.EqualFold(strings.TrimSpace(v), statusBypass)
+	})
+}
+
+// shareable returns a copy of md without the entries that belong to one call.
+func (m *method) shareable(md metadata.MD) metadata.MD {
+	shared := make(metadata.MD, len(md))
+	for key, values := range md {
+		switch key = strings.ToLower(key); key {
+		case StatusKey, ClientStatusKey, "authorization", "set-cookie":
+		default:
+			if !slices.Contains(m.omitted, key) {
+				shared.Append(key, values...)
+			}
+		}
+	}
+	return shared
+}
+
+func metadataKey(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+func checkMetadataKey(key string) error {
+	// The colon admits ":authority".
+	if name := strings.TrimPrefix(key, ":"); name == "" || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "" {
+		return fmt.Errorf("%q is not a metadata key, which holds ASCII letters, digits, '-', '_' and '.'", key)
+	}
+	return nil
+}
+
+// A Binding sets a dimension from a call's metadata. Put it in [Options.Bind].
+//
+// It replaces any value that the context had. A call without the key has no value for the
+// dimension, and neither has one that repeats the key with different values, which bypasses the cache.
+type Binding struct {
+	dimension *keyspace.Dimension
+	key       string
+	outgoing  bool
+}
+
+// BindIncoming sets d from the metadata that a server receives. The caller chooses that, so an
+// identity should rather come from authentication, through [keyspace.Dimension.With].
+func BindIncoming(d *keyspace.Dimension, key string) Binding {
+	return Binding{dimension: d, key: metadataKey(key)}
+}
+
+// BindOutgoing sets d from the metadata that a client sends.
+func BindOutgoing(d *keyspace.Dimension, key string) Binding {
+	return Binding{dimension: d, key: metadataKey(key), outgoing: true}
+}
+
+func (b Binding) check() error {
+	if b.dimension == nil {
+		return errors.New("it has no dimension; give one to BindIncoming or BindOutgoing")
+	}
+	return checkMetadataKey(b.key)
+}
+
+type bindings []Binding
+
+// apply sets the dimensions. With an error the context is good for the call, but not for a key.
+func (bs bindings) apply(ctx context.Context, from metadataSource) (_ context.Context, err error) {
+	bound := ctx
+	for _, b := range bs {
+		var value string
+		switch values := slices.Compact(from(ctx, b.key)); len(values) {
+		case 0:
+		case 1:
+			value = values[0]
+		default:
+			err = fmt.Errorf("metadata %q has several values, and dimension %q takes one", b.key, b.dimension.Name())
+		}
+		bound = b.dimension.With(bound, value)
+	}
+	return bound, err
+}

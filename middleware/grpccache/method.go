@@ -1,0 +1,133 @@
+package grpccache
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace"
+)
+
+// A method is a cached method. Servers and clients share its table, so that one invalidation reaches both.
+type method struct {
+	name    string
+	opts    Method // with its defaults filled in
+	in, out protoreflect.MessageType
+	streams bool
+	ignored []fieldPath
+	omitted []string
+	table   *engine.Table[record, *reply]
+}
+
+type (
+	load    = engine.Load[*reply]
+	request = engine.Request[record, *reply]
+)
+
+func newMethod(core *engine.Core, name string, opts Method) (*method, error) {
+	desc, err := describe(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := opts.check(); err != nil {
+		return nil, err
+	}
+	m := &method{name: name, opts: opts, in: typeOf(desc.Input()), out: typeOf(desc.Output()), streams: desc.IsStreamingServer()}
+	m.opts.MaxResponseBytes = cmp.Or(opts.MaxResponseBytes, defaultMaxResponseBytes)
+	if m.streams {
+		m.opts.LoadTimeout = cmp.Or(opts.LoadTimeout, defaultStreamWait)
+	}
+	for _, text := range opts.IgnoreFields {
+		path, err := parsePath(desc.Input(), text)
+		if err != nil {
+			return nil, fmt.Errorf("field IgnoreFields: %w", err)
+		}
+		m.ignored = append(m.ignored, path)
+	}
+	for _, text := range opts.OmitMetadata {
+		key := metadataKey(text)
+		if err := checkMetadataKey(key); err != nil {
+			return nil, fmt.Errorf("field OmitMetadata: %w", err)
+		}
+		m.omitted = append(m.omitted, key)
+	}
+	// The table is not told NotFoundTTL: a status has a message and details, so it is stored as a reply.
+	m.table, err = engine.Define(core, engine.Definition[record, *reply]{
+		Coder: coder{m},
+		Policy: engine.Policy{
+			Kind: "grpc", Name: entityName(desc.FullName()), Codec: "grpc", Shared: true,
+			Version: opts.Version, VersionNote: opts.VersionNote,
+			Scope: slices.Clone(opts.Scope), Vary: append(slices.Clone(opts.Vary), requestDimension, targetDimension),
+			TTL: opts.TTL, StaleWhileRevalidate: opts.StaleWhileRevalidate, StaleIfError: opts.StaleIfError,
+			LoadTimeout: m.opts.LoadTimeout, MaxConcurrentLoads: opts.MaxConcurrentLoads,
+			StoreOnSecondUse: opts.StoreOnSecondUse, MaxNewKeysPerSecond: opts.MaxNewKeysPerSecond,
+			AlwaysCheck: opts.AlwaysCheck,
+		},
+	})
+	return m, err
+}
+
+// check covers what the engine does not.
+func (m *Method) check() error {
+	identity := func(d *keyspace.Dimension) bool { return d != nil && ambient.Unwrap(d).Identity }
+	switch {
+	case m.TTL == 0:
+		return errors.New("field TTL is required")
+	case m.MaxResponseBytes < 0:
+		return fmt.Errorf("field MaxResponseBytes is %d; it may not be negative", m.MaxResponseBytes)
+	case !m.Public && !slices.ContainsFunc(m.Scope, identity) && !slices.ContainsFunc(m.Vary, identity):
+		return errors.New("one caller's reply would reach another; put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
+	case len(m.Scope)+len(m.Vary) > grammar.MaxDimensions-ownDimensions:
+		return fmt.Errorf("fields Scope and Vary hold %d dimensions; the limit is %d", len(m.Scope)+len(m.Vary), grammar.MaxDimensions-ownDimensions)
+	}
+	return engine.CheckDuration("NotFoundTTL", m.NotFoundTTL)
+}
+
+// describe finds a method that can be cached.
+func describe(name string) (protoreflect.MethodDescriptor, error) {
+	serviceName, methodName, ok := strings.Cut(name[1:], "/")
+	if !ok {
+		return nil, errors.New(`a name has the form "/package.Service/Method"; use the generated FullMethodName constant`)
+	}
+	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(serviceName))
+	service, ok := found.(protoreflect.ServiceDescriptor)
+	if !ok {
+		return nil, fmt.Errorf("service %q is not in the protobuf registry; check the name, and import its generated package", serviceName)
+	}
+	switch desc := service.Methods().ByName(protoreflect.Name(methodName)); {
+	case desc == nil:
+		return nil, fmt.Errorf("it is not in the protobuf registry: service %s has no method %q", serviceName, methodName)
+	case desc.IsStreamingClient():
+		return nil, errors.New("it streams from the client, so it has no one request to make a key of; leave it out")
+	default:
+		return desc, nil
+	}
+}
+
+// typeOf returns the generated type of a message, or a dynamic one if only its file is registered.
+func typeOf(desc protoreflect.MessageDescriptor) protoreflect.MessageType {
+	if t, err := protoregistry.GlobalTypes.FindMessageByName(desc.FullName()); err == nil {
+		return t
+	}
+	return dynamicpb.NewMessageType(desc)
+}
+
+// entityName returns a method's name in keys and metrics. A long one keeps its end, which says most.
+func entityName(name protoreflect.FullName) string {
+	if len(name) <= grammar.MaxPart {
+		return string(name)
+	}
+	sum := sha256.Sum256([]byte(name))
+	suffix := fmt.Sprintf("-%x", sum[:6])
+	return string(name[len(name)-grammar.MaxPart+len(suffix):]) + suffix
+}

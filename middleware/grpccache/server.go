@@ -1,0 +1,173 @@
+package grpccache
+
+import (
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/engine"
+)
+
+var incoming metadataSource = metadata.ValueFromIncomingContext
+
+// UnaryServer returns the interceptor for a server's unary methods. Put it last in
+// grpc.ChainUnaryInterceptor. Never give it to grpc.UnaryInterceptor on a server that has a chain:
+// that one runs first, whatever the order of the options, so a hit would skip authentication.
+func (i *Interceptors) UnaryServer() grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		ctx, err := i.incoming.apply(ctx, incoming)
+		m := i.methods[info.FullMethod]
+		if m == nil || m.streams {
+			return handler(ctx, req)
+		}
+		c := &unaryCall{serverCall: serverCall{method: m, out: transportOf(ctx)}, req: req, handler: handler}
+		if err != nil {
+			return c.bypass(ctx, err)
+		}
+		return c.serve(ctx)
+	}
+}
+
+// transportOf returns where a unary call's metadata goes. An interceptor that is called outside a
+// server has no stream, and gets a recorder that nobody reads.
+func transportOf(ctx context.Context) sink {
+	if stream := grpc.ServerTransportStreamFromContext(ctx); stream != nil {
+		return stream
+	}
+	return &recorder{held: true}
+}
+
+// A serverCall is what unary calls and streams have in common. gRPC refuses metadata only for a
+// call that has ended or whose header an outer interceptor has sent, so such errors are dropped.
+type serverCall struct {
+	*method
+	out sink
+
+	recorder *recorder // not nil once the handler has run for this caller
+	err      error     // the handler's
+}
+
+// read returns the reply to replay and its status. It returns neither a reply nor an error when
+// the handler has answered, and an error when it is yet to be run, around the cache.
+func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, string, error) {
+	if c.opts.AllowBypass && incoming.asksBypass(ctx) {
+		ctx = cache.Bypass(ctx)
+	}
+	req.Inline = true
+	res, err := c.table.Read(k.selecting(ctx, serverTarget), k.record, req)
+	if c.recorder != nil && (res.Source != engine.Stale || !c.recorder.holding()) {
+		_ = c.recorder.release()
+		if res.Source == engine.Bypassed {
+			c.report(statusBypass)
+		} else {
+			c.report(statusMiss)
+		}
+		return nil, "", nil
+	}
+	if r := replyOf(res, err); r != nil {
+		return r, statusOf(res.Source), nil
+	}
+	if err := ended(ctx); err != nil {
+		return &reply{err: err}, statusMiss, nil
+	}
+	return nil, "", err
+}
+
+func (c *serverCall) report(status string) {
+	_ = c.out.SetTrailer(metadata.MD{StatusKey: {status}})
+}
+
+// skip counts a call that goes around the cache.
+func (c *serverCall) skip(ctx context.Context, cause error) {
+	c.table.Skip(ctx, cause)
+	c.report(statusBypass)
+}
+
+// replayMetadata sets all of r but its messages.
+func (c *serverCall) replayMetadata(ctx context.Context, r *reply, status string) {
+	if r.compressor != "" {
+		_ = grpc.SetSendCompressor(ctx, r.compressor) // this caller may not accept it
+	}
+	if len(r.header) > 0 {
+		_ = c.out.SetHeader(r.header.Copy())
+	}
+	_ = c.out.SetTrailer(withStatus(r.trailer, StatusKey, status))
+}
+
+// decode returns a caller's own message.
+func (m *method) decode(wire []byte) (proto.Message, error) {
+	msg := m.out.New().Interface()
+	if err := unmarshal.Unmarshal(wire, msg); err != nil {
+		return nil, status.Errorf(codes.Internal, "grpccache: decoding a stored reply: %v", err)
+	}
+	return msg, nil
+}
+
+// encode returns the wire form of what a handler gave.
+func (m *method) encode(v any) ([]byte, error) {
+	msg, err := messageOf(v, m.out)
+	if err != nil {
+		return nil, fmt.Errorf("the reply %w", err)
+	}
+	return marshal.Marshal(msg)
+}
+
+// A unaryCall is one unary call on a server.
+type unaryCall struct {
+	serverCall
+	req, resp any
+	handler   grpc.UnaryHandler
+}
+
+func (c *unaryCall) serve(ctx context.Context) (any, error) {
+	k, err := c.keyOf(c.req)
+	if err != nil {
+		return c.bypass(ctx, err)
+	}
+	req := request{Load: c.load}
+	if c.opts.StaleWhileRevalidate > 0 {
+		refresh := &unaryCall{serverCall: serverCall{method: c.method}, req: proto.Clone(c.req.(proto.Message)), handler: c.handler}
+		req.Refresh = refresh.load
+	}
+	r, status, err := c.read(ctx, k, req)
+	switch {
+	case err != nil:
+		return c.bypass(ctx, err)
+	case r == nil:
+		return c.resp, c.err
+	}
+	c.replayMetadata(ctx, r, status)
+	if r.err != nil {
+		return nil, r.err
+	}
+	return c.decode(r.messages[0])
+}
+
+func (c *unaryCall) bypass(ctx context.Context, cause error) (any, error) {
+	c.skip(ctx, cause)
+	return c.handler(ctx, c.req)
+}
+
+func (c *unaryCall) load(ctx context.Context, _ record, l *load) (*reply, error) {
+	c.recorder, ctx = newRecorder(ctx, c.name, c.out, l.HasStandIn())
+	c.resp, c.err = c.handler(ctx, c.req)
+	if err := ended(ctx); err != nil {
+		return nil, err // the handler may have given up halfway, and said nothing
+	}
+	r := c.recorder.result()
+	if r.err = c.err; r.err == nil && l.Storable() {
+		wire, err := c.encode(c.resp)
+		if err != nil {
+			l.DoNotStore(engine.NoStore)
+			return r, nil
+		}
+		r.messages = [][]byte{wire}
+	}
+	return c.conclude(l, r)
+}

@@ -1,0 +1,13 @@
+// Package httpcache is a shared HTTP cache, as middleware, on the read path of a [cache.Cache].
+//
+// A response is an entry like any other. It is kept in both tiers, requests that miss together run
+// the handler once, and it is purged on every instance when a record that its handler read through
+// the request's context is invalidated. [cache.Tag] and [cache.SetTTL] work in handlers.
+//
+// It follows RFC 9111, with RFC 5861 for stale responses, RFC 9211 for Cache-Status and RFC 9213
+// for CDN-Cache-Control. A response that is private or sets a cookie goes to its own client only,
+// and whether a request with credentials or cookies may take a response is decided for each request.
+//
+// A hit skips the wrapped handler, so authentication and authorization go before the middleware.
+// So do the binders, such as [BindHeader], which set the dimensions of the key.
+package httpcache

@@ -1,0 +1,146 @@
+package httpcache
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+const (
+	defaultMaxResponseBytes = 4 << 20
+	defaultMaxVariants      = 32
+)
+
+// Options configure a [Middleware]. Only Name is required.
+type Options struct {
+	// Name is the middleware's segment in keys, and its entity in statistics, as [cache.Spec.Name].
+	Name string
+
+	// Version is for a change in what the handlers write. Raising it gives the middleware new keys.
+	Version int
+
+	// VersionNote says why Version was last raised. It appears in the manifest only.
+	VersionNote string
+
+	// TTL is how long a response that states no freshness stays fresh. 0 caches responses only as
+	// their headers say. For a request with cookies or credentials it applies only under Public or
+	// an Identity dimension.
+	TTL time.Duration
+
+	// Scope and Vary hold the dimensions of the key, as in [cache.Spec]. A request that lacks a
+	// required one bypasses the cache.
+	Scope, Vary []*keyspace.Dimension
+
+	// Public says that responses are the same whoever asks, so that cookies and credentials do not
+	// keep a request from the cache. A response that is private or sets a cookie is still not stored.
+	Public bool
+
+	// CredentialHeaders are the request headers that count as Authorization does.
+	// nil means X-API-Key, and a list replaces that.
+	CredentialHeaders []string
+
+	// KeepQuery, if not empty, names the only query parameters that the key holds. DropQuery names
+	// those that it leaves out. A name that ends in * is a prefix, as in "utm_*". The handler of a
+	// GET or HEAD sees only the parameters that the key holds.
+	KeepQuery, DropQuery []string
+
+	// MaxHeuristicTTL, if positive, turns on heuristic freshness and limits it: where TTL is 0, a
+	// response that states no freshness is fresh for a tenth of the time since its Last-Modified.
+	// It never applies to a request with cookies or credentials.
+	MaxHeuristicTTL time.Duration
+
+	// IgnoreClientNoCache ignores the request directives by which a client can force a load:
+	// no-cache, no-store, max-age, min-fresh and Pragma.
+	IgnoreClientNoCache bool
+
+	// StaleWhileRevalidate is how long after it expires a response is still served at once, while
+	// the handler refreshes it in the background. A response's own directives outrank it.
+	StaleWhileRevalidate time.Duration
+
+	// StaleIfError is how long after it expires a response stands in for a 500, 502, 503 or 504.
+	// A response's own directives outrank it.
+	StaleIfError time.Duration
+
+	// NoBackgroundRefresh never calls the handler after its request has ended: an expired response
+	// is refreshed while its client waits. Set it if something outside the middleware recycles what
+	// it puts in the request's context. It is implied inside a chi, gin or echo router.
+	NoBackgroundRefresh bool
+
+	// LoadTimeout limits a request's wait for another's handler, after which it runs its own, and
+	// limits a background refresh. The default is 30 seconds.
+	LoadTimeout time.Duration
+
+	// MaxConcurrentLoads, if positive, limits the misses whose handlers run at once on this
+	// instance. Others wait their turn. Requests that bypass the cache do not count.
+	MaxConcurrentLoads int
+
+	// StoreOnSecondUse stores a URL's response only when this instance is asked for it again.
+	StoreOnSecondUse bool
+
+	// MaxNewKeysPerSecond, if positive, limits how many new keys this instance stores each second.
+	MaxNewKeysPerSecond int
+
+	// AlwaysCheck checks with the backend on every hit, so that another instance's invalidation
+	// holds at once.
+	AlwaysCheck bool
+
+	// MaxResponseBytes limits a stored body. A larger one passes through. The default is 4 MiB.
+	// [cache.Config.MaxValueBytes] applies too.
+	MaxResponseBytes int
+
+	// MaxVariants limits the responses that one URL has by the handler's own Vary header.
+	// Beyond it they replace each other. The default is 32.
+	MaxVariants int
+}
+
+// settle checks the options that the engine does not, fills in defaults, and copies the lists.
+func (o *Options) settle() error {
+	if err := engine.CheckDuration("MaxHeuristicTTL", o.MaxHeuristicTTL); err != nil {
+		return err
+	}
+	if o.MaxResponseBytes < 0 {
+		return fmt.Errorf("field MaxResponseBytes is %d; it may not be negative", o.MaxResponseBytes)
+	}
+	if o.MaxVariants < 0 {
+		return fmt.Errorf("field MaxVariants is %d; it may not be negative", o.MaxVariants)
+	}
+	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, defaultMaxResponseBytes)
+	o.MaxVariants = cmp.Or(o.MaxVariants, defaultMaxVariants)
+	o.Scope, o.Vary = slices.Clone(o.Scope), slices.Clone(o.Vary)
+
+	if o.CredentialHeaders == nil {
+		o.CredentialHeaders = []string{"X-API-Key"}
+	}
+	o.CredentialHeaders = slices.Concat(o.CredentialHeaders, []string{"Authorization", "Proxy-Authorization"})
+	for i, name := range o.CredentialHeaders {
+		if name = strings.TrimSpace(name); !httpguts.ValidHeaderFieldName(name) {
+			return fmt.Errorf("field CredentialHeaders: item %d is not a header name", i)
+		}
+		o.CredentialHeaders[i] = http.CanonicalHeaderKey(name)
+	}
+
+	var keepErr, dropErr error
+	o.KeepQuery, keepErr = queryPatterns("KeepQuery", o.KeepQuery)
+	o.DropQuery, dropErr = queryPatterns("DropQuery", o.DropQuery)
+	return errors.Join(keepErr, dropErr)
+}
+
+func queryPatterns(field string, given []string) ([]string, error) {
+	var patterns []string
+	for _, p := range given {
+		if p = strings.TrimSpace(p); p == "" || strings.Contains(strings.TrimSuffix(p, "*"), "*") {
+			return nil, fmt.Errorf(`field %s holds %q; give a parameter's name, or a prefix and a final *, as in "utm_*"`, field, p)
+		}
+		patterns = append(patterns, p)
+	}
+	return patterns, nil
+}

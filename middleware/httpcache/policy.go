@@ -1,0 +1,206 @@
+package httpcache
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// keepToValidate is how long an expired response with a validator is kept, for the handler to answer 304.
+	keepToValidate = time.Hour
+	// maxHeaderBytes limits the names and values of a stored response's header.
+	maxHeaderBytes = 64 << 10
+	// heuristicShare divides the time since Last-Modified (RFC 9111, section 4.2.2).
+	heuristicShare = 10
+)
+
+// A standing is how much a request says about who is asking. A response has the highest one that
+// may have it: it is not stored from, served to or shared with a request above that.
+type standing uint8
+
+const (
+	anonymous standing = iota
+	withCookies
+	withCredentials
+)
+
+func (m *Middleware) standingOf(r *http.Request) standing {
+	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
+		return withCredentials
+	}
+	for _, name := range m.opts.CredentialHeaders {
+		if len(r.Header[name]) > 0 {
+			return withCredentials
+		}
+	}
+	if len(r.Header["Cookie"]) > 0 {
+		return withCookies
+	}
+	return anonymous
+}
+
+// A head is the start of a handler's response, and what is known of how it came.
+type head struct {
+	status          int
+	header          http.Header // with canonical names
+	asked, answered time.Time
+	standing        standing      // of the request
+	ttl             time.Duration // from cache.SetTTL; 0 if it was not called
+}
+
+// A ruling says how a response may be reused.
+type ruling struct {
+	refusal string // why it may not be stored, as a token for Cache-Status; "" if it may
+
+	reuse
+	fresh, spare time.Duration // from now
+}
+
+// rule decides whether a shared cache may store a response, for whom and for how long
+// (RFC 9111, sections 3 and 4.2).
+func (m *Middleware) rule(h head, now time.Time) ruling {
+	general := cacheControl(h.header)
+	d, targeted := cdnCacheControl(h.header)
+	if !targeted {
+		d = general
+	}
+	date, dated := httpDate(h.header["Date"], now)
+	if !dated {
+		date = h.answered
+	}
+	var r ruling
+	r.Born = h.answered.Add(-initialAge(h, date)).UnixNano()
+	lifetime, stated := statedLifetime(d, h.header, targeted, date)
+
+	// No option overrides a no-store. The response itself can, with a lifetime that is addressed to
+	// this kind of cache (RFC 9213, section 2.2; RFC 9111, section 5.2.2.3).
+	understood := d.mustUnderstand && http.StatusText(h.status) != ""
+	noStore := d.noStore && !understood || general.noStore && lifetime <= 0 || d.mustUnderstand && !understood
+	switch {
+	case d.private || general.private:
+		return ruling{refusal: "private"}
+	case noStore:
+		return ruling{refusal: "no-store"}
+	}
+	if refusal := unstorable(h); refusal != "" {
+		return ruling{refusal: refusal}
+	}
+
+	ttl := m.opts.TTL
+	if h.ttl > 0 {
+		ttl = h.ttl
+	}
+	byDefault := slices.Contains(cacheableByDefault, h.status)
+	modified, hasModified := httpDate(h.header["Last-Modified"], now)
+	age := now.Sub(time.Unix(0, r.Born))
+	switch {
+	case stated || d.noCache && (byDefault || d.public):
+		if d.noCache {
+			lifetime = 0
+		}
+		if r.fresh = lifetime - age; h.ttl > 0 {
+			r.fresh = min(r.fresh, h.ttl)
+		}
+		r.Audience = m.audience(d, lifetime > 0 && !general.noStore)
+	case ttl > 0 && byDefault && h.status < http.StatusInternalServerError:
+		r.fresh, r.Audience = ttl, m.audience(d, false)
+	case m.opts.MaxHeuristicTTL > 0 && hasModified && (byDefault || d.public):
+		r.fresh = min(date.Sub(modified)/heuristicShare, m.opts.MaxHeuristicTTL) - age
+	default:
+		return ruling{refusal: "no-freshness"}
+	}
+	if h.standing > r.Audience {
+		return ruling{refusal: "credentials"}
+	}
+
+	// s-maxage forbids stale responses too (section 5.2.2.10), unless a directive beside it asks for them.
+	r.Revalidate = d.noCache || d.mustRevalidate || d.proxyRevalidate || d.sMaxAge.set
+	switch {
+	case !r.Revalidate:
+		r.WhileRevalidate, r.IfError = d.whileRevalidate.or(m.opts.StaleWhileRevalidate), d.ifError.or(m.opts.StaleIfError)
+	case !d.noCache && !d.mustRevalidate && !d.proxyRevalidate:
+		r.WhileRevalidate, r.IfError = d.whileRevalidate.Duration, d.ifError.Duration
+	}
+	if r.spare = max(r.WhileRevalidate, r.IfError); hasModified || h.header.Get("Etag") != "" {
+		r.spare = max(r.spare, keepToValidate)
+	}
+	if r.fresh+r.spare <= 0 {
+		return ruling{refusal: "expired"}
+	}
+	return r
+}
+
+// audience returns who may have a response. allowed says that its own headers give it a lifetime.
+// Without one, even a validator is no proof: the handler may give every user the same Last-Modified.
+func (m *Middleware) audience(d directives, allowed bool) standing {
+	switch {
+	case m.trusted, allowed && (d.public || d.mustRevalidate || d.sMaxAge.set): // section 3.5
+		return withCredentials
+	case allowed:
+		return withCookies
+	}
+	return anonymous
+}
+
+// cacheableByDefault is the list of RFC 9110, section 15.1, less 206.
+var cacheableByDefault = []int{200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501}
+
+// neverStored are the statuses that answer one request's range or conditions, and those of RFC 6585.
+var neverStored = []int{101, 206, 304, 412, 416, 428, 429, 431, 511}
+
+// unstorable returns what keeps a response out of the cache whatever its directives say, or "".
+func unstorable(h head) string {
+	size := 0
+	for name, values := range h.header {
+		if name == "Trailer" || strings.HasPrefix(name, http.TrailerPrefix) {
+			return "trailers"
+		}
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	mediaType, _, _ := strings.Cut(strings.ToLower(h.header.Get("Content-Type")), ";")
+	mediaType = strings.TrimSpace(mediaType)
+	switch {
+	case len(h.header["Set-Cookie"])+len(h.header["Set-Cookie2"]) > 0:
+		return "set-cookie"
+	case slices.Contains(neverStored, h.status):
+		return "status"
+	case mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace":
+		return "stream"
+	case slices.Contains(varyNames(h.header), "*"):
+		return "vary"
+	case size > maxHeaderBytes:
+		return tooLarge
+	}
+	return ""
+}
+
+const tooLarge = "too-large"
+
+// statedLifetime is RFC 9111, section 4.2.1. A malformed Expires has passed.
+func statedLifetime(d directives, h http.Header, targeted bool, date time.Time) (lifetime time.Duration, stated bool) {
+	if d.sMaxAge.set || d.maxAge.set {
+		return d.sMaxAge.or(d.maxAge.Duration), true
+	}
+	if targeted || len(h["Expires"]) == 0 {
+		return 0, false
+	}
+	if expires, ok := httpDate(h["Expires"], date); ok {
+		lifetime = min(max(expires.Sub(date), 0), maxSeconds*time.Second)
+	}
+	return lifetime, true
+}
+
+// initialAge is RFC 9111, section 4.2.3. The handler's running time counts only if the response has
+// an Age, and so was made earlier: otherwise a slow page would be stale before anyone could share it.
+func initialAge(h head, date time.Time) time.Duration {
+	age := min(max(h.answered.Sub(date).Truncate(time.Second), 0), maxSeconds*time.Second)
+	if lines := h.header["Age"]; len(lines) > 0 {
+		first, _, _ := strings.Cut(lines[0], ",")
+		age = max(age, seconds(strings.TrimSpace(first))+h.answered.Sub(h.asked))
+	}
+	return age
+}

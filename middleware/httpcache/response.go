@@ -1,0 +1,164 @@
+package httpcache
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unsafe"
+
+	"github.com/lamina/lamina/codec"
+)
+
+// stored is a response as the backend has it. Changing it changes the shape in every key.
+type stored struct {
+	Status   int
+	Header   []field // sorted by name
+	Body     []byte
+	MadeETag string // for a 200 whose handler gave none
+	Selector selector
+	Reuse    reuse
+}
+
+type field struct {
+	Name   string
+	Values []string
+}
+
+// reuse says who may have a response, and when.
+type reuse struct {
+	Born            int64 // when its age was 0, in Unix nanoseconds
+	Audience        standing
+	Revalidate      bool // a client's max-stale or stale-if-error does not apply
+	WhileRevalidate time.Duration
+	IfError         time.Duration
+}
+
+// A response is a stored one, with all that a hit needs worked out. It does not change.
+type response struct {
+	stored
+
+	vary         []string
+	commonCoding bool   // its Content-Encoding, if any, is one that acceptedCodings knows
+	length       string // its Content-Length; "" if its status has none
+	sniffedType  string // the Content-Type that net/http would give it, if it has none
+	values       int    // how many its header has
+}
+
+// newResponse makes a response of a header, which it takes over, and a body.
+func newResponse(status int, h http.Header, body []byte) *response {
+	for name := range members(h["Connection"]) {
+		h.Del(name)
+	}
+	res := &response{stored: stored{Status: status, Body: body}}
+	for _, name := range slices.Sorted(maps.Keys(h)) {
+		if !slices.Contains(unstoredFields, name) {
+			res.Header = append(res.Header, field{name, h[name]})
+		}
+	}
+	if status == http.StatusOK && h.Get("Etag") == "" {
+		sum := sha256.Sum256(body)
+		res.MadeETag = madeETagPrefix + hex.EncodeToString(sum[:16]) + `"`
+	}
+	res.prepare()
+	return res
+}
+
+const madeETagPrefix = `"lamina-`
+
+// unstoredFields belong to one connection or one client (RFC 9111, section 3.1), or are worked out for each hit.
+var unstoredFields = []string{
+	"Age", "Authentication-Info", "Connection", "Content-Length", "Keep-Alive", "Proxy-Authenticate",
+	"Proxy-Authentication-Info", "Proxy-Authorization", "Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade",
+}
+
+func (res *response) prepare() {
+	h := res.header()
+	coding := strings.ToLower(h.Get("Content-Encoding"))
+	res.vary = varyNames(h)
+	res.commonCoding = coding == "" || slices.Contains(commonCodings, coding)
+	if res.Status != http.StatusNoContent {
+		res.length = strconv.Itoa(len(res.Body))
+	}
+	if _, typed := h["Content-Type"]; !typed && coding == "" && len(res.Body) > 0 {
+		res.sniffedType = http.DetectContentType(res.Body)
+	}
+	for _, f := range res.Header {
+		res.values += len(f.Values)
+	}
+}
+
+// header returns the stored fields in a new map. The values are shared.
+func (res *response) header() http.Header {
+	h := make(http.Header, len(res.Header))
+	for _, f := range res.Header {
+		h[f.Name] = slices.Clip(f.Values)
+	}
+	return h
+}
+
+// updatedBy returns the stored header with the fields of a 304 (RFC 9111, section 3.2), less those
+// that describe the bytes of the stored body.
+func (res *response) updatedBy(notModified http.Header) http.Header {
+	h := res.header()
+	delete(h, "Date")
+	for name, values := range notModified {
+		switch name {
+		case "Content-Length", "Content-Encoding", "Content-Range", "Etag":
+		case "Vary": // a wrapper that compresses may add its name only where there is a body
+			for member := range members(values) {
+				if !slices.Contains(res.vary, http.CanonicalHeaderKey(member)) {
+					h.Add(name, member)
+				}
+			}
+		default:
+			h[name] = values
+		}
+	}
+	return h
+}
+
+func (res *response) age() time.Duration {
+	return max(time.Duration(time.Now().UnixNano()-res.Reuse.Born), 0)
+}
+
+// A coder is the engine's Coder of responses.
+type coder struct {
+	plan *codec.Plan[stored]
+	// trusted is part of the shape, so that taking Public away retires what was stored under it.
+	trusted bool
+}
+
+func (c coder) Append(dst []byte, res *response) ([]byte, error) {
+	return c.plan.Append(dst, res.stored)
+}
+
+func (c coder) Decode(data []byte) (*response, error) {
+	s, err := c.plan.Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	res := &response{stored: s}
+	res.prepare()
+	return res, nil
+}
+
+func (c coder) Copy(res *response) *response { return res }
+
+func (c coder) Size(res *response) int {
+	size := int(unsafe.Sizeof(*res)) + c.plan.Size(res.stored) + len(res.length)
+	for _, name := range res.vary {
+		size += int(unsafe.Sizeof(name)) + len(name)
+	}
+	return size
+}
+
+func (c coder) Shape() string { return c.plan.Shape() + " " + c.trust() }
+
+func (c coder) Fields() []string { return append(slices.Clip(c.plan.Fields()), c.trust()) }
+
+func (c coder) trust() string { return "PublicOrIdentity " + strconv.FormatBool(c.trusted) }

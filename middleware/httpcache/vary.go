@@ -1,0 +1,120 @@
+package httpcache
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"iter"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A selector is a digest of a request's values for the headers that a response varies by.
+// Being a digest, it keeps cookies and credentials out of the backend.
+type selector [16]byte
+
+// members yields the trimmed members of a list field, less the empty ones.
+func members(lines []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, line := range lines {
+			for member := range strings.SplitSeq(line, ",") {
+				if member = strings.TrimSpace(member); member != "" && !yield(member) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// varyNames returns the request headers that a response depends on, sorted. An encoded one depends
+// on Accept-Encoding whether it says so or not.
+func varyNames(h http.Header) []string {
+	var names []string
+	for member := range members(h["Vary"]) {
+		for _, name := range strings.Fields(strings.ReplaceAll(member, ";", " ")) {
+			names = append(names, http.CanonicalHeaderKey(name))
+		}
+	}
+	if h.Get("Content-Encoding") != "" {
+		names = append(names, "Accept-Encoding")
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// selectorFor normalizes the request's values only in ways that keep their meaning (RFC 9111, section 4.1).
+func (res *response) selectorFor(request http.Header) selector {
+	b := make([]byte, 0, 256)
+	for _, name := range res.vary {
+		lines, start := request[name], len(b)
+		switch {
+		case name == "Accept-Encoding" && res.commonCoding:
+			b = binary.BigEndian.AppendUint16(b, acceptedCodings(lines))
+		case len(lines) == 0:
+		case name == "Accept-Language":
+			b = append(b, '=')
+			for member := range members(lines) {
+				b = append(append(b, strings.ToLower(strings.ReplaceAll(member, " ", ""))...), ',')
+			}
+		default:
+			for _, line := range lines {
+				b = append(append(b, ", "...), strings.TrimSpace(line)...)
+			}
+		}
+		b = binary.BigEndian.AppendUint32(b, uint32(len(b)-start))
+	}
+	sum := sha256.Sum256(b)
+	return selector(sum[:])
+}
+
+// selects reports whether res is the variant for a request.
+func (res *response) selects(request http.Header) bool {
+	return len(res.vary) == 0 || res.selectorFor(request) == res.Selector
+}
+
+var commonCodings = []string{"identity", "gzip", "deflate", "br", "zstd", "*"}
+
+// acceptedCodings reduces Accept-Encoding to which of the common codings it accepts, and which it
+// refuses. Order and weights only state a preference.
+func acceptedCodings(lines []string) (set uint16) {
+	for member := range members(lines) {
+		coding, weight, _ := strings.Cut(strings.ToLower(member), ";")
+		i := slices.Index(commonCodings, strings.TrimSpace(coding))
+		if i < 0 {
+			continue
+		}
+		if _, q, ok := strings.Cut(weight, "="); ok && strings.Trim(q, "0. \t") == "" {
+			i += len(commonCodings)
+		}
+		set |= 1 << i
+	}
+	return set
+}
+
+// maxProbes is how many of a page's further entries a request tries before it replaces the last.
+const maxProbes = 4
+
+// A search walks the entries of one page. Entry 0 holds the first variant, which tells other
+// requests what the page varies by. Each of those has a run of the further entries, chosen by its
+// selector, so that no number of header values makes more than MaxVariants keys.
+type search struct {
+	further int // how many entries follow the first
+	probes  int // how many of them have been reached
+	slot    int
+}
+
+// last reports whether the current entry is the request's last choice.
+func (s *search) last() bool { return s.probes == min(s.further, maxProbes) }
+
+// advance moves on from an entry that holds another variant.
+func (s *search) advance(other *response, request http.Header) {
+	if s.probes++; s.probes == 1 {
+		sel := other.selectorFor(request)
+		s.slot = int(binary.BigEndian.Uint32(sel[:]) >> 1)
+	}
+	s.slot = s.slot%s.further + 1
+}
+
+// variant returns the value of the middleware's own dimension for the current entry.
+func (s *search) variant(spelling string) string { return strconv.Itoa(s.slot) + spelling }

@@ -52,6 +52,9 @@ var errNotStored = errors.New("the value was loaded but not stored; Cache.Stats 
 // early if ctx ends, a dimension is missing or the cache is closed. The report is valid in any case.
 func (e *Entity[K, V]) Warm(ctx context.Context, ids iter.Seq[K], opts *WarmOptions) (WarmReport[K], error) {
 	opts = cmp.Or(opts, new(WarmOptions))
+	if ids == nil {
+		return WarmReport[K]{}, errors.New("cache: Warm: ids is nil")
+	}
 	if opts.Concurrency < 0 {
 		return WarmReport[K]{}, fmt.Errorf("cache: Warm: field Concurrency is %d; it may not be negative", opts.Concurrency)
 	}

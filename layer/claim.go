@@ -55,6 +55,10 @@ func (s *Session) claim(ctx context.Context, slots []*Slot, last bool) (again []
 		}
 		slot.captured = slot.record.value
 	}
+	if tags.state == foreign {
+		s.acquire(tags, serviceTTL)
+		s.send(ctx, StepGenerations)
+	}
 	return again
 }
 
@@ -102,8 +106,8 @@ func (s *Session) settle(slot *Slot) bool {
 		}
 		return slot.NoLease && slot.record.value != 0
 	}
-	if slot.op[1] == 0 {
-		return true
+	if slot.op[1] == 0 { // someone may have read the new generation, and been quicker to the lease
+		return slot.op[0] == 0 || slot.held || s.result(slot.op[0]).Err != nil
 	}
 	add, lease, entry := s.result(slot.op[0]), s.result(slot.op[1]), s.result(slot.op[2])
 	switch {

@@ -38,12 +38,11 @@ const hintTTL = 10 * time.Minute
 // they are not watched, and so does a generation that must be extended.
 func (s *Session) Commit(ctx context.Context, slots []*Slot, d *Deps) {
 	yielded := s.lease.stop()
-	tags := slices.Sorted(maps.Keys(d.tags))
-	shared, tagDoubt := s.captureTags(ctx, slots, d, tags)
+	shared, tagDoubt := s.captureTags(ctx, slots, d)
 	for _, slot := range slots {
 		s.conclude(slot, d, shared, tagDoubt)
 	}
-	s.outlive(ctx, slots, tags)
+	s.outlive(ctx, slots, d)
 	for _, slot := range slots {
 		s.store(slot)
 		if !yielded {
@@ -85,13 +84,14 @@ func (s *Session) provable(slot *Slot, d *Deps) bool {
 }
 
 // captureTags returns the generations that all the slots share: those inherited, and the tags'.
-func (s *Session) captureTags(ctx context.Context, slots []*Slot, d *Deps, tags []string) (shared []gen, dt doubt) {
+func (s *Session) captureTags(ctx context.Context, slots []*Slot, d *Deps) (shared []gen, dt doubt) {
 	if d.doubt {
 		return nil, dt
 	}
 	for _, g := range d.gens {
 		shared = append(shared, gen{s.view(g.counter.key).counter, g.value})
 	}
+	tags := slices.Sorted(maps.Keys(d.tags))
 	var late []*view
 	for _, key := range tags {
 		if v := s.view(key); v.early == 0 {
@@ -179,41 +179,38 @@ func (slot *Slot) fallBack(d *Deps, dt doubt) {
 
 // outlive extends the generations that would expire before the entries, and looks again at those
 // that have been pushed during the load. Usually there are none, and it sends nothing.
-// Inherited generations already outlive the entries that they came from.
-func (s *Session) outlive(ctx context.Context, slots []*Slot, tags []string) {
-	var last time.Duration
-	each := func(f func(v *view, least, keep time.Duration)) {
+func (s *Session) outlive(ctx context.Context, slots []*Slot, d *Deps) {
+	eachShort := func(f func(v *view, g gen, least, keep time.Duration)) {
 		for _, slot := range slots {
-			if slot.Fate == Stored {
-				last = max(last, slot.Keep)
-				f(slot.record, 0, slot.Keep)
+			if slot.Fate != Stored {
+				continue
+			}
+			for i, g := range slot.gens {
+				_, inherited := d.index[g.counter]
+				if inherited && slot.Keep <= d.lasts || g.counter.outlasts(g.value, slot.Keep) {
+					continue
+				}
+				least := time.Duration(0)
+				if i > 0 {
+					least = wideTTL(i - 1)
+				}
+				f(s.view(g.counter.key), g, least, slot.Keep)
 			}
 		}
-		if last == 0 {
-			return
-		}
-		for i, v := range s.wide {
-			f(v, wideTTL(i), last)
-		}
-		for _, key := range tags {
-			f(s.view(key), groupTTL, last)
-		}
 	}
-	short := func(v *view, keep time.Duration) bool { return v.value != 0 && !v.counter.outlasts(v.value, keep) }
-
-	each(func(v *view, _, keep time.Duration) {
-		if !v.dated && short(v, keep) { // someone else may have extended it, and further
+	eachShort(func(v *view, _ gen, _, _ time.Duration) {
+		if !v.dated { // someone else may have extended it, and further
 			s.date(v)
 		}
 	})
 	s.send(ctx, StepGenerations)
 
 	now := s.t.Now()
-	each(func(v *view, least, keep time.Duration) {
-		if v.readOp == 0 && short(v, keep) {
-			s.add(backend.Op{Kind: backend.Extend, Key: v.counter.key, TTL: s.generationTTL(least, keep-now)})
+	eachShort(func(v *view, g gen, least, keep time.Duration) {
+		if ttl := s.generationTTL(least, keep-now); v.readOp == 0 && v.value == g.value {
+			s.add(backend.Op{Kind: backend.Extend, Key: g.counter.key, TTL: ttl})
 			s.read(v, backend.Watch) // the extension's own push comes before this reply
-			v.counter.setExpiry(v.value, now+s.generationTTL(least, keep-now))
+			g.counter.setExpiry(g.value, now+ttl)
 		}
 	})
 	for _, slot := range slots {
@@ -307,4 +304,5 @@ func (s *Session) confirmStore(slot *Slot, d *Deps, dt doubt) {
 	if slot.Fate == LocalOnly && s.t.cfg.Backend == nil {
 		slot.Fate = Stored
 	}
+	slot.lasting = slot.Fate == Stored
 }

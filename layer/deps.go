@@ -24,6 +24,7 @@ type Deps struct {
 	byCounter bool          // some entry was, so the result can be no better
 	gap       bool          // some counter was dropped before it could be held, and may have missed a change
 	strict    bool          // ordering 8
+	lasts     time.Duration // no generation in gens expires before then
 	sure      time.Duration // the least of the entries'; 0 if there are none
 }
 
@@ -43,7 +44,10 @@ func (t *Tiers) Inherit(d *Deps, e *Entry) {
 		d.sure = max(sure, 1)
 	}
 	if d.index == nil {
-		d.index = make(map[*counter]uint64)
+		d.index, d.lasts = make(map[*counter]uint64), forever
+	}
+	if d.lasts = min(d.lasts, e.Keep); !e.lasting {
+		d.lasts = 0
 	}
 	for _, g := range e.gens {
 		if d.doubt {

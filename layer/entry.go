@@ -21,11 +21,12 @@ const (
 
 // A basis is what a result rests on.
 type basis struct {
-	gens   []gen // the record's, the wide ones, then dependencies and tags
-	proof  proof
-	strict bool          // AlwaysCheck, its own or inherited (ordering 8)
-	began  uint64        // the tick at which the load began
-	sure   time.Duration // when what the read saw becomes older than MaxStaleness
+	gens    []gen // the record's, the wide ones, then dependencies and tags
+	proof   proof
+	strict  bool          // AlwaysCheck, its own or inherited (ordering 8)
+	lasting bool          // it is in the backend, so its generations outlive it
+	began   uint64        // the tick at which the load began
+	sure    time.Duration // when what the read saw becomes older than MaxStaleness
 }
 
 // Life holds a result's deadlines, on the clock of [Tiers.Now].

@@ -20,7 +20,7 @@ func (s *Session) generationTTL(least, life time.Duration) time.Duration {
 	return max(least, 3*life+s.plan.LoadTime)
 }
 
-// wideTTL returns the least TTL of s.wide[i].
+// wideTTL returns the least TTL of s.wide[i], or of a tag or dependency after them.
 func wideTTL(i int) time.Duration {
 	if i < 2 {
 		return serviceTTL

@@ -166,7 +166,7 @@ func (s *Session) unpack(slot *Slot, now time.Time) {
 		slot.Finding = Invalidated
 		return
 	}
-	slot.basis = basis{gens: s.own(slot, env.Record), proof: byValue, strict: s.plan.Strict || env.Flags&envelope.AlwaysCheck != 0}
+	slot.basis = basis{gens: s.own(slot, env.Record), proof: byValue, lasting: true, strict: s.plan.Strict || env.Flags&envelope.AlwaysCheck != 0}
 	for _, d := range env.Dependencies {
 		slot.gens = append(slot.gens, gen{s.view(s.t.prefix + d.Name).counter, d.Value})
 	}

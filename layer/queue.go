@@ -63,7 +63,9 @@ func (t *Tiers) replay() {
 		case <-t.queue.wake:
 		case <-retry:
 		}
-		retry = nil
+		if retry = nil; t.stopping.Err() != nil {
+			return // Close makes the last attempt
+		}
 		if t.replayOnce() != nil {
 			retry = time.After(replayInterval)
 		} else if t.queue.pending.Load() > 0 {

@@ -35,10 +35,9 @@ type Plan struct {
 	Codec    envelope.Codec
 	Observer Observer
 
-	Spent   time.Duration // of the budget, by the same read's earlier sessions
-	Offline bool          // do without the backend from the start
-	Check   bool          // believe no locally cached generation
-	Strict  bool          // and mark results so that no later read does
+	Spent  time.Duration // of the budget, by the same read's earlier sessions
+	Check  bool          // believe no locally cached generation
+	Strict bool          // and mark results so that no later read does
 }
 
 // A Session is one read's dealings with the backend, within one time budget. When the backend
@@ -91,7 +90,7 @@ const (
 
 // Open starts a session. End it with Close.
 func (t *Tiers) Open(plan Plan) *Session {
-	s := &Session{t: t, plan: plan, left: t.cfg.Timeout - plan.Spent, sure: forever, down: t.cfg.Backend == nil || plan.Offline}
+	s := &Session{t: t, plan: plan, left: t.cfg.Timeout - plan.Spent, sure: forever, down: t.cfg.Backend == nil}
 	if t.cfg.Backend == nil {
 		s.plan.Check, s.plan.Strict = false, false // local counters are exact
 	}

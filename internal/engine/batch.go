@@ -187,18 +187,19 @@ func (c *call[K, V]) put(it *item[K, V]) {
 	c.t.core.tiers.Put(&it.Entry, size)
 }
 
-// end closes a part. Flights still in it are given up.
-func (b *batch[K, V]) end(ctx context.Context, p *part[K, V]) {
+// giveUp ends the flights that are left in p. Their callers go round again.
+func (b *batch[K, V]) giveUp(ctx context.Context, p *part[K, V]) {
 	if len(p.flights) > 0 {
 		p.s.Abandon(ctx, slotsOf(p.flights))
 	}
 	for _, f := range p.flights {
-		f.finish(retry, outcome[K, V]{})
-	}
-	if b.offline != nil && p.s.Unreachable() {
-		b.offline.Store(true)
+		f.finish(retry, outcome[K, V]{spent: p.s.Spent()})
 	}
 	p.flights = nil
+}
+
+func (b *batch[K, V]) end(ctx context.Context, p *part[K, V]) {
+	b.giveUp(ctx, p)
 	p.s.Close()
 }
 
@@ -214,8 +215,8 @@ func (b *batch[K, V]) launch() {
 	}
 }
 
-// fill loads the flights whose leases it gets, in one call, and then waits for the others.
-// It never waits while it holds a lease, so two batches cannot wait on each other.
+// fill loads the flights whose leases it gets, in one call. It waits for leases only while it has
+// none, so two batches cannot wait on each other.
 func (b *batch[K, V]) fill(ctx context.Context) {
 	defer func() {
 		for _, p := range b.parts {
@@ -223,22 +224,26 @@ func (b *batch[K, V]) fill(ctx context.Context) {
 		}
 	}()
 	core := b.t.core
-	giveUp := core.tiers.Now() + b.t.def.LoadTimeout
+	limit := core.tiers.Now() + b.t.def.LoadTimeout
 	if b.req.Inline {
-		giveUp = b.start + b.t.def.LoadTimeout
+		limit = b.start + b.t.def.LoadTimeout
 	}
 	for pause := firstPoll; !core.closed(); pause = min(pause*3/2, maxPoll) {
 		var granted []*part[K, V]
 		waiting := false
 		for _, p := range b.parts {
-			mine := b.claim(ctx, p, pause > firstPoll, core.tiers.Now() >= giveUp)
+			mine := b.claim(ctx, p, pause > firstPoll, core.tiers.Now() >= limit)
 			if len(mine) > 0 {
 				granted = append(granted, &part[K, V]{p.s, mine})
 			}
 			waiting = waiting || len(p.flights) > 0
 		}
 		if len(granted) > 0 {
+			for _, p := range b.parts { // nobody should wait for these behind a load that is not theirs
+				b.giveUp(ctx, p)
+			}
 			b.load(ctx, granted)
+			return
 		}
 		if !waiting || b.background || !b.sleep(pause/2+rand.N(pause/2)) {
 			return

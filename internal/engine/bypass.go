@@ -32,7 +32,7 @@ func (c *call[K, V]) bypass(wants []*want[K, V]) {
 	fr := newFrame(&t.entity, c.env.load(), hashes, false)
 	fr.private = bypassing
 	defer t.core.tiers.Drop(&fr.deps)
-	defer fr.close()
+	defer fr.close() // if an inline load panics
 
 	var results []loaded[V]
 	if l := (&Load[V]{frame: fr}); c.req.Inline {
@@ -43,6 +43,9 @@ func (c *call[K, V]) bypass(wants []*want[K, V]) {
 		if err := t.guard("the loader", func() error { results = c.invoke(ctx, ids, l); return nil }); err != nil {
 			results = failAll[V](len(ids), t.wrap(err))
 		}
+	}
+	if fr.close(); fr.err != nil && !c.req.Inline {
+		results = failAll[V](len(ids), fr.err)
 	}
 	t.meter.reads[Bypassed].Add(uint64(len(ids)))
 	for i, w := range loading {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
@@ -27,7 +26,6 @@ type call[K comparable, V any] struct {
 	check      bool          // AlwaysCheck applies (ordering 8)
 	background bool          // a refresh, with no caller
 	probe      bool          // a Peek whose misses will be read again
-	offline    *atomic.Bool  // shared by the calls of one batch, once one of them has run out of budget
 
 	due []*item[K, V] // served, and due a refresh
 
@@ -49,7 +47,7 @@ type want[K comparable, V any] struct {
 	flight  *flight[K, V]
 	led     bool
 	alone   bool          // it may share no flight
-	spent   time.Duration // by the flights that it refused
+	spent   time.Duration // of the budget, by the flights that it led or refused
 	refused int           // results of others that it could not take
 }
 
@@ -159,7 +157,6 @@ func (c *call[K, V]) open() *layer.Session {
 		Codec:    t.codec,
 		Observer: t.meter,
 		Spent:    c.spent,
-		Offline:  c.offline != nil && c.offline.Load(),
 		Check:    c.check,
 		Strict:   t.def.AlwaysCheck,
 	})

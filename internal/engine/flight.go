@@ -88,6 +88,8 @@ func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 		case f == nil:
 		case f.id != w.id || f.variant != c.variant:
 			share = false
+		case t.slots != nil && !f.hasTurn() && c.env.load().within(&t.entity):
+			share, w.alone = false, true // it may be waiting for the turn that this caller's load has
 		case f.slot.Overtaken() && f.running().Load() < maxOverlap:
 			overlap = f.overlap // its result would be refused, so do not wait for it
 			overlap.Add(1)
@@ -166,6 +168,9 @@ func (c *call[K, V]) await(w *want[K, V]) {
 	defer f.leave()
 	if !c.wait(w, f) {
 		return
+	}
+	if w.led {
+		w.spent += f.spent
 	}
 	switch {
 	case w.led && f.item == nil:
@@ -258,6 +263,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 			c.fail(w, layer.ErrClosed)
 		case <-impatient:
 			if w.alone = c.req.Inline; !w.alone && !c.serveStale(w, f.stale.Load()) {
+				impatient = time.After(max(patience, maxPoll)) // the lookup may not have found it yet
 				continue
 			}
 		}

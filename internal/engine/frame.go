@@ -73,8 +73,9 @@ type frame struct {
 	check   bool
 	waiting map[*node]int // guarded by waitsMu
 
-	closed atomic.Bool
-	mu     sync.Mutex // guards what follows, until closed
+	entered atomic.Bool // the loader has been called
+	closed  atomic.Bool
+	mu      sync.Mutex // guards what follows, until closed
 
 	deps      layer.Deps
 	deadline  time.Duration // the soonest of the entries read
@@ -96,6 +97,7 @@ func newFrame(e *entity, parent *frame, hashes []uint64, check bool) *frame {
 
 // enter returns the context for the frame's loader.
 func (fr *frame) enter(ctx context.Context, outer *env) context.Context {
+	fr.entered.Store(true)
 	e := outer.clone()
 	e.frame = fr
 	return ambient.WithEnv(ctx, e, true)
@@ -167,6 +169,11 @@ func (fr *frame) mayLoad(e *entity, hash uint64) error {
 
 // A node is a flight, in the graph of which loads wait for which.
 type node struct{ frame atomic.Pointer[frame] }
+
+func (n *node) hasTurn() bool {
+	fr := n.frame.Load()
+	return fr != nil && fr.entered.Load()
+}
 
 // waitsMu guards that graph. It is one for the process, because a cycle can pass through several
 // caches, and only a load that joins another's takes it.

@@ -4,6 +4,9 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/lamina/lamina/layer"
 )
 
 // maxParallel limits the loads that one batch runs at once when there is no LoadMany.
@@ -48,17 +51,22 @@ func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], 
 // load has its own tags, TTL and dependencies.
 func (c *call[K, V]) runEach(wants []*want[K, V]) {
 	req := c.req
-	c.req.Peek, c.probe, c.offline = true, true, new(atomic.Bool)
+	c.req.Peek, c.probe = true, true
 	c.run(wants)
 
+	// The reads of one worker wait in turn, so between them they get one budget for each chunk.
+	chunks := time.Duration((len(wants) + layer.ChunkSize - 1) / layer.ChunkSize)
+	looking := c.t.core.tiers.Now() - c.start
 	var next atomic.Int64
 	work := func() {
+		spent := looking
 		for i := next.Add(1) - 1; i < int64(len(wants)); i = next.Add(1) - 1 {
 			if w := wants[i]; w.Source == None && w.err == nil {
 				single := c.fork(c.ctx, req)
-				single.env, single.check, single.offline, single.one[0] = c.env, c.check, c.offline, w
-				w.done = false
+				single.env, single.check, single.spent, single.one[0] = c.env, c.check, spent/chunks, w
+				w.done, w.spent = false, 0
 				single.run(single.one[:])
+				spent += w.spent
 			}
 		}
 	}

@@ -110,8 +110,11 @@ func (c *call[K, V]) reload(due []*item[K, V]) {
 			} else {
 				worked = true
 			}
-			if !f.stored {
+			if fr := f.frame.Load(); !f.stored {
 				b.failed(now, 0)
+			} else if fr.deadline <= now { // it was built from an entry whose own refresh is failing
+				f.item.Content.backoff.failures.Store(b.failures.Load())
+				f.item.Content.backoff.failed(now, 0)
 			}
 		}
 		f.leave()

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lamina/lamina/backend/redis"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/middleware/httpcache"
+)
+
+// The proxy's server has no limit on a whole request or response, which would cut streams short.
+const (
+	proxyHeaderTimeout = 10 * time.Second
+	proxyIdleTimeout   = 2 * time.Minute
+)
+
+// proxySettings are the flags of the proxy command.
+type proxySettings struct {
+	listen, upstream, redis, service string
+	preserveHost                     bool
+	localMiB                         uint32
+	upstreamTimeout, clientTimeout   time.Duration
+	shutdownTimeout                  time.Duration
+	options                          httpcache.Options
+}
+
+func proxyCommand() *cobra.Command {
+	s := proxySettings{options: httpcache.Options{Name: "proxy"}}
+	cmd := &cobra.Command{
+		Use:   "proxy --upstream URL",
+		Short: "Run a caching reverse proxy",
+		Long: `Run a caching reverse proxy in front of one HTTP server.
+
+Responses are cached as their headers say. With --redis, all proxies with the same
+--service share their responses and their purges. An interrupt lets the requests
+under way finish.`,
+		Example: `  lamina proxy --upstream http://localhost:3000
+  lamina proxy --listen :8080 --upstream http://localhost:3000 --redis redis://localhost:6379`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			context.AfterFunc(ctx, stop)
+			return s.run(ctx, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+		},
+	}
+	f, o := cmd.Flags(), &s.options
+	f.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the `address` to listen on")
+	f.StringVar(&s.upstream, "upstream", "", "the `URL` of the server to cache (required)")
+	f.StringVar(&s.redis, "redis", "", "the `URL` of Redis (default $REDIS_URL; with neither, the cache is in memory only)")
+	f.StringVar(&s.service, "service", "proxy", "the `name` that starts every key; give each upstream its own")
+	f.BoolVar(&s.preserveHost, "preserve-host", false, "send the client's Host, not the upstream's")
+	f.Uint32Var(&s.localMiB, "local-mib", 256, "the memory for responses, in `MiB`")
+	f.DurationVar(&s.upstreamTimeout, "upstream-timeout", time.Minute, "how long the upstream may take to start a response; 0 is no limit")
+	f.DurationVar(&s.clientTimeout, "client-timeout", time.Minute, "how long a client may stall a request's body or a response; 0 is no limit")
+	f.DurationVar(&s.shutdownTimeout, "shutdown-timeout", 20*time.Second, "how long requests may take to finish after an interrupt")
+	f.DurationVar(&o.TTL, "ttl", 0, "the freshness of a response that states none")
+	f.DurationVar(&o.MaxHeuristicTTL, "max-heuristic-ttl", time.Hour, "the most freshness guessed from Last-Modified; 0 guesses none")
+	f.DurationVar(&o.StaleWhileRevalidate, "stale-while-revalidate", 0, "how long an expired response is served while it is refreshed")
+	f.DurationVar(&o.StaleIfError, "stale-if-error", 0, "how long an expired response stands in for a failing upstream")
+	f.BoolVar(&o.IgnoreClientNoCache, "ignore-client-no-cache", false, "do not let a request's Cache-Control force a load")
+	f.StringSliceVar(&o.KeepQuery, "keep-query", nil, "the only query `parameters` to keep")
+	f.StringSliceVar(&o.DropQuery, "drop-query", nil, "query `parameters` to drop, such as 'utm_*'")
+	f.StringSliceVar(&o.CredentialHeaders, "credential-header", []string{"X-API-Key"}, "request `headers` that count as Authorization does")
+	return cmd
+}
+
+// run serves until ctx ends.
+func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
+	if min(s.upstreamTimeout, s.clientTimeout, s.shutdownTimeout) < 0 {
+		return errors.New("--upstream-timeout, --client-timeout and --shutdown-timeout may not be negative")
+	}
+	target, err := parseUpstream(s.upstream)
+	if err != nil {
+		return err
+	}
+	c, err := s.openCache(log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+	pages, err := httpcache.New(c, s.options)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", strings.TrimSpace(s.listen))
+	if err != nil {
+		return fmt.Errorf("--listen takes a free address, such as 127.0.0.1:8080: %w", err)
+	}
+
+	upstream, transport := s.reverseProxy(target, log)
+	defer transport.CloseIdleConnections()
+	server := &http.Server{
+		Handler:           limitStalls(s.clientTimeout, asForwarded(pages.Handler(upstream))),
+		ReadHeaderTimeout: proxyHeaderTimeout,
+		IdleTimeout:       proxyIdleTimeout,
+		ErrorLog:          upstream.ErrorLog,
+	}
+	log.Info("listening", "url", "http://"+listener.Addr().String(), "upstream", target.String())
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-ctx.Done():
+	}
+
+	log.Info("shutting down")
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.shutdownTimeout)
+	defer cancel()
+	if server.Shutdown(ctx) != nil {
+		log.Warn("closing the connections that outlasted --shutdown-timeout")
+		return server.Close()
+	}
+	return nil
+}
+
+func (s *proxySettings) openCache(log *slog.Logger) (*cache.Cache, error) {
+	cfg := cache.Config{Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20, Logger: log}
+	url := strings.TrimSpace(cmp.Or(s.redis, os.Getenv("REDIS_URL")))
+	if url == "" {
+		return cache.New(cfg)
+	}
+	store, err := redis.Open(url, nil)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Backend = store
+	c, err := cache.New(cfg)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return c, nil
+}

@@ -1,0 +1,134 @@
+package faulttest
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+)
+
+var seed = flag.Uint64("seed", 1, "seeds the workload and the order of the faults")
+
+// play runs the workload, and the stage's faults in a random order, each at least once and until
+// the time is up. After each fault it waits for recovery, and checks the history.
+func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) tally {
+	t.Helper()
+	s := openShop(t, seed, f, st.open)
+	s.awaitHealth(t, "the start")
+	r := rand.New(rand.NewPCG(seed, 0))
+	faults := 0
+	for more := true; more; more = s.now() < length {
+		for _, i := range r.Perm(len(st.faults)) {
+			if faults >= len(st.faults) && s.now() >= length {
+				break
+			}
+			st.faults[i].run(r, s.history)
+			s.awaitHealth(t, st.faults[i].name)
+			time.Sleep(shopStaleness * 3 / 2)
+			s.check()
+			faults++
+		}
+	}
+	s.stop()
+	s.check()
+	var local, shared uint64
+	for _, m := range s.members {
+		l, sh := m.served()
+		local, shared = local+l, shared+sh
+	}
+	t.Logf("seed %d: %d faults, %d reads checked, %d local and %d shared hits, %d invalidations of which %d queued, %d excused after a failover",
+		seed, faults, s.checked, local, shared, s.invalidated, s.queued, s.excused)
+	return s.tally
+}
+
+func (found tally) wantNoBreach(t *testing.T) {
+	t.Helper()
+	if len(found.breaches) > 0 {
+		t.Errorf("breaches: %v\n%s", found.breaches, strings.Join(found.examples, "\n"))
+	}
+}
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	for name, launch := range stages {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			play(t, launch(t), *seed, flaw{}, 0).wantNoBreach(t)
+		})
+	}
+}
+
+func unwrapped(b backend.Pusher) backend.Pusher { return b }
+
+func TestFaultsSimulated(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		play(t, simulatedStage(unwrapped), *seed, flaw{}, 10*time.Second).wantNoBreach(t)
+	})
+}
+
+// A tampered backend has its operations changed before they run.
+type tampered struct {
+	backend.Pusher
+	tamper func(op *backend.Op)
+}
+
+func (b tampered) Do(ctx context.Context, ops []backend.Op) {
+	changed := slices.Clone(ops)
+	for i := range changed {
+		b.tamper(&changed[i])
+	}
+	b.Pusher.Do(ctx, changed)
+	for i, op := range changed {
+		op.Kind, op.Key = ops[i].Kind, ops[i].Key
+		ops[i] = op
+	}
+}
+
+func tampering(tamper func(op *backend.Op)) func(backend.Pusher) backend.Pusher {
+	return func(b backend.Pusher) backend.Pusher { return tampered{b, tamper} }
+}
+
+// A mute backend says that it watches keys, but announces nothing.
+type mute struct{ backend.Pusher }
+
+func (m mute) Listen(backend.Listener) { m.Pusher.Listen(m) }
+func (mute) Changed(string)            {}
+func (mute) Lost()                     {}
+
+func TestCheckerFindsABreachWhenAGuardIsRemoved(t *testing.T) {
+	for name, c := range map[string]struct {
+		wrap    func(backend.Pusher) backend.Pusher
+		flaw    flaw
+		promise string
+	}{
+		"generations repeat their value": {promise: "P1", wrap: tampering(func(op *backend.Op) {
+			if op.Kind == backend.Add && strings.HasPrefix(op.Key, "shop:gen:record:") {
+				op.Value = fmt.Append(nil, uint64(1)<<61+12345)
+			}
+		})},
+		"the deletes of tags are dropped": {promise: "P1", wrap: tampering(func(op *backend.Op) {
+			if op.Kind == backend.Delete && strings.HasPrefix(op.Key, "shop:gen:tag:") {
+				op.Kind = backend.Remaining
+			}
+		})},
+		"pushes are dropped":           {promise: "P2", wrap: func(b backend.Pusher) backend.Pusher { return mute{b} }},
+		"dependencies are not tracked": {promise: "P3", wrap: unwrapped, flaw: flaw{detachedReads: true}},
+		"a dimension is in no key":     {promise: "P5", wrap: unwrapped, flaw: flaw{hiddenLocale: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				found := play(t, simulatedStage(c.wrap), *seed, c.flaw, 0)
+				if t.Logf("breaches: %v", found.breaches); found.breaches[c.promise] == 0 {
+					t.Errorf("the checker found no breach of %s", c.promise)
+				}
+			})
+		})
+	}
+}

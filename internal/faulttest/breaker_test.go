@@ -245,6 +245,15 @@ func TestRecoveryNeedsNoCall(t *testing.T) {
 	}
 }
 
+func TestRecoveryOnALinkThatNeedsMostOfTheBudget(t *testing.T) {
+	simulate(t, cache.Config{}, func(t *testing.T, s *sim) {
+		s.outage()
+		s.wire.set(wireState{trip: budget * 4 / 5})
+		elapse(recovery)
+		s.x.change(1, nil)
+	})
+}
+
 // To the process, its own pause looks like calls that all time out at once.
 func TestPauseIsNotAnOutage(t *testing.T) {
 	simulate(t, cache.Config{}, func(t *testing.T, s *sim) {

@@ -99,6 +99,12 @@ func redisStage(t *testing.T, url string, servers []*testserver.RedisServer, pri
 	})
 	st.add("freeze", func(r *mathrand.Rand, _ *history) { freeze(pick(r, primaries()).Server) })
 	st.add("flush", func(r *mathrand.Rand, _ *history) { pick(r, primaries()).Do("FLUSHALL") })
+	st.add("refused deletes", func(r *mathrand.Rand, _ *history) {
+		s := pick(r, primaries())
+		s.Do("ACL", "SETUSER", "default", "-del")
+		time.Sleep(outageLength)
+		s.Do("ACL", "SETUSER", "default", "+del")
+	})
 	st.add("eviction", func(r *mathrand.Rand, _ *history) { evict(t, pick(r, primaries())) })
 	return st
 }

@@ -9,7 +9,10 @@ import (
 	"time"
 )
 
-var soak = flag.Duration("soak", 0, "how long TestSoak runs; it needs at least 4m, since the local tiers take a while to fill")
+var soak = flag.Duration("soak", 0, "how long TestSoak runs; in a short run the local tiers are still filling, and memory is not flat")
+
+// soakSlowdown throttles the workload, so that a soak leaves the machine usable.
+const soakSlowdown = 3
 
 // TestSoak is TestFaults for longer. It also compares the second quarter of the run with the last.
 func TestSoak(t *testing.T) {

@@ -26,7 +26,7 @@ const (
 	shopStaleness  = 300 * time.Millisecond
 	strictEntity   = "price" // has AlwaysCheck
 	writtenEntity  = "setting"
-	shopLocalBytes = 1 << 20 // the cold ids fill it, so the local tier evicts too
+	shopLocalBytes = 512 << 10 // the cold ids fill it, so the local tier evicts too
 )
 
 var (
@@ -77,7 +77,9 @@ func openShop(t *testing.T, seed uint64, f flaw, open func() backend.Backend) *s
 	t.Cleanup(s.stop)
 	stream := uint64(0)
 	repeat := func(every time.Duration, step func(*rand.Rand)) {
-		stream++
+		if stream++; *soak > 0 {
+			every *= soakSlowdown
+		}
 		r := rand.New(rand.NewPCG(seed, stream))
 		workers.Go(func() {
 			for ctx.Err() == nil {

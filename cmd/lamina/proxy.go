@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,9 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,12 +46,12 @@ Responses are cached as their headers say. With --redis, all proxies with the sa
 under way finish.`,
 		Example: `  lamina proxy --upstream http://localhost:3000
   lamina proxy --listen :8080 --upstream http://localhost:3000 --redis redis://localhost:6379`,
-		Args: cobra.NoArgs,
+		Args: wantArgs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			defer stop()
-			context.AfterFunc(ctx, stop)
-			return s.run(ctx, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+			if !cmd.Flags().Changed("redis") { // not the flag's default, which help would print with its password
+				s.redis = os.Getenv("REDIS_URL")
+			}
+			return s.run(cmd.Context(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		},
 	}
 	f, o := cmd.Flags(), &s.options
@@ -81,7 +78,7 @@ under way finish.`,
 // run serves until ctx ends.
 func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 	if min(s.upstreamTimeout, s.clientTimeout, s.shutdownTimeout) < 0 {
-		return errors.New("--upstream-timeout, --client-timeout and --shutdown-timeout may not be negative")
+		return usagef("--upstream-timeout, --client-timeout and --shutdown-timeout may not be negative")
 	}
 	target, err := parseUpstream(s.upstream)
 	if err != nil {
@@ -89,12 +86,12 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	c, err := s.openCache(log)
 	if err != nil {
-		return err
+		return usageError{err}
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
 	pages, err := httpcache.New(c, s.options)
 	if err != nil {
-		return err
+		return usageError{err}
 	}
 	listener, err := net.Listen("tcp", strings.TrimSpace(s.listen))
 	if err != nil {
@@ -130,7 +127,7 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 
 func (s *proxySettings) openCache(log *slog.Logger) (*cache.Cache, error) {
 	cfg := cache.Config{Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20, Logger: log}
-	url := strings.TrimSpace(cmp.Or(s.redis, os.Getenv("REDIS_URL")))
+	url := strings.TrimSpace(s.redis)
 	if url == "" {
 		return cache.New(cfg)
 	}

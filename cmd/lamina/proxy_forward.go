@@ -21,7 +21,7 @@ const (
 // parseUpstream never quotes its argument, which may hold a password.
 func parseUpstream(text string) (*url.URL, error) {
 	if text = strings.TrimSpace(text); text == "" {
-		return nil, errors.New("--upstream is required: the URL of the server to cache, such as http://localhost:3000")
+		return nil, usagef("--upstream is required: the URL of the server to cache, such as http://localhost:3000")
 	}
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
@@ -29,9 +29,9 @@ func parseUpstream(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	switch {
 	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
-		return nil, errors.New("--upstream is not an http or https URL, such as http://localhost:3000")
+		return nil, usagef("--upstream is not an http or https URL, such as http://localhost:3000")
 	case u.User != nil || u.RawQuery != "":
-		return nil, errors.New("--upstream may hold no user, password or query; clients send their own")
+		return nil, usagef("--upstream may hold no user, password or query; clients send their own")
 	}
 	return u, nil
 }

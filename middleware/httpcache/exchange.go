@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
@@ -42,7 +41,7 @@ func (x *exchange) serve() {
 	req := engine.Request[page, *response]{
 		Inline: true, Load: x.load, Terms: x.terms, Peek: r.Method == http.MethodHead || x.asks.onlyIfCached,
 	}
-	if x.background {
+	if !x.opts.NoBackgroundRefresh && !x.inRouter {
 		req.Refresh = x.refresh
 	}
 	// Inside another load the dimension is always set, or that load would seem to depend on it.
@@ -173,7 +172,7 @@ func (x *exchange) pass(forward, detail string, cause error) {
 		return
 	}
 	out := &relay{client: x.w, ctx: ctx, header: make(http.Header), note: cacheStatus(forward, detail)}
-	out.run(x.next, x.forHandler(ctx))
+	out.run(x.handler, x.forHandler(ctx))
 }
 
 // forHandler returns a copy of the request that the handler may change.
@@ -208,6 +207,3 @@ func (x *exchange) refresh(ctx context.Context, _ page, l *engine.Load[*response
 	f := &fill{x: x, load: l}
 	return f.run(ctx, nil, r)
 }
-
-// slowClient is how long in all a handler may be blocked on its client before a waiter takes over.
-const slowClient = 500 * time.Millisecond

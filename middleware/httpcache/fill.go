@@ -14,6 +14,9 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 )
 
+// slowClient is how long in all a handler may be blocked on its client before a waiter takes over.
+const slowClient = 500 * time.Millisecond
+
 var (
 	errIncomplete  = errors.New("httpcache: the response may be incomplete")
 	errServerError = errors.New("httpcache: the handler answered with a server error")
@@ -52,8 +55,8 @@ func (f *fill) run(ctx context.Context, client http.ResponseWriter, r *http.Requ
 	f.head = head{asked: time.Now(), standing: f.x.standing}
 	f.offerValidators(r)
 	f.out = &relay{client: client, ctx: ctx, header: make(http.Header), fill: f, decide: f.decide}
-	if f.out.run(f.x.next, r) {
-		f.refuse("trailers")
+	if trailers := f.out.run(f.x.handler, r); trailers || f.out.status == 0 {
+		f.refuse("unfinished")
 	}
 
 	switch {

@@ -102,12 +102,12 @@ type handler struct {
 	*Middleware
 	next http.Handler
 
-	mounted    sync.Once
-	background bool // next may be called after its request has ended; set by mounted
+	mounted  sync.Once
+	inRouter bool // it is called from inside chi, gin or echo; set by mounted
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	h.mounted.Do(func() { h.background = !h.opts.NoBackgroundRefresh && !insideRecyclingRouter() })
+	h.mounted.Do(func() { h.inRouter = insideRecyclingRouter() })
 	switch r.Method {
 	case http.MethodGet, http.MethodHead:
 		x := &exchange{handler: h, w: w, r: r}
@@ -151,5 +151,5 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 		}
 		h.table.Skip(ctx, err)
 	}()
-	out.run(h.next, r)
+	out.run(h, r)
 }

@@ -32,10 +32,18 @@ type relay struct {
 }
 
 // run calls the handler and finishes its response. It reports whether that had trailers.
-func (o *relay) run(next http.Handler, r *http.Request) (trailers bool) {
-	next.ServeHTTP(o, r)
+func (o *relay) run(h *handler, r *http.Request) (trailers bool) {
+	h.next.ServeHTTP(o, r)
 	o.returned = true
 	if o.hijacked {
+		return false
+	}
+	if o.status == 0 && h.inRouter {
+		// This is not an empty 200 yet: echo writes the error that a handler returns later, and through o.
+		if !o.direct {
+			o.header = o.mergeHeader(o.header)
+		}
+		o.direct, o.decide, o.fill = true, nil, nil
 		return false
 	}
 	o.start()

@@ -1,0 +1,88 @@
+package httpcache_test
+
+import (
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lamina/lamina/middleware/httpcache"
+)
+
+// contenders returns a warm cache of a 4 KiB page, and a bare handler that sends what its hits do.
+func contenders(tb testing.TB) (cached, bare http.Handler) {
+	body := []byte(strings.Repeat("x", 4096))
+	m := must(httpcache.New(newCache(tb, nil), httpcache.Options{Name: "pages"}))
+	cached = m.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		addLines(w.Header(), "Content-Type: text/plain", "Cache-Control: max-age=3600")
+		w.Write(body)
+	}))
+	s := &site{Handler: cached}
+	s.get("/items?page=1")
+	header := s.get("/items?page=1").Header()
+	return cached, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		maps.Copy(w.Header(), header)
+		w.Write(body)
+	})
+}
+
+type nowhere struct{ header http.Header }
+
+func (w nowhere) Header() http.Header       { return w.header }
+func (nowhere) WriteHeader(int)             {}
+func (nowhere) Write(p []byte) (int, error) { return len(p), nil }
+
+func hitter(tb testing.TB) func() {
+	cached, _ := contenders(tb)
+	w, r := nowhere{make(http.Header)}, request("GET", "/items?page=1")
+	return func() {
+		clear(w.header)
+		cached.ServeHTTP(w, r)
+	}
+}
+
+func TestHitAllocations(t *testing.T) {
+	if got := testing.AllocsPerRun(100, hitter(t)); got > 9 {
+		t.Errorf("a hit allocates %v times", got)
+	}
+}
+
+func BenchmarkHit(b *testing.B) {
+	hit := hitter(b)
+	b.ReportAllocs()
+	for b.Loop() {
+		hit()
+	}
+}
+
+// BenchmarkLoopback reports the hits' requests per second over the bare handler's, as the median
+// of interleaved rounds. Each iteration is one round.
+func BenchmarkLoopback(b *testing.B) {
+	cached, bare := contenders(b)
+	var servers [2]*httptest.Server
+	for i, h := range []http.Handler{cached, bare} {
+		servers[i] = httptest.NewServer(h)
+		defer servers[i].Close()
+	}
+	var ratios []float64
+	for b.Loop() {
+		var took [2]time.Duration
+		for turn := range servers {
+			i := (turn + len(ratios)) % 2
+			start := time.Now()
+			for range 200 {
+				res := must(servers[i].Client().Get(servers[i].URL + "/items?page=1"))
+				io.Copy(io.Discard, res.Body)
+				res.Body.Close()
+			}
+			took[i] = time.Since(start)
+		}
+		ratios = append(ratios, float64(took[1])/float64(took[0]))
+	}
+	slices.Sort(ratios)
+	b.ReportMetric(ratios[len(ratios)/2], "×bare")
+}

@@ -1,0 +1,139 @@
+package httpcache_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lamina/lamina/backend/memory"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/httpcache"
+)
+
+var tenant = keyspace.NewDimension("tenant", nil)
+
+func TestPurgesReachEveryInstance(t *testing.T) {
+	ctx := tenant.With(t.Context(), "42")
+	for name, purge := range map[string]func(*site) error{
+		"URL":           func(s *site) error { return s.pages.Invalidate(ctx, " HTTPS://Example.COM:443/caf%c3%a9?a=1#top\n") },
+		"all":           func(s *site) error { return s.pages.InvalidateAll(ctx) },
+		"scope":         func(s *site) error { return s.cache.InvalidateScope(ctx, tenant, "42") },
+		"tag":           func(s *site) error { return s.cache.InvalidateTags(ctx, "tagged") },
+		"Surrogate-Key": func(s *site) error { return s.cache.InvalidateTags(ctx, "two") },
+		"record":        func(s *site) error { return cache.Invalidate(ctx, s.cache, "product", nil, 915) },
+		"PUT":           func(s *site) error { s.do(request("PUT", "/caf%C3%A9?a=1", "Tenant: 42")); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			store := memory.NewStore()
+			var sites [2]*site
+			for i := range sites {
+				c := newCache(t, store.Open())
+				products := must(cache.Define(c, cache.Spec[int, int]{
+					Name: "product", TTL: time.Hour, Load: func(_ context.Context, id int) (int, error) { return id, nil },
+				}))
+				opts := httpcache.Options{TTL: time.Minute, Scope: []*keyspace.Dimension{tenant}}
+				sites[i] = siteOn(t, c, opts, func(w http.ResponseWriter, r *http.Request) {
+					must(products.Get(r.Context(), 915))
+					counting("Surrogate-Key: one  two")(w, r)
+					cache.Tag(r.Context(), "tagged")
+				})
+				sites[i].Handler = httpcache.BindHeader(tenant, "Tenant")(sites[i].Handler)
+			}
+			x, y := sites[0], sites[1]
+			x.expect("1", "/caf%C3%A9?a=1", "Tenant: 42")
+			y.expect("1", "/caf%C3%A9?a=1", "Tenant: 42")
+			y.expectRuns(0)
+			check(t, purge(x))
+			y.get("/caf%C3%A9?a=1", "Tenant: 42")
+			y.expectRuns(1)
+		})
+	}
+}
+
+func TestInvalidateGoesOnAfterABadURL(t *testing.T) {
+	s := newSite(t, minute, counting())
+	s.get("/a")
+	err := s.pages.Invalidate(t.Context(), "/relative", "http://example.com/a")
+	if err == nil || !strings.Contains(err.Error(), "urls[0] is not an absolute URL") {
+		t.Errorf("the error is: %v", err)
+	}
+	s.expect("2", "/a")
+}
+
+func TestUnsafeMethods(t *testing.T) {
+	for i, tt := range []struct {
+		method, target string
+		status         int
+		line           string
+		purged         bool
+	}{
+		{"POST", "/items/1", 200, "", true},
+		{"M-SEARCH", "/items/1", 303, "", true},
+		{"DELETE", "/items/1", 403, "", false},
+		{"OPTIONS", "/items/1", 200, "", false},
+		{"POST", "/items/", 201, "", false},
+		{"POST", "/items/", 201, "Location: 1", true},
+		{"POST", "/items/", 200, "Content-Location: http://example.com/items/1", true},
+		{"POST", "http://other.test/", 303, "Location: http://example.com/items/1", false},
+	} {
+		s := newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet {
+				counting()(w, r)
+			} else {
+				countingWith(tt.status, tt.line)(w, r)
+			}
+		})
+		s.get("/items/1")
+		s.do(request(tt.method, tt.target))
+		if purged := s.get("/items/1").Body.String() != "1"; purged != tt.purged {
+			t.Errorf("case %d: purged is %t", i, purged)
+		}
+	}
+}
+
+func TestUnsafeMethodPurgesAtItsHeaderAndAtItsEnd(t *testing.T) {
+	var s *site
+	revision := 0
+	s = newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			fmt.Fprint(w, revision)
+			return
+		}
+		revision++
+		w.WriteHeader(http.StatusOK)
+		s.expect("1", "/")
+		revision++
+	})
+	s.expect("0", "/")
+	s.do(request("POST", "/"))
+	s.expect("2", "/")
+}
+
+func TestPurgeDuringTheHandler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {
+			counting()(w, r)
+			time.Sleep(time.Second)
+		})
+		go s.get("/")
+		synctest.Wait()
+		check(t, s.pages.Invalidate(t.Context(), "http://example.com/"))
+		time.Sleep(2 * time.Second)
+		s.expect("2", "/")
+	})
+}
+
+func TestPageExpiresWithWhatItRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCache(t, nil)
+		inner := must(httpcache.New(c, httpcache.Options{Name: "inner", TTL: 5 * time.Second})).Handler(counting())
+		s := siteOn(t, c, minute, inner.ServeHTTP)
+		expectLifetime(s, 5*time.Second)
+		s.expectRuns(2)
+	})
+}

@@ -1,0 +1,141 @@
+package cache_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/cache"
+)
+
+func TestSetIsSeenAtOnceWhilePushesAreDelayed(t *testing.T) {
+	f, db := onRedis(t), new(origin)
+	spec := revSpec{Vary: dims(byLocale), Load: db.load}
+	xn, yn := f.node(), f.node()
+	x, y := defineOn(xn, spec), defineOn(yn, spec)
+	de, en := byLocale.With(t.Context(), "de"), byLocale.With(t.Context(), "en")
+	xn.holdPushes()
+	wantGet(de, t, x, 1, 0)
+	wantGet(en, t, x, 1, 0)
+	wantGet(de, t, y, 1, 0)
+	cancelled, cancel := context.WithCancel(de)
+	cancel()
+	noErr(t, x.Set(cancelled, 1, 5))
+	xn.wantTrips(0, func() { wantGet(de, t, x, 1, 5) })
+	wantCached(en, t, x, 1, false)
+	xn.hear()
+	yn.hear()
+	wantGet(de, t, x, 1, 5)
+	wantGet(de, t, y, 1, 5)
+	db.wantLoads(t, 2)
+}
+
+func TestSetWinsOverAStalledLoad(t *testing.T) {
+	withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
+		db, ctx := new(origin), t.Context()
+		e := defineOn(f.node(), revSpec{Load: db.load})
+		load := db.stall(t)
+		slow := goGet(ctx, t, e, 1)
+		load.await()
+		noErr(t, e.Set(ctx, 1, 5))
+		load.open()
+		slow.want(0)
+		wantGet(ctx, t, e, 1, 5)
+	})
+}
+
+func TestScopeDroppedDuringSet(t *testing.T) {
+	n, ctx := onRedis(t).node(), tenantContext(t)
+	e := defineOn(n, revSpec{Scope: dims(byTenant)})
+	del := n.holdRequest(opOn(backend.Delete, ":gen:record:"))
+	set := goDo(t, func() error { return e.Set(ctx, 1, 5) })
+	del.await()
+	noErr(t, n.InvalidateScope(ctx, byTenant, "42"))
+	del.open()
+	set.want(true)
+	wantCached(ctx, t, e, 1, false)
+}
+
+func TestBypassLosesNoUpdate(t *testing.T) {
+	const fieldA, fieldB = 1, 2
+	f, db, ctx := onRedis(t), new(origin), t.Context()
+	yn := f.node()
+	x, y := defineOn(f.node(), revSpec{Load: db.load}), defineOn(yn, revSpec{Load: db.load})
+	wantGet(ctx, t, y, 1, 0)
+	yn.holdPushes()
+	for field, e := range map[int]*revEntity{fieldA: x, fieldB: y} {
+		row, err := e.Get(cache.Bypass(ctx), 1)
+		noErr(t, err)
+		db.set(1, row|field)
+		noErr(t, x.Invalidate(ctx, 1))
+		wantGet(cache.Bypass(ctx), t, y, 1, row|field)
+	}
+	wantGet(ctx, t, x, 1, fieldA|fieldB)
+}
+
+func TestBypassAndDeferReadUnsharedAndUnstored(t *testing.T) {
+	n, db, ctx := onRedis(t).node(), new(origin), t.Context()
+	child := defineOn(n, revSpec{LoadMany: db.loadMany})
+	parent := defineOn(n, revSpec{Name: "page", Load: child.Get})
+	wantGet(ctx, t, parent, 1, 0)
+	load := db.stall(t)
+	shared := goGet(ctx, t, child, 2)
+	load.await()
+	db.set(1, 1)
+	db.set(2, 1)
+	tx, _ := n.Defer(ctx)
+	for _, direct := range []context.Context{cache.Bypass(ctx), tx} {
+		wantGet(direct, t, parent, 1, 1)
+		wantGet(direct, t, child, 2, 1)
+		wantEqual(t, "children", wantMany(direct, t, child, []int{1, 3}, 2), map[int]int{1: 1, 3: 0})
+		wantEqual(t, "parents", wantMany(direct, t, parent, []int{1, 3}, 2), map[int]int{1: 1, 3: 0})
+		wantCached(direct, t, child, 1, false)
+	}
+	load.open()
+	shared.want(0)
+	wantGet(ctx, t, parent, 1, 0)
+	wantCached(ctx, t, child, 3, false)
+}
+
+func TestDeferTakesEffectAtCommit(t *testing.T) {
+	f, db, ctx := onRedis(t), new(origin), tenantContext(t)
+	xn, yn := f.node(), f.node()
+	x, y := defineOn(xn, reachable(db)), defineOn(yn, reachable(db))
+	writes := []func(context.Context, *node, *revEntity) error{
+		func(ctx context.Context, _ *node, e *revEntity) error { return e.Set(ctx, 1, 99) },
+	}
+	for _, way := range invalidations {
+		writes = append(writes, way.run)
+	}
+	for rev, write := range writes {
+		wantGet(ctx, t, x, 1, rev)
+		request, cancel := context.WithCancel(ctx)
+		tx, commit := xn.Defer(request)
+		noErr(t, write(tx, xn, x))
+		yn.hear()
+		wantGet(ctx, t, y, 1, rev) // others still read, and cache, the old row
+		wantGet(ctx, t, x, 1, rev)
+
+		db.set(1, rev+1)
+		cancel()
+		noErr(t, commit())
+		wantGet(ctx, t, x, 1, rev+1)
+		yn.hear()
+		wantGet(ctx, t, y, 1, rev+1)
+		xn.wantTrips(0, func() { noErr(t, commit()) })
+	}
+}
+
+func TestDeferRolledBackOrUsedAfterCommit(t *testing.T) {
+	n, ctx := onRedis(t).node(), t.Context()
+	e := defineOn(n, revSpec{Load: new(origin).load})
+	wantGet(ctx, t, e, 1, 0)
+	rolledBack, _ := n.Defer(ctx)
+	n.wantTrips(0, func() { noErr(t, e.Set(rolledBack, 1, 99)) })
+	wantGet(ctx, t, e, 1, 0)
+
+	tx, commit := n.Defer(ctx)
+	noErr(t, commit())
+	noErr(t, e.Invalidate(tx, 1))
+	wantCached(ctx, t, e, 1, false)
+}

@@ -1,0 +1,105 @@
+package row
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/lamina/lamina/bench/internal/contender"
+	"github.com/lamina/lamina/internal/testserver"
+)
+
+var sharedRace = Race{
+	ID: "L1Shared", Title: "L1 hit, Shared", NoAllocs: true,
+	Entrants: []Entrant{
+		localHits{kind: contender.Lamina}.entrant(0),
+		localHits{kind: contender.Otter}.entrant(1),
+		localHits{kind: contender.Sturdyc}.entrant(3),
+		localHits{kind: contender.GoRedis}.entrant(15),
+	},
+}
+
+var copiedRace = Race{
+	ID: "L1Copied", Title: "L1 hit, copied",
+	Entrants: []Entrant{
+		localHits{kind: contender.Lamina, copied: true}.entrant(0),
+		localHits{kind: contender.GoRedis}.entrant(6),
+		localHits{kind: contender.Aside}.entrant(0),
+	},
+}
+
+// boundRace charges each read for making its context. lamina hashes a dimension's value there,
+// which the other rows do not see.
+var boundRace = Race{
+	ID: "L1NewContext", Title: "L1 hit, Shared, with a new context",
+	Entrants: []Entrant{
+		localHits{kind: contender.Lamina, bind: true}.entrant(0),
+		localHits{kind: contender.Otter, bind: true}.entrant(0),
+	},
+}
+
+var (
+	hotKeyRace = meteredRace("L1HotKey", "L1 hit, one hot key, metrics on", func(int) []int { return []int{0} })
+	zipfRace   = meteredRace("L1Zipf", "L1 hit, Zipf, metrics on", func(keys int) []int { return zipf(keys, 5*keys) })
+)
+
+func meteredRace(id, title string, order func(keys int) []int) Race {
+	unmetered := localHits{kind: contender.Otter, order: order}.entrant(0)
+	unmetered.Name = "otter, metrics off"
+	return Race{ID: id, Title: title, Entrants: []Entrant{
+		localHits{kind: contender.Lamina, metrics: true, order: order}.entrant(0),
+		localHits{kind: contender.Otter, metrics: true, order: order}.entrant(1),
+		unmetered,
+	}}
+}
+
+// warmReads is how often each key is read before the timing, so that every admission policy has
+// found it hot. Their frequency counts stop at 15.
+const warmReads = 20
+
+// localHits describes an entrant that reads warm keys, on one goroutine for each core.
+type localHits struct {
+	kind            contender.Kind
+	copied, metrics bool
+	bind            bool                 // make a context for each read
+	order           func(keys int) []int // nil is every key, shuffled
+}
+
+func (l localHits) entrant(target float64) Entrant {
+	return Entrant{Name: string(l.kind), Target: target, Start: l.start}
+}
+
+func (l localHits) start(t testserver.TB, size Size) Runner {
+	opts := contender.Options{Copied: l.copied, Metrics: l.metrics}
+	var server *testserver.RedisServer
+	if l.kind != contender.Otter && l.kind != contender.Sturdyc {
+		server = testserver.Redis(t) // lamina pays for checking its heartbeat and generations
+		opts.Addr = server.Addr()
+	}
+	c := open(t, l.kind, opts)
+	keys := shuffled(size.Keys)
+	for range warmReads {
+		readOnce(t, c, keys)
+	}
+	if l.order != nil {
+		keys = l.order(size.Keys)
+	}
+	requests := newAudience(c.Bind).requests(keys)
+	reader := c
+	if l.bind {
+		reader = rebinding(c)
+	}
+	run := func(n int) error { return read(reader, requests, runtime.GOMAXPROCS(0), n) }
+	return Runner{Turn: func() (func(int) error, func(int)) { return run, witness(t, c, server, inL1) }}
+}
+
+// rebinding returns a client that makes each read's context anew.
+func rebinding(c *client) *client {
+	var names [tenants]string
+	for i := range names {
+		names[i] = tenantName(i)
+	}
+	return &client{Get: func(_ context.Context, id int64) (contender.Product, error) {
+		i := int(id-firstID) / batch % len(audience{})
+		return c.Get(c.Bind(context.Background(), names[i%tenants], locales[i/tenants]), id)
+	}}
+}

@@ -1,0 +1,53 @@
+// Package row holds the measurements: what each one does, how it is checked, and its target.
+package row
+
+import (
+	"time"
+
+	"github.com/lamina/lamina/internal/testserver"
+)
+
+// A Size says how much work the rows do.
+type Size struct {
+	Keys   int           // hot keys, a multiple of 100
+	Rounds int           // turns of each contender in a race
+	Turn   time.Duration // the length of a turn that is not limited by Keys
+}
+
+// The sizes of a real run, and of one that only shows that everything works.
+var (
+	Full  = Size{Keys: 10_000, Rounds: 15, Turn: 60 * time.Millisecond}
+	Quick = Size{Keys: 200, Rounds: 1, Turn: time.Millisecond}
+)
+
+// A Race times several contenders at the same work.
+type Race struct {
+	ID       string // for the -rows flag, and the name of its benchmark
+	Title    string
+	Entrants []Entrant // the first is the one that the targets are about
+	NoAllocs bool      // the first entrant should allocate nothing
+}
+
+// An Entrant is one contender in a race.
+type Entrant struct {
+	Name  string
+	Start func(t testserver.TB, size Size) Runner
+
+	// Target, if not 0, is how many times as fast as this entrant the first should be.
+	Target float64
+}
+
+// A Runner is a contender that is ready to be timed.
+type Runner struct {
+	// Limit, if not 0, is the most operations in one turn.
+	Limit int
+
+	// Turn prepares a turn. Only run is timed. check then fails unless run did the work that the
+	// race is named for.
+	Turn func() (run func(n int) error, check func(n int))
+}
+
+// Races returns the timed rows.
+func Races() []Race {
+	return []Race{keyRace, sharedRace, copiedRace, boundRace, hotKeyRace, zipfRace, l2Race, manyRace, fillRace}
+}

@@ -1,0 +1,4 @@
+// Command bench measures lamina beside other caches.
+package main
+
+func main() {}

@@ -42,7 +42,7 @@ func (t *Tiers) usable() bool {
 // call runs ops within limit, and tells the breaker how it went. It returns an error only if the
 // backend was not reached.
 func (t *Tiers) call(ctx context.Context, ops []backend.Op, limit time.Duration) error {
-	bounded, cancel := context.WithTimeout(ctx, limit)
+	bounded, cancel := t.bound(ctx, limit)
 	defer cancel()
 	t.cfg.Backend.Do(bounded, ops)
 	for i := range ops {
@@ -77,11 +77,9 @@ func (t *Tiers) heartbeat() {
 	interval := min(t.cfg.MaxStaleness/4, maxHeartbeatInterval)
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
-	for failed := false; ; {
+	for failed, probed := false, false; ; {
 		sent := t.Now()
-		ctx, cancel := context.WithTimeout(t.stopping, t.cfg.Timeout)
-		err := t.ping(ctx, t.breaker.state.Load() != up)
-		cancel()
+		err := t.ping(t.stopping, t.cfg.Timeout, failed || probed)
 		wait, probe := interval, t.breaker.probe
 		switch {
 		case t.stopping.Err() != nil:
@@ -109,17 +107,23 @@ func (t *Tiers) heartbeat() {
 		case <-t.stopping.Done():
 			return
 		case <-timer.C:
+			probed = false
 		case <-probe:
+			probed = true
 		}
 	}
 }
 
 // ping asks whether the backend is there. A proxy answers a ping itself, and so does a server that
 // has paused its clients' writes, so a thorough one reads a key as well.
-func (t *Tiers) ping(ctx context.Context, thorough bool) error {
-	if err := t.cfg.Backend.Ping(ctx); err != nil || !thorough {
+func (t *Tiers) ping(ctx context.Context, limit time.Duration, thorough bool) error {
+	first, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	if err := t.cfg.Backend.Ping(first); err != nil || !thorough {
 		return err
 	}
+	ctx, cancel = context.WithTimeout(ctx, limit)
+	defer cancel()
 	ops := []backend.Op{{Kind: backend.Get, Key: t.cfg.Service.All()}}
 	t.cfg.Backend.Do(ctx, ops)
 	if err := ops[0].Err; !errors.Is(err, backend.ErrRefused) && !errors.Is(err, backend.ErrWrongType) {
@@ -135,7 +139,7 @@ func (t *Tiers) Health(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	if err := t.ping(ctx, true); err != nil {
+	if err := t.ping(ctx, healthTimeout, true); err != nil {
 		return fmt.Errorf("cache: the backend is not usable: %w", err)
 	}
 	if t.breaker.state.Load() != up {

@@ -37,7 +37,10 @@ func (s *Session) claim(ctx context.Context, slots []*Slot, last bool) (again []
 	tags := s.view(s.t.tagsKey)
 	s.t.counters.keep(tags.counter)
 	for _, slot := range slots {
-		slot.Claim, slot.op = Granted, [3]int32{}
+		if slot.Claim, slot.op = Granted, [3]int32{}; slot.Quiet {
+			slot.key = "" // nothing is captured, claimed or written for it
+			continue
+		}
 		for _, key := range slot.hints {
 			if v := s.view(key); slot.key != "" {
 				s.acquire(v, groupTTL)
@@ -48,13 +51,19 @@ func (s *Session) claim(ctx context.Context, slots []*Slot, last bool) (again []
 			s.request(slot)
 		}
 	}
+	spent := s.spent
 	reached := s.send(ctx, StepClaim)
+	var maybeHeld []string
 	for _, slot := range slots {
+		if !reached && s.spent > spent && slot.op[0] != 0 && !slot.busy {
+			maybeHeld = append(maybeHeld, slot.lease) // the request may have landed, though its reply did not
+		}
 		if reached && slot.key != "" && !s.settle(slot) && !last {
 			again = append(again, slot)
 		}
-		slot.captured = slot.record.value
+		slot.captured, slot.busy = slot.record.value, slot.Claim == Busy
 	}
+	s.t.renew(maybeHeld).Yield(false)
 	if tags.state == foreign {
 		s.acquire(tags, serviceTTL)
 		s.send(ctx, StepGenerations)
@@ -82,7 +91,7 @@ func (s *Session) request(slot *Slot) {
 		return
 	}
 	slot.lease, slot.held = key, false
-	slot.op[0] = s.add(backend.Op{Kind: backend.Add, Key: key, Value: []byte(leaseHeld), TTL: leaseTTL})
+	slot.op[0] = s.add(backend.Op{Kind: backend.Add, Key: key, Value: leaseHeld, TTL: leaseTTL})
 	if existed { // under a new generation there can be neither a mark nor a valid entry
 		slot.op[1] = s.add(backend.Op{Kind: backend.Get, Key: key})
 		slot.op[2] = s.add(backend.Op{Kind: backend.Get, Key: slot.key})
@@ -113,7 +122,7 @@ func (s *Session) settle(slot *Slot) bool {
 	switch {
 	case entry.OK && !bytes.Equal(entry.Value, slot.seen):
 		slot.Claim = Changed
-	case !slot.held && add.Err == nil && lease.Err == nil && (!lease.OK || string(lease.Value) == leaseHeld):
+	case !slot.held && add.Err == nil && lease.Err == nil && (!lease.OK || bytes.Equal(lease.Value, leaseHeld)):
 		slot.Claim = Busy
 	}
 	return true

@@ -45,11 +45,12 @@ func (s *Session) Commit(ctx context.Context, slots []*Slot, d *Deps) {
 	s.outlive(ctx, slots, d)
 	for _, slot := range slots {
 		s.store(slot)
-		if !yielded {
-			s.unlease(slot)
+		if yielded {
+			slot.lease, slot.held = "", false
 		}
+		s.unlease(slot)
 	}
-	s.part(ctx)
+	s.part(ctx, slots)
 	for _, slot := range slots {
 		s.confirmStore(slot, d, tagDoubt)
 	}
@@ -63,16 +64,21 @@ func (s *Session) Abandon(ctx context.Context, slots []*Slot) {
 			s.unlease(slot)
 		}
 	}
-	s.part(ctx)
+	s.part(ctx, slots)
 }
 
 // part sends a load's last round trip. If the session is down, it gives up the leases in the
 // background: the backend may be well, and others would wait for them to lapse.
-func (s *Session) part(ctx context.Context) {
-	if !s.send(ctx, StepStore) && len(s.leaving) > 0 {
-		s.t.renew(s.leaving).Yield(false)
+func (s *Session) part(ctx context.Context, slots []*Slot) {
+	var leases []string
+	reached := s.send(ctx, StepStore)
+	for _, slot := range slots {
+		if slot.held && !reached {
+			leases = append(leases, slot.lease)
+		}
+		slot.lease, slot.held = "", false
 	}
-	s.leaving = nil
+	s.t.renew(leases).Yield(false)
 }
 
 // A doubt says by which proofs a tag that was named late may have been invalidated during the load.
@@ -85,7 +91,7 @@ func (s *Session) provable(slot *Slot, d *Deps) bool {
 
 // captureTags returns the generations that all the slots share: those inherited, and the tags'.
 func (s *Session) captureTags(ctx context.Context, slots []*Slot, d *Deps) (shared []gen, dt doubt) {
-	if d.doubt {
+	if d.doubt || len(d.gens)+len(d.tags) == 0 {
 		return nil, dt
 	}
 	for _, g := range d.gens {
@@ -283,10 +289,6 @@ func (s *Session) unlease(slot *Slot) {
 	if slot.held || slot.lease != "" && slot.Fate == Stored {
 		s.add(parting(slot.lease, !handOver))
 	}
-	if slot.held {
-		s.leaving = append(s.leaving, slot.lease)
-	}
-	slot.lease, slot.held = "", false
 }
 
 // confirmStore settles the slot's basis and fate by how the last round trip went.

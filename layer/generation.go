@@ -2,6 +2,7 @@ package layer
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/lamina/lamina/backend"
@@ -77,9 +78,17 @@ func (s *Session) wideValues(dst []uint64) (_ []uint64, ok bool) {
 	return dst, true
 }
 
-func (s *Session) entryKey(wide []uint64, tail string) string {
-	b := append(make([]byte, 0, grammar.MaxKey), s.plan.Head...)
-	return string(grammar.Clamp(append(grammar.AppendGeneration(b, wide), tail...), 0))
+// appendHead appends an entry key up to the end of its generation.
+func (s *Session) appendHead(dst []byte, wide []uint64) []byte {
+	return grammar.AppendGeneration(append(dst, s.plan.Head...), wide)
+}
+
+// entryKey joins head and tail. It may use the room after head.
+func entryKey(head []byte, tail string) string {
+	if len(head)+len(tail) > grammar.MaxKey {
+		head = slices.Clone(head)
+	}
+	return string(grammar.Clamp(append(head, tail...), 0))
 }
 
 // Key returns the key that an entry has now, or false if the backend cannot say.
@@ -94,7 +103,7 @@ func (s *Session) Key(ctx context.Context, slot *Slot) (string, bool) {
 			wide[i] = v.counter.changed.Load()
 		}
 	}
-	return s.entryKey(wide, slot.tail), true
+	return entryKey(s.appendHead(nil, wide), slot.tail), true
 }
 
 // A Verdict says whether an entry's generations still hold.

@@ -9,11 +9,15 @@ import (
 
 // A lease saves other processes a load. No promise rests on it.
 const (
-	leaseTTL     = 3 * time.Second // how long a dead holder delays the others
-	renewEvery   = time.Second
-	dontWaitTTL  = 2 * time.Second
-	leaseHeld    = "held"
-	leaseDontUse = "pass" // the last result could not be stored, so waiting would gain nothing
+	leaseTTL    = 3 * time.Second // how long a dead holder delays the others
+	renewEvery  = time.Second
+	dontWaitTTL = 2 * time.Second
+)
+
+// What a lease holds.
+var (
+	leaseHeld     = []byte("held")
+	leaseDontWait = []byte("pass") // the last result could not be stored, so waiting would gain nothing
 )
 
 // A Lease stands for the leases that one load holds. A nil *Lease holds none.
@@ -56,7 +60,7 @@ func (l *Lease) Yield(dontWait bool) {
 
 func parting(key string, dontWait bool) backend.Op {
 	if dontWait {
-		return backend.Op{Kind: backend.Set, Key: key, Value: []byte(leaseDontUse), TTL: dontWaitTTL}
+		return backend.Op{Kind: backend.Set, Key: key, Value: leaseDontWait, TTL: dontWaitTTL}
 	}
 	return backend.Op{Kind: backend.Delete, Key: key}
 }

@@ -45,11 +45,13 @@ type Slot struct {
 	seen   []byte   // what Lookup read under key
 	hints  []string // generations of tags that an earlier load named
 	lease  string   // the lease that this session holds, or the mark that it found
+	busy   bool     // the last claim found the lease to be another's
 	held   bool
 
 	captured uint64                   // the record's generation, as Claim found it
 	loading  atomic.Pointer[progress] // set by Begin
 	op       [3]int32                 // positions in the round trip under way
+	fewWide  [3]uint64
 	few      [4]gen
 }
 
@@ -80,10 +82,10 @@ func (s *Session) Lookup(ctx context.Context, slots []*Slot) {
 		again = again || slot.key != ""
 		slot.Finding, slot.key, slot.seen = Nothing, "", nil
 	}
-	if s.down {
+	if s.down || len(slots) == 0 {
 		return
 	}
-	wide, ok := s.wideValues(make([]uint64, 0, len(s.wide)))
+	wide, ok := s.wideValues(slots[0].fewWide[:0])
 	if !ok || !s.fetch(ctx, slots, wide) {
 		if !s.acquireWide(ctx) {
 			return
@@ -123,8 +125,9 @@ func (s *Session) fetch(ctx context.Context, slots []*Slot, wide []uint64) bool 
 			s.read(v, backend.Watch)
 		}
 	}
+	head := s.appendHead(make([]byte, 0, grammar.MaxKey), wide)
 	for _, slot := range slots {
-		slot.key, slot.wide = s.entryKey(wide, slot.tail), wide
+		slot.key, slot.wide = entryKey(head, slot.tail), append(slot.fewWide[:0], wide...)
 		slot.op[0] = s.add(backend.Op{Kind: backend.Get, Key: slot.key})
 		if slot.Quiet {
 			s.read(slot.record, backend.Get)

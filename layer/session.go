@@ -3,6 +3,8 @@ package layer
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/lamina/lamina/backend"
@@ -32,6 +34,7 @@ type Plan struct {
 	Head     string        // entry keys, up to the digits of their generation
 	Life     time.Duration // how long an entry is usually kept
 	LoadTime time.Duration // how long a load may take
+	Records  int           // about how many slots there will be
 	Codec    envelope.Codec
 	Observer Observer
 
@@ -55,14 +58,14 @@ type Session struct {
 	spare []view
 	wide  []*view
 
-	ops     []backend.Op // the round trip being put together, or the last one's results
-	asked   []*view      // the views that it reads
-	sent    bool
-	lease   *Lease
-	leaving []string // the leases that the next round trip gives up
-	viewsA  [6]*view
-	askedA  [4]*view
-	spareA  [5]view
+	ops    []backend.Op // the round trip being put together, or the last one's results
+	asked  []*view      // the views that it reads
+	sent   bool
+	lease  *Lease
+	viewsA [6]*view
+	askedA [4]*view
+	opsA   [6]backend.Op
+	spareA [5]view
 }
 
 // A view is what a session knows of one generation. The session holds its counter.
@@ -88,13 +91,17 @@ const (
 	foreign // the key holds something that lamina did not write
 )
 
+var sessions = sync.Pool{New: func() any { return new(Session) }}
+
 // Open starts a session. End it with Close.
 func (t *Tiers) Open(plan Plan) *Session {
-	s := &Session{t: t, plan: plan, left: t.cfg.Timeout - plan.Spent, sure: forever, down: t.cfg.Backend == nil}
+	s, _ := sessions.Get().(*Session)
+	*s = Session{t: t, plan: plan, left: t.cfg.Timeout - plan.Spent, sure: forever, down: t.cfg.Backend == nil}
 	if t.cfg.Backend == nil {
 		s.plan.Check, s.plan.Strict = false, false // local counters are exact
 	}
-	s.views, s.asked, s.spare = s.viewsA[:0], s.askedA[:0], s.spareA[:]
+	s.views, s.asked, s.spare, s.ops = s.viewsA[:0], s.askedA[:0], s.spareA[:], s.opsA[:0]
+	s.reserve(len(plan.Wide) + plan.Records)
 	for _, key := range plan.Wide {
 		t.counters.keep(s.view(key).counter)
 	}
@@ -102,12 +109,13 @@ func (t *Tiers) Open(plan Plan) *Session {
 	return s
 }
 
-// Close lets go of the session's counters.
+// Close lets go of the session's counters. It and its slots may not be used afterwards.
 func (s *Session) Close() {
 	for _, v := range s.views {
 		s.t.counters.release(v.counter)
 	}
-	s.views = nil
+	*s = Session{}
+	sessions.Put(s)
 }
 
 // Spent returns how much of the budget the session has used.
@@ -115,6 +123,14 @@ func (s *Session) Spent() time.Duration { return s.spent }
 
 // Unreachable reports whether the session has had to go on without its backend.
 func (s *Session) Unreachable() bool { return s.down && s.t.cfg.Backend != nil }
+
+// reserve makes room for n more records.
+func (s *Session) reserve(n int) {
+	if n > len(s.spare) {
+		s.spare, s.views = make([]view, n+2), slices.Grow(s.views, n+2)
+		s.ops, s.asked = slices.Grow(s.ops, 2*n), slices.Grow(s.asked, n)
+	}
+}
 
 func (s *Session) view(key string) *view {
 	if s.index != nil {
@@ -138,7 +154,7 @@ func (s *Session) view(key string) *view {
 	if s.index != nil {
 		s.index[key] = v
 	} else if len(s.views) > 16 {
-		s.index = make(map[string]*view, 128)
+		s.index = make(map[string]*view, cap(s.views))
 		for _, v := range s.views {
 			s.index[v.counter.key] = v
 		}
@@ -164,9 +180,6 @@ func (s *Session) known(v *view) bool {
 func (s *Session) add(op backend.Op) int32 {
 	if s.sent {
 		s.ops, s.sent = s.ops[:0], false
-	}
-	if s.ops == nil {
-		s.ops = make([]backend.Op, 0, 4)
 	}
 	s.ops = append(s.ops, op)
 	return int32(len(s.ops))

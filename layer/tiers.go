@@ -58,12 +58,13 @@ type Tiers struct {
 	lost  atomic.Uint64 // the tick at which pushes were last lost
 	heard atomic.Int64  // until when the last answered heartbeat vouches for watched generations
 
-	counters counters
-	breaker  breaker
-	queue    queue
-	tagsKey  string
-	prefix   string // of every generation's key
-	noPush   sync.Once
+	counters  counters
+	breaker   breaker
+	queue     queue
+	deadlines deadlines
+	tagsKey   string
+	prefix    string // of every generation's key
+	noPush    sync.Once
 
 	stopping context.Context // ends at Close
 	stop     context.CancelFunc

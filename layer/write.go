@@ -12,7 +12,7 @@ func (s *Session) Write(ctx context.Context, slot *Slot) error {
 	// The wide generations are captured first, so that dropping a scope meanwhile covers this value too.
 	if !s.down && s.acquireWide(ctx) {
 		slot.wide, _ = s.wideValues(nil)
-		slot.key = s.entryKey(slot.wide, slot.tail)
+		slot.key = entryKey(s.appendHead(nil, slot.wide), slot.tail)
 	}
 	began := s.t.counters.clock.Load()
 	_, err := s.t.Invalidate(ctx, s.plan.Observer, []string{slot.record.counter.key})

@@ -33,6 +33,9 @@ type part[K comparable, V any] struct {
 }
 
 func slotsOf[K comparable, V any](flights []*flight[K, V]) []*layer.Slot {
+	if len(flights) == 1 {
+		return flights[0].slots[:]
+	}
 	slots := make([]*layer.Slot, len(flights))
 	for i, f := range flights {
 		slots[i] = &f.slot
@@ -46,7 +49,7 @@ func (c *call[K, V]) place(s *layer.Session, slot *layer.Slot, id K) error {
 	if err != nil {
 		return c.t.wrap(err)
 	}
-	s.Add(slot, c.t.keys.Record(encoded, c.values), string(c.t.keys.AppendTail(make([]byte, 0, 128), encoded, c.values)))
+	s.Add(slot, c.t.keys.Record(encoded, c.variant.values), string(c.t.keys.AppendTail(make([]byte, 0, 128), encoded, c.variant.values)))
 	return nil
 }
 
@@ -69,8 +72,13 @@ func (b *batch[K, V]) look(s *layer.Session, flights []*flight[K, V]) {
 		b.knock(f)
 		placed = append(placed, f)
 	}
-	p := &part[K, V]{s, b.lookup(b.ctx, s, placed)}
-	if len(p.flights) == 0 || b.req.Peek || b.ctx.Err() != nil {
+	missed := b.lookup(b.ctx, s, placed)
+	if len(missed) == 0 {
+		s.Close()
+		return
+	}
+	p := &part[K, V]{s, missed}
+	if b.req.Peek || b.ctx.Err() != nil {
 		b.end(b.ctx, p)
 		return
 	}
@@ -156,7 +164,7 @@ func (b *batch[K, V]) best(s *layer.Session, f *flight[K, V]) (*item[K, V], Sour
 func (c *call[K, V]) newItem(id K, hash uint64, slot *layer.Slot) *item[K, V] {
 	it := layer.NewItem[record[K, V]](c.t.core.tiers, hash, slot)
 	r := &it.Content
-	r.table, r.id, r.variant, r.absent, r.calm = c.t, id, c.variant, slot.Absent, it.Fresh
+	r.table, r.id, r.variant, r.absent, r.calm = c.t, id, c.variant.packed, slot.Absent, it.Fresh
 	if ahead := c.t.def.RefreshAhead; ahead > 0 && !r.absent {
 		// Not before half its life, or an entry with a short one would be refreshed on every read.
 		r.calm = min(it.Fresh, max(it.Fresh-ahead, it.Written+(it.Fresh-it.Written)/2))
@@ -257,12 +265,7 @@ func (b *batch[K, V]) claim(ctx context.Context, p *part[K, V], polling, impatie
 	asking := p.flights
 	p.flights = nil
 	for attempt := 0; len(asking) > 0; attempt++ {
-		var slots []*layer.Slot
-		for _, f := range asking {
-			if !f.slot.Quiet {
-				slots = append(slots, &f.slot)
-			}
-		}
+		slots := slotsOf(asking)
 		if polling {
 			p.s.Poll(ctx, slots)
 		} else {

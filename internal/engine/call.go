@@ -16,9 +16,7 @@ type call[K comparable, V any] struct {
 	ctx     context.Context
 	req     Request[K, V]
 	env     *env
-	values  []string // of the dimensions
-	variant string   // pack(values)
-	dims    uint64   // their hash
+	variant *variant
 
 	arrived    uint64 // its first ticket
 	start      time.Duration
@@ -29,9 +27,8 @@ type call[K comparable, V any] struct {
 
 	due []*item[K, V] // served, and due a refresh
 
-	only      want[K, V]
-	one       [1]*want[K, V]
-	fewValues [4]string
+	only want[K, V]
+	one  [1]*want[K, V]
 }
 
 // A want is one id of a call.
@@ -62,22 +59,22 @@ func (t *Table[K, V]) resolve(ctx context.Context, state *ambient.State, req Req
 	if t.core.closed() {
 		return nil, layer.ErrClosed
 	}
-	c := &call[K, V]{t: t, ctx: ctx, req: req, start: t.core.tiers.Now()}
-	c.env, _ = state.Env().(*env)
-	c.values = c.fewValues[:0]
-	for _, d := range t.keys.Dims {
+	var values dimensionValues
+	var dims uint64
+	for i, d := range t.keys.Dims {
 		value := state.Lookup(ctx, d)
 		if value.Text == "" {
 			return nil, t.wrap(d.Missing(value))
 		}
-		c.values, c.dims = append(c.values, value.Text), mix(c.dims, value.Hash)
+		values[i], dims = value.Text, mix(dims, value.Hash)
 	}
-	c.variant = pack(c.values)
+	c := &call[K, V]{t: t, ctx: ctx, req: req, variant: t.variant(values[:len(t.keys.Dims)], dims), start: t.core.tiers.Now()}
+	c.env, _ = state.Env().(*env)
 	c.check = t.core.tiers.Shared() && (t.def.AlwaysCheck || c.env.load().checks())
 	return c, nil
 }
 
-func (c *call[K, V]) hash(id K) uint64 { return mix(c.dims, maphash.Comparable(c.t.seed, id)) }
+func (c *call[K, V]) hash(id K) uint64 { return mix(c.variant.hash, maphash.Comparable(c.t.seed, id)) }
 
 // run settles every want.
 func (c *call[K, V]) run(wants []*want[K, V]) {
@@ -119,7 +116,7 @@ func (c *call[K, V]) round(wants []*want[K, V]) {
 			c.arrived = ticket
 		}
 		s := c.local(chunk)
-		var led []*flight[K, V]
+		led := make([]*flight[K, V], 0, len(chunk))
 		for _, w := range chunk {
 			if !w.done && c.admissible(w) && c.board(w, ticket) {
 				led = append(led, w.flight)
@@ -127,7 +124,7 @@ func (c *call[K, V]) round(wants []*want[K, V]) {
 		}
 		if len(led) > 0 {
 			if s == nil {
-				s = c.open()
+				s = c.open(len(led))
 			}
 			if b == nil {
 				b = &batch[K, V]{call: c}
@@ -142,16 +139,13 @@ func (c *call[K, V]) round(wants []*want[K, V]) {
 	}
 }
 
-// open starts a session with the backend.
-func (c *call[K, V]) open() *layer.Session {
+// open starts a session with the backend, for about so many records.
+func (c *call[K, V]) open(records int) *layer.Session {
 	t := c.t
-	wide := append(make([]string, 0, 2+t.keys.Scopes), t.wide[:]...)
-	for i, d := range t.keys.Dims[:t.keys.Scopes] {
-		wide = append(wide, t.core.service.Scope(d.Name, c.values[i], d.Secret))
-	}
 	return t.core.tiers.Open(layer.Plan{
-		Wide:     wide,
-		Head:     string(t.keys.AppendHead(make([]byte, 0, 128), c.values)),
+		Wide:     c.variant.wide,
+		Head:     c.variant.head,
+		Records:  records,
 		Life:     t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError),
 		LoadTime: t.def.LoadTimeout,
 		Codec:    t.codec,
@@ -183,7 +177,7 @@ func (c *call[K, V]) local(wants []*want[K, V]) *layer.Session {
 	if len(doubted) == 0 {
 		return nil
 	}
-	s := c.open()
+	s := c.open(len(wants))
 	s.Verify(c.ctx, entries...)
 	for _, w := range doubted {
 		if s.Verdict(&w.old.Entry) == layer.Valid {
@@ -200,7 +194,7 @@ func (c *call[K, V]) find(w *want[K, V]) (it *item[K, V]) {
 	} else {
 		it, w.counted = layer.Find[record[K, V]](c.t.core.tiers, w.hash), true
 	}
-	if it == nil || it.Content.table != c.t || it.Content.id != w.id || it.Content.variant != c.variant {
+	if it == nil || it.Content.table != c.t || it.Content.id != w.id || it.Content.variant != c.variant.packed {
 		return nil
 	}
 	return it
@@ -266,7 +260,7 @@ func (c *call[K, V]) serve(w *want[K, V], it *item[K, V], from Source) {
 // deliver ends w with the value in it, or with err. The caller's load, if any, inherits from it.
 func (c *call[K, V]) deliver(w *want[K, V], it *item[K, V], from Source, err error) {
 	c.env.load().inherit(c.t.core, &it.Entry)
-	if !c.background {
+	if !c.background && (from == Loaded || err != nil || c.req.Terms == nil || !c.terms(it).Uncounted) {
 		c.t.meter.reads[from].Add(1)
 	}
 	w.done, w.Source, w.TTL = true, from, it.Fresh-c.t.core.tiers.Now()

@@ -39,6 +39,7 @@ type flight[K comparable, V any] struct {
 
 	// The leader's.
 	slot     layer.Slot
+	slots    [1]*layer.Slot // of slot
 	old      *item[K, V]
 	previous bool // stale is known to be valid
 	seen     bool // the id has been asked for before
@@ -86,7 +87,7 @@ func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 		defer shard.mu.Unlock()
 		switch f := shard.active[w.hash]; {
 		case f == nil:
-		case f.id != w.id || f.variant != c.variant:
+		case f.id != w.id || f.variant != c.variant.packed:
 			share = false
 		case t.slots != nil && !f.hasTurn() && c.env.load().within(&t.entity):
 			share, w.alone = false, true // it may be waiting for the turn that this caller's load has
@@ -100,10 +101,10 @@ func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 		}
 	}
 	f := &flight[K, V]{
-		table: t, id: w.id, hash: w.hash, variant: c.variant, ticket: ticket, check: c.check,
+		table: t, id: w.id, hash: w.hash, variant: c.variant.packed, ticket: ticket, check: c.check,
 		shared: share, overlap: overlap, old: w.old, done: make(chan struct{}),
 	}
-	f.slot.NoLease = w.alone
+	f.slots[0], f.slot.NoLease = &f.slot, w.alone
 	f.users.Store(2)
 	if share {
 		if shard.active == nil {
@@ -276,7 +277,7 @@ func (c *call[K, V]) serveStale(w *want[K, V], it *item[K, V]) bool {
 	if !c.canStandIn(it) {
 		return false
 	}
-	s := c.open()
+	s := c.open(1)
 	defer s.Close()
 	if s.Verify(c.ctx, &it.Entry); s.Verdict(&it.Entry) != layer.Valid {
 		return false

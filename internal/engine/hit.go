@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
 	"time"
@@ -32,32 +31,8 @@ func mix(h, n uint64) uint64 {
 	return hi ^ lo
 }
 
-// pack joins values so that different lists give different strings.
-func pack(values []string) string {
-	b := make([]byte, 0, 64)
-	for _, v := range values {
-		b = append(binary.AppendUvarint(b, uint64(len(v))), v...)
-	}
-	return string(b)
-}
-
-// packs reports whether variant is pack(values), for a list of the same length.
-func packs(variant string, values []string) bool {
-	for _, v := range values {
-		n := len(v)
-		for ; n >= 0x80; n >>= 7 {
-			if variant[0] != byte(n)|0x80 {
-				return false
-			}
-			variant = variant[1:]
-		}
-		if variant[0] != byte(n) || variant[1:1+len(v)] != v {
-			return false
-		}
-		variant = variant[1+len(v):]
-	}
-	return true
-}
+// dimensionValues has room for the values of any entity's dimensions.
+type dimensionValues [grammar.MaxDimensions]string
 
 // Get returns the value of id, loading it with load, or else the table's loader.
 //
@@ -71,7 +46,7 @@ func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) 
 	if state.Env() != nil {
 		return t.get(ctx, id, load, false)
 	}
-	var values [grammar.MaxDimensions]string
+	var values dimensionValues
 	var dims uint64
 	for i, d := range t.keys.Dims {
 		value := state.Lookup(ctx, d)

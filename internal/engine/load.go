@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/lamina/lamina/layer"
@@ -18,7 +19,8 @@ type Load[V any] struct {
 	miss       Miss
 	standIn    bool
 	previous   *layer.Entry
-	value      V            // previous's
+	value      V // previous's
+	freeTurn   func()
 	release    func(advice) // nil if the waiters cannot be woken early
 }
 
@@ -78,6 +80,13 @@ func (l *Load[V]) Yield() {
 	}
 }
 
+// FreeTurn ends an inline load's turn under MaxConcurrentLoads, for one that goes on as a stream.
+func (l *Load[V]) FreeTurn() {
+	if l.freeTurn != nil {
+		l.freeTurn()
+	}
+}
+
 // A loaded is what a loader gave for one id.
 type loaded[V any] struct {
 	value   V // decoded from payload
@@ -116,7 +125,8 @@ func (b *batch[K, V]) load(ctx context.Context, parts []*part[K, V]) {
 	if err != nil {
 		results = []loaded[V]{{err: err}}
 	} else {
-		defer free()
+		l.freeTurn = sync.OnceFunc(free)
+		defer l.freeTurn()
 		results = b.invoke(b.ctx, ids, l)
 	}
 	if deadline, ok := b.ctx.Deadline(); results[0].err != nil && (b.ctx.Err() != nil || ok && !time.Now().Before(deadline)) {

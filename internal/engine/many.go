@@ -90,7 +90,7 @@ func (c *call[K, V]) runEach(wants []*want[K, V]) {
 func (c *call[K, V]) fork(ctx context.Context, req Request[K, V]) *call[K, V] {
 	t := c.t
 	return &call[K, V]{
-		t: t, ctx: ctx, req: req, values: c.values, variant: c.variant, dims: c.dims,
+		t: t, ctx: ctx, req: req, variant: c.variant,
 		start: t.core.tiers.Now(), check: t.def.AlwaysCheck && t.core.tiers.Shared(),
 	}
 }

@@ -40,6 +40,9 @@ type Terms struct {
 	Grace           time.Duration // it is served as it is until then; negative to demand time to spare
 	WhileRevalidate time.Duration // it is served until then, and refreshed in the background
 	IfError         time.Duration // it is served until then if its load fails
+
+	// Uncounted says that the caller takes the value only to look at it, so that it is no read.
+	Uncounted bool
 }
 
 // A Source says where a read's result came from.

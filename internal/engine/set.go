@@ -31,7 +31,7 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 		return err
 	}
 
-	s := c.open()
+	s := c.open(1)
 	defer s.Close()
 	var slot layer.Slot
 	if err := c.place(s, &slot, id); err != nil {
@@ -50,7 +50,7 @@ func (t *Table[K, V]) Key(ctx context.Context, id K) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	s := c.open()
+	s := c.open(1)
 	defer s.Close()
 	var slot layer.Slot
 	if err := c.place(s, &slot, t.normalize(id)); err != nil {

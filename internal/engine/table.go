@@ -106,6 +106,7 @@ type entity struct {
 	codec   envelope.Codec
 	wide    [2]string // the service's and the entity's generations
 
+	variants variants
 	tickets  atomic.Uint64 // orders callers and flights (ordering 6)
 	slots    chan struct{} // a token for each running load; nil: no cap
 	newKeys  *rate.Limiter // nil: no cap

@@ -60,7 +60,9 @@ func (x *exchange) serve() {
 			x.fail(err)
 		case res != nil && x.mayHave(res):
 			x.hit(result)
-		case res != nil && !res.selects(r.Header) && !x.search.last():
+		case res != nil && res.selects(r.Header):
+			x.pass("request", "credentials", nil)
+		case res != nil && !x.search.last():
 			x.search.advance(res, r.Header)
 			continue
 		default:
@@ -94,7 +96,10 @@ func (x *exchange) mayHave(res *response) bool {
 }
 
 // terms says when this request may take res, from a tier or from another request's handler.
-// It also takes another variant, not to send, but to learn where to look next.
+//
+// It also takes two kinds that mayHave then keeps from the client. Another variant says where to
+// look next. A response for a lower standing says to go straight to the handler: a load that
+// ended unshared would stop the page's other requests from waiting for each other.
 func (x *exchange) terms(res *response) engine.Terms {
 	const forever = math.MaxInt64
 	x.mu.Lock()
@@ -110,7 +115,10 @@ func (x *exchange) terms(res *response) engine.Terms {
 	default:
 		return engine.Terms{} // a further entry that has expired is free for this variant
 	}
-	if x.standing > reuse.Audience || asks.noCache {
+	if x.standing > reuse.Audience {
+		return engine.Terms{Grace: forever}
+	}
+	if asks.noCache {
 		return engine.Terms{Grace: -forever}
 	}
 	terms := engine.Terms{IfError: reuse.IfError}

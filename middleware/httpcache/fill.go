@@ -39,6 +39,7 @@ type fill struct {
 	renewed  *response
 
 	patience time.Duration // what is left of slowClient
+	timer    *time.Timer   // yields when that runs out
 }
 
 type fillState uint8
@@ -112,7 +113,6 @@ func (f *fill) offerValidators(r *http.Request) {
 		f.forward = "vary-miss"
 		return
 	case x.standing > previous.Reuse.Audience:
-		f.forward = "request"
 		return
 	case x.asks.noCache || x.asks.maxAge.set || x.asks.minFresh.set:
 		f.forward = "request"
@@ -217,9 +217,14 @@ func (f *fill) watch() (done func()) {
 	if f == nil || f.state != copying || f.patience <= 0 {
 		return func() {}
 	}
-	start, timer := time.Now(), time.AfterFunc(f.patience, f.load.Yield)
+	if f.timer == nil {
+		f.timer = time.AfterFunc(f.patience, f.load.Yield)
+	} else {
+		f.timer.Reset(f.patience)
+	}
+	start := time.Now()
 	return func() {
-		timer.Stop()
+		f.timer.Stop()
 		if f.patience -= time.Since(start); f.patience <= 0 {
 			f.load.Yield()
 		}

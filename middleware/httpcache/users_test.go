@@ -169,3 +169,20 @@ func TestOuterHeadersAreNotStoredOrShared(t *testing.T) {
 	expectHeader(t, s.expect("1", "/", "Id: b").Result().Header, "Request-Id: b", "Set-Cookie: id=b", "Vary: Origin, Accept")
 	expectHeader(t, s.expect("1", "/").Header(), "Request-Id:", "Set-Cookie:", "Vary: Accept", "Inner: kept")
 }
+
+func TestSignedInTrafficDoesNotStopCollapsing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, httpcache.Options{TTL: 3 * time.Second}, func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(time.Second)
+			counting()(w, r)
+		})
+		s.expect("1", "/")
+		expectHeader(t, s.expect("2", "/", "Cookie: a=b").Header(), "Cache-Status: lamina; fwd=request; detail=credentials")
+		time.Sleep(3 * time.Second)
+		var wg sync.WaitGroup
+		for range 10 {
+			wg.Go(func() { s.expect("3", "/") })
+		}
+		wg.Wait()
+	})
+}

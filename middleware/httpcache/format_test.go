@@ -1,0 +1,58 @@
+package httpcache
+
+import (
+	"encoding/hex"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lamina/lamina/backend/memory"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/codec"
+	"github.com/lamina/lamina/internal/engine"
+)
+
+// The record's generation is how one release purges another's pages, so its name never changes.
+func TestStoredKeys(t *testing.T) {
+	c, err := cache.New(cache.Config{Service: "shop", Backend: memory.NewStore().Open(), BackendTimeout: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	m, err := New(c, Options{Name: "pages", TTL: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.Handler(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/items?page=2", nil))
+
+	if got, want := engine.Of(c).Describe()[0].Template, "shop:pages:v0-i10pgksu:g<generation>:<id>:http.variant=<http.variant>"; got != want {
+		t.Errorf("the key is %s, want %s", got, want)
+	}
+	const generation = "shop:gen:record:pages:http,example.com,/items,page%3D2"
+	if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), engine.TargetRecord, generation); existed != 1 || err != nil {
+		t.Errorf("%s did not exist: %v", generation, err)
+	}
+}
+
+func TestStoredResponse(t *testing.T) {
+	const golden = "96ccc89192a45661727991d9294163636570742d456e636f64696e672c204163636570742d4c616e67756167652c2053657276696365c4026869" +
+		"d929226c616d696e612d386634333433343636343866366239366466383964646139303163353137366222c4100aae3c81c3f87ad3d9cd0f61ee61b2fd950101c30203"
+	request := http.Header{"Accept-Encoding": {"gzip"}, "Accept-Language": {"de"}, "Service": {"a"}}
+	res := newResponse(http.StatusOK, http.Header{"Vary": {"Accept-Encoding, Accept-Language, Service"}}, []byte("hi"))
+	res.Selector = res.selectorFor(request)
+	res.Reuse = reuse{Born: 1, Audience: withCookies, Revalidate: true, WhileRevalidate: 2, IfError: 3}
+	plan, err := codec.For[stored](codec.Msgpack{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, err := coder{plan: plan}.Append(nil, res)
+	if got := hex.EncodeToString(data); err != nil || got != golden {
+		t.Fatalf("the payload is %s, %v", got, err)
+	}
+	back, err := coder{plan: plan}.Decode(data)
+	if err != nil || !back.selects(request) || back.Reuse != res.Reuse || !slices.Equal(back.Body, res.Body) {
+		t.Errorf("it decodes to %+v, %v", back, err)
+	}
+}

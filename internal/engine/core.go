@@ -94,10 +94,10 @@ type Core struct {
 	passes     passes
 	refreshing chan struct{} // a token for each background refresh
 
-	closing   chan struct{}
-	closeOnce sync.Once
-	work      sync.WaitGroup // flights running detached
-	loaders   sync.WaitGroup // their loaders, which may ignore cancellation
+	closing chan struct{}
+	stopped chan struct{}  // closed when Close has ended
+	work    sync.WaitGroup // flights running detached
+	loaders sync.WaitGroup // their loaders, which may ignore cancellation
 
 	mu     sync.RWMutex // guards tables, and orders work.Add before Close's work.Wait
 	tables map[string]*entity
@@ -116,6 +116,7 @@ func New(cfg Config) (*Core, error) {
 		door:          sync.OnceValue(func() *door { return newDoor(localBytes) }),
 		refreshing:    make(chan struct{}, maxRefreshes),
 		closing:       make(chan struct{}),
+		stopped:       make(chan struct{}),
 		tables:        make(map[string]*entity),
 	}
 	var err error
@@ -203,22 +204,28 @@ func (c *Core) Drain(ctx context.Context) error {
 }
 
 // Close cancels the loads, and stops everything else. Later calls wait for the first and return nil.
-func (c *Core) Close() (err error) {
-	c.closeOnce.Do(func() {
-		c.mu.Lock()
+func (c *Core) Close() error {
+	c.mu.Lock()
+	first := !c.closed()
+	if first {
 		close(c.closing)
-		c.mu.Unlock()
-		c.telemetry.stop()
-		c.work.Wait()
-		err = c.tiers.Close()
+	}
+	c.mu.Unlock()
+	if !first {
+		<-c.stopped
+		return nil
+	}
+	c.telemetry.stop()
+	c.work.Wait()
+	err := c.tiers.Close()
+	defer close(c.stopped)
 
-		returned := make(chan struct{})
-		go func() { c.loaders.Wait(); close(returned) }()
-		select {
-		case <-returned:
-		case <-time.After(closeGrace):
-			c.log.Warn("cache: closed while a loader that ignores its context is still running")
-		}
-	})
+	returned := make(chan struct{})
+	go func() { c.loaders.Wait(); close(returned) }()
+	select {
+	case <-returned:
+	case <-time.After(closeGrace):
+		c.log.Warn("cache: closed while a loader that ignores its context is still running")
+	}
 	return err
 }

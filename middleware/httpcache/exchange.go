@@ -111,12 +111,12 @@ func (x *exchange) terms(res *response) engine.Terms {
 	case x.search.last():
 		return engine.Terms{Grace: -forever}
 	case x.search.probes == 0:
-		return engine.Terms{Grace: forever}
+		return engine.Terms{Grace: forever, Uncounted: true}
 	default:
-		return engine.Terms{} // a further entry that has expired is free for this variant
+		return engine.Terms{Uncounted: true} // a further entry that has expired is free for this variant
 	}
 	if x.standing > reuse.Audience {
-		return engine.Terms{Grace: forever}
+		return engine.Terms{Grace: forever, Uncounted: true}
 	}
 	if asks.noCache {
 		return engine.Terms{Grace: -forever}

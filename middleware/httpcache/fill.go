@@ -180,8 +180,11 @@ func (f *fill) refuse(why string) {
 		return
 	}
 	cause := engine.NoStore
-	if why == tooLarge {
+	switch why {
+	case tooLarge:
 		cause = engine.TooLarge
+	case stream:
+		f.load.FreeTurn() // it may never end
 	}
 	f.load.DoNotStore(cause)
 	f.state, f.body, f.out.note = refused, nil, cacheStatus(f.forward, why)

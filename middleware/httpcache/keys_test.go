@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/text/language"
 
+	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/httpcache"
 )
@@ -69,7 +70,7 @@ func TestBypasses(t *testing.T) {
 		"upgrade":      func() *http.Request { return request("GET", "/", "Upgrade: websocket") },
 		"precondition": func() *http.Request { return request("GET", "/", `If-Match: "a"`) },
 		"long-url":     func() *http.Request { return request("GET", "/"+strings.Repeat("a", 16<<10)) },
-		"request-body": func() *http.Request { return httptest.NewRequest("GET", "/", strings.NewReader("q")) },
+		"request-body": func() *http.Request { return httptest.NewRequest(http.MethodGet, "/", strings.NewReader("q")) },
 	} {
 		s := newSite(t, minute, counting())
 		s.do(r())
@@ -103,6 +104,9 @@ func TestVary(t *testing.T) {
 			}
 		}
 		check(t, s.pages.Invalidate(t.Context(), "http://example.com/"))
+	}
+	if got, want := s.cache.Stats().Entities["pages"].Reads, (cache.Reads{Loaded: 18, L1: 46}); got != want {
+		t.Errorf("the reads are %+v, want one for each request: %+v", got, want)
 	}
 }
 

@@ -80,7 +80,7 @@ type Options struct {
 	LoadTimeout time.Duration
 
 	// MaxConcurrentLoads, if positive, limits the misses whose handlers run at once on this
-	// instance. Others wait their turn. Requests that bypass the cache do not count.
+	// instance. Others wait their turn. Bypasses, event streams and hijacked connections do not count.
 	MaxConcurrentLoads int
 
 	// StoreOnSecondUse stores a URL's response only when this instance is asked for it again.

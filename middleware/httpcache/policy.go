@@ -79,6 +79,8 @@ func (m *Middleware) rule(h head, now time.Time) ruling {
 	understood := d.mustUnderstand && http.StatusText(h.status) != ""
 	noStore := d.noStore && !understood || general.noStore && lifetime <= 0 || d.mustUnderstand && !understood
 	switch {
+	case endless(h.header):
+		return ruling{refusal: stream}
 	case d.private || general.private:
 		return ruling{refusal: "private"}
 	case noStore:
@@ -150,6 +152,13 @@ var cacheableByDefault = []int{200, 203, 204, 300, 301, 308, 404, 405, 410, 414,
 // neverStored are the statuses that answer one request's range or conditions, and those of RFC 6585.
 var neverStored = []int{101, 206, 304, 412, 416, 428, 429, 431, 511}
 
+// endless reports whether a response is of a type that goes on until its client leaves.
+func endless(h http.Header) bool {
+	mediaType, _, _ := strings.Cut(strings.ToLower(h.Get("Content-Type")), ";")
+	mediaType = strings.TrimSpace(mediaType)
+	return mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace"
+}
+
 // unstorable returns what keeps a response out of the cache whatever its directives say, or "".
 func unstorable(h head) string {
 	size := 0
@@ -161,15 +170,11 @@ func unstorable(h head) string {
 			size += len(name) + len(value)
 		}
 	}
-	mediaType, _, _ := strings.Cut(strings.ToLower(h.header.Get("Content-Type")), ";")
-	mediaType = strings.TrimSpace(mediaType)
 	switch {
 	case len(h.header["Set-Cookie"])+len(h.header["Set-Cookie2"]) > 0:
 		return "set-cookie"
 	case slices.Contains(neverStored, h.status):
 		return "status"
-	case mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace":
-		return "stream"
 	case slices.Contains(varyNames(h.header), "*"):
 		return "vary"
 	case size > maxHeaderBytes:
@@ -178,7 +183,11 @@ func unstorable(h head) string {
 	return ""
 }
 
-const tooLarge = "too-large"
+// The refusals that a fill acts on.
+const (
+	tooLarge = "too-large"
+	stream   = "stream"
+)
 
 // statedLifetime is RFC 9111, section 4.2.1. A malformed Expires has passed.
 func statedLifetime(d directives, h http.Header, targeted bool, date time.Time) (lifetime time.Duration, stated bool) {

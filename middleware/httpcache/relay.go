@@ -163,7 +163,7 @@ func (o *relay) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	}
 	conn, rw, err := http.NewResponseController(o.client).Hijack()
 	if o.hijacked = err == nil; o.hijacked && o.fill != nil {
-		o.fill.refuse("upgrade")
+		o.fill.refuse(stream)
 	}
 	return conn, rw, err
 }

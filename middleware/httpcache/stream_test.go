@@ -161,6 +161,22 @@ func TestWaitersAreFreedAsSoonAsItIsKnown(t *testing.T) {
 	}
 }
 
+func TestEventStreamsTakeNoTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, httpcache.Options{TTL: time.Minute, MaxConcurrentLoads: 1}, func(w http.ResponseWriter, r *http.Request) {
+			counting("Content-Type: text/event-stream", "Cache-Control: no-store")(w, r)
+			time.Sleep(time.Hour)
+		})
+		var wg sync.WaitGroup
+		for range 3 {
+			wg.Go(func() { s.get("/") })
+		}
+		synctest.Wait()
+		s.expectRuns(3)
+		wg.Wait()
+	})
+}
+
 func TestBodyLimit(t *testing.T) {
 	for size, runs := range map[int]int32{0: 1, 10: 1, 11: 2, 1000: 2} {
 		s := newSite(t, httpcache.Options{TTL: time.Minute, MaxResponseBytes: 10}, func(w http.ResponseWriter, _ *http.Request) {

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/keyspace"
+)
+
+const kettle, pan, parasol = 915, 916, 917
+
+// productWithCurrency is Product as the next release has it.
+type productWithCurrency struct {
+	ID       int64
+	Name     string
+	Cents    int64
+	Currency string
+}
+
+// runDemo plays instances A and B, and the next release as C, on one database and one backend.
+func runDemo(ctx context.Context, db *sql.DB, open func() (backend.Backend, error), out io.Writer) error {
+	var caches [3]*cache.Cache
+	for i := range caches {
+		backend, err := open()
+		if err != nil {
+			return err
+		}
+		// A service name of its own keeps the demo's prices from a server on the same Redis.
+		caches[i], err = cache.New(cache.Config{Service: "catalog-demo", Backend: backend, BackendTimeout: 5 * time.Second})
+		if err != nil {
+			return errors.Join(err, backend.Close())
+		}
+		defer caches[i].Close()
+	}
+	if err := caches[0].Health(ctx); err != nil {
+		return fmt.Errorf("check REDIS_URL, or unset it: %w", err)
+	}
+	a, errA := newCatalog(db, caches[0])
+	b, errB := newCatalog(db, caches[1])
+	next, errC := cache.Define(caches[2], cache.Spec[int64, productWithCurrency]{
+		Name: "product", Version: 1, TTL: time.Hour,
+		Scope: []*keyspace.Dimension{tenant}, Vary: []*keyspace.Dimension{locale},
+		Load: func(ctx context.Context, id int64) (productWithCurrency, error) {
+			p, err := a.loadProduct(ctx, id)
+			return productWithCurrency{p.ID, p.Name, p.Cents, "EUR"}, err
+		},
+	})
+	// The database is new, so whatever an earlier run left in Redis must go.
+	if err := errors.Join(errA, errB, errC, caches[0].InvalidateAll(ctx)); err != nil {
+		return err
+	}
+
+	s := &stage{out: out}
+	onA := view[int64, Product]{s, "A", a.cache, "product", a.Products}
+	onB := view[int64, Product]{s, "B", b.cache, "product", b.Products}
+	onC := view[int64, productWithCurrency]{s, "C", caches[2], "product", next}
+	pageOnB := view[string, Category]{s, "B", b.cache, "category", b.Categories}
+	shop, otherShop := tenant.With(ctx, "42"), tenant.With(ctx, "7")
+	german := locale.With(shop, "de")
+
+	s.scene("Instances A and B read one product")
+	onA.get(shop, kettle)
+	onB.get(shop, kettle)
+	onB.get(shop, kettle)
+
+	s.scene("Each locale is a variant of the record")
+	onB.get(german, kettle)
+
+	s.scene("A changes the price, and B sees it in every locale")
+	s.check(a.SetPrice(shop, kettle, 2500))
+	onB.getOnceDropped(shop, kettle)
+	onB.getOnceDropped(german, kettle)
+
+	s.scene("A category page is built from products")
+	pageOnB.get(shop, "kitchen")
+	pageOnB.get(shop, "kitchen")
+
+	s.scene("A invalidates one product, and the page goes with it")
+	s.check(a.SetPrice(shop, pan, 3900))
+	pageOnB.getOnceDropped(shop, "kitchen")
+
+	s.scene("A product on sale has a tag")
+	onB.get(shop, parasol)
+
+	s.scene("A ends the sale, which drops only what has the tag")
+	s.check(a.EndSale(ctx, "summer-sale"))
+	onB.getOnceDropped(shop, parasol)
+	onB.get(shop, kettle)
+
+	s.scene("A changes a price inside a SQL transaction, and only A sees it")
+	s.check(a.InTx(shop, func(inTx context.Context) error {
+		err := a.SetPrice(inTx, kettle, 1900)
+		onA.get(inTx, kettle)
+		onB.get(shop, kettle)
+		return err
+	}))
+
+	s.scene("The transaction commits")
+	onB.getOnceDropped(shop, kettle)
+
+	s.scene("Tenant 7 has a product 915 of its own")
+	onB.get(otherShop, kettle)
+
+	s.scene("A drops tenant 42 with one delete: its keys get a new generation, and tenant 7's stay")
+	s.check(a.cache.InvalidateScope(ctx, tenant, "42"))
+	onB.getOnceDropped(shop, kettle)
+	onB.get(otherShop, kettle)
+
+	s.scene("Release C adds a field to the struct, so it has keys of its own")
+	onC.get(shop, kettle)
+	onB.get(shop, kettle)
+
+	s.scene("One invalidation reaches both releases")
+	s.check(a.SetPrice(shop, kettle, 2100))
+	onC.getOnceDropped(shop, kettle)
+	onB.getOnceDropped(shop, kettle)
+	return s.err
+}

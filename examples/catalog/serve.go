@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lamina/lamina/cache"
+)
+
+const shutdownTimeout = 10 * time.Second
+
+// serve runs one instance until ctx ends.
+func serve(ctx context.Context, opts options, db *sql.DB, out io.Writer) (err error) {
+	registry := prometheus.NewRegistry()
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
+	if err != nil {
+		return err
+	}
+	backend, err := backends(opts.redisURL)()
+	if err != nil {
+		return err
+	}
+	c, err := cache.New(cache.Config{
+		Service:       "catalog",
+		Backend:       backend,
+		MeterProvider: metric.NewMeterProvider(metric.WithReader(exporter)),
+	})
+	if err != nil {
+		return errors.Join(err, backend.Close())
+	}
+	defer func() { err = errors.Join(err, c.Close()) }() // Close reports invalidations that never reached Redis
+
+	// Redis may hold entries from another run's database. A real service keeps its database, and its cache.
+	if err := ignoreQueued(c.InvalidateAll(ctx)); err != nil {
+		return err
+	}
+	catalog, err := newCatalog(db, c)
+	if err != nil {
+		return err
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	if opts.httpAddr != "" {
+		metrics := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+		group.Go(func() error { return serveHTTP(ctx, opts.httpAddr, catalog, metrics, out) })
+	}
+	if opts.grpcAddr != "" {
+		group.Go(func() error { return serveGRPC(ctx, opts.grpcAddr, catalog, out) })
+	}
+	return group.Wait()
+}
+
+func serveHTTP(ctx context.Context, addr string, catalog *Catalog, metrics http.Handler, out io.Writer) error {
+	mux, err := newMux(catalog)
+	if err != nil {
+		return err
+	}
+	mux.Handle("GET /metrics", metrics)
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return fmt.Errorf("-listen: %w", err)
+	}
+	fmt.Fprintln(out, "HTTP on", listener.Addr())
+
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
+		defer cancel()
+		return server.Shutdown(ctx)
+	}
+}
+
+func serveGRPC(ctx context.Context, addr string, catalog *Catalog, out io.Writer) error {
+	server, err := newGRPCServer(catalog)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return fmt.Errorf("-grpc: %w", err)
+	}
+	fmt.Fprintln(out, "gRPC on", listener.Addr())
+
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		defer time.AfterFunc(shutdownTimeout, server.Stop).Stop()
+		server.GracefulStop()
+		return nil
+	}
+}

@@ -103,7 +103,9 @@ func (s *Session) Lookup(ctx context.Context, slots []*Slot) {
 		if slot.Finding != Found {
 			continue
 		}
-		s.ask(&slot.basis)
+		if s.ask(&slot.basis); slot.Quiet { // it is no new key, and its local copy needs pushes
+			s.read(slot.record, backend.Watch)
+		}
 		for _, g := range slot.gens[1+len(s.wide):] {
 			if v := s.view(g.counter.key); again && v.value != g.value { // it may be newer than the first look
 				s.read(v, backend.Watch)

@@ -129,7 +129,7 @@ func (b *batch[K, V]) land(s *layer.Session, f *flight[K, V], r *loaded[V], stan
 			out = outcome[K, V]{item: it, err: r.err, source: Stale, unsure: verdict == layer.Unsure}
 		}
 	}
-	out.spent = s.Spent()
+	out.spent, out.private = s.Spent(), slot.Fate == layer.Private
 	if it := f.stale.Load(); it != nil && slot.Fate == layer.Gone {
 		core.tiers.Remove(&it.Entry) // or it would go on being served as stale
 	}

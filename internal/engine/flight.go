@@ -58,12 +58,13 @@ const (
 
 // An outcome is how a flight ended.
 type outcome[K comparable, V any] struct {
-	item   *item[K, V] // the value, or what the error rests on; nil after a Peek's miss, or if the leader gave up
-	err    error       // the load's, even if a stale item stands in
-	source Source      // as its leader sees it
-	stored bool
-	spent  time.Duration // waiting on the backend
-	unsure bool          // a stale item stands in, and the backend could not confirm it
+	item    *item[K, V] // the value, or what the error rests on; nil after a Peek's miss, or if the leader gave up
+	err     error       // the load's, even if a stale item stands in
+	source  Source      // as its leader sees it
+	stored  bool
+	private bool
+	spent   time.Duration // waiting on the backend
+	unsure  bool          // a stale item stands in, and the backend could not confirm it
 }
 
 type flightShard[K comparable, V any] struct {
@@ -180,7 +181,7 @@ func (c *call[K, V]) await(w *want[K, V]) {
 			c.fail(w, f.err)
 		}
 	case w.led:
-		if f.advice == alone || f.slot.Fate == layer.Private {
+		if f.private {
 			c.env.load().keepPrivate(NoStore)
 		}
 		c.take(w, f, f.source)

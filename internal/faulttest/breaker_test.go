@@ -46,8 +46,8 @@ func TestOutageEntryIsKeptForMaxStaleness(t *testing.T) {
 }
 
 func TestSlowBackendCostsOneBudget(t *testing.T) {
-	for _, ms := range []time.Duration{10, 60, 100, 200, 249, 400} {
-		trip := ms * time.Millisecond
+	for _, ms := range []int{10, 60, 100, 200, 249, 400} {
+		trip := time.Duration(ms) * time.Millisecond
 		t.Run(trip.String(), func(t *testing.T) {
 			simulate(t, cache.Config{}, func(t *testing.T, s *sim) {
 				tagged := s.x.define(cache.Spec[int, int]{Name: "tagged", Load: func(ctx context.Context, id int) (int, error) {
@@ -229,11 +229,11 @@ func TestRefusalsAreLoggedOnceAMinute(t *testing.T) {
 func TestRecoveryNeedsNoCall(t *testing.T) {
 	for _, staleness := range []time.Duration{100 * time.Millisecond, maxStaleness, time.Hour} {
 		simulate(t, cache.Config{MaxStaleness: staleness}, func(t *testing.T, s *sim) {
-			for i := range time.Duration(20) {
+			for i := range 20 {
 				id := warm(s.x, s.y)
 				s.outage()
 				s.x.change(id, cache.ErrQueued)
-				elapse(time.Minute + i*50*time.Millisecond)
+				elapse(time.Minute + time.Duration(i)*50*time.Millisecond)
 				s.wire.heal()
 				elapse(recovery)
 				if stats := s.x.Stats(); stats.BreakerOpen || stats.QueueLength != 0 {

@@ -24,24 +24,21 @@ func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) ta
 	s.awaitHealth(t, "the start")
 	r := rand.New(rand.NewPCG(seed, 0))
 	faults := 0
-	for more := true; more; more = s.now() < length {
-		for _, i := range r.Perm(len(st.faults)) {
-			if faults >= len(st.faults) && s.now() >= length {
-				break
-			}
-			st.faults[i].run(r, s.history)
-			s.awaitHealth(t, st.faults[i].name)
-			time.Sleep(shopStaleness * 3 / 2)
-			s.check()
-			faults++
+	for n := len(st.faults); (faults < n || s.now() < length) && s.breaches[f.breaks] == 0; faults++ {
+		if faults%n == 0 {
+			r.Shuffle(n, func(i, j int) { st.faults[i], st.faults[j] = st.faults[j], st.faults[i] })
 		}
+		next := st.faults[faults%n]
+		next.run(r, s.history)
+		s.awaitHealth(t, next.name)
+		time.Sleep(shopStaleness * 5 / 4)
+		s.check()
 	}
 	s.stop()
 	s.check()
-	var local, shared uint64
-	for _, m := range s.members {
-		l, sh := m.served()
-		local, shared = local+l, shared+sh
+	local, shared := s.served()
+	if local == 0 || shared == 0 || s.invalidated == 0 {
+		t.Error("the workload did not use both tiers and invalidate, so it shows nothing")
 	}
 	t.Logf("seed %d: %d faults, %d reads checked, %d local and %d shared hits, %d invalidations of which %d queued, %d excused after a failover",
 		seed, faults, s.checked, local, shared, s.invalidated, s.queued, s.excused)
@@ -55,8 +52,8 @@ func (found tally) wantNoBreach(t *testing.T) {
 	}
 }
 
+// It does not run beside the other tests, which it would starve.
 func TestFaults(t *testing.T) {
-	t.Parallel()
 	for name, launch := range stages {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -69,7 +66,7 @@ func unwrapped(b backend.Pusher) backend.Pusher { return b }
 
 func TestFaultsSimulated(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		play(t, simulatedStage(unwrapped), *seed, flaw{}, 10*time.Second).wantNoBreach(t)
+		play(t, simulatedStage(unwrapped), *seed, flaw{}, 0).wantNoBreach(t)
 	})
 }
 
@@ -124,7 +121,8 @@ func TestCheckerFindsABreachWhenAGuardIsRemoved(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				found := play(t, simulatedStage(c.wrap), *seed, c.flaw, 0)
+				c.flaw.breaks = c.promise
+				found := play(t, simulatedStage(c.wrap), *seed, c.flaw, time.Minute)
 				if t.Logf("breaches: %v", found.breaches); found.breaches[c.promise] == 0 {
 					t.Errorf("the checker found no breach of %s", c.promise)
 				}

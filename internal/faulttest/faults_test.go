@@ -15,7 +15,7 @@ import (
 )
 
 // outageLength is over twice the workload's MaxStaleness, so that a missed invalidation shows.
-const outageLength = 700 * time.Millisecond
+const outageLength = 900 * time.Millisecond
 
 // A fault disturbs the servers or the links, and has undone that when it returns.
 type fault struct {
@@ -130,7 +130,7 @@ func (st *stage) addLinkFaults(choose func(*mathrand.Rand) []*testserver.Relay) 
 	st.add("silence", during((*testserver.Relay).Silence, (*testserver.Relay).Heal))
 	st.add("late replies", during((*testserver.Relay).Hold, (*testserver.Relay).Release))
 	st.add("late requests", during((*testserver.Relay).HoldRequests, (*testserver.Relay).Release))
-	st.add("slow link", during(func(l *testserver.Relay) { l.Delay(45 * time.Millisecond) }, func(l *testserver.Relay) { l.Delay(0) }))
+	st.add("slow link", during(func(l *testserver.Relay) { l.Delay(shopTimeout / 5) }, func(l *testserver.Relay) { l.Delay(0) }))
 }
 
 func restart(s *testserver.Server) {
@@ -193,7 +193,7 @@ func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 	for _, c := range []struct {
 		name  string
 		state wireState
-	}{{"silence", wireState{silent: true}}, {"slow link", wireState{trip: 90 * time.Millisecond}}, {"refused deletes", refusingDeletes}} {
+	}{{"silence", wireState{silent: true}}, {"slow link", wireState{trip: shopTimeout * 2 / 5}}, {"refused deletes", refusingDeletes}} {
 		st.add(c.name, func(r *mathrand.Rand, _ *history) {
 			w := pick(r, wires)
 			w.set(c.state)

@@ -8,6 +8,7 @@ import (
 	"flag"
 	"log/slog"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -265,6 +266,7 @@ func starved(f func()) (total time.Duration) {
 		for running := true; running; last = time.Now() {
 			running = !done.Load()
 			time.Sleep(nap)
+			runtime.Gosched() // a timer would put it ahead of the goroutines that are waiting to run
 			total += max(time.Since(last)-nap-noise, 0)
 		}
 	})

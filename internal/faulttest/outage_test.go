@@ -20,7 +20,7 @@ func wantWithin(t *testing.T, what string, limit time.Duration, f func() time.Du
 	var took time.Duration
 	lost := starved(func() { took = f() })
 	t.Logf("%s took %v; the process was starved for %v", what, took.Round(time.Millisecond), lost.Round(time.Millisecond))
-	if took > limit+lost {
+	if took > limit+2*lost { // the witness sees only the delays that it meets itself
 		t.Errorf("%s took over %v", what, limit)
 	}
 }

@@ -23,7 +23,8 @@ const (
 	tagCount       = 6
 	readEvery      = 6 * time.Millisecond  // on average, for each reader
 	writeEvery     = 60 * time.Millisecond // and for each instance's writer
-	shopStaleness  = 300 * time.Millisecond
+	shopStaleness  = 400 * time.Millisecond
+	shopTimeout    = 400 * time.Millisecond
 	strictEntity   = "price" // has AlwaysCheck
 	writtenEntity  = "setting"
 	shopLocalBytes = 512 << 10 // the cold ids fill it, so the local tier evicts too
@@ -37,6 +38,8 @@ var (
 
 // A flaw takes a guard away from outside the cache, to show that the checker notices.
 type flaw struct {
+	breaks string // the promise; the run ends at its first breach
+
 	detachedReads bool // a page reads without its loader's context, so it inherits nothing
 	hiddenLocale  bool // the locale reaches loaders unseen, and is in no key
 }
@@ -48,6 +51,7 @@ type shop struct {
 	tenant, locale *keyspace.Dimension
 	members        []*member
 	stop           func()
+	probes         int
 }
 
 // A member is one instance.
@@ -56,6 +60,7 @@ type member struct {
 	index, version int
 	cache          *cache.Cache
 	entities       map[string]*cache.Entity[int, Value]
+	probe          *cache.Entity[int, int] // a value is the index of the instance that loaded it
 	undelivered    chan *invalidation
 }
 
@@ -84,7 +89,7 @@ func openShop(t *testing.T, seed uint64, f flaw, open func() backend.Backend) *s
 		workers.Go(func() {
 			for ctx.Err() == nil {
 				step(r)
-				time.Sleep(time.Duration(1 + r.Int64N(int64(2*every))))
+				rest(time.Duration(1 + r.Int64N(int64(2*every))))
 			}
 		})
 	}
@@ -102,9 +107,17 @@ func openShop(t *testing.T, seed uint64, f flaw, open func() backend.Backend) *s
 	return s
 }
 
+// rest sleeps for d, and far longer if it wakes late. A workload that saturated the process would
+// keep every breaker open, and test nothing else.
+func rest(d time.Duration) {
+	late := timed(func() { time.Sleep(d) }) - d
+	time.Sleep(min(20*(late-2*time.Millisecond), 2*time.Second))
+}
+
 func (s *shop) newMember(t *testing.T, index int, b backend.Backend) *member {
 	c, err := cache.New(cache.Config{
-		Service: "shop", Backend: b, MaxStaleness: shopStaleness, LocalBytes: shopLocalBytes, Logger: slog.New(slog.DiscardHandler),
+		Service: "shop", Backend: b, MaxStaleness: shopStaleness, BackendTimeout: shopTimeout,
+		LocalBytes: shopLocalBytes, Logger: slog.New(slog.DiscardHandler),
 	})
 	must(t, err)
 	t.Cleanup(func() { _ = c.Close() }) // a failed test may leave a queue
@@ -138,6 +151,10 @@ func (s *shop) newMember(t *testing.T, index int, b backend.Backend) *member {
 		m.entities[name], err = cache.Define(c, spec)
 		must(t, err)
 	}
+	m.probe, err = cache.Define(c, cache.Spec[int, int]{
+		Name: "probe", TTL: time.Minute, Load: func(context.Context, int) (int, error) { return index, nil },
+	})
+	must(t, err)
 	return m
 }
 
@@ -273,26 +290,32 @@ func (m *member) noteDeliveries(ctx context.Context) {
 	}
 }
 
-// served counts the reads that each tier has answered, over all entities.
-func (m *member) served() (local, shared uint64) {
-	for _, stats := range m.cache.Stats().Entities {
-		local, shared = local+stats.Reads.L1, shared+stats.Reads.L2
+// served counts the workload's reads that each tier has answered.
+func (s *shop) served() (local, shared uint64) {
+	for _, m := range s.members {
+		for _, name := range entityNames {
+			reads := m.cache.Stats().Entities[name].Reads
+			local, shared = local+reads.L1, shared+reads.L2
+		}
 	}
 	return local, shared
 }
 
-// awaitHealth waits until every instance has an empty queue, and has read from both tiers again.
+// awaitHealth waits until one load serves every instance. Then no breaker is open, and no queue holds anything.
 func (s *shop) awaitHealth(t *testing.T, after string) {
 	t.Helper()
-	var local, shared [instances]uint64
-	for i, m := range s.members {
-		local[i], shared[i] = m.served()
+	if s.breaks != "" {
+		return // flawed instances may never agree again
 	}
-	for i, m := range s.members {
-		eventually(t, fmt.Sprintf("instance %d to recover after %s", i, after), func() bool {
-			l, sh := m.served()
-			stats := m.cache.Stats()
-			return l > local[i] && sh > shared[i] && !stats.BreakerOpen && stats.QueueLength == 0
-		})
-	}
+	eventually(t, "recovery after "+after, func() bool {
+		s.probes++
+		for _, m := range s.members {
+			loader, err := m.probe.Get(t.Context(), s.probes)
+			must(t, err)
+			if loader != 0 {
+				return false
+			}
+		}
+		return true
+	})
 }

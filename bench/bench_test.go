@@ -19,6 +19,8 @@ func BenchmarkL1Zipf(b *testing.B)       { race(b) }
 func BenchmarkL2Hit(b *testing.B)        { race(b) }
 func BenchmarkGetMany(b *testing.B)      { race(b) }
 func BenchmarkFill(b *testing.B)         { race(b) }
+func BenchmarkHTTP(b *testing.B)         { race(b) }
+func BenchmarkGRPC(b *testing.B)         { race(b) }
 
 var subName = strings.NewReplacer("/", "-", ", ", "-", " ", "-")
 

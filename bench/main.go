@@ -1,4 +1,131 @@
-// Command bench measures lamina beside other caches.
+// Command bench measures lamina beside other caches, prints each row with its target, and
+// regenerates the tables and charts of docs/performance.md. That page gives the methods.
 package main
 
-func main() {}
+import (
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/lamina/lamina/bench/internal/report"
+	"github.com/lamina/lamina/bench/internal/row"
+	"github.com/lamina/lamina/bench/internal/scenario"
+	"github.com/lamina/lamina/internal/testserver"
+)
+
+const behaviourID = "Behaviour"
+
+func main() {
+	only := flag.String("rows", "", "run only these rows, and leave the docs alone: a comma-separated list from "+strings.Join(rowIDs(), ", "))
+	docs := flag.String("docs", "../docs", "the `directory` that holds performance.md")
+	flag.Parse()
+	if err := run(*only, *docs); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(only, docs string) error {
+	if flag.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q; name rows with -rows", flag.Arg(0))
+	}
+	ids, err := selectRows(only)
+	if err != nil {
+		return err
+	}
+	results := measure(new(testserver.Program), plan{ids, row.Full, 2 * time.Second}, os.Stderr)
+	if err := results.Print(os.Stdout); err != nil || only != "" {
+		return err
+	}
+	return results.WriteDocs(docs)
+}
+
+func rowIDs() (ids []string) {
+	for _, r := range row.Races() {
+		ids = append(ids, r.ID)
+	}
+	for _, s := range row.Studies() {
+		ids = append(ids, s.ID)
+	}
+	return append(ids, behaviourID)
+}
+
+// selectRows reads the -rows flag.
+func selectRows(list string) (ids []string, _ error) {
+	all := rowIDs()
+	if list == "" {
+		return all, nil
+	}
+	for name := range strings.SplitSeq(list, ",") {
+		i := slices.IndexFunc(all, func(id string) bool { return strings.EqualFold(id, strings.TrimSpace(name)) })
+		if i < 0 {
+			return nil, fmt.Errorf("-rows: no row is named %q; choose from %s", name, strings.Join(all, ", "))
+		}
+		ids = append(ids, all[i])
+	}
+	return ids, nil
+}
+
+// A plan says what to run.
+type plan struct {
+	ids      []string
+	size     row.Size
+	patience time.Duration // of the scenarios
+}
+
+// A scope fails as its parent does, but stops its servers and caches when a row ends.
+type scope struct {
+	testserver.TB
+	own testserver.Program
+}
+
+func (s *scope) Cleanup(f func()) { s.own.Cleanup(f) }
+
+func measure(t testserver.TB, p plan, progress io.Writer) *report.Results {
+	logging.Disable() // go-redis would log the frozen Redis
+	within := func(work func(testserver.TB)) {
+		s := &scope{TB: t}
+		t.Cleanup(s.own.Close) // for a failure that exits
+		defer s.own.Close()
+		work(s)
+	}
+	step := func(id string, work func(testserver.TB)) {
+		if slices.Contains(p.ids, id) {
+			start := time.Now()
+			within(work)
+			fmt.Fprintf(progress, "%s took %.1f s\n", id, time.Since(start).Seconds())
+		}
+	}
+	r, cores := new(report.Results), slices.Compact([]int{1, runtime.GOMAXPROCS(0)})
+	within(func(t testserver.TB) { r.Setup = setup(t) })
+	for _, race := range row.Races() {
+		step(race.ID, func(t testserver.TB) { r.Timings = append(r.Timings, race.Run(t, p.size, cores)...) })
+	}
+	for _, study := range row.Studies() {
+		step(study.ID, func(t testserver.TB) { r.Findings = append(r.Findings, study.Run(t, p.size)...) })
+	}
+	step(behaviourID, func(t testserver.TB) { r.Behaviour = behaviour(t, p.patience) })
+	return r
+}
+
+func behaviour(t testserver.TB, patience time.Duration) report.Table {
+	table := report.Table{{"Scenario"}}
+	for _, kind := range scenario.Kinds {
+		table[0] = append(table[0], string(kind))
+	}
+	for _, s := range scenario.All() {
+		line := []string{s.Title}
+		for _, kind := range scenario.Kinds {
+			line = append(line, s.Run(t, kind, patience))
+		}
+		table = append(table, line)
+	}
+	return table
+}

@@ -38,7 +38,7 @@ type Options struct {
 	Copied     bool   // lamina gives each caller its own copy
 	Metrics    bool   // lamina reports to an OpenTelemetry SDK, and otter counts statistics
 	LocalBytes int64  // lamina's budget; 0 is its default
-	Impatient  bool   // lamina keeps its default BackendTimeout, and not one that a busy machine cannot reach
+	Impatient  bool   // lamina keeps its default BackendTimeout, and go-redis gets the same; otherwise both wait for seconds
 }
 
 // A Loader reads one record from the source.

@@ -2,6 +2,7 @@ package contender
 
 import (
 	"context"
+	"time"
 
 	rediscache "github.com/go-redis/cache/v9"
 	"github.com/maypok86/otter/v2"
@@ -53,7 +54,7 @@ func openSturdyc[V any](c *Client[V], opts Options, load Loader[V]) error {
 	options := []sturdyc.Option{sturdyc.WithNoContinuousEvictions()}
 	var shared *goredis.Client
 	if opts.Addr != "" {
-		shared = newGoRedis(opts.Addr)
+		shared = newGoRedis(opts)
 		options = append(options, sturdyc.WithDistributedStorage(sturdycStorage{shared}))
 		c.Close = func() { _ = shared.Close() }
 	}
@@ -104,13 +105,17 @@ func (s sturdycStorage) SetBatch(ctx context.Context, records map[string][]byte)
 }
 
 // newGoRedis has a connection for each caller, so that none waits for the pool.
-func newGoRedis(addr string) *goredis.Client {
-	return goredis.NewClient(&goredis.Options{Addr: addr, PoolSize: Goroutines})
+func newGoRedis(opts Options) *goredis.Client {
+	o := &goredis.Options{Addr: opts.Addr, PoolSize: Goroutines}
+	if opts.Impatient {
+		o.ReadTimeout, o.MaxRetries = 250*time.Millisecond, -1
+	}
+	return goredis.NewClient(o)
 }
 
 // openGoRedis uses Once, with the TinyLFU local cache of its README.
 func openGoRedis[V any](c *Client[V], opts Options, load Loader[V]) error {
-	client := newGoRedis(opts.Addr)
+	client := newGoRedis(opts)
 	store := rediscache.New(&rediscache.Options{Redis: client, LocalCache: rediscache.NewTinyLFU(capacity, TTL)})
 	c.Get = func(ctx context.Context, id int64) (v V, err error) {
 		err = store.Once(&rediscache.Item{

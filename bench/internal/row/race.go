@@ -16,7 +16,7 @@ type Size struct {
 
 // The sizes of a real run, and of one that only shows that everything works.
 var (
-	Full  = Size{Keys: 10_000, Rounds: 15, Turn: 60 * time.Millisecond}
+	Full  = Size{Keys: 10_000, Rounds: 11, Turn: 60 * time.Millisecond}
 	Quick = Size{Keys: 200, Rounds: 1, Turn: time.Millisecond}
 )
 
@@ -49,5 +49,5 @@ type Runner struct {
 
 // Races returns the timed rows.
 func Races() []Race {
-	return []Race{keyRace, sharedRace, copiedRace, boundRace, hotKeyRace, zipfRace, l2Race, manyRace, fillRace}
+	return []Race{keyRace, sharedRace, copiedRace, boundRace, hotKeyRace, zipfRace, l2Race, manyRace, fillRace, httpRace, grpcRace}
 }

@@ -1,0 +1,129 @@
+// Package report turns results into text for a terminal, and into the tables and charts of the docs.
+package report
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/lamina/lamina/bench/internal/row"
+)
+
+// Results are all that a run found.
+type Results struct {
+	Setup     string // the command, the hardware and the versions
+	Timings   []row.Timing
+	Findings  []row.Finding
+	Behaviour Table
+}
+
+// A Table is lines of cells. The first line is the heading.
+type Table [][]string
+
+const missed = "MISSED"
+
+func verdict(holds bool) string {
+	if holds {
+		return "holds"
+	}
+	return missed
+}
+
+// Timings returns a line for each peer in each race, and for each target on allocations.
+func Timings(timings []row.Timing) Table {
+	table := Table{{"Work", "Cores", "lamina", "Beside", "Its time", "lamina's speed (quartiles)", "Target", "Result"}}
+	for _, t := range timings {
+		ours, cores := t.Times[0], strconv.Itoa(t.Cores)
+		for i, e := range t.Race.Entrants[1:] {
+			theirs, target, result := t.Times[i+1], "", ""
+			if e.Target != 0 {
+				target, result = fmt.Sprintf("%.3g×", e.Target), verdict(theirs.Ratio >= e.Target)
+			}
+			speed := fmt.Sprintf("%.2f× (%.2f–%.2f)", theirs.Ratio, theirs.Low, theirs.High)
+			table = append(table, []string{t.Race.Title, cores, row.Duration(ours.Nanos), e.Name, row.Duration(theirs.Nanos), speed, target, result})
+		}
+		if t.Race.NoAllocs { // heartbeats and the harness allocate a little meanwhile
+			allocs := fmt.Sprintf("%.2f allocations", ours.Allocs)
+			table = append(table, []string{t.Race.Title, cores, allocs, "", "", "", "0", verdict(ours.Allocs < 0.005)})
+		}
+	}
+	return table
+}
+
+// Findings returns a line for each finding.
+func Findings(findings []row.Finding) Table {
+	table := Table{{"Work", "lamina", "Beside", "Target", "Result"}}
+	for _, f := range findings {
+		result := ""
+		if f.Target != "" {
+			result = verdict(f.Holds)
+		}
+		table = append(table, []string{f.Title, f.Lamina, f.Beside, f.Target, result})
+	}
+	return table
+}
+
+// Print writes the tables that have results, in columns.
+func (r *Results) Print(w io.Writer) error {
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	var text strings.Builder
+	for _, table := range []Table{Timings(r.Timings), Findings(r.Findings), r.Behaviour} {
+		if len(table) < 2 {
+			continue
+		}
+		for _, line := range table {
+			text.WriteString(strings.Join(line, "\t") + "\n")
+		}
+		text.WriteString("\n")
+	}
+	if _, err := io.WriteString(columns, text.String()+r.Setup+"\n"); err != nil {
+		return err
+	}
+	return columns.Flush()
+}
+
+func (t Table) markdown() string {
+	var b strings.Builder
+	for i, line := range t {
+		b.WriteString("| " + strings.ReplaceAll(strings.Join(line, " | "), missed, "**missed**") + " |\n")
+		if i == 0 {
+			b.WriteString(strings.Repeat("|---", len(line)) + "|\n")
+		}
+	}
+	return b.String()
+}
+
+// WriteDocs replaces what stands between the markers of performance.md in dir, and the charts beside it.
+func (r *Results) WriteDocs(dir string) error {
+	path := filepath.Join(dir, "performance.md")
+	old, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	page := string(old)
+	for name, text := range map[string]string{
+		"setup": r.Setup + "\n", "timings": Timings(r.Timings).markdown(),
+		"findings": Findings(r.Findings).markdown(), "behaviour": r.Behaviour.markdown(),
+	} {
+		begin, end := "<!-- begin "+name+" -->", "<!-- end "+name+" -->"
+		before, rest, _ := strings.Cut(page, begin)
+		_, after, ok := strings.Cut(rest, end)
+		if !ok {
+			return fmt.Errorf("%s lacks %s followed by %s; put them back", path, begin, end)
+		}
+		page = before + begin + "\n\n" + text + "\n" + end + after
+	}
+	if err := os.MkdirAll(filepath.Join(dir, "charts"), 0o755); err != nil {
+		return err
+	}
+	for name, races := range charts {
+		if err := os.WriteFile(filepath.Join(dir, "charts", name), []byte(chart(r.Timings, races)), 0o644); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(path, []byte(page), 0o644)
+}

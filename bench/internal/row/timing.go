@@ -1,0 +1,113 @@
+package row
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/internal/testserver"
+)
+
+// A Timing is the outcome of a race on some number of cores.
+type Timing struct {
+	Race  Race
+	Cores int
+	Times []Time // one for each entrant
+}
+
+// A Time is one entrant's outcome.
+type Time struct {
+	Nanos  float64 // wall time for an operation, the median of the rounds
+	Allocs float64 // for an operation, in the whole process
+
+	// Ratio is this entrant's time over the first's in the same round: the median and the quartiles.
+	Ratio, Low, High float64
+}
+
+// Run times the race on each number of cores. In every round each entrant takes a turn, and the
+// one that goes first rotates.
+func (r Race) Run(t testserver.TB, size Size, cores []int) []Timing {
+	runners := make([]Runner, len(r.Entrants))
+	for i, e := range r.Entrants {
+		runners[i] = e.Start(t, size)
+	}
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	var timings []Timing
+	for _, n := range cores {
+		runtime.GOMAXPROCS(n)
+		timings = append(timings, Timing{r, n, interleave(t, runners, size)})
+	}
+	return timings
+}
+
+func interleave(t testserver.TB, runners []Runner, size Size) []Time {
+	ops := make([]int, len(runners))
+	for i, r := range runners {
+		ops[i] = r.calibrate(t, size.Turn)
+	}
+	nanos, allocs := make([][]float64, len(runners)), make([][]float64, len(runners))
+	for round := range size.Rounds {
+		for turn := range runners {
+			i := (round + turn) % len(runners)
+			took, mallocs := runners[i].turn(t, ops[i])
+			nanos[i] = append(nanos[i], float64(took)/float64(ops[i]))
+			allocs[i] = append(allocs[i], float64(mallocs)/float64(ops[i]))
+		}
+	}
+	times := make([]Time, len(runners))
+	for i := range times {
+		ratios := make([]float64, size.Rounds)
+		for round := range ratios {
+			ratios[round] = nanos[i][round] / nanos[0][round]
+		}
+		times[i] = Time{quantile(nanos[i], .5), quantile(allocs[i], .5), quantile(ratios, .5), quantile(ratios, .25), quantile(ratios, .75)}
+	}
+	return times
+}
+
+// calibrate returns how many operations make a turn.
+func (r Runner) calibrate(t testserver.TB, length time.Duration) int {
+	if r.Limit > 0 {
+		return r.Limit
+	}
+	for n := 64; ; n *= 4 {
+		if took, _ := r.turn(t, n); took >= length/4 {
+			return max(int(float64(n)*float64(length)/float64(took)), 64)
+		}
+	}
+}
+
+func (r Runner) turn(t testserver.TB, n int) (took time.Duration, mallocs uint64) {
+	run, check := r.Turn()
+	runtime.GC() // nobody pays for another's garbage
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	err := run(n)
+	took = max(time.Since(start), 1)
+	runtime.ReadMemStats(&after)
+	must(t, err)
+	check(n)
+	return took, after.Mallocs - before.Mallocs
+}
+
+// quantile interpolates between the nearest two values.
+func quantile(values []float64, q float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	at := q * float64(len(sorted)-1)
+	i := int(at)
+	return sorted[i] + (at-float64(i))*(sorted[min(i+1, len(sorted)-1)]-sorted[i])
+}
+
+// Duration writes nanoseconds with about three digits.
+func Duration(nanos float64) string {
+	unit := "ns"
+	for _, larger := range []string{"µs", "ms", "s"} {
+		if nanos < 999.5 {
+			break
+		}
+		nanos, unit = nanos/1000, larger
+	}
+	return fmt.Sprintf("%.3g %s", nanos, unit)
+}

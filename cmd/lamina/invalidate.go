@@ -1,0 +1,144 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/engine"
+)
+
+type invalidateOptions struct {
+	commonOptions
+	escaped bool
+	scopes  []string
+}
+
+func invalidateCommand() *cobra.Command {
+	var o invalidateOptions
+	cmd := &cobra.Command{
+		Use:   "invalidate",
+		Short: "Drop a service, an entity, a scope, tags or records",
+		Long: `Invalidate deletes generations, as the library does, and exits 0 only once Redis has
+acknowledged every delete. Running instances follow within their MaxStaleness.
+
+Ids, tags and values are exact bytes: give them as the service's Normalize would leave them.`,
+		Example: `  lamina invalidate --service catalog all
+  lamina invalidate --service catalog entity product
+  lamina invalidate --service catalog scope tenant=42
+  lamina invalidate --service catalog tag summer-sale brand:acme
+  lamina invalidate --service catalog record product 915 916 --scope tenant=42`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return usagef("say what to invalidate: all, entity, scope, tag or record")
+		},
+	}
+	o.register(cmd, "`NAME` of the service (required)")
+	cmd.PersistentFlags().BoolVar(&o.escaped, "escaped", false, "read ids, tags and values as they stand in a key, with %XX and #digests")
+
+	add := func(use, short string, args cobra.PositionalArgs, kind engine.Target, targets func([]string) ([]target, error)) *cobra.Command {
+		sub := &cobra.Command{
+			Use: use, Short: short, Args: args, ValidArgsFunction: cobra.NoFileCompletions,
+			RunE: func(cmd *cobra.Command, args []string) error {
+				if err := o.settle(cmd, true); err != nil {
+					return err
+				}
+				list, err := targets(args)
+				if err != nil {
+					return usageError{err}
+				}
+				return o.run(cmd, kind, list)
+			},
+		}
+		cmd.AddCommand(sub)
+		return sub
+	}
+	add("all", "Drop every entry of the service", wantArgs(0, 0), engine.TargetAll, o.allTargets)
+	add("entity NAME", "Drop an entity's entries, in every scope and version", wantArgs(1, 1), engine.TargetEntity, o.entityTargets)
+	add("scope NAME=VALUE", "Drop every entry under one value of a scope", wantArgs(1, 1), engine.TargetScope, o.scopeTargets)
+	add("tag NAME...", "Drop every entry that has one of the tags", wantArgs(1, -1), engine.TargetTag, o.tagTargets)
+	record := add("record ENTITY ID...", "Drop records, in all their variants and versions", wantArgs(2, -1), engine.TargetRecord, o.recordTargets)
+	record.Flags().StringArrayVar(&o.scopes, "scope", nil, "`NAME=VALUE`, once for each of the entity's scopes")
+	record.Example = `  lamina invalidate --service catalog record product 915 916 --scope tenant=42
+  lamina invalidate --service catalog record stock berlin,915             # a struct id: its fields in order
+  lamina invalidate --service catalog record stock --escaped 'a%2Cb,915'  # a field that holds a comma
+  lamina invalidate --service catalog record account -- -7                # an id that starts with a dash`
+	return cmd
+}
+
+// An invalidation is the command's result.
+type invalidation struct {
+	Service string          `json:"service"`
+	Targets []targetOutcome `json:"targets"`
+}
+
+type targetOutcome struct {
+	Target  string `json:"target"`
+	Matched bool   `json:"matched"` // a generation existed
+}
+
+func (o *invalidateOptions) run(cmd *cobra.Command, kind engine.Target, targets []target) error {
+	store, err := o.open()
+	if err != nil {
+		return err
+	}
+	c, err := cache.New(cache.Config{
+		Service: o.service, Backend: store, BackendTimeout: o.timeout, Logger: slog.New(slog.DiscardHandler),
+		LocalBytes: 1 << 20, MaxStaleness: time.Hour, // nothing is read, so neither is needed
+	})
+	if err != nil {
+		return errors.Join(err, store.Close())
+	}
+	// The backend closes first, so that what has been reported as failed is not tried again.
+	defer c.Close()
+	defer store.Close()
+
+	result := invalidation{Service: o.service}
+	for i, t := range targets {
+		outcome, err := t.invalidate(cmd.Context(), engine.Of(c), kind)
+		if err != nil {
+			return fmt.Errorf("%s was not acknowledged (%d of %d done; it is safe to run again): %w", t.label, i, len(targets), o.cause(cmd.Context(), c, err))
+		}
+		result.Targets = append(result.Targets, outcome)
+	}
+	return printResult(cmd, &o.commonOptions, result, writeInvalidation)
+}
+
+func (t target) invalidate(ctx context.Context, core *engine.Core, kind engine.Target) (targetOutcome, error) {
+	if err := ctx.Err(); err != nil {
+		return targetOutcome{}, err
+	}
+	existed, err := core.InvalidateGenerations(ctx, kind, t.keys...)
+	return targetOutcome{t.label, existed > 0}, err
+}
+
+// cause returns why a delete failed. ErrQueued would mislead: the queue ends with this process.
+func (o *invalidateOptions) cause(ctx context.Context, c *cache.Cache, err error) error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.Is(err, cache.ErrQueued) {
+		causes := joined.Unwrap()
+		err = causes[len(causes)-1]
+	}
+	if c.Stats().BreakerOpen && !errors.Is(err, context.DeadlineExceeded) { // the delete may not have been tried
+		ctx, cancel := context.WithTimeout(ctx, o.timeout)
+		defer cancel()
+		return cmp.Or(c.Health(ctx), err)
+	}
+	return err
+}
+
+func writeInvalidation(w io.Writer, r invalidation) {
+	for _, t := range r.Targets {
+		if t.Matched {
+			fmt.Fprintf(w, "%s: invalidated %s\n", r.Service, t.Target)
+		} else {
+			fmt.Fprintf(w, "%s: %s matched no generation: nothing valid was cached under it, or a name or value is mistyped\n", r.Service, t.Target)
+		}
+	}
+}

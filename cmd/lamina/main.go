@@ -1,0 +1,92 @@
+// Lamina is the operator's tool for caches in Redis. It explains a key, invalidates, audits the
+// keyspace, frees memory and runs a caching proxy. Run "lamina help" for the commands;
+// docs/operating.md is the manual.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lamina/lamina/cmd/lamina/internal/display"
+)
+
+// Exit codes.
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
+	cobra.EnableCaseInsensitive = true
+	os.Exit(execute(ctx, rootCommand()))
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "lamina",
+		Short: "Inspect and invalidate lamina caches in Redis",
+		Long: `Inspect and invalidate lamina caches in Redis.
+
+Exit codes: 0 done, 1 failed or partial, 2 bad arguments, 130 interrupted.`,
+		Example: `  export REDIS_URL=redis://localhost:6379
+  lamina explain catalog:gen:entity:product
+  lamina audit
+  lamina invalidate --service catalog scope tenant=42`,
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(explainCommand(), invalidateCommand(), auditCommand(), evictCommand(), proxyCommand())
+	return root
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// A usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// urlCredentials matches the password of a URL that was typed in the wrong place, and so is quoted
+// in an error.
+var urlCredentials = regexp.MustCompile(`(://).*@|((?i:password)=)[^&\s"]*`)
+
+// execute runs root, reports its error on one line, and returns the exit code.
+func execute(ctx context.Context, root *cobra.Command) int {
+	started := false // cobra has accepted the command, its flags and its arguments
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	line, code := strings.Join(strings.Fields(err.Error()), " "), exitFailed
+	if _, misused := errors.AsType[usageError](err); misused || !started {
+		line, code = fmt.Sprintf("%s (see %s --help)", line, cmd.CommandPath()), exitUsage
+	} else if ctx.Err() != nil {
+		line, code = strings.ReplaceAll(line, context.Canceled.Error(), "interrupted"), exitInterrupted
+	}
+	line = strings.ReplaceAll(line, context.DeadlineExceeded.Error(), "no answer within --timeout")
+	root.PrintErrln("lamina:", display.Escape(urlCredentials.ReplaceAllString(line, "$1$2***")))
+	return code
+}

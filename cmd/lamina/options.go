@@ -1,0 +1,93 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/redis/rueidis"
+	"github.com/spf13/cobra"
+
+	"github.com/lamina/lamina/backend/redis"
+	"github.com/lamina/lamina/cmd/lamina/internal/display"
+	"github.com/lamina/lamina/internal/grammar"
+)
+
+// commonOptions are the flags of every command that operates on a cache's keys.
+type commonOptions struct {
+	url     string
+	service string
+	json    bool
+	timeout time.Duration
+}
+
+func (o *commonOptions) register(cmd *cobra.Command, serviceHelp string) {
+	flags := cmd.PersistentFlags()
+	// The variable is not the flag's default, which help would print with its password.
+	flags.StringVar(&o.url, "redis", "", "`URL` of the server, a cluster node or the sentinels (default $REDIS_URL)")
+	flags.StringVar(&o.service, "service", "", serviceHelp)
+	flags.BoolVar(&o.json, "json", false, "print the result as one line of JSON")
+	flags.DurationVar(&o.timeout, "timeout", 5*time.Second, "how long to wait for each answer from Redis")
+}
+
+// settle checks the flags, and fills in what comes from the environment.
+func (o *commonOptions) settle(cmd *cobra.Command, needService bool) error {
+	// An empty --redis, from an unset shell variable, must not select another server.
+	if !cmd.Flags().Changed("redis") {
+		o.url = os.Getenv("REDIS_URL")
+	}
+	o.url, o.service = strings.TrimSpace(o.url), strings.TrimSpace(o.service)
+	switch err := grammar.CheckName(o.service); {
+	case o.url == "":
+		return usagef("no server: give --redis URL, or set REDIS_URL")
+	case o.timeout <= 0 || o.timeout > time.Hour:
+		return usagef("--timeout is %v; it must be positive, and at most an hour", o.timeout)
+	case cmd.Flags().Changed("service") && err != nil:
+		return usagef("--service %w", err)
+	case needService && o.service == "":
+		return usagef("no service: give --service NAME")
+	}
+	return nil
+}
+
+func (o *commonOptions) clientOption() *rueidis.ClientOption {
+	option := new(rueidis.ClientOption)
+	option.Dialer.Timeout = o.timeout
+	return option
+}
+
+// open returns a backend, which routes each key to its primary.
+func (o *commonOptions) open() (*redis.Backend, error) {
+	b, err := redis.Open(o.url, &redis.Options{DialTimeout: o.timeout})
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return b, nil
+}
+
+// printResult writes result as JSON, or else as text does, with its tabs aligned.
+func printResult[T any](cmd *cobra.Command, o *commonOptions, result T, text func(io.Writer, T)) error {
+	if o.json {
+		return display.JSON(cmd.OutOrStdout(), result)
+	}
+	var out bytes.Buffer
+	columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	text(columns, result)
+	err := columns.Flush()
+	_, writeErr := out.WriteTo(cmd.OutOrStdout())
+	return cmp.Or(err, writeErr)
+}
+
+// wantArgs accepts from least to most arguments, or any more if most is negative.
+func wantArgs(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return usagef("got %s; the form is: %s %s", display.Count(int64(len(args)), "argument"), cmd.Parent().CommandPath(), cmd.Use)
+		}
+		return nil
+	}
+}

@@ -75,7 +75,7 @@ type Method struct {
 	LoadTimeout time.Duration
 
 	// MaxConcurrentLoads, if positive, limits the method's misses that run at once on this instance.
-	// Others wait their turn. A stream keeps its turn until it ends.
+	// Others wait their turn. A stream gives up its turn after LoadTimeout.
 	MaxConcurrentLoads int
 
 	// StoreOnSecondUse is for requests such as searches, most of which never repeat. A reply is

@@ -20,6 +20,8 @@ type reply struct {
 	compressor      string // if the handler chose one
 	messages        [][]byte
 	err             error // nil for OK
+
+	hitTrailer metadata.MD // trailer as a server's hit sends it; set by Decode
 }
 
 // A payload is a protobuf message with these fields, all of them bytes. A metadata entry is its
@@ -32,10 +34,11 @@ const (
 	fieldCompressor
 )
 
-// What a reply, a message and a metadata entry take in memory, beyond their bytes.
+// What a reply, a message, a map of metadata and each of its entries take in memory, beyond their bytes.
 const (
 	replyOverhead   = 96
 	messageOverhead = 32
+	mapOverhead     = 416
 	entryOverhead   = 128
 )
 
@@ -64,7 +67,10 @@ func (r *reply) size() int {
 type coder struct{ *method }
 
 func (coder) Copy(r *reply) *reply { return r }
-func (coder) Size(r *reply) int    { return r.size() }
+
+func (coder) Size(r *reply) int {
+	return r.size() + (1+min(len(r.header), 1)+min(len(r.trailer), 1))*mapOverhead
+}
 
 func (coder) Append(dst []byte, r *reply) ([]byte, error) {
 	dst = appendMetadata(dst, fieldHeader, r.header)
@@ -117,6 +123,7 @@ func (c coder) Decode(data []byte) (*reply, error) {
 	if !c.streams && r.err == nil && len(r.messages) != 1 {
 		return nil, errDamaged
 	}
+	r.hitTrailer = withStatus(r.trailer, StatusKey, statusHit)
 	return r, nil
 }
 

@@ -94,6 +94,12 @@ func (c *serverCall) replayMetadata(ctx context.Context, r *reply, status string
 	if r.compressor != "" {
 		_ = grpc.SetSendCompressor(ctx, r.compressor) // this caller may not accept it
 	}
+	if _, own := c.out.(transport); own && status == statusHit && r.hitTrailer != nil {
+		// grpc-go copies what it is given. Another interceptor's stream might change it.
+		_ = c.out.SetHeader(r.header)
+		_ = c.out.SetTrailer(r.hitTrailer)
+		return
+	}
 	if len(r.header) > 0 {
 		_ = c.out.SetHeader(r.header.Copy())
 	}

@@ -105,6 +105,8 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	// By then its first messages are too old to serve as fresh.
 	endless := time.AfterFunc(c.opts.TTL, func() { l.DoNotStore(engine.NoStore) })
 	defer endless.Stop()
+	slow := time.AfterFunc(c.opts.LoadTimeout, l.FreeTurn)
+	defer slow.Stop()
 	c.err = c.handler(c.srv, s)
 	if err := ended(ctx); err != nil {
 		return nil, err // the handler may have given up halfway, and said nothing

@@ -198,6 +198,23 @@ func TestEndlessStreamHoldsNobodyUp(t *testing.T) {
 	})
 }
 
+func TestEndlessStreamGivesUpItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := public
+		m.Vary, m.MaxConcurrentLoads = dims{locale}, 1
+		x := startStream(t, m, func(s outStream, run int) error {
+			if must(t, send(s, "a")); run == 1 {
+				<-s.Context().Done()
+			}
+			return nil
+		})
+		x.open(t.Context(), t)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		x.call(ctx, "locale", "de").want(t, "a", "miss")
+	})
+}
+
 func TestSlowStreamIsStoredWithinItsTTL(t *testing.T) {
 	for took, want := range map[time.Duration]string{public.TTL - time.Second: "hit", public.TTL + time.Second: "miss"} {
 		synctest.Test(t, func(t *testing.T) {

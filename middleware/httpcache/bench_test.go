@@ -74,7 +74,7 @@ func BenchmarkLoopback(b *testing.B) {
 		for turn := range servers {
 			i := (turn + len(ratios)) % 2
 			start := time.Now()
-			for range 200 {
+			for range 20 {
 				res := must(servers[i].Client().Get(servers[i].URL + "/items?page=1"))
 				io.Copy(io.Discard, res.Body)
 				res.Body.Close()

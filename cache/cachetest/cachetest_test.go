@@ -77,7 +77,7 @@ func TestRoundTripNamesTheLoss(t *testing.T) {
 	type tagged struct {
 		Token string `json:"-"`
 	}
-	wantIn(t, cachetest.RoundTrip(nil, nested{map[string][]*span{"a": {nil, {1, 2}}}}), `field Spans["a"][1].end was 2, and came back as 0`)
+	wantIn(t, cachetest.RoundTrip(nil, nested{map[string][]*span{"a": {nil, {start: 1, end: 2}}}}), `field Spans["a"][1].end was 2, and came back as 0`)
 	wantIn(t, cachetest.RoundTrip(codec.JSON{}, tagged{"t"}), `field Token was "t", and came back as ""`)
 	wantIn(t, cachetest.RoundTrip(codec.Raw{}, []byte(nil)), "the value was nil, and came back as []")
 	wantIn(t, cachetest.RoundTrip(codec.JSON{}, math.Inf(1)), "float64 does not survive", "Inf")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -49,6 +50,8 @@ func (o *walkOptions) walk(ctx context.Context, prefix string, visit func(scan.S
 	if err != nil {
 		return false, err
 	}
+	// The heap is mostly the hashes of the keys seen, which are cheap to mark and need no headroom.
+	debug.SetGCPercent(40)
 	bar := progressBar{shown: term.IsTerminal(int(os.Stderr.Fd())), redraw: rate.Sometimes{Interval: 100 * time.Millisecond}}
 	defer bar.erase()
 	var servers []scan.Server

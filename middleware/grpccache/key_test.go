@@ -72,7 +72,7 @@ func newBuild(t *testing.T, store *memory.Store, m Method, edits ...string) buil
 	files, err := protodesc.NewFiles(&descriptorpb.FileDescriptorSet{File: []*descriptorpb.FileDescriptorProto{file}})
 	check(t, err)
 	defer func(global *protoregistry.Files) { protoregistry.GlobalFiles = global }(protoregistry.GlobalFiles)
-	protoregistry.GlobalFiles = files //nolint:reassign // one process plays several builds
+	protoregistry.GlobalFiles = files // one process plays several builds
 
 	m.TTL, m.Public = time.Hour, true
 	c := cachetest.New(t, cache.Config{Backend: store.Open()})

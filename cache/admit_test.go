@@ -87,3 +87,16 @@ func TestMaxNewKeysPerSecond(t *testing.T) {
 		wantEqual(t, "not admitted", n.stats("item").NotStored.NotAdmitted, 90+80)
 	})
 }
+
+func TestOnePushReachesAnEntityWithLimitedKeys(t *testing.T) {
+	for _, spec := range []revSpec{{StoreOnSecondUse: true}, {MaxNewKeysPerSecond: 10}} {
+		f, ctx := onRedis(t), t.Context()
+		yn := f.node()
+		x, y := defineOn(f.node(), spec), defineOn(yn, spec)
+		noErr(t, x.Set(ctx, 1, 0))
+		wantGet(ctx, t, y, 1, 0) // the lookup of an id that Y has not seen leaves no trace
+		noErr(t, x.Set(ctx, 1, 1))
+		yn.hear()
+		wantGet(ctx, t, y, 1, 1)
+	}
+}

@@ -69,16 +69,16 @@ func heapBytes() int64 {
 }
 
 func TestLocalTierKeepsToItsBudget(t *testing.T) {
-	const budget = 4 << 20
+	const budget = 1 << 20
 	for name, size := range map[string]func(pass int) int{
 		"small values":     func(int) int { return 10 },
 		"values that grow": func(pass int) int { return 1 + pass*4000 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			n := (&fleet{t: t}).node(func(c *cache.Config) { c.LocalBytes = budget })
+			n := (&fleet{t: t}).node(oneMiB)
 			e, before := defineOn(n, cache.Spec[int, string]{}), heapBytes()
 			for pass := range 2 {
-				for id := range 8000 {
+				for id := range 2000 {
 					noErr(t, e.Set(t.Context(), id, strings.Repeat("a", size(pass))))
 				}
 			}

@@ -132,7 +132,9 @@ type wireBackend struct{ w *wire }
 
 func (b wireBackend) Do(ctx context.Context, ops []backend.Op) {
 	w, run := b.w, b.w.inner.Do
-	w.trips.Add(1)
+	if !slices.ContainsFunc(ops, opOn(backend.Extend, ":lease:")) { // renewals depend on the machine's speed
+		w.trips.Add(1)
+	}
 	w.mu.Lock()
 	if i := slices.IndexFunc(w.traps, func(tr *trap) bool { return slices.ContainsFunc(ops, tr.match) }); i >= 0 {
 		run = w.traps[i].run

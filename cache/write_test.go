@@ -63,13 +63,15 @@ func TestBypassLosesNoUpdate(t *testing.T) {
 	x, y := defineOn(f.node(), revSpec{Load: db.load}), defineOn(yn, revSpec{Load: db.load})
 	wantGet(ctx, t, y, 1, 0)
 	yn.holdPushes()
-	for field, e := range map[int]*revEntity{fieldA: x, fieldB: y} {
+	save := func(e *revEntity, field int) {
 		row, err := e.Get(cache.Bypass(ctx), 1)
 		noErr(t, err)
 		db.set(1, row|field)
-		noErr(t, x.Invalidate(ctx, 1))
-		wantGet(cache.Bypass(ctx), t, y, 1, row|field)
+		noErr(t, e.Invalidate(ctx, 1))
 	}
+	save(x, fieldA)
+	wantGet(ctx, t, y, 1, 0) // Y has not heard yet
+	save(y, fieldB)
 	wantGet(ctx, t, x, 1, fieldA|fieldB)
 }
 

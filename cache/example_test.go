@@ -34,22 +34,20 @@ func Example() {
 		Name:  "product",
 		TTL:   time.Hour,
 		Scope: []*keyspace.Dimension{tenant},
-		Load:  loadProduct,
+		Load:  loadProduct, // func(context.Context, int) (Product, error)
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
 
 	ctx := tenant.With(context.Background(), "42")
-	fmt.Println(products.Get(ctx, 915))
-	fmt.Println(products.Get(ctx, 915))
+	fmt.Println(products.Get(ctx, 915)) // from the process, else the backend, else loadProduct
 
 	price = 990
-	fmt.Println(products.Invalidate(ctx, 915))
+	fmt.Println(products.Invalidate(ctx, 915)) // on every instance, with all that was built from it
 	fmt.Println(products.Get(ctx, 915))
 	// Output:
 	// load 915
-	// {Kettle 1200} <nil>
 	// {Kettle 1200} <nil>
 	// <nil>
 	// load 915

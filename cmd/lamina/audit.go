@@ -32,9 +32,8 @@ It only reads. Ctrl-C ends it with the result so far, marked as partial.`,
 		Example: `  lamina audit
   lamina audit --service catalog --rate 5000
   lamina audit --json | jq .orphaned`,
-		Args:              wantArgs(0, 0),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+		Args: wantArgs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	o.register(cmd, "count only the keys of the service with this `NAME`")
 	cmd.Flags().IntVar(&o.top, "top", 10, "how many prefixes, dimensions and hash tags to list")

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lamina/lamina/cmd/lamina/internal/census"
+	"github.com/lamina/lamina/cmd/lamina/internal/keyname"
 	"github.com/lamina/lamina/cmd/lamina/internal/scan"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -29,16 +30,15 @@ func evictCommand() *cobra.Command {
 		Use:   "evict",
 		Short: "Free the memory of a service, or of a retired version",
 		Long: `Evict deletes a service's keys from every primary, or the entries of one version of an entity.
-It only counts them until it is given --yes. It leaves every key that lamina could not have written,
-even under the service's prefix.
+It only counts them until it is given --yes. Even under the service's prefix, it leaves leases and
+every key that lamina could not have written.
 
 Evict frees memory; to stop values from being served, use invalidate.`,
 		Example: `  lamina evict --service catalog --entity product --version v1-fcbhlq9d
   lamina evict --service catalog --entity product --version v1-fcbhlq9d --yes
   lamina evict --service old-catalog --yes`,
-		Args:              wantArgs(0, 0),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+		Args: wantArgs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	o.register(cmd, "`NAME` of the service (required)")
 	cmd.Flags().StringVar(&o.entity, "entity", "", "`NAME` of the entity whose version is retired")
@@ -79,7 +79,7 @@ type eviction struct {
 	Partial bool   `json:"partial"`
 	census.Usage
 	Groups  map[string]census.Usage `json:"groups"`  // by what their keys start with
-	Skipped census.Usage            `json:"skipped"` // under the prefix, but not lamina's
+	Skipped census.Usage            `json:"skipped"` // under the prefix, but leases or not lamina's
 }
 
 func (o *evictOptions) run(cmd *cobra.Command) error {
@@ -95,7 +95,8 @@ func (o *evictOptions) run(cmd *cobra.Command) error {
 		var ours []scan.Key
 		groups := make(map[string]string, len(keys))
 		for _, k := range keys {
-			if parsed, err := keyspace.Parse(k.Name); err == nil && strings.HasPrefix(k.Name, prefix) {
+			// A lease soon expires, and its name could be another program's lock: "shop:lease:leader".
+			if parsed := keyname.Recognize(k.Name); parsed.Kind != "" && parsed.Kind != keyspace.KindLease && strings.HasPrefix(k.Name, prefix) {
 				ours, groups[k.Name] = append(ours, k), census.GroupOf(&parsed).String()
 			} else {
 				r.Skipped.Add(k)
@@ -135,6 +136,6 @@ func writeEviction(w io.Writer, r eviction) {
 		fmt.Fprintf(w, "Would delete %s. Nothing was deleted; add --yes to do it.\n", usageText(r.Usage))
 	}
 	if r.Skipped.Keys > 0 {
-		fmt.Fprintf(w, "Left alone, since they are not lamina's: %s.\n", usageText(r.Skipped))
+		fmt.Fprintf(w, "Left alone, since they are leases or not lamina's: %s.\n", usageText(r.Skipped))
 	}
 }

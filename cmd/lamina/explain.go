@@ -25,8 +25,7 @@ whether a reader would accept it. KEY names an entry, a generation or a lease. I
 		Example: `  lamina explain 'catalog:product:v1-fcbhlq9d:tenant=42:g0k3f0a1x9k3f:915'
   lamina explain --value --json "$key"
   lamina explain catalog:gen:scope:tenant=42`,
-		Args:              wantArgs(1, 1),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: wantArgs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// No key of ours holds a space or a quote, and redis-cli prints keys in quotes.
 			key := strings.Trim(strings.TrimSpace(args[0]), `"'`)

@@ -43,58 +43,57 @@ func (t tool) must(err error) {
 	}
 }
 
-func TestExplainSaysWhyAnEntryIsInvalid(t *testing.T) {
-	onServerAndCluster(t, func(lamina tool, nodes []*testserver.RedisServer) {
-		c, ctx := lamina.service("shop"), lamina.tenant("a b")
-		products := defineRevisions(lamina, c, cache.Spec[int, int64]{Name: "product", Scope: dimList{tenantDim}})
-		pages := mustDefine(lamina, c, cache.Spec[string, int64]{
-			Name: "page", Version: 2, TTL: time.Minute, Scope: dimList{tenantDim}, Vary: dimList{localeDim},
-			Load: func(ctx context.Context, _ string) (int64, error) {
-				cache.Tag(ctx, "sale")
-				return products.Get(ctx, 915)
-			},
-		})
-		const id = "/home\x1b[2J\u009b\xff"
-		key := storedKey(ctx, lamina, pages, id)
-		if e := lamina.explains(key, "valid"); e.TTL <= 0 || e.TTL > 61_000 {
-			lamina.Errorf("the TTL is %d ms", e.TTL)
-		}
-		lamina.has(lamina.ok("explain", ` "`+key+"\"\r\n"), "status valid", "entity page", "version 2", `scope tenant="a b"`,
-			`id "/home\x1b[2J\u009b\xff"`, "vary locale=en", "fresh until", "shop:gen:all unchanged", "shop:gen:tag:sale unchanged",
-			"shop:gen:scope:tenant=a%20b unchanged", "shop:gen:record:product:tenant=a%20b:915 unchanged")
-
-		lamina.must(products.Invalidate(ctx, 915))
-		lamina.explains(key, "invalidated", "shop:gen:record:product:tenant=a%20b:915 is missing")
-		products.get(ctx, 915)
-		lamina.explains(key, "invalidated", "shop:gen:record:product:tenant=a%20b:915 has changed")
-
-		storedKey(ctx, lamina, pages, id)
-		lamina.must(pages.Invalidate(ctx, id))
-		lamina.explains(key, "invalidated", "shop:gen:record:page:")
-
-		storedKey(ctx, lamina, pages, id)
-		lamina.must(c.InvalidateTags(ctx, "sale"))
-		lamina.explains(key, "invalidated", "shop:gen:tag:sale is missing")
-
-		storedKey(ctx, lamina, pages, id)
-		lamina.must(pages.InvalidateAll(ctx))
-		lamina.explains(key, "invalidated", "shop:gen:entity:page is missing")
-		current := storedKey(ctx, lamina, pages, id)
-		if e := lamina.explains(key, "invalidated", "one of them was replaced"); e.CurrentKey != current {
-			lamina.Errorf("the current key is %s, not %s", current, e.CurrentKey)
-		}
-
-		lamina.explains(current, "valid")
-		onOwner(lamina, nodes, "APPEND", current, "x")
-		lamina.explains(current, "damaged", "checksum")
-		onOwner(lamina, nodes, "DEL", current)
-		lamina.explains(current, "absent")
-		onOwner(lamina, nodes, "LPUSH", current, "x")
-		lamina.explains(current, "damaged", "another Redis type")
+func explainSaysWhyAnEntryIsInvalid(lamina tool, nodes []*testserver.RedisServer) {
+	c, ctx := lamina.service("shop"), lamina.tenant("a b")
+	products := defineRevisions(lamina, c, cache.Spec[int, int64]{Name: "product", Scope: dimList{tenantDim}})
+	pages := mustDefine(lamina, c, cache.Spec[string, int64]{
+		Name: "page", Version: 2, TTL: time.Minute, Scope: dimList{tenantDim}, Vary: dimList{localeDim},
+		Load: func(ctx context.Context, _ string) (int64, error) {
+			cache.Tag(ctx, "sale")
+			return products.Get(ctx, 915)
+		},
 	})
+	const id = "/home\x1b[2J\u009b\xff"
+	key := storedKey(ctx, lamina, pages, id)
+	if e := lamina.explains(key, "valid"); e.TTL <= 0 || e.TTL > 61_000 {
+		lamina.Errorf("the TTL is %d ms", e.TTL)
+	}
+	lamina.has(lamina.ok("explain", ` "`+key+"\"\r\n"), "status valid", "entity page", "version 2", `scope tenant="a b"`,
+		`id "/home\x1b[2J\u009b\xff"`, "vary locale=en", "fresh until", "shop:gen:all unchanged", "shop:gen:tag:sale unchanged",
+		"shop:gen:scope:tenant=a%20b unchanged", "shop:gen:record:product:tenant=a%20b:915 unchanged")
+
+	lamina.must(products.Invalidate(ctx, 915))
+	lamina.explains(key, "invalidated", "shop:gen:record:product:tenant=a%20b:915 is missing")
+	products.get(ctx, 915)
+	lamina.explains(key, "invalidated", "shop:gen:record:product:tenant=a%20b:915 has changed")
+
+	storedKey(ctx, lamina, pages, id)
+	lamina.must(pages.Invalidate(ctx, id))
+	lamina.explains(key, "invalidated", "shop:gen:record:page:")
+
+	storedKey(ctx, lamina, pages, id)
+	lamina.must(c.InvalidateTags(ctx, "sale"))
+	lamina.explains(key, "invalidated", "shop:gen:tag:sale is missing")
+
+	storedKey(ctx, lamina, pages, id)
+	lamina.must(pages.InvalidateAll(ctx))
+	lamina.explains(key, "invalidated", "shop:gen:entity:page is missing")
+	current := storedKey(ctx, lamina, pages, id)
+	if e := lamina.explains(key, "invalidated", "one of them was replaced"); e.CurrentKey != current {
+		lamina.Errorf("the current key is %s, not %s", current, e.CurrentKey)
+	}
+
+	lamina.explains(current, "valid")
+	onOwner(lamina, nodes, "APPEND", current, "x")
+	lamina.explains(current, "damaged", "checksum")
+	onOwner(lamina, nodes, "DEL", current)
+	lamina.explains(current, "absent")
+	onOwner(lamina, nodes, "LPUSH", current, "x")
+	lamina.explains(current, "damaged", "another Redis type")
 }
 
 func TestExplainOtherStates(t *testing.T) {
+	t.Parallel()
 	server := testserver.Redis(t)
 	lamina := tool{t, server.URL()}
 	c, ctx := lamina.service("shop"), t.Context()
@@ -149,6 +148,7 @@ func explainsValue[V any](t tool, c *cache.Cache, name string, format codec.Code
 }
 
 func TestExplainDecodesValues(t *testing.T) {
+	t.Parallel()
 	server := testserver.Redis(t)
 	lamina := tool{t, server.URL()}
 	c := lamina.service("shop")

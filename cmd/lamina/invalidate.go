@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,7 +36,7 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
   lamina invalidate --service catalog scope tenant=42
   lamina invalidate --service catalog tag summer-sale brand:acme
   lamina invalidate --service catalog record product 915 916 --scope tenant=42`,
-		Args: cobra.NoArgs,
+		Args: cobra.ArbitraryArgs, // NoArgs would quote the argument, which may be a Secret scope
 		RunE: func(*cobra.Command, []string) error {
 			return usagef("say what to invalidate: all, entity, scope, tag or record")
 		},
@@ -43,33 +44,44 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 	o.register(cmd, "`NAME` of the service (required)")
 	cmd.PersistentFlags().BoolVar(&o.escaped, "escaped", false, "read ids, tags and values as they stand in a key, with %XX and #digests")
 
-	add := func(use, short string, args cobra.PositionalArgs, kind engine.Target, targets func([]string) ([]target, error)) *cobra.Command {
-		sub := &cobra.Command{
-			Use: use, Short: short, Args: args, ValidArgsFunction: cobra.NoFileCompletions,
-			RunE: func(cmd *cobra.Command, args []string) error {
-				if err := o.settle(cmd, true); err != nil {
-					return err
-				}
-				list, err := targets(args)
-				if err != nil {
-					return usageError{err}
-				}
-				return o.run(cmd, kind, list)
-			},
+	add := func(sub *cobra.Command, kind engine.Target, targets func([]string) ([]target, error)) {
+		sub.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := o.settle(cmd, true); err != nil {
+				return err
+			}
+			list, err := targets(args)
+			if err != nil {
+				return usageError{err}
+			}
+			return o.run(cmd, kind, list)
 		}
 		cmd.AddCommand(sub)
-		return sub
 	}
-	add("all", "Drop every entry of the service", wantArgs(0, 0), engine.TargetAll, o.allTargets)
-	add("entity NAME", "Drop an entity's entries, in every scope and version", wantArgs(1, 1), engine.TargetEntity, o.entityTargets)
-	add("scope NAME=VALUE", "Drop every entry under one value of a scope", wantArgs(1, 1), engine.TargetScope, o.scopeTargets)
-	add("tag NAME...", "Drop every entry that has one of the tags", wantArgs(1, -1), engine.TargetTag, o.tagTargets)
-	record := add("record ENTITY ID...", "Drop records, in all their variants and versions", wantArgs(2, -1), engine.TargetRecord, o.recordTargets)
-	record.Flags().StringArrayVar(&o.scopes, "scope", nil, "`NAME=VALUE`, once for each of the entity's scopes")
-	record.Example = `  lamina invalidate --service catalog record product 915 916 --scope tenant=42
+	add(&cobra.Command{
+		Use: "all", Short: "Drop every entry of the service", Args: wantArgs(0, 0),
+		Example: "  lamina invalidate --service catalog all",
+	}, engine.TargetAll, o.allTargets)
+	add(&cobra.Command{
+		Use: "entity NAME", Short: "Drop an entity's entries, in every scope and version", Args: wantArgs(1, 1),
+		Example: "  lamina invalidate --service catalog entity product",
+	}, engine.TargetEntity, o.entityTargets)
+	add(&cobra.Command{
+		Use: "scope NAME=VALUE", Short: "Drop every entry under one value of a scope", Args: wantArgs(1, 1),
+		Example: "  lamina invalidate --service catalog scope tenant=42",
+	}, engine.TargetScope, o.scopeTargets)
+	add(&cobra.Command{
+		Use: "tag NAME...", Short: "Drop every entry that has one of the tags", Args: wantArgs(1, -1),
+		Example: "  lamina invalidate --service catalog tag summer-sale brand:acme",
+	}, engine.TargetTag, o.tagTargets)
+	record := &cobra.Command{
+		Use: "record ENTITY ID...", Short: "Drop records, in all their variants and versions", Args: wantArgs(2, -1),
+		Example: `  lamina invalidate --service catalog record product 915 916 --scope tenant=42
   lamina invalidate --service catalog record stock berlin,915             # a struct id: its fields in order
   lamina invalidate --service catalog record stock --escaped 'a%2Cb,915'  # a field that holds a comma
-  lamina invalidate --service catalog record account -- -7                # an id that starts with a dash`
+  lamina invalidate --service catalog record account -- -7                # an id that starts with a dash`,
+	}
+	record.Flags().StringArrayVar(&o.scopes, "scope", nil, "`NAME=VALUE`, once for each of the entity's scopes")
+	add(record, engine.TargetRecord, o.recordTargets)
 	return cmd
 }
 
@@ -77,6 +89,8 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 type invalidation struct {
 	Service string          `json:"service"`
 	Targets []targetOutcome `json:"targets"`
+
+	kind engine.Target
 }
 
 type targetOutcome struct {
@@ -100,7 +114,7 @@ func (o *invalidateOptions) run(cmd *cobra.Command, kind engine.Target, targets 
 	defer c.Close()
 	defer store.Close()
 
-	result := invalidation{Service: o.service}
+	result := invalidation{Service: o.service, kind: kind}
 	for i, t := range targets {
 		outcome, err := t.invalidate(cmd.Context(), engine.Of(c), kind)
 		if err != nil {
@@ -140,5 +154,8 @@ func writeInvalidation(w io.Writer, r invalidation) {
 		} else {
 			fmt.Fprintf(w, "%s: %s matched no generation: nothing valid was cached under it, or a name or value is mistyped\n", r.Service, t.Target)
 		}
+	}
+	if r.kind == engine.TargetRecord && !slices.ContainsFunc(r.Targets, func(t targetOutcome) bool { return t.Matched }) {
+		fmt.Fprintln(w, "A record needs one --scope NAME=VALUE for each of the entity's scopes, and no other.")
 	}
 }

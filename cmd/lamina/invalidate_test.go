@@ -29,26 +29,25 @@ func (r *revisions[K]) drops(ctx context.Context, id K, args ...string) string {
 	return output
 }
 
-func TestInvalidateReachesARunningService(t *testing.T) {
-	onServerAndCluster(t, func(lamina tool, _ []*testserver.RedisServer) {
-		c, ctx := lamina.service("shop"), lamina.tenant("42")
-		products := defineRevisions(lamina, c, cache.Spec[int, int64]{Name: "product", Scope: dimList{tenantDim}, Vary: dimList{localeDim}}, "summer sale")
-		products.drops(ctx, 915, "all")
-		products.drops(ctx, 915, "Entity", " product ")
-		products.drops(ctx, 915, "tag", "winter", "summer sale")
+func invalidateReachesARunningService(lamina tool, _ []*testserver.RedisServer) {
+	c, ctx := lamina.service("shop"), lamina.tenant("42")
+	products := defineRevisions(lamina, c, cache.Spec[int, int64]{Name: "product", Scope: dimList{tenantDim}, Vary: dimList{localeDim}}, "summer sale")
+	products.drops(ctx, 915, "all")
+	products.drops(ctx, 915, "Entity", " product ")
+	products.drops(ctx, 915, "tag", "winter", "summer sale")
 
-		neighbour := products.get(lamina.tenant("43"), 915)
-		products.drops(ctx, 915, "scope", "tenant=42")
-		sibling := products.get(ctx, 916)
-		products.drops(localeDim.With(ctx, "de"), 915, "record", "product", "915", "--scope", "tenant=42")
-		products.drops(ctx, -7, "record", "product", "--scope", "tenant=42", "--", "-7")
-		if products.get(ctx, 916) != sibling || products.get(lamina.tenant("43"), 915) != neighbour {
-			lamina.Error("an invalidation dropped more than it named")
-		}
-	})
+	neighbour := products.get(lamina.tenant("43"), 915)
+	products.drops(ctx, 915, "scope", "tenant=42")
+	sibling := products.get(ctx, 916)
+	products.drops(localeDim.With(ctx, "de"), 915, "record", "product", "915", "--scope", "tenant=42")
+	products.drops(ctx, -7, "record", "product", "--scope", "tenant=42", "--", "-7")
+	if products.get(ctx, 916) != sibling || products.get(lamina.tenant("43"), 915) != neighbour {
+		lamina.Error("an invalidation dropped more than it named")
+	}
 }
 
 func TestInvalidateNamesRecordsAsTheLibraryDoes(t *testing.T) {
+	t.Parallel()
 	lamina := tool{t, testserver.Redis(t).URL()}
 	c, ctx, long := lamina.service("shop"), t.Context(), strings.Repeat("é", 40)
 
@@ -80,6 +79,7 @@ func TestInvalidateNamesRecordsAsTheLibraryDoes(t *testing.T) {
 }
 
 func TestInvalidateReachesSecretScopes(t *testing.T) {
+	t.Parallel()
 	lamina := tool{t, testserver.Redis(t).URL()}
 	carts := defineRevisions(lamina, lamina.service("shop"), cache.Spec[int, int64]{Name: "cart", Scope: dimList{tenantDim, userDim}})
 	ctx := userDim.With(lamina.tenant("a=b,c"), "hunter2")
@@ -91,10 +91,14 @@ func TestInvalidateReachesSecretScopes(t *testing.T) {
 }
 
 func TestInvalidateSaysWhatMatchedNothing(t *testing.T) {
+	t.Parallel()
 	server := testserver.Redis(t)
 	lamina := tool{t, server.URL()}
 	defineRevisions(lamina, lamina.service("shop"), cache.Spec[int, int64]{Name: "product"}, "sale").get(t.Context(), 1)
 	lamina.has(lamina.ok("invalidate", "--service", "shop", "entity", "prodcut"), "entity prodcut matched no generation")
+	lamina.has(lamina.ok("invalidate", "--service", "shop", "record", "product", "1", "--scope", "a=b"), "matched no generation", "each of the entity's scopes")
+	stdout, _ := lamina.finish(lamina.start("--json", "--service", "shop", "invalidate", patient, "entity", "none"), 0)
+	lamina.has(stdout, `"matched":false`)
 
 	type outcome struct {
 		Target  string
@@ -112,6 +116,7 @@ func TestInvalidateSaysWhatMatchedNothing(t *testing.T) {
 }
 
 func TestInvalidateFailsWithoutAnAcknowledgement(t *testing.T) {
+	t.Parallel()
 	server := testserver.Redis(t)
 	server.Do("ACL", "SETUSER", "viewer", "on", ">pw", "~*", "+@all", "-@write")
 	lamina := tool{t, "redis://viewer:pw@" + server.Addr()}

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,7 +50,32 @@ Exit codes: 0 done, 1 failed or partial, 2 bad arguments, 130 interrupted.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(explainCommand(), invalidateCommand(), auditCommand(), evictCommand(), proxyCommand())
+	// Cobra takes the word after an unknown flag for its value, and so would lose "lamina --json audit".
+	root.Flags().Bool("json", false, "")
+	root.Flag("json").Hidden = true
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	refuseTyposInBuiltins(root)
 	return root
+}
+
+// refuseTyposInBuiltins changes cobra's own commands, which answer a typo with help and exit code 0.
+func refuseTyposInBuiltins(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				topic, rest, err := root.Find(args)
+				return cmp.Or(err, cobra.NoArgs(topic, rest))
+			}
+		case "completion":
+			cmd.Args = cobra.ArbitraryArgs
+			cmd.RunE = func(*cobra.Command, []string) error {
+				return usagef("name a shell: bash, zsh, fish or powershell")
+			}
+		}
+	}
 }
 
 func buildVersion() string {
@@ -66,7 +92,7 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // urlCredentials matches the password of a URL that was typed in the wrong place, and so is quoted
 // in an error.
-var urlCredentials = regexp.MustCompile(`(://).*@|((?i:password)=)[^&\s"]*`)
+var urlCredentials = regexp.MustCompile(`(://).*(@)|((?i:password)=)[^&\s"]*`)
 
 // execute runs root, reports its error on one line, and returns the exit code.
 func execute(ctx context.Context, root *cobra.Command) int {
@@ -87,6 +113,6 @@ func execute(ctx context.Context, root *cobra.Command) int {
 		line, code = strings.ReplaceAll(line, context.Canceled.Error(), "interrupted"), exitInterrupted
 	}
 	line = strings.ReplaceAll(line, context.DeadlineExceeded.Error(), "no answer within --timeout")
-	root.PrintErrln("lamina:", display.Escape(urlCredentials.ReplaceAllString(line, "$1$2***")))
+	root.PrintErrln("lamina:", display.Escape(urlCredentials.ReplaceAllString(line, "$1$3***$2")))
 	return code
 }

@@ -57,12 +57,14 @@ func (o *commonOptions) settle(cmd *cobra.Command, needService bool) error {
 func (o *commonOptions) clientOption() *rueidis.ClientOption {
 	option := new(rueidis.ClientOption)
 	option.Dialer.Timeout = o.timeout
+	// With tracking on, the backend reads with GETEX, which Redis counts as a write.
+	option.DisableCache = true
 	return option
 }
 
 // open returns a backend, which routes each key to its primary.
 func (o *commonOptions) open() (*redis.Backend, error) {
-	b, err := redis.Open(o.url, &redis.Options{DialTimeout: o.timeout})
+	b, err := redis.Open(o.url, &redis.Options{Client: o.clientOption()})
 	if err != nil {
 		return nil, usageError{err}
 	}

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -29,13 +31,16 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// builtTool returns the path of the tool, which it builds on first use.
+// builtTool returns the path of the tool, which it builds on first use. It has the race detector if
+// the tests do, so that no package is compiled twice.
 var builtTool = sync.OnceValues(func() (path string, err error) {
 	if toolDir, err = os.MkdirTemp("", "lamina"); err != nil {
 		return "", err
 	}
 	path = filepath.Join(toolDir, "lamina.exe") // the suffix that Windows needs harms nobody
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", path, ".").CombinedOutput(); err != nil {
+	info, ok := debug.ReadBuildInfo()
+	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	if out, err := exec.Command("go", "build", "-race="+strconv.FormatBool(race), "-buildvcs=false", "-ldflags=-w", "-o", path, ".").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
 	}
 	return path, nil
@@ -60,7 +65,7 @@ func (t tool) start(args ...string) *toolRun {
 		t.Fatal(err)
 	}
 	r := &toolRun{Cmd: exec.CommandContext(t.Context(), path, args...)}
-	r.Env = append(os.Environ(), "REDIS_URL="+t.url)
+	r.Env = append(os.Environ(), "REDIS_URL="+t.url, "GORACE=atexit_sleep_ms=0")
 	r.Stdout, r.Stderr = &r.stdout, &r.stderr
 	if err := r.Start(); err != nil {
 		t.Fatal(err)
@@ -127,17 +132,33 @@ func decodeOutput[T any](t tool, output string) (result T) {
 	return result
 }
 
-// onServerAndCluster runs test on one Redis and on a cluster. The URL names a single node.
-func onServerAndCluster(t *testing.T, test func(tool, []*testserver.RedisServer)) {
-	t.Run("server", func(t *testing.T) {
-		server := testserver.Redis(t)
-		test(tool{t, server.URL()}, []*testserver.RedisServer{server})
-	})
-	t.Run("cluster", func(t *testing.T) {
-		t.Parallel()
-		nodes := testserver.Cluster(t).Nodes
-		test(tool{t, nodes[0].URL()}, nodes)
-	})
+// runCommands tests each command on nodes, which it empties in between. The URL names a single node.
+func runCommands(t *testing.T, nodes ...*testserver.RedisServer) {
+	for name, test := range map[string]func(tool, []*testserver.RedisServer){
+		"explain":    explainSaysWhyAnEntryIsInvalid,
+		"invalidate": invalidateReachesARunningService,
+		"audit":      auditCountsWhatIsThere,
+		"evict":      evictDeletesOnlyWhatItNames,
+	} {
+		t.Run(name, func(t *testing.T) { test(tool{t, nodes[0].URL()}, nodes) })
+		for _, node := range nodes {
+			node.Do("FLUSHALL")
+		}
+	}
+}
+
+func TestCommandsOnAServer(t *testing.T) {
+	t.Parallel()
+	runCommands(t, testserver.Redis(t))
+}
+
+// A cluster takes seconds to start, so all that need one share it.
+func TestCommandsOnACluster(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.Cluster(t)
+	runCommands(t, cluster.Nodes...)
+	t.Run("moving slot", func(t *testing.T) { scansNoticeAMovingSlot(tool{t, cluster.URL()}, cluster) })
+	t.Run("moved slot", func(t *testing.T) { scansNoticeAMovedSlot(tool{t, cluster.URL()}, cluster) })
 }
 
 var (
@@ -221,6 +242,7 @@ func onOwner(t tool, nodes []*testserver.RedisServer, args ...string) {
 }
 
 func TestToolDescribesItself(t *testing.T) {
+	t.Parallel()
 	lamina := tool{t, "redis://:hunter2@" + testserver.FreeAddr(t)}
 	run := func(args ...string) string {
 		stdout, _ := lamina.finish(lamina.start(args...), 0)
@@ -229,6 +251,11 @@ func TestToolDescribesItself(t *testing.T) {
 	lamina.has(run("--version"), "lamina version (devel)")
 	lamina.has(run("--help"), "explain", "invalidate", "audit", "evict", "proxy", "Exit codes")
 	lamina.has(run("__completeNoDesc", "invalidate", "sc"), "scope")
+	lamina.has(run("completion", "bash"), "__start_lamina")
+	if stdout := run("__complete", "audit", "--service", ""); stdout != ":4\n" {
+		t.Errorf("a service's name is completed with %q; want no file names", stdout)
+	}
+	lamina.has(run("help", "invalidate", "scope"), "Examples:", "scope tenant=42")
 	for _, command := range []string{"explain", "invalidate", "audit", "evict"} {
 		help := run(command, "--help")
 		lamina.has(help, "Examples:", "--redis URL", "--service NAME", "--json")
@@ -239,6 +266,7 @@ func TestToolDescribesItself(t *testing.T) {
 }
 
 func TestToolRefusesBadArguments(t *testing.T) {
+	t.Parallel()
 	server := testserver.Redis(t)
 	lamina, monitor := tool{t, server.URL()}, server.Monitor()
 	for line, want := range map[string]string{
@@ -246,22 +274,26 @@ func TestToolRefusesBadArguments(t *testing.T) {
 		"audit --bogus":   "unknown flag: --bogus",
 		"audit --rate -1": "may not be negative",
 		"audit --redis=":  "no server",
-		"audit --redis http://:hunter2@localhost": "redis://",
-		"audit --service cat*":                    "may hold only",
-		"audit --service=":                        "--service is empty",
-		"redis://:hunter2@localhost":              "unknown command",
-		"explain":                                 "the form is: lamina explain KEY",
-		"explain redis://:hunter2@localhost":      "not a lamina key",
-		"explain session:\x1b[2J":                 "not a lamina key",
-		"explain a:gen:all --service b":           "belongs to service a",
-		"invalidate all":                          "no service",
-		"invalidate --service s":                  "say what to invalidate",
-		"invalidate --service s everything":       "unknown command",
-		"invalidate --service s all product":      "got 1 argument",
-		"invalidate --service s entity gen":       "reserved",
-		"invalidate --service s scope hunter2":    "NAME=VALUE",
-		"invalidate --service s scope tenant=":    "empty value",
-		"invalidate --service s record product":   "ENTITY ID...",
+		"audit --redis http://:hunter2@" + server.Addr(): "redis://",
+		"audit --service cat*":                           "may hold only",
+		"audit --service=":                               "--service is empty",
+		"redis://:hunter2@" + server.Addr():              "unknown command",
+		"explain":                                        "the form is: lamina explain KEY",
+		"explain redis://:hunter2@" + server.Addr():      "redis://***@" + server.Addr(),
+		"explain session:\x1b[2J":                        "not a lamina key",
+		"explain a:gen:all --service b":                  "belongs to service a",
+		"invalidate all":                                 "no service",
+		"invalidate --service s":                         "say what to invalidate",
+		"invalidate --service s user=hunter2":            "all, entity, scope, tag or record",
+		"help audti":                                     "unknown command",
+		"help invalidate everything":                     "unknown command",
+		"completion":                                     "bash, zsh, fish or powershell",
+		"completion bsah":                                "bash, zsh, fish or powershell",
+		"invalidate --service s all product":             "got 1 argument",
+		"invalidate --service s entity gen":              "reserved",
+		"invalidate --service s scope hunter2":           "NAME=VALUE",
+		"invalidate --service s scope tenant=":           "empty value",
+		"invalidate --service s record product":          "ENTITY ID...",
 
 		"invalidate --service s record p 1 --scope a=1 --scope a=2": "given twice",
 		"invalidate --service s record p 1 100% --escaped":          "two hex digits",
@@ -283,6 +315,7 @@ func TestToolRefusesBadArguments(t *testing.T) {
 }
 
 func TestToolReportsServersThatFail(t *testing.T) {
+	t.Parallel()
 	locked, silent := testserver.Redis(t, "--requirepass", "right"), testserver.Link(t, testserver.Redis(t).Addr())
 	silent.Silence()
 	for _, line := range []string{"explain s:gen:all", "invalidate --service s all", "audit", "evict --service s --yes"} {

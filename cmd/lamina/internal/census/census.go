@@ -43,7 +43,7 @@ func New(store backend.Backend) *Census {
 func (c *Census) Add(ctx context.Context, keys []scan.Key) error {
 	parsed := make([]keyspace.Key, len(keys)) // zero if it is not ours
 	for i, k := range keys {
-		parsed[i], _ = keyspace.Parse(k.Name)
+		parsed[i] = keyname.Recognize(k.Name)
 	}
 	orphaned, err := c.orphans(ctx, parsed)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package keyname names the generations behind a key whose entity and dimensions the tool knows
-// only as text.
+// Package keyname tells lamina's keys from others, and names the generations behind a key whose
+// entity and dimensions the tool knows only as text.
 package keyname
 
 import (
@@ -10,6 +10,19 @@ import (
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
 )
+
+// shapeLen is the length of every shape that the library writes.
+const shapeLen = 8
+
+// Recognize parses a key met in a scan, and returns the zero Key for another program's. It is
+// stricter than the grammar, by which "shop:api:v1-beta:groups:7" is an entry.
+func Recognize(name string) keyspace.Key {
+	k, err := keyspace.Parse(name)
+	if err != nil || k.Kind == keyspace.KindEntry && len(k.Shape) != shapeLen {
+		return keyspace.Key{}
+	}
+	return k
+}
 
 // Part writes p as it stands in a key, with its name if it has one.
 func Part(p keyspace.Part) string {

@@ -26,6 +26,16 @@ func (r Redis) Size(ctx context.Context) (int64, error) {
 	return replies[0].AsInt64()
 }
 
+// Layout implements Server.
+func (r Redis) Layout(ctx context.Context) (redisconn.Layout, error) {
+	if !r.Conn.Cluster {
+		return redisconn.Layout{}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
+	defer cancel()
+	return r.Conn.Slots(ctx)
+}
+
 // Scan implements Server.
 func (r Redis) Scan(ctx context.Context, cursor uint64, match string, count int) ([]string, uint64, error) {
 	replies, err := r.do(ctx, r.Conn.B().Scan().Cursor(cursor).Match(match).Count(int64(count)).Build())

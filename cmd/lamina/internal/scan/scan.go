@@ -2,6 +2,7 @@
 package scan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"slices"
 
 	"golang.org/x/time/rate"
+
+	"github.com/lamina/lamina/internal/redisconn"
 )
 
 // pageSize keeps a page's commands, two for each key, under the 2,000 at which rueidis would move
@@ -24,6 +27,8 @@ type Key struct {
 
 // A Server is one primary.
 type Server interface {
+	// Layout says who owns which slots. It is empty outside a cluster.
+	Layout(ctx context.Context) (redisconn.Layout, error)
 	// Scan is the SCAN command.
 	Scan(ctx context.Context, cursor uint64, match string, count int) (names []string, next uint64, err error)
 	// Measure leaves out the keys that are gone. With ErrMoved it still returns the others.
@@ -52,12 +57,33 @@ func Walk(ctx context.Context, servers []Server, opts Options, visit func(Server
 		w.page = min(w.page, opts.Rate)
 		w.limiter = rate.NewLimiter(rate.Limit(opts.Rate), w.page)
 	}
+	before, err := layouts(ctx, servers)
+	if err != nil {
+		return err
+	}
 	for _, s := range servers {
 		if err := w.server(ctx, s); err != nil {
 			return err
 		}
 	}
-	return w.moved
+	// A slot that moved to a server whose scan was over has caused no redirect.
+	after, err := layouts(ctx, servers)
+	if err == nil && !slices.EqualFunc(before, after, redisconn.Layout.Equal) {
+		return ErrMoved
+	}
+	return cmp.Or(err, w.moved)
+}
+
+// layouts asks every server, since those with no part in a move hear of it late.
+func layouts(ctx context.Context, servers []Server) (all []redisconn.Layout, _ error) {
+	for _, s := range servers {
+		layout, err := s.Layout(ctx)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, layout)
+	}
+	return all, nil
 }
 
 type walk struct {

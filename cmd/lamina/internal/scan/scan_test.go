@@ -7,10 +7,14 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/lamina/lamina/internal/redisconn"
 )
 
 // pages is a server whose cursor is the number of a page. Its keys are letters.
 type pages []string
+
+func (pages) Layout(context.Context) (redisconn.Layout, error) { return redisconn.Layout{}, nil }
 
 func (p pages) Scan(_ context.Context, cursor uint64, _ string, _ int) ([]string, uint64, error) {
 	return strings.Fields(p[cursor]), (cursor + 1) % uint64(len(p)), nil

@@ -2,9 +2,11 @@ package grpccache
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -16,11 +18,14 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
 )
 
 var outgoing metadataSource = metadata.ValueFromOutgoingContext
+
+var errNoConnection = errors.New("the call has no *grpc.ClientConn, so its target is unknown")
 
 // UnaryClient returns the interceptor for a client's unary calls. Its keys hold the connection's target.
 //
@@ -31,16 +36,24 @@ var outgoing metadataSource = metadata.ValueFromOutgoingContext
 // differ only in those need different values of an Identity dimension.
 func (i *Interceptors) UnaryClient() grpc.UnaryClientInterceptor {
 	return func(ctx context.Context, name string, req, resp any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		ctx, err := i.outgoing.apply(ctx, outgoing)
+		bound, err := i.outgoing.apply(ctx, outgoing)
 		m := i.methods[name]
 		if m == nil || m.streams {
-			return invoker(ctx, name, req, resp, cc, opts...)
+			return invoker(bound, name, req, resp, cc, opts...)
+		}
+		// The metadata may be older than the load that makes this call, so binding it must not
+		// pass for that load's own With.
+		for _, b := range m.sent {
+			b.dimension.Value(ctx)
+		}
+		if cc == nil {
+			err = errNoConnection
 		}
 		c := &clientCall{method: m, cc: cc, invoker: invoker, opts: opts}
 		if err != nil || outgoing.asksBypass(ctx) {
-			return c.bypass(ctx, req, resp, err)
+			return c.bypass(bound, req, resp, err)
 		}
-		return c.serve(ctx, req, resp)
+		return c.serve(bound, req, resp)
 	}
 }
 
@@ -78,7 +91,7 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	}
 	c.req, c.respType = proto.Clone(req.(proto.Message)), msg.ProtoReflect().Type()
 	c.sendOpts = slices.DeleteFunc(slices.Clone(c.opts), reportsToCaller)
-	res, err := c.table.Read(k.selecting(ctx, c.target()), k.record, request{Load: c.load})
+	res, err := c.table.Read(k.selecting(ctx, c.target(ctx)), k.record, request{Load: c.load})
 	r := replyOf(res, err)
 	switch {
 	case r != nil:
@@ -92,15 +105,31 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	}
 }
 
-// target returns where the call goes.
-func (c *clientCall) target() string {
-	var authority string
+// target returns where the call goes. What the canonical target and the dimensions leave out
+// follows as a digest, since it may hold a password.
+func (c *clientCall) target(ctx context.Context) string {
+	target := c.cc.CanonicalTarget()
+	var rest []byte
+	if given := c.cc.Target(); !strings.HasSuffix(target, given) { // it has a user, a query or a relative path
+		rest = fmt.Appendf(rest, "target %q\n", given)
+	}
 	for _, opt := range c.opts {
 		if o, ok := opt.(grpc.AuthorityOverrideCallOption); ok {
-			authority = " " + o.Authority
+			rest = fmt.Appendf(rest, "authority %q\n", o.Authority)
 		}
 	}
-	return c.cc.CanonicalTarget() + authority
+	for _, b := range c.sent {
+		// A value outside Allowed counts as the Default here, but the server sees it as it is.
+		d := ambient.Unwrap(b.dimension)
+		if values := outgoing(ctx, b.key); len(values) > 0 && values[0] != d.Default() && d.Settle(values[0]).Text == d.Default() {
+			rest = fmt.Appendf(rest, "dimension %s %q\n", d.Name, values[0])
+		}
+	}
+	if rest == nil {
+		return target
+	}
+	sum := sha256.Sum256(rest)
+	return fmt.Sprintf("%s+%x", target, sum[:16])
 }
 
 func reportsToCaller(opt grpc.CallOption) bool {
@@ -123,6 +152,9 @@ func (c *clientCall) load(ctx context.Context, _ record, l *load) (*reply, error
 			return nil, fmt.Errorf("grpccache: encoding the reply: %w", err)
 		}
 		r.messages = [][]byte{wire}
+	}
+	if codeOf(err) == codes.Canceled {
+		l.DoNotStore(engine.NoStore) // this connection was closed, and a waiter may have another
 	}
 	c.own.Store(x)
 	return c.conclude(l, r)

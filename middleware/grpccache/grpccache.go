@@ -29,17 +29,16 @@ func New(c *cache.Cache, opts Options) (*Interceptors, error) {
 	}
 	i := &Interceptors{methods: make(map[string]*method, len(opts.Methods))}
 	for n, b := range opts.Bind {
-		if err := b.check(); err != nil {
-			return nil, fmt.Errorf("grpccache: field Bind[%d]: %w", n, err)
-		}
+		side := &i.incoming
 		if b.outgoing {
-			i.outgoing = append(i.outgoing, b)
-		} else {
-			i.incoming = append(i.incoming, b)
+			side = &i.outgoing
+		}
+		if err := side.add(b); err != nil {
+			return nil, fmt.Errorf("grpccache: field Bind[%d]: %w", n, err)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Methods)) {
-		m, err := newMethod(engine.Of(c), fullName(name), opts.Methods[name])
+		m, err := newMethod(engine.Of(c), fullName(name), opts.Methods[name], i.outgoing)
 		if err != nil {
 			for _, defined := range i.methods {
 				defined.table.Undefine()

@@ -116,7 +116,7 @@ func (k kind) method() string {
 	return unaryCall
 }
 
-// A setup describes an instance. Only kind and service are required.
+// A setup describes an instance. Only kind is required.
 type setup struct {
 	kind    kind
 	service pb.TestServiceServer
@@ -176,7 +176,9 @@ func connect(t testing.TB, s setup, dial ...grpc.DialOption) pb.TestServiceClien
 		listener, dialer = pipe, pipe.DialContext
 	}
 	server := grpc.NewServer(append(s.outer, grpc.WaitForHandlers(true))...)
-	pb.RegisterTestServiceServer(server, s.service)
+	if s.service != nil {
+		pb.RegisterTestServiceServer(server, s.service)
+	}
 	go func() { _ = server.Serve(listener) }() // it ends with Stop
 	t.Cleanup(server.Stop)
 	conn, err := grpc.NewClient("passthrough:///server"+s.target, append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()),

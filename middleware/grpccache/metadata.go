@@ -103,18 +103,26 @@ func BindIncoming(d *keyspace.Dimension, key string) Binding {
 }
 
 // BindOutgoing sets d from the metadata that a client sends.
+//
+// A loader that makes such a call needs d in its own key, or must set d with [keyspace.Dimension.With]
+// as well as in the metadata. Otherwise its result is not stored.
 func BindOutgoing(d *keyspace.Dimension, key string) Binding {
 	return Binding{dimension: d, key: metadataKey(key), outgoing: true}
 }
 
-func (b Binding) check() error {
+// bindings are all incoming or all outgoing.
+type bindings []Binding
+
+func (bs *bindings) add(b Binding) error {
 	if b.dimension == nil {
 		return errors.New("it has no dimension; give one to BindIncoming or BindOutgoing")
 	}
+	if slices.ContainsFunc(*bs, func(o Binding) bool { return o.dimension == b.dimension }) {
+		return fmt.Errorf("dimension %q is bound already, and only one value could be in the key", b.dimension.Name())
+	}
+	*bs = append(*bs, b)
 	return checkMetadataKey(b.key)
 }
-
-type bindings []Binding
 
 // apply sets the dimensions. With an error the context is good for the call, but not for a key.
 func (bs bindings) apply(ctx context.Context, from metadataSource) (_ context.Context, err error) {

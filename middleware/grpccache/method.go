@@ -26,6 +26,7 @@ type method struct {
 	streams bool
 	ignored []fieldPath
 	omitted []string
+	sent    bindings // the outgoing bindings of its dimensions
 	table   *engine.Table[record, *reply]
 }
 
@@ -34,7 +35,7 @@ type (
 	request = engine.Request[record, *reply]
 )
 
-func newMethod(core *engine.Core, name string, opts Method) (*method, error) {
+func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (*method, error) {
 	desc, err := describe(name)
 	if err != nil {
 		return nil, err
@@ -60,6 +61,11 @@ func newMethod(core *engine.Core, name string, opts Method) (*method, error) {
 			return nil, fmt.Errorf("field OmitMetadata: %w", err)
 		}
 		m.omitted = append(m.omitted, key)
+	}
+	for _, b := range outgoing {
+		if slices.Contains(opts.Scope, b.dimension) || slices.Contains(opts.Vary, b.dimension) {
+			m.sent = append(m.sent, b)
+		}
 	}
 	// The table is not told NotFoundTTL: a status has a message and details, so it is stored as a reply.
 	m.table, err = engine.Define(core, engine.Definition[record, *reply]{

@@ -57,7 +57,10 @@ func TestNewRefuses(t *testing.T) {
 		_, err := grpccache.New(c, grpccache.Options{Methods: methods{emptyCall: public}, Bind: []grpccache.Binding{b}})
 		wantError(t, err, "field Bind[0]")
 	}
-	_, err := grpccache.New(nil, grpccache.Options{})
+	twice := []grpccache.Binding{grpccache.BindIncoming(tenant, "a"), grpccache.BindOutgoing(tenant, "a"), grpccache.BindIncoming(tenant, "b")}
+	_, err := grpccache.New(c, grpccache.Options{Bind: twice})
+	wantError(t, err, `field Bind[2]: dimension "tenant" is bound already`)
+	_, err = grpccache.New(nil, grpccache.Options{})
 	wantError(t, err, "nil")
 
 	// No failure has left a method defined.

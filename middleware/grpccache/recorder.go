@@ -32,20 +32,21 @@ var errHeaderSent = errors.New("grpccache: the header has been sent already")
 // leaves that there when it can, and looks at what changes on it. It takes the stream's place
 // when metadata must be held back, or when something else has taken it already.
 type recorder struct {
-	method  string
+	method  *method
 	out     sink      // nil in a background refresh
 	watched transport // nil if the recorder is in the context
 
 	mu         sync.Mutex
 	held       bool // nothing has been passed to out, so another reply can still take its place
 	headerSent bool
+	sending    bool  // a message is on its way, which takes as long as the caller likes
 	noted      reply // the handler's metadata and compressor
 	seen       reply // those of watched, when last looked at
 }
 
 // newRecorder returns a recorder, and the context for the handler.
-func newRecorder(ctx context.Context, method string, out sink, hold bool) (*recorder, context.Context) {
-	r := &recorder{method: method, out: out, held: hold || out == nil}
+func newRecorder(ctx context.Context, m *method, out sink, hold bool) (*recorder, context.Context) {
+	r := &recorder{method: m, out: out, held: hold || out == nil}
 	if t, ok := grpc.ServerTransportStreamFromContext(ctx).(transport); ok && !r.held {
 		r.watched = t
 		r.look()
@@ -56,7 +57,7 @@ func newRecorder(ctx context.Context, method string, out sink, hold bool) (*reco
 
 // look returns what the watched stream had when last looked at, and updates seen.
 func (r *recorder) look() (before reply) {
-	if before = r.seen; r.watched != nil {
+	if before = r.seen; r.watched != nil && !r.sending {
 		r.seen.header, _ = r.watched.Header() // a server's never fails
 		r.seen.trailer, r.seen.compressor = r.watched.Trailer(), r.watched.SendCompress()
 	}
@@ -98,13 +99,21 @@ func (r *recorder) pass(f func() error) error {
 }
 
 // Method implements grpc.ServerTransportStream.
-func (r *recorder) Method() string { return r.method }
+func (r *recorder) Method() string { return r.method.name }
 
 // SetHeader implements grpc.ServerTransportStream.
 func (r *recorder) SetHeader(md metadata.MD) error { return r.header(md, false) }
 
-// SendHeader implements grpc.ServerTransportStream.
-func (r *recorder) SendHeader(md metadata.MD) error { return r.header(md, true) }
+// SendHeader implements grpc.ServerTransportStream. A stream's caller may be waiting for the
+// header alone, so that is never held.
+func (r *recorder) SendHeader(md metadata.MD) error {
+	if r.method.streams {
+		if err := r.release(); err != nil {
+			return err
+		}
+	}
+	return r.header(md, true)
+}
 
 func (r *recorder) header(md metadata.MD, send bool) error {
 	r.mu.Lock()
@@ -135,15 +144,26 @@ func (r *recorder) SetTrailer(md metadata.MD) error {
 	return err
 }
 
-// send calls f, which sends a message, after the metadata that was held.
+// send calls f, which sends a message, after the metadata that was held. r.mu is not held
+// meanwhile: a handler may send on another goroutine, and end a blocked send by returning.
 func (r *recorder) send(f func() error) error {
 	if err := r.release(); err != nil {
 		return err
 	}
+	r.setSending(true)
+	defer r.setSending(false)
+	if r.out == nil {
+		return nil
+	}
+	return f()
+}
+
+func (r *recorder) setSending(sending bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.headerSent = true
-	return r.pass(f)
+	r.gather() // before a message; after one it notes nothing
+	r.headerSent, r.sending = true, sending
+	r.look()
 }
 
 // release passes on the metadata that was held, and holds no more.
@@ -164,10 +184,11 @@ func (r *recorder) holding() bool {
 	return r.held
 }
 
-// result returns the handler's metadata, in a reply of its own.
+// result returns the handler's metadata, in a reply of its own, once the handler has returned.
 func (r *recorder) result() *reply {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.gather()
+	r.watched = nil // gRPC is about to write to it
 	return &reply{header: r.noted.header.Copy(), trailer: r.noted.trailer.Copy(), compressor: r.noted.compressor}
 }

@@ -161,7 +161,7 @@ func (c *unaryCall) bypass(ctx context.Context, cause error) (any, error) {
 }
 
 func (c *unaryCall) load(ctx context.Context, _ record, l *load) (*reply, error) {
-	c.recorder, ctx = newRecorder(ctx, c.name, c.out, l.HasStandIn())
+	c.recorder, ctx = newRecorder(ctx, c.method, c.out, l.HasStandIn())
 	c.resp, c.err = c.handler(ctx, c.req)
 	if err := ended(ctx); err != nil {
 		return nil, err // the handler may have given up halfway, and said nothing

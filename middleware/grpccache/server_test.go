@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/encoding/gzip"
 	protocodec "google.golang.org/grpc/encoding/proto"
 	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/lamina/lamina/cache"
@@ -131,4 +132,28 @@ func TestBindingsApplyToUncachedMethods(t *testing.T) {
 	if got != "42" || err != nil {
 		t.Errorf("the handler saw %q, %v", got, err)
 	}
+}
+
+// A frame is a message that a proxy passes on undecoded.
+type frame struct{ data []byte }
+
+// A frameCodec takes frames as well as protobuf messages.
+type frameCodec struct{ encoding.CodecV2 }
+
+func (c frameCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	if f, ok := v.(*frame); ok {
+		f.data = data.Materialize()
+		return nil
+	}
+	return c.CodecV2.Unmarshal(data, v)
+}
+
+func TestProxiedStreamBypasses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		x := start(t, setup{kind: streamServer, outer: []grpc.ServerOption{
+			grpc.ForceServerCodecV2(frameCodec{encoding.GetCodecV2(protocodec.Name)}),
+			grpc.UnknownServiceHandler(func(_ any, ss grpc.ServerStream) error { return ss.RecvMsg(new(frame)) }),
+		}})
+		x.call(t.Context()).want(t, "", "bypass")
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -17,7 +18,10 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 )
 
-var errOtherCodec = errors.New("the stream's content type is not protobuf")
+var (
+	errOtherCodec = errors.New("the stream's content type is not protobuf")
+	errTwoWay     = errors.New("the method is served as a stream in both directions, as by grpc.UnknownServiceHandler")
+)
 
 // StreamServer returns the interceptor for a server's streams. Put it last in grpc.ChainStreamInterceptor.
 //
@@ -31,8 +35,11 @@ func (i *Interceptors) StreamServer() grpc.StreamServerInterceptor {
 			return handler(srv, &boundStream{ss, ctx})
 		}
 		c := &streamCall{serverCall: serverCall{method: m, out: streamSink{ss}}, srv: srv, ss: ss, handler: handler}
-		if err == nil && !carriesProtobuf(ctx) {
-			err = errOtherCodec // only the handler knows what to decode its request into
+		// In these cases only the handler knows what to decode its request into.
+		if info.IsClientStream {
+			err = errTwoWay
+		} else if !carriesProtobuf(ctx) {
+			err = errOtherCodec
 		}
 		if err != nil {
 			c.skip(ctx, err)
@@ -100,7 +107,7 @@ func (c *streamCall) bypass(ctx context.Context, cause error) error {
 }
 
 func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error) {
-	c.recorder, ctx = newRecorder(ctx, c.name, c.out, l.HasStandIn())
+	c.recorder, ctx = newRecorder(ctx, c.method, c.out, l.HasStandIn())
 	s := &recordedStream{receivedStream: receivedStream{boundStream{c.ss, ctx}, c.req}, call: c, load: l}
 	// By then its first messages are too old to serve as fresh.
 	endless := time.AfterFunc(c.opts.TTL, func() { l.DoNotStore(engine.NoStore) })
@@ -114,7 +121,10 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	r := c.recorder.result()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.messages, r.err = s.messages, c.err
+	if s.unsent.Load() > 0 {
+		l.DoNotStore(engine.NoStore) // the handler gave up on a message, and so on the rest
+	}
+	r.messages, r.err, s.dropped = s.messages, c.err, true
 	return c.conclude(l, r)
 }
 
@@ -156,20 +166,16 @@ type recordedStream struct {
 	mu       sync.Mutex
 	messages [][]byte
 	size     int
-	dropped  bool
+	dropped  bool         // it keeps no more
+	unsent   atomic.Int32 // messages that are on their way, or failed
 }
 
-func (s *recordedStream) SetHeader(md metadata.MD) error { return s.call.recorder.SetHeader(md) }
-func (s *recordedStream) SetTrailer(md metadata.MD)      { _ = s.call.recorder.SetTrailer(md) }
-
-func (s *recordedStream) SendHeader(md metadata.MD) error {
-	if err := s.call.recorder.release(); err != nil {
-		return err
-	}
-	return s.call.recorder.SendHeader(md)
-}
+func (s *recordedStream) SetHeader(md metadata.MD) error  { return s.call.recorder.SetHeader(md) }
+func (s *recordedStream) SetTrailer(md metadata.MD)       { _ = s.call.recorder.SetTrailer(md) }
+func (s *recordedStream) SendHeader(md metadata.MD) error { return s.call.recorder.SendHeader(md) }
 
 func (s *recordedStream) SendMsg(v any) error {
+	s.unsent.Add(1)
 	s.keep(v) // first, since an outer interceptor may change it for this caller
 	if s.ServerStream == nil {
 		if !s.load.Storable() {
@@ -180,7 +186,9 @@ func (s *recordedStream) SendMsg(v any) error {
 		}
 	}
 	err := s.call.recorder.send(func() error { return s.ServerStream.SendMsg(v) })
-	if err != nil && ended(s.ctx) == nil {
+	if err == nil {
+		s.unsent.Add(-1)
+	} else if ended(s.ctx) == nil {
 		s.load.DoNotStore(engine.NoStore) // the handler may stop here, and return nil
 	}
 	return err

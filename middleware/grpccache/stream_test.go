@@ -227,3 +227,56 @@ func TestSlowStreamIsStoredWithinItsTTL(t *testing.T) {
 		})
 	}
 }
+
+// A handler gets rid of a caller that does not read by sending on another goroutine, and returning.
+func TestHandlerReturnsDuringABlockedSend(t *testing.T) {
+	blocked, unblock := make(chan struct{}), make(chan struct{})
+	defer close(unblock)
+	x := startStream(t, public, func(s outStream, run int) error {
+		if run > 1 {
+			return send(s, "b")
+		}
+		go func() { _ = send(s, "a") }() // it fails, as the call has ended
+		<-blocked
+		s.SetTrailer(metadata.Pairs("why", "slow"))
+		return nil
+	}, onSend(func(_ grpc.ServerStream, m *pb.StreamingOutputCallResponse) error {
+		if string(m.Payload.Body) == "a" {
+			close(blocked)
+			<-unblock
+			return errors.New("the call has ended")
+		}
+		return nil
+	}))
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	wantValues(t, x.call(ctx).want(t, "", "miss").trailer, "why", "slow")
+	x.call(ctx).want(t, "b", "miss")
+}
+
+func TestStreamHeaderIsNotHeldForAStandIn(t *testing.T) {
+	for _, sendHeader := range []func(outStream, metadata.MD) error{
+		outStream.SendHeader,
+		func(s outStream, md metadata.MD) error { return grpc.SendHeader(s.Context(), md) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			m := public
+			m.StaleIfError = time.Hour
+			x := startStream(t, m, func(s outStream, run int) error {
+				if must(t, sendHeader(s, metadata.Pairs("h", "sent"))); run > 1 {
+					<-s.Context().Done()
+				}
+				return nil
+			})
+			x.call(t.Context()).want(t, "", "miss")
+			time.Sleep(m.TTL)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			stream, err := x.client.StreamingOutputCall(ctx, &pb.StreamingOutputCallRequest{})
+			must(t, err)
+			header, err := stream.Header()
+			must(t, err)
+			wantValues(t, header, "h", "sent")
+		})
+	}
+}

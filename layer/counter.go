@@ -20,6 +20,7 @@ type counter struct {
 	changed atomic.Uint64 // the tick of the last push or local invalidation
 	refs    atomic.Int32
 	kept    atomic.Bool // is in counters.recent
+	tally   uint16      // its place in counters.tallies
 	key     string
 
 	mu         sync.Mutex // guards what follows, and writes to value and changed
@@ -41,6 +42,8 @@ type counters struct {
 	seed   maphash.Seed
 	shards [64]counterShard
 	clock  atomic.Uint64
+
+	tallies tallies
 
 	// recent holds the wide generations last taken up, so that they stay known between reads
 	// even if no local entry rests on them.
@@ -85,7 +88,7 @@ func (cs *counters) hold(key string) *counter {
 		if c != nil {
 			cs.kill(c) // its last holder is about to; a change from now on would miss it
 		}
-		c = &counter{key: key}
+		c = &counter{key: key, tally: uint16(rand.N(len(cs.tallies)))}
 		c.refs.Store(1)
 		s.live[key] = c
 	}
@@ -117,7 +120,7 @@ func (cs *counters) release(c *counter) {
 
 func (cs *counters) kill(c *counter) {
 	c.mu.Lock()
-	c.forget(math.MaxUint64)
+	cs.forget(c, math.MaxUint64)
 	c.mu.Unlock()
 }
 
@@ -141,14 +144,16 @@ func (cs *counters) change(key string) {
 	s.mu.Unlock()
 	if c != nil {
 		c.mu.Lock()
-		c.forget(cs.clock.Add(1))
+		cs.forget(c, cs.clock.Add(1))
 		c.mu.Unlock()
 	}
 }
 
-func (c *counter) forget(tick uint64) {
+// forget is the only way in which a counter loses a value. The caller holds c's lock.
+func (cs *counters) forget(c *counter, tick uint64) {
 	c.value.Store(0)
 	c.changed.Store(max(tick, c.changed.Load()))
+	cs.tallies[c.tally].Add(1) // last, so that whoever sees this tally sees the change too
 }
 
 // A reading is the backend's answer about one generation.
@@ -171,7 +176,7 @@ func (t *Tiers) confirm(c *counter, r reading) {
 	lost := t.lost.Load()
 	old := c.value.Load()
 	if old != 0 && old != r.value {
-		c.forget(t.counters.clock.Add(1))
+		t.counters.forget(c, t.counters.clock.Add(1))
 	}
 	if overtaken || lost > r.noted || r.value == 0 {
 		return

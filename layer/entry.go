@@ -38,15 +38,6 @@ type Life struct {
 
 // An Entry is the part of a result that says whether it may be served.
 type Entry struct {
-	hash uint64
-	item any // the *Item[T] that this is part of
-
-	// The least trust of the generations, when they were last all confirmed.
-	noted   atomic.Uint64
-	trusted atomic.Int64
-	watched atomic.Int64
-
-	fed atomic.Uint32 // see local.feed
 	Life
 	basis
 	few [4]gen // room for gens
@@ -54,6 +45,21 @@ type Entry struct {
 	refs    atomic.Int32
 	evicted atomic.Bool
 	stampMu sync.Mutex
+
+	// A hit reads only what follows, which lies next to the Item's content: its cost is mostly
+	// that of fetching memory.
+
+	hash  uint64
+	owner *byte
+
+	// The least trust of the generations, when they were last all confirmed.
+	noted   atomic.Uint64
+	trusted atomic.Int64
+	watched atomic.Int64
+
+	passed atomic.Uint64 // the sieve's mark before the counters were last found unchanged
+	sieve  sieve
+	fed    atomic.Uint32 // see local.feed
 }
 
 // An Item is an Entry with its content.
@@ -62,15 +68,21 @@ type Item[T any] struct {
 	Content T
 }
 
+// An Owner tells its items from those of all others, whatever their hashes. It must not be copied.
+type Owner[T any] struct{ id byte }
+
 // NewItem makes an item of what the last Lookup or Commit left in slot. The caller holds a
 // reference to it, which [Tiers.Release] gives up.
-func NewItem[T any](t *Tiers, hash uint64, slot *Slot) *Item[T] {
+func NewItem[T any](t *Tiers, owner *Owner[T], hash uint64, slot *Slot) *Item[T] {
 	it := new(Item[T])
 	e := &it.Entry
-	e.hash, e.item, e.Life, e.basis = hash, it, slot.Life, slot.basis
+	e.hash, e.owner, e.Life, e.basis = hash, &owner.id, slot.Life, slot.basis
 	e.gens = append(e.few[:0], slot.gens...)
 	for _, g := range e.gens {
 		g.counter.refs.Add(1) // the session holds them all
+	}
+	if e.proof == byValue && !e.strict {
+		e.sieve.cover(e.gens)
 	}
 	e.refs.Store(1)
 	t.stamp(e)
@@ -113,13 +125,19 @@ func (e *Entry) trust() trust {
 
 // Current reports whether e is known to be valid, without asking the backend. It ignores e's Life.
 func (t *Tiers) Current(e *Entry, now time.Duration) bool {
-	if e.strict {
+	passed := e.passed.Load() // first, so that no tally is read as lower than it was for this
+	switch mark := e.sieve.mark(&t.counters.tallies); {
+	case mark == passed && mark != 0:
+	case e.strict:
 		return false
+	case e.proof != byValue:
+		return e.proof == byCounter && now < e.sure && e.untouched()
+	case !e.unchanged():
+		return false
+	case mark != 0:
+		e.passed.Store(mark)
 	}
-	if e.proof == byValue {
-		return now < t.until(e.trust()) && e.unchanged()
-	}
-	return e.proof == byCounter && now < e.sure && e.untouched()
+	return now < t.until(e.trust())
 }
 
 // unchanged reports whether every counter holds the value that was captured.

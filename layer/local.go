@@ -2,7 +2,6 @@ package layer
 
 import (
 	"fmt"
-	"math/bits"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -12,14 +11,13 @@ import (
 
 // What an entry costs besides its Item and its value, in bytes.
 const (
-	ristrettoCost = 130 // a slot in each of its two maps
-	counterCost   = int64(unsafe.Sizeof(counter{})) + 48
+	indexCost   = 160 // a slot in each of ristretto's two maps, and in the front table
+	counterCost = int64(unsafe.Sizeof(counter{})) + 48
 )
 
 // local is the first tier. ristretto owns the entries, and decides which stay.
 type local struct {
-	// front holds entries that were found lately, two to a hash, so that most hits take no lock.
-	front []atomic.Pointer[Entry]
+	front front
 	era   atomic.Uint32
 
 	store   *ristretto.Cache[uint64, *Entry]
@@ -37,12 +35,8 @@ type local struct {
 
 func newLocal(budget int64, release func(*Entry)) (*local, error) {
 	entries := uint64(min(max(budget>>9, 16), 1<<24)) // at most; few cost less than 512 bytes
-	l := &local{
-		front:   make([]atomic.Pointer[Entry], 1<<bits.Len64(entries-1)),
-		budget:  budget,
-		release: release,
-		eraSize: 4 * entries,
-	}
+	l := &local{budget: budget, release: release, eraSize: 4 * entries}
+	l.front.init()
 	var err error
 	l.store, err = ristretto.NewCache(&ristretto.Config[uint64, *Entry]{
 		NumCounters:        int64(l.eraSize),
@@ -58,28 +52,28 @@ func newLocal(budget int64, release func(*Entry)) (*local, error) {
 	return l, nil
 }
 
-// Find returns the local item stored under hash, or nil, and counts that as a use of the key.
+// Find returns the local item that owner stored under hash, or nil, and counts that as a use of the key.
 // The caller checks its identity, and whether it is current.
-func Find[T any](t *Tiers, hash uint64) *Item[T] {
+func Find[T any](t *Tiers, owner *Owner[T], hash uint64) *Item[T] {
 	l := t.local
-	i := hash & uint64(len(l.front)-1)
-	e := l.front[i].Load()
-	if e == nil || e.hash != hash {
-		e = l.front[i^1].Load()
-	}
-	if e == nil || e.hash != hash {
+	e := l.front.find(hash)
+	if e == nil {
 		if e = l.get(hash); e == nil {
 			return nil
 		}
+		l.front.add(e)
 	} else if e.fed.Load() != l.era.Load()|fullyFed {
 		l.feed(e)
 	}
-	it, _ := e.item.(*Item[T])
-	return it
+	if e.owner != &owner.id {
+		return nil
+	}
+	// NewItem made e as the start of an Item[T]. A pointer in e would cost the hit one more wait for memory.
+	return (*Item[T])(unsafe.Pointer(e))
 }
 
 // FindAgain is Find for a read that has already been counted, as far as ristretto allows.
-func FindAgain[T any](t *Tiers, hash uint64) *Item[T] {
+func FindAgain[T any](t *Tiers, owner *Owner[T], hash uint64) *Item[T] {
 	stripe := t.local.stripe(hash)
 	stripe.RLock()
 	_, ok := t.local.store.GetTTL(hash)
@@ -87,7 +81,7 @@ func FindAgain[T any](t *Tiers, hash uint64) *Item[T] {
 	if !ok {
 		return nil
 	}
-	return Find[T](t, hash)
+	return Find(t, owner, hash)
 }
 
 func (l *local) stripe(hash uint64) *sync.RWMutex { return &l.stripes[hash>>56] }
@@ -102,20 +96,7 @@ func (l *local) get(hash uint64) *Entry {
 	if l.lookups.Add(1)%l.eraSize == 0 {
 		l.era.Add(fullyFed + 1)
 	}
-	e, ok := l.store.Get(hash)
-	if !ok {
-		return nil
-	}
-	i := hash & uint64(len(l.front)-1)
-	if first := l.front[i].Load(); first == e || l.front[i^1].Load() == e {
-		return e
-	} else if first != nil && l.front[i^1].Load() == nil {
-		i ^= 1
-	}
-	l.front[i].Store(e)
-	if e.evicted.Load() { // exit may have looked before the store
-		l.front[i].CompareAndSwap(e, nil)
-	}
+	e, _ := l.store.Get(hash)
 	return e
 }
 
@@ -139,16 +120,15 @@ func (l *local) exit(e *Entry) {
 		return
 	}
 	e.evicted.Store(true)
-	i := e.hash & uint64(len(l.front)-1)
-	l.front[i].CompareAndSwap(e, nil)
-	l.front[i^1].CompareAndSwap(e, nil)
+	l.front.remove(e)
+	l.front.count(-1)
 	l.release(e)
 }
 
 // Put offers e to the local tier, once. size is the bytes of its Item and all that its content
 // points to. When Put returns, Find sees e, unless it was refused.
 func (t *Tiers) Put(e *Entry, size int) {
-	cost := int64(size) + ristrettoCost
+	cost := int64(size) + indexCost
 	for i, g := range e.gens {
 		// Every entry shares the service's and the entity's counters, and pays in full for the others.
 		if i == 0 || i > 2 && !g.counter.kept.Load() {
@@ -170,8 +150,9 @@ func (t *Tiers) Put(e *Entry, size int) {
 		return
 	}
 	e.refs.Add(1)
+	l.front.count(1)
 	if !l.store.Set(e.hash, e, cost) {
-		l.release(e)
+		l.exit(e)
 	}
 	l.store.Wait() // Set is asynchronous, and of two in a row it keeps the first
 }

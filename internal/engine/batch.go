@@ -162,9 +162,9 @@ func (b *batch[K, V]) best(s *layer.Session, f *flight[K, V]) (*item[K, V], Sour
 
 // newItem makes an item, without a value, of what is in slot.
 func (c *call[K, V]) newItem(id K, hash uint64, slot *layer.Slot) *item[K, V] {
-	it := layer.NewItem[record[K, V]](c.t.core.tiers, hash, slot)
+	it := layer.NewItem(c.t.core.tiers, &c.t.owner, hash, slot)
 	r := &it.Content
-	r.table, r.id, r.variant, r.absent, r.calm = c.t, id, c.variant.packed, slot.Absent, it.Fresh
+	r.id, r.variant, r.absent, r.calm = id, c.variant.packed, slot.Absent, it.Fresh
 	if ahead := c.t.def.RefreshAhead; ahead > 0 && !r.absent {
 		// Not before half its life, or an entry with a short one would be refreshed on every read.
 		r.calm = min(it.Fresh, max(it.Fresh-ahead, it.Written+(it.Fresh-it.Written)/2))

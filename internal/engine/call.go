@@ -190,11 +190,11 @@ func (c *call[K, V]) local(wants []*want[K, V]) *layer.Session {
 // find returns the local item of w, after checking its whole identity.
 func (c *call[K, V]) find(w *want[K, V]) (it *item[K, V]) {
 	if w.counted {
-		it = layer.FindAgain[record[K, V]](c.t.core.tiers, w.hash)
+		it = layer.FindAgain(c.t.core.tiers, &c.t.owner, w.hash)
 	} else {
-		it, w.counted = layer.Find[record[K, V]](c.t.core.tiers, w.hash), true
+		it, w.counted = layer.Find(c.t.core.tiers, &c.t.owner, w.hash), true
 	}
-	if it == nil || it.Content.table != c.t || it.Content.id != w.id || it.Content.variant != c.variant.packed {
+	if it == nil || it.Content.id != w.id || it.Content.variant != c.variant.packed {
 		return nil
 	}
 	return it

@@ -14,7 +14,6 @@ import (
 
 // A record is the content of a local entry, or of a load's result.
 type record[K comparable, V any] struct {
-	table   *Table[K, V]
 	id      K
 	variant string        // the dimensions' values, packed
 	calm    time.Duration // until when a read only serves it: when it expires, or is due a refresh
@@ -35,50 +34,70 @@ func mix(h, n uint64) uint64 {
 type dimensionValues [grammar.MaxDimensions]string
 
 // Get returns the value of id, loading it with load, or else the table's loader.
-//
-// Its first half is the read path cut down to the common case: a fresh local entry, outside any
-// load or transaction. It allocates nothing but the caller's copy.
 func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) (V, error)) (v V, err error) {
 	if t.def.Normalize != nil {
 		id = t.def.Normalize(id)
 	}
+	switch r := t.hit(ctx, id); {
+	case r == nil:
+		return t.get(ctx, id, load)
+	case r.absent:
+		return v, ErrNotFound
+	case t.def.Shared:
+		return r.value, nil
+	default:
+		return t.def.Coder.Copy(r.value), nil
+	}
+}
+
+func (t *Table[K, V]) get(ctx context.Context, id K, load func(context.Context) (V, error)) (V, error) {
+	req := Request[K, V]{AfterHit: true}
+	if load != nil {
+		req.Load = func(ctx context.Context, _ K, _ *Load[V]) (V, error) { return load(ctx) }
+	}
+	res, err := t.read(ctx, id, req)
+	return res.Value, err
+}
+
+// Hit returns the value of id, or ErrNotFound, if that needs no more than a fresh local entry.
+// Otherwise ok is false, and the caller goes on to Read with AfterHit set.
+func (t *Table[K, V]) Hit(ctx context.Context, id K) (v V, ok bool, err error) {
+	switch r := t.hit(ctx, t.normalize(id)); {
+	case r == nil:
+		return v, false, nil
+	case r.absent:
+		return v, true, ErrNotFound
+	default:
+		return t.copy(r.value), true, nil
+	}
+}
+
+// hit is the read path cut down to the common case: a fresh local entry, outside any load or
+// transaction. It allocates nothing, and returns nil in every other case.
+func (t *Table[K, V]) hit(ctx context.Context, id K) *record[K, V] {
 	state := ambient.From(ctx)
 	if state.Env() != nil {
-		return t.get(ctx, id, load, false)
+		return nil
 	}
+	tiers := t.core.tiers
+	now := tiers.Now() // before the entry is fetched: reading the clock waits for every earlier load
 	var values dimensionValues
 	var dims uint64
 	for i, d := range t.keys.Dims {
 		value := state.Lookup(ctx, d)
 		values[i], dims = value.Text, mix(dims, value.Hash)
 	}
-	tiers := t.core.tiers
-	it := layer.Find[record[K, V]](tiers, mix(dims, maphash.Comparable(t.seed, id)))
+	it := layer.Find(tiers, &t.owner, mix(dims, maphash.Comparable(t.seed, id)))
 	if it == nil {
-		return t.get(ctx, id, load, true)
+		return nil
 	}
-	r, now := &it.Content, tiers.Now()
-	if r.table != t || r.id != id || !packs(r.variant, values[:len(t.keys.Dims)]) ||
+	r := &it.Content
+	if r.id != id || !packs(r.variant, values[:len(t.keys.Dims)]) ||
 		now >= r.calm || !tiers.Current(&it.Entry, now) || t.def.Validate != nil && !t.valid(r) {
-		return t.get(ctx, id, load, true)
+		return nil
 	}
 	t.meter.localHits.add(uintptr(unsafe.Pointer(&values)))
-	switch {
-	case r.absent:
-		return v, ErrNotFound
-	case t.def.Shared:
-		return r.value, nil
-	}
-	return t.def.Coder.Copy(r.value), nil
-}
-
-func (t *Table[K, V]) get(ctx context.Context, id K, load func(context.Context) (V, error), counted bool) (V, error) {
-	var req Request[K, V]
-	if load != nil {
-		req.Load = func(ctx context.Context, _ K, _ *Load[V]) (V, error) { return load(ctx) }
-	}
-	res, err := t.read(ctx, id, req, counted)
-	return res.Value, err
+	return r
 }
 
 // copy returns a caller's own copy of a stored value.

@@ -80,6 +80,14 @@ func (l *Load[V]) Yield() {
 	}
 }
 
+// Outlast frees the waiters as DoNotStore does, for an inline load that may never end. The result
+// may still be stored.
+func (l *Load[V]) Outlast() {
+	if l.release != nil {
+		l.release(alone)
+	}
+}
+
 // FreeTurn ends an inline load's turn under MaxConcurrentLoads, for one that goes on as a stream.
 func (l *Load[V]) FreeTurn() {
 	if l.freeTurn != nil {

@@ -33,6 +33,9 @@ type Request[K comparable, V any] struct {
 
 	// Warm stores an id whatever the limits on new keys say, and takes no stale value.
 	Warm bool
+
+	// AfterHit says that Hit has just missed, so that the local tier counts one use and not two.
+	AfterHit bool
 }
 
 // Terms count from the moment that a value expires.
@@ -71,7 +74,7 @@ type Result[V any] struct {
 // Read returns the value of id. If a dimension is missing, nothing is loaded and the error matches
 // keyspace.ErrMissingDimension.
 func (t *Table[K, V]) Read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
-	return t.read(ctx, t.normalize(id), req, false)
+	return t.read(ctx, t.normalize(id), req)
 }
 
 func (t *Table[K, V]) normalize(id K) K {
@@ -81,14 +84,14 @@ func (t *Table[K, V]) normalize(id K) K {
 	return id
 }
 
-// read is Read for a normalized id. counted says that the local tier has been told of the read.
-func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V], counted bool) (Result[V], error) {
+// read is Read for a normalized id.
+func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
 	c, err := t.newCall(ctx, req)
 	if err != nil {
 		return Result[V]{}, err
 	}
 	w := &c.only
-	w.id, w.hash, w.counted = id, c.hash(id), counted
+	w.id, w.hash, w.counted = id, c.hash(id), req.AfterHit && c.env == nil
 	c.one[0] = w
 	c.run(c.one[:])
 	return w.Result, w.err

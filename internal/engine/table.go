@@ -119,6 +119,7 @@ type entity struct {
 type Table[K comparable, V any] struct {
 	entity
 	def     Definition[K, V]
+	owner   layer.Owner[record[K, V]]
 	ids     *grammar.IDEncoder[K]
 	flights [16]flightShard[K, V]
 }

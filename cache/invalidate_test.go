@@ -63,6 +63,7 @@ func TestP1LateFill(t *testing.T) {
 			withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
 				n, db, ctx := f.node(), new(origin), tenantContext(t)
 				e := defineOn(n, reachable(db))
+				db.set(1, 6) // not the zero value, which a caller left with nothing would have too
 				load := db.stall(t)
 				first := goGet(ctx, t, e, 1)
 				load.await()
@@ -70,7 +71,7 @@ func TestP1LateFill(t *testing.T) {
 				db.set(1, 7)
 				noErr(t, way.run(ctx, n, e))
 				load.open()
-				first.want(0)
+				first.want(6)
 				second.want(7)
 				wantGet(ctx, t, e, 1, 7)
 				wantGet(ctx, t, defineOn(f.node(), reachable(db)), 1, 7)

@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/lamina/lamina/backend"
@@ -45,15 +46,20 @@ func TestSetWinsOverAStalledLoad(t *testing.T) {
 }
 
 func TestScopeDroppedDuringSet(t *testing.T) {
-	n, ctx := onRedis(t).node(), tenantContext(t)
-	e := defineOn(n, revSpec{Scope: dims(byTenant)})
-	del := n.holdRequest(opOn(backend.Delete, ":gen:record:"))
-	set := goDo(t, func() error { return e.Set(ctx, 1, 5) })
-	del.await()
-	noErr(t, n.InvalidateScope(ctx, byTenant, "42"))
-	del.open()
-	set.want(true)
-	wantCached(ctx, t, e, 1, false)
+	for _, storeFails := range []bool{false, true} {
+		n, ctx := onRedis(t).node(), tenantContext(t)
+		e := defineOn(n, revSpec{Scope: dims(byTenant)})
+		del := n.holdRequest(opOn(backend.Delete, ":gen:record:"))
+		set := goDo(t, func() error { return e.Set(ctx, 1, 5) })
+		del.await()
+		noErr(t, n.InvalidateScope(ctx, byTenant, "42"))
+		if storeFails { // the value then rests on the local counters alone
+			n.failOps(entryWrite, errors.New("connection reset"))
+		}
+		del.open()
+		set.want(true)
+		wantCached(ctx, t, e, 1, false)
+	}
 }
 
 func TestBypassLosesNoUpdate(t *testing.T) {

@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -18,6 +19,43 @@ func gate(t *testing.T) (<-chan struct{}, func()) {
 	open := sync.OnceFunc(func() { close(ch) })
 	t.Cleanup(open)
 	return ch, open
+}
+
+// An interrupted context runs a function when it is first asked for its deadline.
+type interrupted struct {
+	context.Context
+	interrupt func()
+}
+
+func (c interrupted) Deadline() (time.Time, bool) {
+	c.interrupt()
+	return c.Context.Deadline()
+}
+
+// An invalidation is queued while a read is getting its round trip ready.
+func TestOrdering2TickComesBeforeAskingForTheBackend(t *testing.T) {
+	simulate(t, cache.Config{}, func(t *testing.T, s *sim) {
+		warm(s.x, s.y)
+		s.y.want(1, 0)
+		s.wire.set(refusingDeletes)
+		_, err := s.x.items.Get(interrupted{t.Context(), sync.OnceFunc(func() { s.x.change(1, cache.ErrQueued) })}, 1)
+		must(t, err)
+		s.x.want(1, 1)
+	})
+}
+
+// The queue has folded, so the record's generation stays as it was. The entity's push is late.
+func TestOrdering3ReplayChangesTheCountersOfFoldedKeys(t *testing.T) {
+	simulate(t, cache.Config{}, func(t *testing.T, s *sim) {
+		id := warm(s.x, s.y)
+		s.wire.set(refusingDeletes)
+		s.x.change(id, cache.ErrQueued)
+		wantError(t, s.x.items.Invalidate(t.Context(), count(maxQueued)...), cache.ErrQueued)
+		synctest.Wait()
+		s.wire.set(wireState{deaf: true})
+		s.x.drain()
+		s.x.want(id, 1)
+	})
 }
 
 // The backend answers reads, so the breaker stays closed, but it still holds the old entry.
@@ -84,6 +122,22 @@ func TestOrdering4FailedReplayPutsTheKeyBack(t *testing.T) {
 	})
 }
 
+// The item's load fails in an outage, and a copy that nothing can vouch for stands in.
+func TestOrdering7ParentOfAnUnsureCopyIsUnverified(t *testing.T) {
+	simulate(t, cache.Config{}, func(t *testing.T, s *sim) {
+		lenient := s.x.define(cache.Spec[int, int]{Name: "lenient", StaleIfError: time.Hour})
+		pages := s.x.define(cache.Spec[int, int]{Name: "page", Load: lenient.Get})
+		wantValue(t.Context(), t, lenient, 1, 0)
+		s.outage()
+		elapse(maxStaleness)
+		s.src.fail(errors.New("the database is down"))
+		wantValue(t.Context(), t, pages, 1, 0)
+		if got := s.x.Stats().Entities["page"].NotStored; got != (cache.NotStored{Unverified: 1}) {
+			t.Errorf("the page was counted as %+v", got)
+		}
+	})
+}
+
 // The heartbeat hangs without failing, so only its age can stop the local hits.
 func TestOrdering9LocalHitNeedsARecentHeartbeat(t *testing.T) {
 	simulate(t, cache.Config{BackendTimeout: time.Hour}, func(t *testing.T, s *sim) {
@@ -120,6 +174,23 @@ func TestOrdering9HeartbeatCountsFromWhenItWasSent(t *testing.T) {
 		s.y.change(id, nil)
 		elapse(maxStaleness)
 		s.x.want(id, 1)
+	})
+}
+
+// The same for a read, whose answer arrives four seconds late.
+func TestOrdering9ReadCountsFromWhenItWasSent(t *testing.T) {
+	simulate(t, cache.Config{BackendTimeout: time.Hour}, func(t *testing.T, s *sim) {
+		warm(s.x, s.y)
+		s.y.want(1, 0)
+		s.wire.set(wireState{deaf: true, ping: hang, do: func(_ context.Context, _ []backend.Op, pass func()) {
+			pass()
+			s.wire.set(wireState{deaf: true, ping: hang})
+			s.y.change(1, nil)
+			time.Sleep(4 * time.Second)
+		}})
+		s.x.want(1, 0)
+		elapse(maxStaleness - 4*time.Second)
+		s.x.want(1, 1)
 	})
 }
 
@@ -181,7 +252,7 @@ func TestOrdering9OutageEntryIsAsOldAsWhatItRead(t *testing.T) {
 
 // Extending a generation ends x's watch. x then reads the same value without watching it, for a
 // variant that it will not store. Heartbeats no longer vouch for the variant that it holds.
-func TestUnwatchedRereadDoesNotReviveTrust(t *testing.T) {
+func TestOrdering9UnwatchedRereadDoesNotReviveTrust(t *testing.T) {
 	simulate(t, cache.Config{}, func(t *testing.T, s *sim) {
 		locale := keyspace.NewDimension("locale", nil)
 		spec := cache.Spec[int, int]{Name: "text", Vary: []*keyspace.Dimension{locale}, StoreOnSecondUse: true}

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -26,6 +27,7 @@ const (
 	ownDimensions = 2
 	serverTarget  = "server" // a client's target has a scheme, so it cannot be this
 	maxSumDepth   = 32       // below it, fieldSum takes a message as plain bytes
+	bufferBytes   = 4096
 )
 
 // Required fields are the transport's to check.
@@ -33,6 +35,9 @@ var (
 	marshal   = proto.MarshalOptions{Deterministic: true, AllowPartial: true}
 	unmarshal = proto.UnmarshalOptions{AllowPartial: true}
 )
+
+// buffers have room to encode most requests.
+var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
 
 // A record is what an invalidation names. Builds with different descriptors encode one request
 // differently, since unknown fields go last and zeros may be dropped, but agree on its record.
@@ -57,7 +62,9 @@ func (m *method) keyOf(req any) (key, error) {
 			path.clear(msg.ProtoReflect())
 		}
 	}
-	wire, err := marshal.Marshal(msg)
+	buffer := buffers.Get().(*[bufferBytes]byte)
+	defer buffers.Put(buffer)
+	wire, err := marshal.MarshalAppend(buffer[:0], msg)
 	if err != nil {
 		return key{}, fmt.Errorf("the request cannot be encoded: %w", err)
 	}

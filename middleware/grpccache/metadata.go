@@ -88,21 +88,23 @@ func checkMetadataKey(key string) error {
 
 // A Binding sets a dimension from a call's metadata. Put it in [Options.Bind].
 //
-// It replaces any value that the context had. A call without the key has no value for the
-// dimension, and neither has one that repeats the key with different values, which bypasses the cache.
+// The metadata replaces any value that the context had. A call that repeats the key with different
+// values has none, and bypasses the cache.
 type Binding struct {
 	dimension *keyspace.Dimension
 	key       string
 	outgoing  bool
 }
 
-// BindIncoming sets d from the metadata that a server receives. The caller chooses that, so an
-// identity should rather come from authentication, through [keyspace.Dimension.With].
+// BindIncoming sets d from the metadata that a server receives, and leaves the context as it is for
+// a call without the value. The caller chooses the value: give d an Allowed list, and set an
+// Identity dimension from what authentication has verified.
 func BindIncoming(d *keyspace.Dimension, key string) Binding {
 	return Binding{dimension: d, key: metadataKey(key)}
 }
 
-// BindOutgoing sets d from the metadata that a client sends.
+// BindOutgoing sets d from the metadata that a client sends. For a call without the value it hides
+// the one in the context: the server never sees that, so a reply must not be stored under it.
 //
 // A loader that makes such a call needs d in its own key, or must set d with [keyspace.Dimension.With]
 // as well as in the metadata. Otherwise its result is not stored.
@@ -128,15 +130,15 @@ func (bs *bindings) add(b Binding) error {
 func (bs bindings) apply(ctx context.Context, from metadataSource) (_ context.Context, err error) {
 	bound := ctx
 	for _, b := range bs {
-		var value string
-		switch values := slices.Compact(from(ctx, b.key)); len(values) {
-		case 0:
-		case 1:
-			value = values[0]
-		default:
+		switch values := slices.Compact(from(ctx, b.key)); {
+		case len(values) > 1:
 			err = fmt.Errorf("metadata %q has several values, and dimension %q takes one", b.key, b.dimension.Name())
+			bound = b.dimension.With(bound, "")
+		case len(values) == 1 && values[0] != "":
+			bound = b.dimension.With(bound, values[0])
+		case b.outgoing:
+			bound = b.dimension.With(bound, "")
 		}
-		bound = b.dimension.With(bound, value)
 	}
 	return bound, err
 }

@@ -29,7 +29,7 @@ type Method struct {
 	TTL time.Duration
 
 	// Scope holds the dimensions that are part of a request's identity, such as the tenant.
-	// Cache.InvalidateScope drops one value of one whole.
+	// Cache.InvalidateScope drops all that is under one of their values.
 	Scope []*keyspace.Dimension
 
 	// Vary holds the dimensions that make variants of one reply, such as the locale.
@@ -52,12 +52,14 @@ type Method struct {
 	// AllowBypass lets the callers of a server ask for a bypass; see [StatusKey].
 	AllowBypass bool
 
-	// MaxResponseBytes limits a reply, or all the messages of a stream, with the metadata.
-	// A larger one is sent, but not stored. The default is 4 MiB.
+	// MaxResponseBytes limits the memory that a reply takes, or all the messages of a stream, with
+	// the metadata. A larger one is sent, but not stored. The default is 4 MiB.
+	// cache.Config.MaxValueBytes applies too.
 	MaxResponseBytes int
 
 	// NotFoundTTL is how long a NotFound status is cached, with its message and details.
-	// 0 does not cache it.
+	// 0 does not cache it. The handler must return that code itself: gRPC sends a bare
+	// cache.ErrNotFound as Unknown.
 	NotFoundTTL time.Duration
 
 	// StaleWhileRevalidate is how long after it expires a reply is still served at once, while the
@@ -66,12 +68,13 @@ type Method struct {
 
 	// StaleIfError is how long after it expires a reply stands in for a call that fails with
 	// Unavailable, Internal, Unknown, DataLoss, Aborted, ResourceExhausted, DeadlineExceeded or
-	// Canceled. Any other code is an answer, and reaches the caller.
+	// Canceled. Any other code is an answer, and reaches the caller. An invalidated reply never stands in.
 	StaleIfError time.Duration
 
 	// LoadTimeout limits the wait for an equal call, a background refresh, and a client's call on a
 	// miss. A server's handler runs under its caller's deadline instead.
-	// The default is 30 seconds, and 1 second for a stream.
+	// The default is 30 seconds, and 1 second for a stream. Once a stream has run this long, equal
+	// calls do not wait for each other.
 	LoadTimeout time.Duration
 
 	// MaxConcurrentLoads, if positive, limits the method's misses that run at once on this instance.

@@ -26,7 +26,7 @@ func (i *Interceptors) UnaryServer() grpc.UnaryServerInterceptor {
 		if m == nil || m.streams {
 			return handler(ctx, req)
 		}
-		c := &unaryCall{serverCall: serverCall{method: m, out: transportOf(ctx)}, req: req, handler: handler}
+		c := unaryCall{serverCall: serverCall{method: m, out: transportOf(ctx)}, req: req, handler: handler}
 		if err != nil {
 			return c.bypass(ctx, err)
 		}
@@ -53,14 +53,19 @@ type serverCall struct {
 	err      error     // the handler's
 }
 
-// read returns the reply to replay and its status. It returns neither a reply nor an error when
-// the handler has answered, and an error when it is yet to be run, around the cache.
-func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, string, error) {
+// selecting returns the context under which the call reads k.
+func (c *serverCall) selecting(ctx context.Context, k key) context.Context {
 	if c.opts.AllowBypass && incoming.asksBypass(ctx) {
 		ctx = cache.Bypass(ctx)
 	}
+	return k.selecting(ctx, serverTarget)
+}
+
+// read returns the reply to replay and its status. It returns neither a reply nor an error when
+// the handler has answered, and an error when it is yet to be run, around the cache.
+func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, string, error) {
 	req.Inline = true
-	res, err := c.table.Read(k.selecting(ctx, serverTarget), k.record, req)
+	res, err := c.table.Read(ctx, k.record, req)
 	if c.recorder != nil && (res.Source != engine.Stale || !c.recorder.holding()) {
 		_ = c.recorder.release()
 		if res.Source == engine.Bypassed {
@@ -136,18 +141,32 @@ func (c *unaryCall) serve(ctx context.Context) (any, error) {
 	if err != nil {
 		return c.bypass(ctx, err)
 	}
-	req := request{Load: c.load}
+	selected := c.selecting(ctx, k)
+	if r, ok, err := c.table.Hit(selected, k.record); ok && err == nil {
+		return c.replay(ctx, r, statusHit)
+	}
+	slow := *c // a load makes the call escape to the heap, which a hit is spared
+	return slow.miss(ctx, selected, k)
+}
+
+// miss serves a call that has no fresh reply in the local tier.
+func (c *unaryCall) miss(ctx, selected context.Context, k key) (any, error) {
+	req := request{Load: c.load, AfterHit: true}
 	if c.opts.StaleWhileRevalidate > 0 {
 		refresh := &unaryCall{serverCall: serverCall{method: c.method}, req: proto.Clone(c.req.(proto.Message)), handler: c.handler}
 		req.Refresh = refresh.load
 	}
-	r, status, err := c.read(ctx, k, req)
+	r, status, err := c.read(selected, k, req)
 	switch {
 	case err != nil:
 		return c.bypass(ctx, err)
 	case r == nil:
 		return c.resp, c.err
 	}
+	return c.replay(ctx, r, status)
+}
+
+func (c *unaryCall) replay(ctx context.Context, r *reply, status string) (any, error) {
 	c.replayMetadata(ctx, r, status)
 	if r.err != nil {
 		return nil, r.err

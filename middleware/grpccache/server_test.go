@@ -157,3 +157,30 @@ func TestProxiedStreamBypasses(t *testing.T) {
 		x.call(t.Context()).want(t, "", "bypass")
 	})
 }
+
+func TestCallWithoutBoundMetadata(t *testing.T) {
+	each(t, allKinds, func(t *testing.T, k kind) {
+		m := public
+		m.Vary = dims{locale}
+		x := start(t, setup{kind: k, service: new(service), method: m, outer: []grpc.ServerOption{
+			grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+				return next(locale.With(ctx, "de"), req)
+			}),
+			grpc.ChainStreamInterceptor(func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+				return next(srv, germanStream{ss})
+			}),
+		}})
+		ctx := locale.With(t.Context(), "de")
+		x.call(ctx).want(t, "1", "miss")
+		same, other := "de", "en" // a handler sees the context's value
+		if k == unaryClient {
+			same, other = other, same // and a server does not see a client's
+		}
+		x.call(ctx, "locale", same).want(t, "1", "hit")
+		x.call(ctx, "locale", other).want(t, "2", "miss")
+	})
+}
+
+type germanStream struct{ grpc.ServerStream }
+
+func (s germanStream) Context() context.Context { return locale.With(s.ServerStream.Context(), "de") }

@@ -81,7 +81,7 @@ func (c *streamCall) serve(ctx context.Context) error {
 		refresh := &streamCall{serverCall: serverCall{method: c.method}, srv: c.srv, handler: c.handler, req: proto.Clone(c.req)}
 		req.Refresh = refresh.load
 	}
-	r, status, err := c.read(ctx, k, req)
+	r, status, err := c.read(c.selecting(ctx, k), k, req)
 	switch {
 	case err != nil:
 		return c.bypass(ctx, err)
@@ -112,7 +112,8 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	// By then its first messages are too old to serve as fresh.
 	endless := time.AfterFunc(c.opts.TTL, func() { l.DoNotStore(engine.NoStore) })
 	defer endless.Stop()
-	slow := time.AfterFunc(c.opts.LoadTimeout, l.FreeTurn)
+	// Just before the engine would hand the waiters on to another stream, which would not end either.
+	slow := time.AfterFunc(c.opts.LoadTimeout-c.opts.LoadTimeout/100, func() { l.Outlast(); l.FreeTurn() })
 	defer slow.Stop()
 	c.err = c.handler(c.srv, s)
 	if err := ended(ctx); err != nil {

@@ -195,6 +195,13 @@ func TestEndlessStreamHoldsNobodyUp(t *testing.T) {
 		if waited := time.Since(began); waited > time.Second {
 			t.Errorf("the callers waited %v, want a second at most", waited)
 		}
+		for range 100 {
+			time.Sleep(300 * time.Millisecond)
+			began = time.Now()
+			if x.open(t.Context(), t); time.Since(began) != 0 {
+				t.Fatalf("a later caller waited %v", time.Since(began))
+			}
+		}
 	})
 }
 

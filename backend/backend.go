@@ -81,6 +81,7 @@ type Op struct {
 	// Err is why the operation failed. A failed write may still have taken effect.
 	Err error
 
+	// Kind says what to do.
 	Kind Kind
 
 	// OK reports that Set or Add wrote the value, or that Get, Watch, Extend or Delete found the key.

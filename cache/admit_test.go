@@ -19,6 +19,7 @@ func (f *fleet) trackedKeys() int {
 }
 
 func TestSearchesThatNeverRepeatLeaveNothing(t *testing.T) {
+	t.Parallel()
 	f, ctx := onRedis(t), t.Context()
 	n := f.node(func(c *cache.Config) { c.LocalBytes = 0 })
 	e := defineOn(n, cache.Spec[string, int]{StoreOnSecondUse: true, Load: func(ctx context.Context, text string) (int, error) {

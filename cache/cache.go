@@ -16,11 +16,13 @@ import (
 
 // Match these with [errors.Is].
 var (
-	// ErrNotFound is what a loader returns, wrapped or not, for a record that does not exist.
+	// ErrNotFound is what a loader returns, wrapped or not, for a record that does not exist. Any
+	// other error, sql.ErrNoRows included, is a failure. A cached absence has lost the wrapping.
 	ErrNotFound = engine.ErrNotFound
 
 	// ErrQueued says that an invalidation holds on this instance, but has not reached the backend.
-	// It is delivered in the background; [Cache.Drain] waits for that.
+	// It is delivered in the background, so a server should treat it as success. A program that is
+	// about to exit waits for that with [Cache.Drain].
 	ErrQueued = layer.ErrQueued
 
 	// ErrClosed is returned by reads and writes after [Cache.Close].
@@ -33,8 +35,9 @@ type Config struct {
 	// Programs that use one Service on one backend share entries and invalidations.
 	Service string
 
-	// Backend is the shared tier. nil keeps everything in the process.
-	// It must serve this Cache only, which closes it.
+	// Backend is the shared tier, from package backend/redis, backend/memcached or backend/memory.
+	// It must serve this Cache only, which closes it. nil keeps everything in the process, where
+	// other instances' invalidations do not reach it.
 	Backend backend.Backend
 
 	// LocalBytes is the budget of the local tier. The default is 64 MiB.
@@ -102,7 +105,8 @@ func (c *Cache) InvalidateAll(ctx context.Context) error { return engine.Of(c).I
 //
 // Call commit after the database has committed. It works after ctx is cancelled, and returns what
 // an invalidation would. To roll back, do not call it. Invalidations under a nested Defer take
-// effect at its commit, and again at the outer one's.
+// effect at its commit, and again at the outer one's. The context defers for every Cache that is
+// used under it, not only c.
 func (c *Cache) Defer(ctx context.Context) (_ context.Context, commit func() error) {
 	return engine.Defer(ctx)
 }
@@ -123,6 +127,9 @@ func (c *Cache) Close() error { return engine.Of(c).Close() }
 
 // Invalidate is [Entity.Invalidate] for a worker that writes records but does not have their value
 // type. scope is the entity's Spec.Scope, with values from ctx, and the ids are already normalized.
+//
+// Unless the entity is defined on c, nothing can check its name, scope or id type: a wrong one drops
+// nothing, and is no error. So keep them in a package that both programs import.
 func Invalidate[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
 	return engine.Invalidate(ctx, engine.Of(c), entity, scope, ids)
 }

@@ -81,6 +81,7 @@ func TestCloseDoesNotWaitLongForALoader(t *testing.T) {
 
 // ristretto panics if it is closed during a write.
 func TestCloseIsSafeAtAnyMoment(t *testing.T) {
+	t.Parallel()
 	withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
 		for round := range 15 {
 			n, ctx := f.node(oneMiB), t.Context()

@@ -4,6 +4,14 @@
 // returns a value from the process, else from the backend, else from the entity's loader. After
 // the source changes, call [Entity.Invalidate].
 //
+// Package keyspace puts the tenant, locale or user into keys. The packages under backend connect
+// instances, those under middleware cache HTTP and gRPC, and cachetest is for your tests.
+//
+// # Outages
+//
+// A backend that fails never fails a read. An invalidation then holds on this instance, is queued
+// for the others, and returns an error that matches [ErrQueued]: check for that wherever you invalidate.
+//
 // # The model
 //
 // Every entry rests on generations: small backend keys for its record, its entity, its scopes, its

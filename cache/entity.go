@@ -58,11 +58,14 @@ func (e *Entity[K, V]) Peek(ctx context.Context, id K) (V, bool, error) {
 // Set invalidates the record, and then stores v as the variant that ctx selects.
 //
 // It is for a record's only writer: of two writers, the older value may stay. It knows no tags or
-// dependencies. Invalidate is always safe.
+// dependencies. Invalidate is always safe. Like that, Set returns [ErrQueued] while the backend is down.
 func (e *Entity[K, V]) Set(ctx context.Context, id K, v V) error { return e.table.Set(ctx, id, v) }
 
 // Invalidate drops the records in all their variants and versions, and everything built from them.
 // Call it after the source has changed. It needs only the scopes from ctx, and goes ahead if ctx is cancelled.
+//
+// While the backend is down the error matches [ErrQueued], which is no reason to fail the write.
+// Inside a database transaction, use the context of [Cache.Defer].
 func (e *Entity[K, V]) Invalidate(ctx context.Context, ids ...K) error {
 	return e.table.Invalidate(ctx, ids...)
 }

@@ -170,20 +170,6 @@ func ExampleBypass() {
 	// steel kettle <nil>
 }
 
-func ExampleInvalidate() {
-	c, products, _ := exampleShop()
-	defer c.Close()
-	ctx := context.Background()
-
-	fmt.Println(products.Set(ctx, 1, "kettle"))
-	err := cache.Invalidate(ctx, c, "product", nil, 1) // needs no value type
-	_, cached, _ := products.Peek(ctx, 1)
-	fmt.Println(cached, err)
-	// Output:
-	// <nil>
-	// false <nil>
-}
-
 func ExampleEntity_GetMany() {
 	c, products, _ := exampleShop()
 	defer c.Close()

@@ -26,6 +26,7 @@ func TestDeadlinesAreAbsolute(t *testing.T) {
 }
 
 func TestSetTTL(t *testing.T) {
+	t.Parallel()
 	for _, ttl := range []time.Duration{50 * time.Millisecond, 5 * time.Hour} {
 		inBubble(t, func(t *testing.T, f *fleet) {
 			db, ctx := new(origin), tenantContext(t)
@@ -191,6 +192,7 @@ func TestRefreshAheadRenewsEntriesInUse(t *testing.T) {
 }
 
 func TestRefreshBacksOffWhileTheSourceFails(t *testing.T) {
+	t.Parallel()
 	for _, ids := range []int{1, 500} {
 		inBubble(t, func(t *testing.T, f *fleet) {
 			db, ctx := new(origin), t.Context()
@@ -248,6 +250,7 @@ func TestRefreshesAreBoundedAndEndOnClose(t *testing.T) {
 }
 
 func TestInvalidatedEntryIsNeverServedAsStale(t *testing.T) {
+	t.Parallel()
 	for _, way := range invalidations {
 		for _, when := range []string{"before the read", "during the load", "during the refresh", "before an outage"} {
 			t.Run(way.name+" "+when, func(t *testing.T) {

@@ -58,6 +58,7 @@ func TestP1OwnInvalidationNeedsNoPush(t *testing.T) {
 }
 
 func TestP1LateFill(t *testing.T) {
+	t.Parallel()
 	for _, way := range invalidations {
 		t.Run(way.name, func(t *testing.T) {
 			withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
@@ -102,6 +103,7 @@ func TestLateFillDoesNotDisplaceANewerEntry(t *testing.T) {
 }
 
 func TestP1UnderContention(t *testing.T) {
+	t.Parallel()
 	withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
 		n, db := f.node(), new(origin)
 		ctx, stop := context.WithCancel(tenantContext(t))
@@ -156,6 +158,7 @@ func TestP2OnePushReachesOtherInstances(t *testing.T) {
 }
 
 func TestP2LateFillOnAnotherInstance(t *testing.T) {
+	t.Parallel()
 	for _, way := range invalidations {
 		t.Run(way.name, func(t *testing.T) {
 			f, db, ctx := onRedis(t), new(origin), tenantContext(t)

@@ -15,6 +15,7 @@ func oneMiB(c *cache.Config) { c.LocalBytes = 1 << 20 }
 
 // ristretto sets asynchronously, keeps the first of two sets, and can revive a deleted key.
 func TestLocalWritesApplyAtOnceAndInOrder(t *testing.T) {
+	t.Parallel()
 	e, ctx := defineOn((&fleet{t: t}).node(), revSpec{}), t.Context()
 	for id := range 1000 {
 		noErr(t, e.Set(ctx, id, 1))
@@ -37,6 +38,7 @@ func TestOneMiBHoldsAThousandSmallRecords(t *testing.T) {
 }
 
 func TestFullLocalTierRecoversFromInvalidateAllInOnePass(t *testing.T) {
+	t.Parallel()
 	n, db := (&fleet{t: t}).node(oneMiB), new(origin)
 	e := defineOn(n, revSpec{Load: db.load})
 	for round := 1; round <= 4; round++ {
@@ -49,6 +51,7 @@ func TestFullLocalTierRecoversFromInvalidateAllInOnePass(t *testing.T) {
 }
 
 func TestLocalTierFollowsAShiftingHotSet(t *testing.T) {
+	t.Parallel()
 	db := new(origin)
 	e := defineOn((&fleet{t: t}).node(func(c *cache.Config) { c.LocalBytes = 256 << 10 }), revSpec{Load: db.load})
 	const phases, hot, passes = 5, 200, 60

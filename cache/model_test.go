@@ -164,6 +164,7 @@ func (m *model) run(f *fleet) {
 }
 
 func TestRandomSchedulesNeverReadAnInvalidatedValue(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(200 / raceDivisor) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			inBubble(t, func(t *testing.T, f *fleet) { (&model{t: t, rand: rand.New(rand.NewPCG(seed, 0))}).run(f) })

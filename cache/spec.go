@@ -14,7 +14,10 @@ import (
 
 // A Spec describes an entity. Name and TTL are required.
 //
-// K is an integer, string, bool, byte array or text marshaler, or a struct of those.
+// K is an integer, string, bool, byte array or text marshaler, or a struct of those. Ids that marshal
+// to different text are different records, so Normalize a time.Time to UTC.
+//
+// V is plain data: exported fields, and no interface. Package codec has the rules.
 type Spec[K comparable, V any] struct {
 	// Name is the entity's segment in keys, under the rules for Config.Service.
 	// "gen" and "lease" are reserved.
@@ -31,19 +34,22 @@ type Spec[K comparable, V any] struct {
 	TTL time.Duration
 
 	// Scope holds the dimensions that are part of a record's identity, such as the tenant.
-	// [Cache.InvalidateScope] drops one value of one whole.
+	// [Cache.InvalidateScope] drops all that is under one of their values.
 	Scope []*keyspace.Dimension
 
 	// Vary holds the dimensions that make variants of one record, such as the locale.
 	// Invalidating the record drops them all.
 	Vary []*keyspace.Dimension
 
-	// Codec encodes values. nil means msgpack.
+	// Codec encodes values. nil means [codec.Msgpack].
 	Codec codec.Codec
 
-	// Load reads one record from the source, or returns [ErrNotFound]. Its context has the first
-	// caller's values, but not its cancellation. Entries read through that context become
-	// dependencies of the result.
+	// Load reads one record from the source, or returns [ErrNotFound]; a nil V is a value like any
+	// other. Its context has the first caller's values, but not its cancellation. Other callers get
+	// the result, so it may depend on the id, Scope and Vary only.
+	//
+	// Entries read through that context become dependencies of the result. Passing on the
+	// ErrNotFound of one says that this record does not exist either.
 	Load func(ctx context.Context, id K) (V, error)
 
 	// LoadMany reads several records. An id that it leaves out is not found. What it reads through

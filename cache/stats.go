@@ -2,7 +2,7 @@ package cache
 
 import "github.com/lamina/lamina/internal/engine"
 
-// Stats are a cache's counts since it was made, and its state now. OpenTelemetry gets the same.
+// Stats are a cache's counts since it was made, and its state now. OpenTelemetry reads the same counters.
 type Stats struct {
 	Entities map[string]EntityStats // by name; each HTTP middleware and gRPC method is one
 
@@ -36,8 +36,8 @@ type Reads struct {
 // Misses counts lookups that found nothing to serve. Callers that share a lookup count once.
 type Misses struct {
 	Absent      uint64 // no entry was seen
-	Expired     uint64
-	Invalidated uint64
+	Expired     uint64 // an entry was past its TTL
+	Invalidated uint64 // an entry rested on a generation that has changed
 	Damaged     uint64 // bytes that are not ours, or a value that fails Validate
 }
 
@@ -45,7 +45,7 @@ type Misses struct {
 type NotStored struct {
 	NoStore             uint64 // SetTTL or the response said so, or it was built from such a result or a bypassed read
 	UndeclaredDimension uint64 // its load read a dimension that its key lacks
-	TooLarge            uint64
+	TooLarge            uint64 // it is over MaxValueBytes, or a middleware's limit
 	Rejected            uint64 // it fails Validate
 	Expired             uint64 // it was built from an entry that had expired
 	NotAdmitted         uint64 // StoreOnSecondUse or MaxNewKeysPerSecond

@@ -66,6 +66,7 @@ func TestTagWhoseGenerationHasExpired(t *testing.T) {
 }
 
 func TestSharedGenerationsOutliveTheLongestEntry(t *testing.T) {
+	t.Parallel()
 	inBubble(t, func(t *testing.T, f *fleet) {
 		db, ctx := new(origin), tenantContext(t)
 		short, long := reachable(db), reachable(db)

@@ -12,13 +12,16 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
+	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
+	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/backend/memory"
@@ -194,6 +197,81 @@ func TestTelemetryCountsWhatHappened(t *testing.T) {
 			}
 		}
 	})
+}
+
+// Each cause must reach the attribute and the field of Stats that are named for it.
+func TestTelemetryNamesCauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := otelStart(t, memory.NewStore().Open())
+		other := keyspace.NewDimension("other", nil)
+		var e *cache.Entity[string, string]
+		e, err := cache.Define(r.Cache, cache.Spec[string, string]{
+			Name: "cause", TTL: time.Minute, StaleIfError: time.Hour,
+			Validate: func(v string) error {
+				if v == "rejected" {
+					return errors.New(v)
+				}
+				return nil
+			},
+			Load: func(ctx context.Context, id string) (string, error) {
+				switch id {
+				case "undeclared":
+					other.Value(ctx)
+				case "invalidated":
+					return id, e.Invalidate(ctx, id)
+				}
+				return id, nil
+			},
+		})
+		r.must(err)
+		get := func(id string, times int) {
+			for range times {
+				_, err := e.Get(r.ctx, id)
+				r.must(err)
+				synctest.Wait()
+			}
+		}
+		get("undeclared", 1)
+		get("rejected", 2)
+		get("invalidated", 3)
+		get("expired", 1)
+		time.Sleep(2 * time.Minute)
+		get("expired", 1)
+
+		got, stats := r.metrics(), r.Stats().Entities["cause"]
+		maps.DeleteFunc(got, func(name string, _ int64) bool {
+			return !strings.HasPrefix(name, "not_stored") && !strings.HasSuffix(name, "expired")
+		})
+		if want := (map[string]int64{
+			"not_stored cause undeclared_dimension": 1, "not_stored cause rejected": 2, "not_stored cause invalidated": 3, "misses cause expired": 1,
+		}); !maps.Equal(got, want) {
+			t.Errorf("metrics:\n got %v\nwant %v", got, want)
+		}
+		if stats.NotStored != (cache.NotStored{UndeclaredDimension: 1, Rejected: 2, Invalidated: 3}) || stats.Misses.Expired != 1 {
+			t.Errorf("Stats: %+v", stats)
+		}
+	})
+}
+
+func TestTelemetryFallsBackToTheGlobals(t *testing.T) {
+	r := &otelRig{t: t, reader: sdkmetric.NewManualReader(), spans: tracetest.NewSpanRecorder()}
+	// OpenTelemetry ties its initial providers to the first that are set, for good.
+	silence := func() {
+		otel.SetMeterProvider(metricnoop.NewMeterProvider())
+		otel.SetTracerProvider(tracenoop.NewTracerProvider())
+	}
+	silence()
+	t.Cleanup(silence)
+	otel.SetMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader)))
+	otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans), sdktrace.WithSampler(sdktrace.AlwaysSample())))
+	c := cachetest.New(t, cache.Config{})
+	e, err := cache.Define(c, cache.Spec[int, int]{Name: "item", TTL: time.Hour, Load: func(context.Context, int) (int, error) { return 1, nil }})
+	r.must(err)
+	_, err = e.Get(t.Context(), 1)
+	r.must(err)
+	if got := r.metrics(); got["reads item loaded"] != 1 || len(r.ended("lamina.load")) != 1 {
+		t.Errorf("got the metrics %v and %d spans of loads", got, len(r.ended("lamina.load")))
+	}
 }
 
 func TestTelemetryShowsAnOutage(t *testing.T) {

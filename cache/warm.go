@@ -33,7 +33,7 @@ type WarmOptions struct {
 type WarmProgress struct {
 	Loaded   int // loaded and stored
 	Skipped  int // there already
-	NotFound int
+	NotFound int // absent from the source
 	Failed   int // the load failed, or its result could not be stored
 }
 
@@ -86,7 +86,7 @@ func (e *Entity[K, V]) Warm(ctx context.Context, ids iter.Seq[K], opts *WarmOpti
 		return w.report, err
 	}
 	if w.first != nil {
-		return w.report, fmt.Errorf("cache: Warm: %d ids failed, the first with: %w", w.report.Failed, w.first)
+		return w.report, fmt.Errorf("cache: Warm: %d of the ids failed, the first with: %w", w.report.Failed, w.first)
 	}
 	return w.report, nil
 }

@@ -1,11 +1,20 @@
 // Package codec turns cached values into bytes and back, copies them, and hashes their shape.
 //
-// [For] examines a Go type once and returns its [Plan] under a [Codec]. A type that would lose data is refused
-// there, with the field and the remedy, so a decoded value equals the one that was stored, less the fields tagged
-// to be left out. The plan's shape hash goes into every key, so code never reads bytes written for another type.
+// Most programs only choose a [Codec] for cache.Spec.Codec, if that. [Msgpack] is the default, the fastest, and
+// keeps the most. [JSON], [Protobuf] and [Raw] are for payloads that other programs read.
 //
-// [Msgpack] is the default, the fastest, and keeps the most. [JSON], [Protobuf] and [Raw] are for payloads that
-// other programs read. docs/values.md has the rules of each.
+// # What can be stored
+//
+// Msgpack keeps booleans, numbers, strings, arrays, slices, maps, pointers and structs of exported fields. It also
+// keeps time.Time, pointers to protobuf messages, and types with a marshaler such as MarshalBinary. A type that
+// would lose data, such as an interface or a struct with an unexported field, is refused with the field and the
+// remedy. So a decoded value equals the one that was stored, less the fields tagged `msgpack:"-"`.
+// docs/values.md has the rules of each codec.
+//
+// # Plans
+//
+// [For] examines a Go type once and returns its [Plan]; cache.Define calls it for each entity. The plan's shape
+// hash goes into every key, so code never reads bytes written for another type.
 package codec
 
 import (

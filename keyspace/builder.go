@@ -11,9 +11,9 @@ import (
 
 // A Schema describes the keys of one entity.
 type Schema struct {
-	Service string
-	Entity  string
-	Version int
+	Service string // as cache.Config.Service
+	Entity  string // as cache.Spec.Name
+	Version int    // as cache.Spec.Version
 
 	// Shape describes the value, as codec.Plan.Shape does. The key's shape segment is a hash of
 	// it, the id's type and the dimensions' names.

@@ -32,9 +32,12 @@ type DimensionOptions struct {
 	Normalize func(string) string
 
 	// Identity marks a dimension that says who is asking: a user, an API key, a permission set.
+	// With one in its key, a middleware may cache what differs from caller to caller. Set its value
+	// from what authentication has verified.
 	Identity bool
 
-	// Secret keeps the value out of keys, logs and traces. Keys hold its digest.
+	// Secret keeps the value out of keys, logs and traces. Keys hold its digest, which is
+	// unsalted: it hides a token, but not a value that can be guessed.
 	Secret bool
 
 	// From, if not nil, reads the application's own context value where [Dimension.With] has set none.
@@ -67,7 +70,8 @@ func (d *Dimension) With(ctx context.Context, value string) context.Context {
 	return ambient.With(ctx, ambient.Unwrap(d), value)
 }
 
-// Value returns the value that a key uses under ctx, after Normalize, Allowed and Default.
+// Value returns the value that a key uses under ctx, after Normalize, Allowed and Default, and
+// whether there is one.
 //
 // A loader should read dimensions through Value. The cache then notices one that the key lacks,
 // and keeps the result from other callers.

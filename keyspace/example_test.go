@@ -26,6 +26,26 @@ func ExampleNewDimension() {
 	// en true
 }
 
+// A service that already keeps the signed-in user in its context need not call With.
+func ExampleDimensionOptions() {
+	type userKey struct{}
+	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{
+		Identity: true,
+		From: func(ctx context.Context) (string, bool) {
+			id, ok := ctx.Value(userKey{}).(string)
+			return id, ok
+		},
+	})
+
+	ctx := context.Background()
+	_, ok := user.Value(ctx)
+	fmt.Println(ok)
+	fmt.Println(user.Value(context.WithValue(ctx, userKey{}, "u-17")))
+	// Output:
+	// false
+	// u-17 true
+}
+
 func ExampleBuilder() {
 	tenant := keyspace.NewDimension("tenant", nil)
 	builder, err := keyspace.NewBuilder[string](keyspace.Schema{

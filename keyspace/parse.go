@@ -33,16 +33,16 @@ type Part struct {
 
 // A Key is a key taken apart. Fields that its Kind does not have are zero.
 type Key struct {
-	Kind       Kind
-	Service    string
-	Entity     string
-	Version    int
-	Shape      string
-	Scope      []Part
-	Generation string
+	Kind       Kind   // says which fields are set
+	Service    string // starts every key
+	Entity     string // of an entry, or of an entity's or record's generation
+	Version    int    // of an entry
+	Shape      string // the entry's shape segment: a hash of Schema.Shape and more
+	Scope      []Part // sorted by name
+	Generation string // the entry's generation segment, without its "g"
 	ID         []Part // one Part for each field of a struct, or one in all if digested
-	Vary       []Part
-	Tag        Part
+	Vary       []Part // sorted by name
+	Tag        Part   // of a tag's generation
 
 	// Tail is the digest that ends a key that would have been too long. The parts that it
 	// replaced are missing.

@@ -25,7 +25,7 @@ const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait on servers. A -parallel on the command line is parsed later, and wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
 	goleak.VerifyTestMain(m)

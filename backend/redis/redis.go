@@ -1,5 +1,5 @@
 // Package redis is the backend for Redis and Valkey: one server, a Cluster, or a primary found
-// through Sentinel.
+// through Sentinel. Give the result of [Open] to cache.Config.Backend; the cache closes it.
 //
 // It keeps one pipelined connection to each primary, with client tracking on, so the server
 // announces changes to watched keys. A server that cannot do that, such as a proxy, is detected

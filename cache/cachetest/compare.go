@@ -22,11 +22,24 @@ func compare(old, now manifest) (report []string) {
 		before, ok := old.section(after.name)
 		if !ok {
 			report = append(report, fmt.Sprintf("%s %s: added", after.kind, after.name), "  new keys: "+after.get("key"))
+			if from, ok := formerName(old, now, after); ok {
+				report = append(report, fmt.Sprintf("  warning: if this is %s renamed, the two builds miss each other's record and entity invalidations while both run", from))
+			}
 		} else if changes := compareSections(before, after); len(changes) > 0 {
 			report = append(append(report, fmt.Sprintf("%s %s:", after.kind, after.name)), changes...)
 		}
 	}
 	return report
+}
+
+// formerName finds a removed section that added may have replaced.
+func formerName(old, now manifest, added section) (string, bool) {
+	for _, s := range old.sections {
+		if _, kept := now.section(s.name); !kept && s.kind == added.kind && s.get("id") == added.get("id") {
+			return s.name, true
+		}
+	}
+	return "", false
 }
 
 func coldLine(s section) string { return "  keys that go cold: " + s.get("key") }

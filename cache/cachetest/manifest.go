@@ -15,15 +15,9 @@ import (
 
 const updateVariable = "LAMINA_UPDATE_MANIFEST"
 
-// Manifest returns, as text, the key template of every entity, HTTP middleware and gRPC method
-// defined on c, with its version, dimensions, lifetimes and shape. The text has one fact a line,
-// and is the same in every build and on every machine.
-func Manifest(c *cache.Cache) string { return describe(c).String() }
-
-// CompareManifest returns nil if committed says what [Manifest] says of c. Otherwise the error
-// lists each change and the keys that go cold with it. Line ends, a byte order mark, comments,
-// blank lines and spaces around a line do not count.
-func CompareManifest(c *cache.Cache, committed string) error {
+// compareManifest returns nil if committed describes c. Otherwise the error lists each change and
+// the keys that go cold with it.
+func compareManifest(c *cache.Cache, committed string) error {
 	old, err := parse(committed)
 	if err != nil {
 		return fmt.Errorf("cachetest: the manifest cannot be read: %w", err)
@@ -34,10 +28,14 @@ func CompareManifest(c *cache.Cache, committed string) error {
 	return nil
 }
 
-// CheckManifest fails the test unless the file at path passes [CompareManifest]. Call it once
-// everything is defined on c.
+// CheckManifest compares c with the committed file at path, which lists the key template of every
+// entity, HTTP middleware and gRPC method, with its version, dimensions, lifetimes and shape. If
+// they differ, the test fails with each change and the keys that go cold with it. Give c the real
+// service's name, and define everything on it first.
 //
 // With LAMINA_UPDATE_MANIFEST=1 in the environment it logs the changes and writes the file instead.
+// The text is the same in every build and on every machine. Line ends, a byte order mark, comments,
+// blank lines and spaces around a line do not count.
 func CheckManifest(t testing.TB, c *cache.Cache, path string) {
 	t.Helper()
 	setting := strings.TrimSpace(os.Getenv(updateVariable))
@@ -45,10 +43,13 @@ func CheckManifest(t testing.TB, c *cache.Cache, path string) {
 	if err != nil && setting != "" {
 		t.Fatalf("cachetest: %s is %q; use 1 or 0", updateVariable, setting)
 	}
+	if len(describe(c).sections) == 0 { // such a manifest would pass for ever
+		t.Fatalf("cachetest: nothing is defined on the cache; call CheckManifest after cache.Define and the middlewares' New")
+	}
 	committed, err := os.ReadFile(path)
 	switch {
 	case err == nil:
-		err = CompareManifest(c, string(committed))
+		err = compareManifest(c, string(committed))
 	case errors.Is(err, fs.ErrNotExist):
 		err = errors.New("cachetest: the manifest does not exist")
 	default:
@@ -59,7 +60,7 @@ func CheckManifest(t testing.TB, c *cache.Cache, path string) {
 	case !update:
 		t.Errorf("%v\nTo write %s from the code, run this test with %s=1.", err, path, updateVariable)
 	default:
-		if err := write(path, Manifest(c)); err != nil {
+		if err := write(path, describe(c).String()); err != nil {
 			t.Fatalf("cachetest: %v", err)
 		}
 		t.Logf("%v\nWrote %s.", err, path)

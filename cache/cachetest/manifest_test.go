@@ -17,6 +17,12 @@ import (
 	"github.com/lamina/lamina/keyspace"
 )
 
+// ExampleCheckManifest needs a manifest that is out of date, which an update of all must not mend.
+func TestMain(m *testing.M) {
+	os.Unsetenv("LAMINA_UPDATE_MANIFEST")
+	m.Run()
+}
+
 type dims = []*keyspace.Dimension
 
 var (
@@ -188,7 +194,7 @@ func TestCompareNamesTheChange(t *testing.T) {
 		{build(t, func(s *spec) { s.Codec = codec.JSON{} }), []string{"codec changed from msgpack to json", cold}},
 		{build(t, func(s *spec) { s.Vary = dims{locale} }), []string{`vary locale added (default "en")`, cold}},
 		{build(t, func(s *spec) { s.Scope = dims{secret} }), []string{"scope tenant changed from plain to secret", cold, warning}},
-		{build(t, func(s *spec) { s.Name = "item" }), []string{cold}},
+		{build(t, func(s *spec) { s.Name = "item" }), []string{cold, "warning: if this is product renamed"}},
 	} {
 		report := fmt.Sprint(cachetest.CompareManifest(test.now, committed))
 		var lines []string
@@ -236,6 +242,7 @@ func TestCheckManifestWritesOnlyWhenAsked(t *testing.T) {
 	before, after := build[int, struct{ Name string }](t, nil), build[int, struct{ Title string }](t, nil)
 
 	wantIn(t, check(before, ""), "does not exist", path, "LAMINA_UPDATE_MANIFEST=1")
+	wantIn(t, check(cachetest.New(t, cache.Config{}), "1"), "nothing is defined")
 	wantIn(t, check(before, "please"), "use 1 or 0")
 	if failure := check(before, "1") + check(before, ""); failure != "" {
 		t.Fatal(failure)

@@ -22,7 +22,7 @@ type auditOptions struct {
 func auditCommand() *cobra.Command {
 	var o auditOptions
 	cmd := &cobra.Command{
-		Use:   "audit",
+		Use:   "audit [--service NAME]",
 		Short: "Say what is filling Redis",
 		Long: `Audit scans every primary, and counts keys and memory by service, entity and version. It shows
 the entries that no reader can reach, keys with no TTL, overlong keys, the dimensions with the most

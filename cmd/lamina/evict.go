@@ -27,7 +27,7 @@ type evictOptions struct {
 func evictCommand() *cobra.Command {
 	var o evictOptions
 	cmd := &cobra.Command{
-		Use:   "evict",
+		Use:   "evict --service NAME [--entity NAME --version VERSION] [--yes]",
 		Short: "Free the memory of a service, or of a retired version",
 		Long: `Evict deletes a service's keys from every primary, or the entries of one version of an entity.
 It only counts them until it is given --yes. Even under the service's prefix, it leaves leases and

@@ -21,7 +21,9 @@ func explainCommand() *cobra.Command {
 		Use:   "explain KEY",
 		Short: "Say what a key is, whether it is still valid, and why not",
 		Long: `Explain shows a key's parts, TTL, size and freshness, each generation that it rests on, and
-whether a reader would accept it. KEY names an entry, a generation or a lease. It changes nothing.`,
+whether a reader would accept it. KEY names an entry, a generation or a lease. It changes nothing.
+
+To find a record's keys, ask each primary: redis-cli --scan --pattern 'catalog:product:*:915*'`,
 		Example: `  lamina explain 'catalog:product:v1-fcbhlq9d:tenant=42:g0k3f0a1x9k3f:915'
   lamina explain --value --json "$key"
   lamina explain catalog:gen:scope:tenant=42`,

@@ -271,6 +271,7 @@ func TestToolRefusesBadArguments(t *testing.T) {
 	lamina, monitor := tool{t, server.URL()}, server.Monitor()
 	for line, want := range map[string]string{
 		"audti":           "Did you mean this? audit",
+		"audit shop":      "lamina audit [--service NAME]",
 		"audit --bogus":   "unknown flag: --bogus",
 		"audit --rate -1": "may not be negative",
 		"audit --redis=":  "no server",

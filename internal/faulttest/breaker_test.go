@@ -233,7 +233,7 @@ func TestRecoveryNeedsNoCall(t *testing.T) {
 				id := warm(s.x, s.y)
 				s.outage()
 				s.x.change(id, cache.ErrQueued)
-				elapse(time.Minute + time.Duration(i)*50*time.Millisecond)
+				elapse(10*time.Second + time.Duration(i)*50*time.Millisecond)
 				s.wire.heal()
 				elapse(recovery)
 				if stats := s.x.Stats(); stats.BreakerOpen || stats.QueueLength != 0 {

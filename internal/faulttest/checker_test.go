@@ -34,11 +34,15 @@ func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) ta
 		time.Sleep(shopStaleness * 5 / 4)
 		s.check()
 	}
+	var local, shared uint64
+	eventually(t, "the workload to use both tiers", func() bool { // it slows down on a loaded machine
+		local, shared = s.served()
+		return local > 0 && shared > 0
+	})
 	s.stop()
 	s.check()
-	local, shared := s.served()
-	if local == 0 || shared == 0 || s.invalidated == 0 {
-		t.Error("the workload did not use both tiers and invalidate, so it shows nothing")
+	if s.invalidated == 0 {
+		t.Error("the workload invalidated nothing, so it shows nothing")
 	}
 	t.Logf("seed %d: %d faults, %d reads checked, %d local and %d shared hits, %d invalidations of which %d queued, %d excused after a failover",
 		seed, faults, s.checked, local, shared, s.invalidated, s.queued, s.excused)
@@ -52,8 +56,8 @@ func (found tally) wantNoBreach(t *testing.T) {
 	}
 }
 
-// It does not run beside the other tests, which it would starve.
 func TestFaults(t *testing.T) {
+	t.Parallel()
 	for name, launch := range stages {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -65,6 +69,7 @@ func TestFaults(t *testing.T) {
 func unwrapped(b backend.Pusher) backend.Pusher { return b }
 
 func TestFaultsSimulated(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		play(t, simulatedStage(unwrapped), *seed, flaw{}, 0).wantNoBreach(t)
 	})
@@ -100,6 +105,7 @@ func (mute) Changed(string)            {}
 func (mute) Lost()                     {}
 
 func TestCheckerFindsABreachWhenAGuardIsRemoved(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		wrap    func(backend.Pusher) backend.Pusher
 		flaw    flaw

@@ -47,7 +47,7 @@ const (
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait on servers. A -parallel on the command line is parsed later, and wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
 	goleak.VerifyTestMain(m) // no goroutine outlives Close

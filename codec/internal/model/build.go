@@ -245,7 +245,8 @@ func (b *builder) stores(owner reflect.Type, f reflect.StructField, path string)
 	if b.Format == JSON {
 		methods = "MarshalJSON and UnmarshalJSON"
 	}
-	return false, refuse(path, "is unexported and would be lost; export it, give %s its own %s%s", owner, methods, b.orLeaveOut(path))
+	return false, refuse(path, "is unexported and would be lost; export it, give %s its own %s%s; "+
+		"if that type is not yours to change, copy its data into one that is", owner, methods, b.orLeaveOut(path))
 }
 
 func indirect(t reflect.Type) reflect.Type {

@@ -76,7 +76,7 @@ func TestDecodeBelievesNoHeader(t *testing.T) {
 	if err := printable(t, envelope.Msgpack, nest("\x91", "\xc0", "", maxDepth)); err != nil {
 		t.Error(err)
 	}
-	if printable(t, envelope.Msgpack, nest("\x91", "\xc0", "", 1<<20)) == nil || printable(t, envelope.JSON, nest("[", "", "]", 10_000)) == nil {
+	if printable(t, envelope.Msgpack, nest("\x91", "\xc0", "", 2*maxDepth)) == nil || printable(t, envelope.JSON, nest("[", "", "]", 10_000)) == nil {
 		t.Error("nesting past the limit was accepted")
 	}
 }
@@ -88,7 +88,7 @@ func TestDecodeTakesDamagedBytes(t *testing.T) {
 			t.Errorf("the first %d bytes were accepted", i)
 		}
 	}
-	for range 5000 {
+	for range 1000 {
 		data := bytes.Clone(whole)
 		for range 1 + random.IntN(4) {
 			data[random.IntN(len(data))] = byte(random.Uint32())

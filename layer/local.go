@@ -24,13 +24,30 @@ type local struct {
 	budget  int64
 	release func(*Entry)
 
-	// stripes put the writes of one key in order, and keep every call away from ristretto's
-	// Close, during which they panic. closed is written with all of them held.
-	stripes [256]sync.RWMutex
-	closed  bool
+	stripes [256]stripe
+	closed  bool // written with all the stripes held
+
+	sets    atomic.Uint64 // given to ristretto, which applies them later and in order
+	applied atomic.Uint64 // how many of them it is known to have applied
 
 	lookups atomic.Uint64 // told to ristretto
 	eraSize uint64
+}
+
+// A stripe puts the writes of its keys in order, and keeps every call away from ristretto's Close,
+// during which they panic.
+type stripe struct {
+	sync.RWMutex
+	last atomic.Pointer[Entry] // the one last Set, which ristretto may not show yet; nil once evicted
+	set  uint64                // its number in local.sets
+}
+
+// pending returns the stripe's last entry if it has the given hash.
+func (s *stripe) pending(hash uint64) *Entry {
+	if e := s.last.Load(); e != nil && e.hash == hash {
+		return e
+	}
+	return nil
 }
 
 func newLocal(budget int64, release func(*Entry)) (*local, error) {
@@ -77,6 +94,7 @@ func FindAgain[T any](t *Tiers, owner *Owner[T], hash uint64) *Item[T] {
 	stripe := t.local.stripe(hash)
 	stripe.RLock()
 	_, ok := t.local.store.GetTTL(hash)
+	ok = ok || stripe.pending(hash) != nil
 	stripe.RUnlock()
 	if !ok {
 		return nil
@@ -84,7 +102,7 @@ func FindAgain[T any](t *Tiers, owner *Owner[T], hash uint64) *Item[T] {
 	return Find(t, owner, hash)
 }
 
-func (l *local) stripe(hash uint64) *sync.RWMutex { return &l.stripes[hash>>56] }
+func (l *local) stripe(hash uint64) *stripe { return &l.stripes[hash>>56] }
 
 func (l *local) get(hash uint64) *Entry {
 	stripe := l.stripe(hash)
@@ -96,8 +114,10 @@ func (l *local) get(hash uint64) *Entry {
 	if l.lookups.Add(1)%l.eraSize == 0 {
 		l.era.Add(fullyFed + 1)
 	}
-	e, _ := l.store.Get(hash)
-	return e
+	if e, ok := l.store.Get(hash); ok {
+		return e
+	}
+	return stripe.pending(hash)
 }
 
 // fullyFed is where ristretto's count of a key's uses stops.
@@ -120,6 +140,7 @@ func (l *local) exit(e *Entry) {
 		return
 	}
 	e.evicted.Store(true)
+	l.stripe(e.hash).last.CompareAndSwap(e, nil)
 	l.front.remove(e)
 	l.front.count(-1)
 	l.release(e)
@@ -151,10 +172,23 @@ func (t *Tiers) Put(e *Entry, size int) {
 	}
 	e.refs.Add(1)
 	l.front.count(1)
+	stripe.last.Store(e)
 	if !l.store.Set(e.hash, e, cost) {
 		l.exit(e)
 	}
-	l.store.Wait() // Set is asynchronous, and of two in a row it keeps the first
+	stripe.set = l.sets.Add(1)
+	if cost > l.budget/8/int64(len(l.stripes)) { // so that all the pending ones are an eighth of the budget at most
+		l.await(stripe.set)
+	}
+}
+
+// await returns when ristretto has applied the Set of that number. The caller holds a stripe.
+func (l *local) await(set uint64) {
+	if set > l.applied.Load() {
+		sets := l.sets.Load()
+		l.store.Wait()
+		raise(&l.applied, sets)
+	}
 }
 
 // Remove drops e from the local tier, if it is still there.
@@ -167,13 +201,22 @@ func (t *Tiers) Remove(e *Entry) {
 	}
 }
 
+// remove drops what is stored under hash. The caller holds its stripe.
 func (l *local) remove(hash uint64) {
+	l.await(l.stripe(hash).set) // ristretto cannot see a pending Set, and of two in a row it keeps the first
 	if _, ok := l.store.GetTTL(hash); ok { // unlike Get, it does not count as a use
 		l.store.Del(hash)
 	}
 }
 
-func (l *local) used() int64 { return l.budget - l.store.RemainingCost() }
+func (l *local) used() int64 {
+	l.stripes[0].RLock()
+	defer l.stripes[0].RUnlock()
+	if !l.closed {
+		l.await(l.sets.Load())
+	}
+	return l.budget - l.store.RemainingCost()
+}
 
 func (l *local) close() {
 	for i := range l.stripes {

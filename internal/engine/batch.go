@@ -84,6 +84,7 @@ func (b *batch[K, V]) look(s *layer.Session, flights []*flight[K, V]) {
 	}
 	for _, f := range p.flights {
 		b.admit(f)
+		f.detach()
 	}
 	b.parts = append(b.parts, p)
 }
@@ -217,6 +218,7 @@ func (b *batch[K, V]) launch() {
 	if len(b.parts) == 0 {
 		return
 	}
+	b.lent = true
 	ctx := context.WithoutCancel(b.ctx)
 	if b.req.Inline || b.background || !b.t.core.spawn(func() { b.fill(ctx) }) {
 		b.fill(ctx)

@@ -24,6 +24,7 @@ type call[K comparable, V any] struct {
 	check      bool          // AlwaysCheck applies (ordering 8)
 	background bool          // a refresh, with no caller
 	probe      bool          // a Peek whose misses will be read again
+	lent       bool          // a load has it, and may outlive its caller
 
 	due []*item[K, V] // served, and due a refresh
 
@@ -68,7 +69,8 @@ func (t *Table[K, V]) resolve(ctx context.Context, state *ambient.State, req Req
 		}
 		values[i], dims = value.Text, mix(dims, value.Hash)
 	}
-	c := &call[K, V]{t: t, ctx: ctx, req: req, variant: t.variant(values[:len(t.keys.Dims)], dims), start: t.core.tiers.Now()}
+	c := t.spareCalls.get()
+	c.t, c.ctx, c.req, c.variant, c.start = t, ctx, req, t.variant(values[:len(t.keys.Dims)], dims), t.core.tiers.Now()
 	c.env, _ = state.Env().(*env)
 	c.check = t.core.tiers.Shared() && (t.def.AlwaysCheck || c.env.load().checks())
 	return c, nil

@@ -32,7 +32,7 @@ type flight[K comparable, V any] struct {
 	owned [2]*item[K, V] // the items that it made, released when the last user leaves
 
 	woken atomic.Bool
-	done  chan struct{} // closed after advice is set
+	done  chan struct{} // made when someone may have to wait, under the shard's lock; closed after advice is set
 	// advice, unless it is take, is all that waiters may read: the flight may still be running.
 	advice advice
 	outcome[K, V]
@@ -43,7 +43,7 @@ type flight[K comparable, V any] struct {
 	old      *item[K, V]
 	previous bool // stale is known to be valid
 	seen     bool // the id has been asked for before
-	looked   bool
+	looked   bool // a lookup has missed
 	miss     Miss
 }
 
@@ -97,14 +97,14 @@ func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 			overlap.Add(1)
 		default:
 			f.users.Add(1)
+			f.expectWaiter()
 			w.flight, w.led = f, false
 			return false
 		}
 	}
-	f := &flight[K, V]{
-		table: t, id: w.id, hash: w.hash, variant: c.variant.packed, ticket: ticket, check: c.check,
-		shared: share, overlap: overlap, old: w.old, done: make(chan struct{}),
-	}
+	f := t.spareFlights.get()
+	f.table, f.id, f.hash, f.variant, f.ticket, f.check = t, w.id, w.hash, c.variant.packed, ticket, c.check
+	f.shared, f.overlap, f.old = share, overlap, w.old
 	f.slots[0], f.slot.NoLease = &f.slot, w.alone
 	f.users.Store(2)
 	if share {
@@ -115,6 +115,21 @@ func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 	}
 	w.flight, w.led = f, true
 	return true
+}
+
+// expectWaiter gives the flight its channel. The caller holds the shard's lock.
+func (f *flight[K, V]) expectWaiter() {
+	if f.done == nil {
+		f.done = make(chan struct{})
+	}
+}
+
+// detach readies a flight that has missed for its leader's wait.
+func (f *flight[K, V]) detach() {
+	shard := f.table.shard(f.hash)
+	shard.mu.Lock()
+	defer shard.mu.Unlock()
+	f.expectWaiter()
 }
 
 // running returns the count of the key's running flights. The caller holds the shard's lock.
@@ -142,8 +157,9 @@ func (f *flight[K, V]) wake(a advice) {
 		}
 		shard.mu.Unlock()
 	}
-	f.advice = a
-	close(f.done)
+	if f.advice = a; f.done != nil {
+		close(f.done)
+	}
 }
 
 // finish ends the leader's work on the flight.
@@ -154,12 +170,16 @@ func (f *flight[K, V]) finish(a advice, out outcome[K, V]) {
 }
 
 func (f *flight[K, V]) leave() {
-	if f.users.Add(-1) == 0 {
-		for _, it := range f.owned {
-			if it != nil {
-				f.table.core.tiers.Release(&it.Entry)
-			}
+	if f.users.Add(-1) != 0 {
+		return
+	}
+	for _, it := range f.owned {
+		if it != nil {
+			f.table.core.tiers.Release(&it.Entry)
 		}
+	}
+	if !f.looked { // after a miss, a loader's goroutines and timers may still reach it
+		f.table.spareFlights.put(f)
 	}
 }
 
@@ -235,6 +255,9 @@ func (c *call[K, V]) take(w *want[K, V], f *flight[K, V], from Source) {
 
 // wait reports whether f has woken its waiters. If not, w has ended, or is to load alone.
 func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
+	if f.done == nil { // this caller led it, and its lookup was enough
+		return true
+	}
 	select {
 	case <-f.done:
 		return true

@@ -94,7 +94,11 @@ func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result
 	w.id, w.hash, w.counted = id, c.hash(id), req.AfterHit && c.env == nil
 	c.one[0] = w
 	c.run(c.one[:])
-	return w.Result, w.err
+	res, err := w.Result, w.err
+	if !c.lent && len(c.due) == 0 {
+		t.spareCalls.put(c)
+	}
+	return res, err
 }
 
 // Skip counts a request that a middleware passes around the cache. If cause is not nil it is

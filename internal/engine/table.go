@@ -122,6 +122,10 @@ type Table[K comparable, V any] struct {
 	owner   layer.Owner[record[K, V]]
 	ids     *grammar.IDEncoder[K]
 	flights [16]flightShard[K, V]
+
+	// A read that the tiers answer gives these back, and so leaves little garbage.
+	spareCalls   pool[call[K, V]]
+	spareFlights pool[flight[K, V]]
 }
 
 // Define checks def and registers a table. Its errors start with the field at fault, for the

@@ -35,7 +35,7 @@ type proxySettings struct {
 }
 
 func proxyCommand() *cobra.Command {
-	s := proxySettings{options: httpcache.Options{Name: "proxy"}}
+	s := proxySettings{options: httpcache.Options{Name: "proxy", BackgroundRefresh: true}}
 	cmd := &cobra.Command{
 		Use:   "proxy --upstream URL",
 		Short: "Run a caching reverse proxy",

@@ -104,6 +104,7 @@ func limitStalls(limit time.Duration, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		out := stallWriter{w, http.NewResponseController(w), limit}
 		if r.ContentLength != 0 {
+			_ = out.control.SetReadDeadline(time.Now().Add(limit)) // the server reads what the handler leaves
 			r = r.WithContext(r.Context())
 			r.Body = &stallReader{ReadCloser: r.Body, control: out.control, limit: limit}
 		}

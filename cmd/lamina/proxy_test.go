@@ -9,11 +9,13 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/lamina/lamina/internal/testserver"
 )
@@ -201,5 +203,20 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 		if _, usage := errors.AsType[usageError](err); !usage || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: the error is %v, want a usage error with %q", args, err, want)
 		}
+	}
+}
+
+// The server reads what is left of a body that the handler did not want.
+func TestProxyDropsAStalledBodyThatNobodyReads(t *testing.T) {
+	p := startProxy(t, http.NotFound, "--client-timeout=50ms")
+	conn, err := net.Dial("tcp", strings.TrimPrefix(p.url, "http://"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	io.WriteString(conn, "GET / HTTP/1.1\r\nHost: shop.test\r\nCache-Control: only-if-cached\r\nContent-Length: 10\r\n\r\n")
+	conn.SetReadDeadline(time.Now().Add(20 * time.Second))
+	if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("the connection is still open")
 	}
 }

@@ -81,7 +81,7 @@ func TestFixturesAreReadAndInvalidated(t *testing.T) {
 						b.Do(t.Context(), []backend.Op{{Kind: backend.Set, Key: key, Value: value, TTL: 24 * time.Hour}})
 					}
 					if got := s.readAll(t, names); !maps.Equal(got, f.Reads) || len(s.loaded) > 0 {
-						t.Fatalf("loaded %v, and read\n%q\nwant no load, and\n%q", s.loaded, got, f.Reads)
+						t.Fatalf("loaded %v, and read\n%.200q\nwant no load, and\n%.200q", s.loaded, got, f.Reads)
 					}
 					if err := invalidation.do(s); err != nil {
 						t.Fatal(err)

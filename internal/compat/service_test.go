@@ -122,8 +122,9 @@ func newService(t *testing.T, b backend.Backend) *service {
 		fmt.Fprint(w, must(s.products.Get(r.Context(), 915)).Name)
 	}))
 	s.reads["http"] = func() (string, error) {
-		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequestWithContext(s.ctx, http.MethodGet, pageURL, nil))
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(s.ctx, http.MethodGet, pageURL, nil)
+		r.RequestURI, r.URL.Scheme, r.URL.Host = r.URL.RequestURI(), "", "" // as a server receives it
+		handler.ServeHTTP(w, r)
 		return fmt.Sprint(w.Code, " ", w.Header().Get("Content-Type"), " ", w.Body), nil
 	}
 

@@ -4,6 +4,9 @@
 // the handler once, and it is purged on every instance when a record that its handler read through
 // the request's context is invalidated. [cache.Tag] and [cache.SetTTL] work in handlers.
 //
+// The key holds the scheme, Host, path and query, and the dimensions in [Options]. Instances share
+// a response only if their clients send the same Host, port included.
+//
 // It follows RFC 9111, with RFC 5861 for stale responses, RFC 9211 for Cache-Status and RFC 9213
 // for CDN-Cache-Control. A response that is private or sets a cookie goes to its own client only,
 // and whether a request with credentials or cookies may take a response is decided for each request.

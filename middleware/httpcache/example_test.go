@@ -64,6 +64,46 @@ func Example() {
 	// Steel kettle | from the cache: false
 }
 
+// With the user in the key, TTL applies to requests with cookies or credentials too.
+func Example_perUser() {
+	c, err := cache.New(cache.Config{Service: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	sessions := map[string]string{"s1": "1001", "s2": "1002"}
+
+	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{Identity: true})
+	accounts, err := httpcache.New(c, httpcache.Options{Name: "accounts", TTL: time.Minute, Scope: []*keyspace.Dimension{user}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	cached := accounts.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, _ := user.Value(r.Context())
+		fmt.Fprint(w, "account ", id)
+	}))
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		cookie, err := r.Cookie("session")
+		if err != nil || sessions[cookie.Value] == "" {
+			http.Error(w, "sign in", http.StatusForbidden)
+			return
+		}
+		w.Header().Set("Cache-Control", "private") // for caches in front, which do not know the user
+		cached.ServeHTTP(w, r.WithContext(user.With(r.Context(), sessions[cookie.Value])))
+	})
+
+	for _, session := range []string{"s1", "s2", "s1"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/me", nil)
+		r.Header.Set("Cookie", "session="+session)
+		handler.ServeHTTP(w, r)
+		fmt.Println(w.Body, "| from the cache:", w.Header().Get("Age") != "")
+	}
+	// Output:
+	// account 1001 | from the cache: false
+	// account 1002 | from the cache: false
+	// account 1001 | from the cache: true
+}
+
 func ExampleBindLanguage() {
 	c, err := cache.New(cache.Config{Service: "shop"})
 	if err != nil {
@@ -104,8 +144,9 @@ func ExampleMiddleware_Invalidate() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	handler := pages.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	handler := pages.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Println("rendering", r.URL.RequestURI())
+		fmt.Fprint(w, "items")
 	}))
 	get := func(url string) {
 		handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, url, nil))

@@ -3,13 +3,16 @@ package httpcache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
 )
 
 // An exchange is one GET or HEAD on its way through the cache.
@@ -18,6 +21,7 @@ type exchange struct {
 	w        http.ResponseWriter
 	standing standing
 	asks     directives
+	peek     bool // it may take a stored response, but not store one
 	search   search
 	fill     *fill // the run of the handler for this request, if there was one
 
@@ -38,10 +42,9 @@ func (x *exchange) serve() {
 	}
 
 	// A HEAD has no body to store, so on a miss it goes to the handler as it is.
-	req := engine.Request[page, *response]{
-		Inline: true, Load: x.load, Terms: x.terms, Peek: r.Method == http.MethodHead || x.asks.onlyIfCached,
-	}
-	if !x.opts.NoBackgroundRefresh && !x.inRouter {
+	x.peek = r.Method == http.MethodHead || x.asks.onlyIfCached
+	req := engine.Request[page, *response]{Inline: true, Load: x.load, Terms: x.terms, Peek: x.peek}
+	if x.opts.BackgroundRefresh {
 		req.Refresh = x.refresh
 	}
 	// Inside another load the dimension is always set, or that load would seem to depend on it.
@@ -59,7 +62,11 @@ func (x *exchange) serve() {
 		case err != nil:
 			x.fail(err)
 		case res != nil && x.mayHave(res):
-			x.hit(result)
+			if result.Source == engine.Stale && x.refreshesItself() && -result.TTL < x.terms(res).WhileRevalidate {
+				x.sendAndRefresh(ctx, id, result)
+			} else {
+				x.hit(result)
+			}
 		case res != nil && res.selects(r.Header):
 			x.pass("request", "credentials", nil)
 		case res != nil && !x.search.last():
@@ -80,6 +87,8 @@ func (x *exchange) bypass(id page) string {
 		return "upgrade"
 	case x.r.ContentLength != 0:
 		return "request-body" // the handler might read it, and the key does not hold it
+	case x.r.URL.User != nil:
+		return "userinfo" // the key may not hold a password
 	case x.asks.noStore:
 		return "no-store"
 	case len(h["If-Unmodified-Since"]) > 0, len(h["If-Match"]) > 0 && !strings.HasPrefix(h["If-Match"][0], madeETagPrefix):
@@ -130,11 +139,16 @@ func (x *exchange) terms(res *response) engine.Terms {
 		terms.Grace = -forever
 	case asks.minFresh.set:
 		terms.Grace = -asks.minFresh.Duration
-	case !asks.maxAge.set:
-		terms.WhileRevalidate = reuse.WhileRevalidate
+	case !asks.maxAge.set && !res.refreshes.withdrawn.Load():
+		if terms.WhileRevalidate = reuse.WhileRevalidate; x.refreshesItself() {
+			terms.Grace = max(terms.Grace, terms.WhileRevalidate)
+		}
 	}
 	return terms
 }
+
+// refreshesItself reports whether an expired response is refreshed by this request, not by the engine.
+func (x *exchange) refreshesItself() bool { return !x.opts.BackgroundRefresh && !x.peek }
 
 func (x *exchange) hit(result engine.Result[*response]) {
 	r := x.r
@@ -142,7 +156,7 @@ func (x *exchange) hit(result engine.Result[*response]) {
 		result.Value.send(x.w, r, cacheStatus(x.missReason(), "")+"; collapsed")
 		return
 	}
-	if result.Source == engine.Stale {
+	if result.Source == engine.Stale && x.opts.BackgroundRefresh {
 		// A refresh may have started, and r is the server's again when this request ends.
 		x.mu.Lock()
 		x.r = r.Clone(r.Context())
@@ -165,8 +179,10 @@ func (x *exchange) fail(err error) {
 		http.Error(x.w, "the request ended while it waited for the response", http.StatusServiceUnavailable)
 	case errors.Is(err, errIncomplete) || errors.Is(err, errServerError): // of another request's handler
 		x.pass(x.missReason(), "", nil)
+	case errors.Is(err, keyspace.ErrMissingDimension):
+		x.pass("bypass", "dimension", fmt.Errorf("%w; authentication and binders go outside the middleware", err))
 	default:
-		x.pass("bypass", "", err)
+		x.pass("bypass", "error", err)
 	}
 }
 
@@ -180,7 +196,7 @@ func (x *exchange) pass(forward, detail string, cause error) {
 		return
 	}
 	out := &relay{client: x.w, ctx: ctx, header: make(http.Header), note: cacheStatus(forward, detail)}
-	out.run(x.handler, x.forHandler(ctx))
+	out.run(x.next, x.forHandler(ctx))
 }
 
 // forHandler returns a copy of the request that the handler may change.
@@ -194,24 +210,9 @@ func (x *exchange) forHandler(ctx context.Context) *http.Request {
 
 // load runs the handler for this request's client.
 func (x *exchange) load(ctx context.Context, _ page, l *engine.Load[*response]) (*response, error) {
+	if x.opts.MaxConcurrentLoads > 0 { // nothing tells a slow response from one that never ends
+		defer time.AfterFunc(x.opts.LoadTimeout, l.FreeTurn).Stop()
+	}
 	x.fill = &fill{x: x, load: l, patience: slowClient}
 	return x.fill.run(ctx, x.w, x.forHandler(ctx))
-}
-
-// refresh runs the handler for nobody but the cache.
-func (x *exchange) refresh(ctx context.Context, _ page, l *engine.Load[*response]) (res *response, err error) {
-	defer func() {
-		if p := recover(); p == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too
-			err = errIncomplete
-		} else if p != nil {
-			panic(p)
-		}
-	}()
-	r := x.forHandler(ctx)
-	r.Body = http.NoBody
-	for _, name := range []string{"If-None-Match", "If-Modified-Since", "If-Match", "If-Range", "Range"} {
-		delete(r.Header, name)
-	}
-	f := &fill{x: x, load: l}
-	return f.run(ctx, nil, r)
 }

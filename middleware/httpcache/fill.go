@@ -14,7 +14,8 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 )
 
-// slowClient is how long in all a handler may be blocked on its client before a waiter takes over.
+// slowClient is how long in all a handler may be blocked on its client before a waiter takes over,
+// and it gives up its turn under MaxConcurrentLoads.
 const slowClient = 500 * time.Millisecond
 
 var (
@@ -28,6 +29,8 @@ type fill struct {
 	x    *exchange
 	load *engine.Load[*response]
 	out  *relay
+
+	hangUp context.CancelFunc // of a refresh, whose handler has no reader once it is refused
 
 	forward  string    // why the handler runs, for Cache-Status
 	previous *response // the entry whose validators went with the request
@@ -51,13 +54,18 @@ const (
 	standingIn                  // it is a server error, held back in case an old entry can be served
 )
 
-// run calls the handler. client is nil for a background refresh.
+// run calls the handler. client is nil for a refresh.
 func (f *fill) run(ctx context.Context, client http.ResponseWriter, r *http.Request) (*response, error) {
 	f.head = head{asked: time.Now(), standing: f.x.standing}
 	f.offerValidators(r)
 	f.out = &relay{client: client, ctx: ctx, header: make(http.Header), fill: f, decide: f.decide}
-	if trailers := f.out.run(f.x.handler, r); trailers || f.out.status == 0 {
-		f.refuse("unfinished")
+	defer func() {
+		if !f.out.returned { // it panicked
+			f.giveUp()
+		}
+	}()
+	if trailers := f.out.run(f.x.next, r); trailers {
+		f.refuse("trailers")
 	}
 
 	switch {
@@ -66,7 +74,7 @@ func (f *fill) run(ctx context.Context, client http.ResponseWriter, r *http.Requ
 	case f.state == refused:
 		return new(response), nil
 	case f.state == copying && !f.complete(ctx):
-		f.load.Yield() // the next request may fare better
+		f.giveUp()
 		return nil, errIncomplete
 	}
 
@@ -149,7 +157,7 @@ func (f *fill) decide() {
 			return
 		}
 	case http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		if f.load.HasStandIn() || f.load.Background() { // RFC 5861, section 4
+		if f.load.HasStandIn() || out.client == nil { // RFC 5861, section 4
 			f.state, out.held = standingIn, true
 			return
 		}
@@ -169,6 +177,16 @@ func (f *fill) decide() {
 	}
 }
 
+// giveUp frees the waiters of a response that did not end well. If its client was the cause, one of
+// them takes over. If the handler was, they would only fail in turn.
+func (f *fill) giveUp() {
+	if f.out.failed || f.out.ctx.Err() != nil {
+		f.load.Yield()
+	} else {
+		f.load.DoNotStore(engine.NoStore)
+	}
+}
+
 func (f *fill) rule() ruling {
 	f.head.ttl, _ = f.load.TTL()
 	return f.x.rule(f.head, time.Now())
@@ -176,18 +194,21 @@ func (f *fill) rule() ruling {
 
 // refuse keeps the response to its own client, and frees the waiters.
 func (f *fill) refuse(why string) {
+	if why == stream {
+		f.load.FreeTurn() // it may never end
+	}
 	if f.state != copying {
 		return
 	}
 	cause := engine.NoStore
-	switch why {
-	case tooLarge:
+	if why == tooLarge {
 		cause = engine.TooLarge
-	case stream:
-		f.load.FreeTurn() // it may never end
 	}
 	f.load.DoNotStore(cause)
 	f.state, f.body, f.out.note = refused, nil, cacheStatus(f.forward, why)
+	if f.hangUp != nil {
+		f.hangUp()
+	}
 }
 
 // observe sees each piece of the body before the client does.
@@ -217,11 +238,11 @@ func (f *fill) complete(ctx context.Context) bool {
 
 // watch times a call that may block on the client. Call the result when it returns.
 func (f *fill) watch() (done func()) {
-	if f == nil || f.state != copying || f.patience <= 0 {
+	if f == nil || f.patience <= 0 {
 		return func() {}
 	}
 	if f.timer == nil {
-		f.timer = time.AfterFunc(f.patience, f.load.Yield)
+		f.timer = time.AfterFunc(f.patience, f.stepAside)
 	} else {
 		f.timer.Reset(f.patience)
 	}
@@ -229,9 +250,15 @@ func (f *fill) watch() (done func()) {
 	return func() {
 		f.timer.Stop()
 		if f.patience -= time.Since(start); f.patience <= 0 {
-			f.load.Yield()
+			f.stepAside()
 		}
 	}
+}
+
+// stepAside stops other requests from waiting for this one's client.
+func (f *fill) stepAside() {
+	f.load.Yield()
+	f.load.FreeTurn()
 }
 
 // release sends the server error that was held back.

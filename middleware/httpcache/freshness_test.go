@@ -56,29 +56,31 @@ func TestLifetime(t *testing.T) {
 		"Expires: Sat Jan  1 01:00:00 2000":         time.Hour,
 		"Expires: " + inAnHour + "|Date: soon":      time.Hour,
 
-		"Expires: 0":                                                 0,
-		"Expires: " + anHourAgo:                                      0,
-		"Expires: Sat, 01 Jan 2000 1:00:00 GMT":                      0,
-		"Expires: Sat, 01  Jan 2000 01:00:00 GMT":                    0,
-		"Expires: Saturday, 01-Jan-00 01:00:00 UTC":                  0,
-		"Expires: " + inAnHour + "|Expires: " + inAnHour:             0,
-		"Pragma: no-cache":                                           0,
-		"Cache-Control: max-age=0":                                   0,
-		"Cache-Control: max-age=-1":                                  0,
-		"Cache-Control: max-age='60'":                                0,
-		"Cache-Control: max-age":                                     0,
-		"Cache-Control: max-age=60|Age: 99999999999999999999999":     0,
-		"Cache-Control: max-age=60, No-Cache":                        0,
-		"Cache-Control: max-age=60; private":                         0,
-		`Cache-Control: max-age=60, private="X-User"`:                0,
-		`Cache-Control: max-age=60, ext="open, private`:              0,
-		"Cache-Control: no-store, must-understand":                   0,
-		"Cache-Control: no-store|CDN-Cache-Control: public":          0,
-		`Cache-Control: no-store|CDN-Cache-Control: max-age="60"`:    0,
-		"Cache-Control: private|CDN-Cache-Control: max-age=60":       0,
-		"Cache-Control: max-age=60|CDN-Cache-Control: no-store":      0,
-		"Cache-Control: max-age=60|Vary: Accept, *":                  0,
-		"Cache-Control: max-age=60|X: " + strings.Repeat("x", 1<<16): 0,
+		"Expires: 0":                                                         0,
+		"Expires: " + anHourAgo:                                              0,
+		"Expires: Sat, 01 Jan 2000 1:00:00 GMT":                              0,
+		"Expires: Sat, 01  Jan 2000 01:00:00 GMT":                            0,
+		"Expires: Saturday, 01-Jan-00 01:00:00 UTC":                          0,
+		"Expires: " + inAnHour + "|Expires: " + inAnHour:                     0,
+		"Pragma: no-cache":                                                   0,
+		"Cache-Control: max-age=0":                                           0,
+		"Cache-Control: max-age=-1":                                          0,
+		"Cache-Control: max-age='60'":                                        0,
+		"Cache-Control: max-age":                                             0,
+		"Cache-Control: max-age=60|Age: 99999999999999999999999":             0,
+		"Cache-Control: max-age=60, No-Cache":                                0,
+		"Cache-Control: max-age=60; private":                                 0,
+		`Cache-Control: max-age=60, private="X-User"`:                        0,
+		`Cache-Control: max-age=60, ext="open, private`:                      0,
+		"Cache-Control: no-store, must-understand":                           0,
+		"Cache-Control: no-store|CDN-Cache-Control: public":                  0,
+		`Cache-Control: no-store|CDN-Cache-Control: max-age="60"`:            0,
+		"Cache-Control: private|CDN-Cache-Control: max-age=60":               0,
+		"Cache-Control: max-age=60|CDN-Cache-Control: no-store":              0,
+		"Cache-Control: max-age=60|Vary: Accept, *":                          0,
+		"CDN-Cache-Control: No-Store":                                        0,
+		`Cache-Control: max-age=60|CDN-Cache-Control: private, max-age="60"`: 0,
+		"Cache-Control: max-age=60|X: " + strings.Repeat("x", 1<<16):         0,
 	} {
 		t.Run(lines[:min(len(lines), 80)], func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -213,43 +215,6 @@ func TestCookieInA304ReachesOneClient(t *testing.T) {
 	s.get("/")
 	expectHeader(t, s.expect("1", "/").Header(), "Set-Cookie: run=2")
 	expectHeader(t, s.expect("1", "/").Header(), "Set-Cookie: run=3")
-}
-
-func TestStaleWhileRevalidate(t *testing.T) {
-	byOption := httpcache.Options{StaleWhileRevalidate: time.Minute}
-	for _, tt := range []struct {
-		opts  httpcache.Options
-		cc    string
-		stale bool
-	}{
-		{httpcache.Options{}, "max-age=10, stale-while-revalidate=60", true},
-		{httpcache.Options{}, "s-maxage=10, stale-while-revalidate=60", true},
-		{httpcache.Options{}, "max-age=10, stale-while-revalidate=5", false},
-		{httpcache.Options{NoBackgroundRefresh: true}, "max-age=10, stale-while-revalidate=60", false},
-		{byOption, "max-age=10", true},
-		{byOption, "s-maxage=10", false},
-		{byOption, "max-age=10, must-revalidate", false},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			s := newSite(t, tt.opts, func(w http.ResponseWriter, r *http.Request) {
-				time.Sleep(time.Second)
-				if r.Context().Err() == nil {
-					counting("Cache-Control: "+tt.cc, "Vary: Accept")(w, r)
-				}
-			})
-			s.get("/", "Accept: a")
-			time.Sleep(20 * time.Second)
-			if tt.stale {
-				r, end := cancellable(request(http.MethodGet, "/", "Accept: a"))
-				expectHeader(t, s.do(r).Header(), "Cache-Status: lamina; hit; ttl=-10")
-				end()
-				clear(r.Header) // the request is its server's again
-				time.Sleep(2 * time.Second)
-			}
-			s.expect("2", "/", "Accept: a")
-			s.expectRuns(2)
-		})
-	}
 }
 
 func TestStaleIfError(t *testing.T) {

@@ -17,7 +17,7 @@ const maxURLBytes = 16 << 10
 type page struct{ Scheme, Host, Path, Query string }
 
 // locate returns the page of r. If the handler could tell r from the plain way to ask for that page
-// (by the host's case, an unusual escape, a URL that outer middleware rewrote), it also returns a
+// (by the host's case, an unusual escape, an absolute or rewritten URL), it also returns a
 // spelling, which makes a variant: no entry is shared, and one purge covers them all.
 func (m *Middleware) locate(r *http.Request) (p page, spelling string) {
 	asked := requested(r)
@@ -26,7 +26,7 @@ func (m *Middleware) locate(r *http.Request) (p page, spelling string) {
 		p.Scheme = "https"
 	}
 	u := r.URL
-	if r.Host != p.Host || u.Scheme != "" && u.Scheme != p.Scheme || u.User != nil || u.Opaque != "" ||
+	if r.Host != p.Host || u.Scheme != "" || u.Host != "" || u.Opaque != "" || u.Path != p.Path ||
 		u.RawPath != "" || asked.RawPath != "" || u.ForceQuery || u.Path != asked.Path || u.RawQuery != asked.RawQuery {
 		seen := *u
 		seen.RawQuery = m.filterQuery(u.RawQuery)

@@ -70,6 +70,7 @@ func TestBypasses(t *testing.T) {
 		"upgrade":      func() *http.Request { return request("GET", "/", "Upgrade: websocket") },
 		"precondition": func() *http.Request { return request("GET", "/", `If-Match: "a"`) },
 		"long-url":     func() *http.Request { return request("GET", "/"+strings.Repeat("a", 16<<10)) },
+		"userinfo":     func() *http.Request { return request("GET", "http://ann:hunter2@example.com/") },
 		"request-body": func() *http.Request { return httptest.NewRequest(http.MethodGet, "/", strings.NewReader("q")) },
 	} {
 		s := newSite(t, minute, counting())
@@ -174,6 +175,7 @@ func TestBinders(t *testing.T) {
 		}
 		if tt.want == "" { // a missing dimension bypasses the cache
 			s.expectRuns(2)
+			expectHeader(t, s.get(tt.target).Header(), "Cache-Status: lamina; fwd=bypass; detail=dimension")
 		} else {
 			s.expectRuns(1)
 		}
@@ -202,4 +204,31 @@ func TestBadOptions(t *testing.T) {
 func cancellable(r *http.Request) (*http.Request, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(r.Context())
 	return r.WithContext(ctx), cancel
+}
+
+// One client's odd spelling must not put the handler's answer to it in the way of the others.
+func TestOddRequestsDoNotAnswerPlainOnes(t *testing.T) {
+	for name, tt := range map[string]struct{ sent, oddTarget, odd, plain string }{
+		"empty path":           {oddTarget: "http://example.com"},
+		"absolute target":      {oddTarget: "http://example.com/"},
+		"no-break space":       {"Vary: Service", "/", "a\u00a0", "a"},
+		"space in a language":  {"Vary: Accept-Language", "/", "d e", "de"},
+		"no-break in language": {"Vary: Accept-Language", "/", "de\u00a0", "de"},
+		"Kelvin sign":          {"Vary: Accept-Language", "/", "\u212ao", "ko"},
+		"coding not asked for": {"Vary: Accept-Encoding|Content-Encoding: gzip", "/", "identity, notgzip", "identity"},
+		"second coding":        {"Vary: Accept-Encoding|Content-Encoding: gzip|Content-Encoding: rare", "/", "gzip, rare", "gzip"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lines := strings.Split(tt.sent, "|")
+			s := newSite(t, minute, counting(lines...))
+			field := strings.TrimPrefix(lines[0], "Vary: ")
+			for range 2 {
+				odd := request("GET", tt.oddTarget)
+				odd.Header.Set(field, tt.odd)
+				s.do(odd)
+				s.expect("2", "/", field+": "+tt.plain)
+			}
+			s.expectRuns(2)
+		})
+	}
 }

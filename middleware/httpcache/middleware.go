@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
@@ -32,7 +31,7 @@ type Middleware struct {
 func New(c *cache.Cache, opts Options) (*Middleware, error) {
 	m := &Middleware{opts: opts, variant: keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"})}
 	if err := m.define(c); err != nil {
-		return nil, fmt.Errorf("httpcache: %q: %w", opts.Name, err)
+		return nil, fmt.Errorf("httpcache: middleware %q: %w", opts.Name, err)
 	}
 	return m, nil
 }
@@ -68,7 +67,8 @@ func (m *Middleware) define(c *cache.Cache) error {
 // Handler returns next behind the cache.
 //
 // For a GET or HEAD, next starts with an empty header map: what outer middleware has set is sent
-// with every response, and never stored.
+// with every response, and never stored. Recovery from panics goes outside too: inside, it makes a
+// response that was cut short look complete.
 func (m *Middleware) Handler(next http.Handler) http.Handler {
 	return &handler{Middleware: m, next: next}
 }
@@ -84,7 +84,7 @@ func (m *Middleware) Invalidate(ctx context.Context, urls ...string) error {
 	for i, text := range urls {
 		u, err := url.Parse(strings.TrimSpace(text))
 		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			bad = fmt.Errorf("httpcache: %q: Invalidate: urls[%d] is not an absolute URL, such as https://example.com/items", m.opts.Name, i)
+			bad = fmt.Errorf("httpcache: middleware %q: Invalidate: urls[%d] is not an absolute URL, such as https://example.com/items", m.opts.Name, i)
 			continue
 		}
 		pages = m.appendPages(pages, u.Host, u)
@@ -101,13 +101,9 @@ func (m *Middleware) InvalidateAll(ctx context.Context) error {
 type handler struct {
 	*Middleware
 	next http.Handler
-
-	mounted  sync.Once
-	inRouter bool // it is called from inside chi, gin or echo; set by mounted
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	h.mounted.Do(func() { h.inRouter = insideRecyclingRouter() })
 	switch r.Method {
 	case http.MethodGet, http.MethodHead:
 		x := &exchange{handler: h, w: w, r: r}
@@ -127,7 +123,7 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 	ctx, host, target := r.Context(), r.Host, *requested(r)
 	pages := h.appendPages(nil, host, &target)
 	out := &relay{client: w, ctx: ctx, header: w.Header(), direct: true}
-	out.decide = func() {
+	decide := func() {
 		appendField(out.header, "Cache-Status", cacheStatus("method", ""))
 		if out.status >= http.StatusBadRequest {
 			return
@@ -144,12 +140,15 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 			_ = h.table.Invalidate(ctx, pages...) // the second purge reports a failure
 		}
 	}
-	defer func() { // also after a panic, when nobody knows what has changed
+	out.decide = decide
+	defer func() { // also after a panic, or if the client has left, when nobody knows what has changed
 		var err error
-		if out.status < http.StatusBadRequest {
+		if out.status < http.StatusBadRequest || ctx.Err() != nil {
 			err = h.table.Invalidate(ctx, pages...)
 		}
 		h.table.Skip(ctx, err)
 	}()
-	out.run(h, r)
+	if out.run(h.next, r); out.status == 0 && !out.hijacked {
+		decide()
+	}
 }

@@ -18,6 +18,7 @@ import (
 const (
 	defaultMaxResponseBytes = 4 << 20
 	defaultMaxVariants      = 32
+	defaultLoadTimeout      = 30 * time.Second
 )
 
 // Options configure a [Middleware]. Only Name is required.
@@ -63,24 +64,29 @@ type Options struct {
 	IgnoreClientNoCache bool
 
 	// StaleWhileRevalidate is how long after it expires a response is still served at once, while
-	// the handler refreshes it in the background. A response's own directives outrank it.
+	// the handler refreshes it. An invalidated response never is. A response's own directives outrank it.
 	StaleWhileRevalidate time.Duration
 
 	// StaleIfError is how long after it expires a response stands in for a 500, 502, 503 or 504.
+	// An invalidated response never does, with the one exception of [cache.Spec.StaleIfError].
 	// A response's own directives outrank it.
 	StaleIfError time.Duration
 
-	// NoBackgroundRefresh never calls the handler after its request has ended: an expired response
-	// is refreshed while its client waits. Set it if something outside the middleware recycles what
-	// it puts in the request's context. It is implied inside a chi, gin or echo router.
-	NoBackgroundRefresh bool
+	// BackgroundRefresh lets a refresh call the handler after its request has ended. Without it, the
+	// request that starts a refresh gets its stale response at once, but stays open until the refresh ends.
+	//
+	// Set it only if nothing outside the middleware reuses what the handler reads of a request. A
+	// router that pools its route parameters does, as chi, gin and echo do: inside one, a refresh
+	// could store another request's page.
+	BackgroundRefresh bool
 
 	// LoadTimeout limits a request's wait for another's handler, after which it runs its own, and
-	// limits a background refresh. The default is 30 seconds.
+	// limits a refresh. The default is 30 seconds.
 	LoadTimeout time.Duration
 
 	// MaxConcurrentLoads, if positive, limits the misses whose handlers run at once on this
-	// instance. Others wait their turn. Bypasses, event streams and hijacked connections do not count.
+	// instance. Others wait their turn. Bypasses, event streams and hijacked connections do not
+	// count, and a handler gives up its turn after LoadTimeout, or when its client is slow.
 	MaxConcurrentLoads int
 
 	// StoreOnSecondUse stores a URL's response only when this instance is asked for it again.
@@ -115,6 +121,7 @@ func (o *Options) settle() error {
 	}
 	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, defaultMaxResponseBytes)
 	o.MaxVariants = cmp.Or(o.MaxVariants, defaultMaxVariants)
+	o.LoadTimeout = cmp.Or(o.LoadTimeout, defaultLoadTimeout)
 	o.Scope, o.Vary = slices.Clone(o.Scope), slices.Clone(o.Vary)
 
 	if o.CredentialHeaders == nil {

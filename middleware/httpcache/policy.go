@@ -64,7 +64,10 @@ func (m *Middleware) rule(h head, now time.Time) ruling {
 	general := cacheControl(h.header)
 	d, targeted := cdnCacheControl(h.header)
 	if !targeted {
+		// A malformed one is ignored, but not so far as to store what it meant to forbid.
+		meant := cacheControl(http.Header{"Cache-Control": h.header["Cdn-Cache-Control"]})
 		d = general
+		d.private, d.noStore = d.private || meant.private, d.noStore || meant.noStore
 	}
 	date, dated := httpDate(h.header["Date"], now)
 	if !dated {

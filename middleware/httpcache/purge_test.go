@@ -137,3 +137,29 @@ func TestPageExpiresWithWhatItRead(t *testing.T) {
 		s.expectRuns(2)
 	})
 }
+
+// A proxy answers 502 to a client that has left, though its upstream may have made the change.
+func TestUnsafeMethodPurgesIfItsClientLeft(t *testing.T) {
+	r, leave := cancellable(request("POST", "/"))
+	s := newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			leave()
+			w.WriteHeader(http.StatusBadGateway)
+		}
+		counting()(w, r)
+	})
+	s.get("/")
+	s.do(r)
+	s.expect("3", "/")
+}
+
+func TestUnsafeMethodThatWritesNothing(t *testing.T) {
+	s := newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Content-Location", "/item"); r.Method == http.MethodGet {
+			counting()(w, r)
+		}
+	})
+	s.get("/item")
+	expectHeader(t, s.do(request("POST", "/")).Header(), "Cache-Status: lamina; fwd=method")
+	s.expect("3", "/item")
+}

@@ -11,12 +11,12 @@ import (
 	"strings"
 )
 
-var errUnwanted = errors.New("httpcache: the response of a background refresh cannot be stored, so nobody reads it")
+var errUnwanted = errors.New("httpcache: the response of a refresh cannot be stored, so nobody reads it")
 
 // A relay is the ResponseWriter of a wrapped handler. It passes everything on as it is written,
 // unless the response is held back.
 type relay struct {
-	client http.ResponseWriter // nil in a background refresh
+	client http.ResponseWriter // nil in a refresh
 	ctx    context.Context
 	header http.Header // the handler's
 	direct bool        // header is the client's own map
@@ -32,21 +32,16 @@ type relay struct {
 }
 
 // run calls the handler and finishes its response. It reports whether that had trailers.
-func (o *relay) run(h *handler, r *http.Request) (trailers bool) {
-	h.next.ServeHTTP(o, r)
+func (o *relay) run(next http.Handler, r *http.Request) (trailers bool) {
+	next.ServeHTTP(o, r)
 	o.returned = true
 	if o.hijacked {
 		return false
 	}
-	if o.status == 0 && h.inRouter {
-		// This is not an empty 200 yet: echo writes the error that a handler returns later, and through o.
-		if !o.direct {
-			o.header = o.mergeHeader(o.header)
-		}
-		o.direct, o.decide, o.fill = true, nil, nil
+	if o.status == 0 {
+		o.handOver()
 		return false
 	}
-	o.start()
 	var declared []string
 	for name := range members(o.header["Trailer"]) {
 		declared = append(declared, http.CanonicalHeaderKey(name))
@@ -59,6 +54,19 @@ func (o *relay) run(h *handler, r *http.Request) (trailers bool) {
 		}
 	}
 	return trailers
+}
+
+// handOver ends a response of which the handler wrote nothing. That is not an empty 200 yet: an
+// outer layer may still write an error that the handler gave it, even through o.
+func (o *relay) handOver() {
+	if o.fill != nil {
+		o.fill.refuse("unwritten")
+	}
+	o.decide = nil
+	if o.client != nil && !o.direct {
+		o.header, o.direct, o.fill = o.mergeHeader(o.header), true, nil
+		appendField(o.header, "Cache-Status", o.note)
+	}
 }
 
 // open reports whether what the handler writes goes to a client.

@@ -38,15 +38,17 @@ type reuse struct {
 	IfError         time.Duration
 }
 
-// A response is a stored one, with all that a hit needs worked out. It does not change.
+// A response is a stored one, with all that a hit needs worked out. Only refreshes changes.
 type response struct {
 	stored
 
-	vary         []string
-	commonCoding bool   // its Content-Encoding, if any, is one that acceptedCodings knows
-	length       string // its Content-Length; "" if its status has none
-	sniffedType  string // the Content-Type that net/http would give it, if it has none
-	values       int    // how many its header has
+	refreshes refreshState
+
+	vary        []string
+	coding      string // its Content-Encoding, in lower case
+	length      string // its Content-Length; "" if its status has none
+	sniffedType string // the Content-Type that net/http would give it, if it has none
+	values      int    // how many its header has
 }
 
 // newResponse makes a response of a header, which it takes over, and a body.
@@ -78,13 +80,12 @@ var unstoredFields = []string{
 
 func (res *response) prepare() {
 	h := res.header()
-	coding := strings.ToLower(h.Get("Content-Encoding"))
+	res.coding = strings.ToLower(strings.Join(h["Content-Encoding"], ","))
 	res.vary = varyNames(h)
-	res.commonCoding = coding == "" || slices.Contains(commonCodings, coding)
 	if res.Status != http.StatusNoContent {
 		res.length = strconv.Itoa(len(res.Body))
 	}
-	if _, typed := h["Content-Type"]; !typed && coding == "" && len(res.Body) > 0 {
+	if _, typed := h["Content-Type"]; !typed && res.coding == "" && len(res.Body) > 0 {
 		res.sniffedType = http.DetectContentType(res.Body)
 	}
 	for _, f := range res.Header {

@@ -66,13 +66,9 @@ func TestWaitersOutliveTheFirstRequest(t *testing.T) {
 		first  func(w http.ResponseWriter, leave func())
 		wait   time.Duration
 	}{
-		"panic":        {first: func(w http.ResponseWriter, _ func()) { io.WriteString(w, "half"); panic("boom") }},
+		"panic":        {first: func(w http.ResponseWriter, leave func()) { io.WriteString(w, "half"); leave(); panic("boom") }},
 		"client left":  {first: func(w http.ResponseWriter, leave func()) { io.WriteString(w, "half"); leave() }},
 		"write failed": {client: badClient{err: errors.New("reset")}, first: func(w http.ResponseWriter, _ func()) { io.WriteString(w, "half") }},
-		"short body": {first: func(w http.ResponseWriter, _ func()) {
-			w.Header().Set("Content-Length", "8")
-			io.WriteString(w, "half")
-		}},
 		"slow client": {client: badClient{delay: 100 * time.Millisecond}, wait: 500 * time.Millisecond, first: func(w http.ResponseWriter, _ func()) {
 			for range 100 {
 				io.WriteString(w, "drip")
@@ -180,6 +176,7 @@ func TestEventStreamsTakeNoTurn(t *testing.T) {
 func TestBodyLimit(t *testing.T) {
 	for size, runs := range map[int]int32{0: 1, 10: 1, 11: 2, 1000: 2} {
 		s := newSite(t, httpcache.Options{TTL: time.Minute, MaxResponseBytes: 10}, func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusOK)
 			for range size {
 				io.WriteString(w, "x")
 			}
@@ -298,5 +295,78 @@ func TestHijack(t *testing.T) {
 		if echo, err := in.ReadString('\n'); res.StatusCode != http.StatusSwitchingProtocols || echo != "ping\n" {
 			t.Errorf("got %d, then %q, %v", res.StatusCode, echo, err)
 		}
+	}
+}
+
+func TestWaitersDoNotQueueBehindABrokenHandler(t *testing.T) {
+	for name, fault := range map[string]func(http.ResponseWriter){
+		"panic":      func(http.ResponseWriter) { panic(http.ErrAbortHandler) },
+		"short body": func(w http.ResponseWriter) { w.Header().Set("Content-Length", "8"); io.WriteString(w, "half") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSite(t, minute, func(w http.ResponseWriter, _ *http.Request) { time.Sleep(time.Second); fault(w) })
+				var wg sync.WaitGroup
+				start := time.Now()
+				for range 10 {
+					wg.Go(func() {
+						defer func() {
+							if p := recover(); (p != nil) != (name == "panic") {
+								t.Errorf("the panic is %v", p)
+							}
+						}()
+						s.get("/")
+					})
+				}
+				if wg.Wait(); time.Since(start) != 2*time.Second {
+					t.Errorf("the requests took %v", time.Since(start))
+				}
+				s.expectRuns(10)
+			})
+		})
+	}
+}
+
+func TestNoClientKeepsItsTurnForEver(t *testing.T) {
+	for name, tt := range map[string]struct {
+		line          string
+		client, pause time.Duration
+		wait          time.Duration
+	}{
+		"stuck client":                {client: time.Hour, wait: 500 * time.Millisecond},
+		"stuck client, private reply": {line: "Cache-Control: private", client: time.Hour, wait: 500 * time.Millisecond},
+		"endless response":            {line: "Content-Type: application/x-ndjson", pause: time.Hour, wait: 30 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSite(t, httpcache.Options{TTL: time.Minute, MaxConcurrentLoads: 1}, func(w http.ResponseWriter, r *http.Request) {
+					if counting(tt.line)(w, r); r.URL.Path == "/first" {
+						time.Sleep(tt.pause)
+					}
+				})
+				var wg sync.WaitGroup
+				wg.Go(func() {
+					s.ServeHTTP(badClient{ResponseWriter: httptest.NewRecorder(), delay: tt.client}, request("GET", "/first"))
+				})
+				synctest.Wait()
+				start := time.Now()
+				if s.expect("2", "/second"); time.Since(start) != tt.wait {
+					t.Errorf("another page waited %v, want %v", time.Since(start), tt.wait)
+				}
+				wg.Wait()
+			})
+		})
+	}
+}
+
+// Frameworks whose handlers return errors write them after the middleware has returned.
+func TestNothingWrittenIsNotAnEmptyPage(t *testing.T) {
+	s := newSite(t, minute, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Cache-Control", "max-age=60") })
+	for range 2 {
+		w := s.get("/")
+		if w.WriteHeader(http.StatusForbidden); w.Code != http.StatusForbidden {
+			t.Errorf("the status is %d", w.Code)
+		}
+		expectHeader(t, w.Header(), "Cache-Control: max-age=60", "Cache-Status: lamina; fwd=uri-miss; detail=unwritten")
 	}
 }

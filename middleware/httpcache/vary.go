@@ -14,12 +14,15 @@ import (
 // Being a digest, it keeps cookies and credentials out of the backend.
 type selector [16]byte
 
+// trim cuts what HTTP counts as white space. To a handler, any other kind is part of the value.
+func trim(s string) string { return strings.Trim(s, " \t") }
+
 // members yields the trimmed members of a list field, less the empty ones.
 func members(lines []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, line := range lines {
 			for member := range strings.SplitSeq(line, ",") {
-				if member = strings.TrimSpace(member); member != "" && !yield(member) {
+				if member = trim(member); member != "" && !yield(member) {
 					return
 				}
 			}
@@ -45,27 +48,49 @@ func varyNames(h http.Header) []string {
 
 // selectorFor normalizes the request's values only in ways that keep their meaning (RFC 9111, section 4.1).
 func (res *response) selectorFor(request http.Header) selector {
-	b := make([]byte, 0, 256)
+	b, codings := make([]byte, 0, 256), acceptedCodings(request["Accept-Encoding"])
 	for _, name := range res.vary {
 		lines, start := request[name], len(b)
 		switch {
-		case name == "Accept-Encoding" && res.commonCoding:
-			b = binary.BigEndian.AppendUint16(b, acceptedCodings(lines))
+		case name == "Accept-Encoding" && res.readableWith(codings):
+			b = binary.BigEndian.AppendUint16(b, codings)
 		case len(lines) == 0:
 		case name == "Accept-Language":
 			b = append(b, '=')
 			for member := range members(lines) {
-				b = append(append(b, strings.ToLower(strings.ReplaceAll(member, " ", ""))...), ',')
+				b = append(appendLanguage(b, member), ',')
 			}
 		default:
 			for _, line := range lines {
-				b = append(append(b, ", "...), strings.TrimSpace(line)...)
+				b = append(append(b, ", "...), trim(line)...)
 			}
 		}
 		b = binary.BigEndian.AppendUint32(b, uint32(len(b)-start))
 	}
 	sum := sha256.Sum256(b)
 	return selector(sum[:])
+}
+
+// readableWith reports whether a request that accepts the codings has asked for res's. If a handler
+// encodes for one that has not, the cause is in a part of Accept-Encoding that normalizing drops.
+func (res *response) readableWith(codings uint16) bool {
+	i := slices.Index(commonCodings, res.coding)
+	return res.coding == "" || i >= 0 && codings&(1<<i) != 0
+}
+
+// appendLanguage appends a member of Accept-Language in lower case, with no space around its weight.
+func appendLanguage(b []byte, member string) []byte {
+	tag, weight, weighted := strings.Cut(member, ";")
+	start := len(b)
+	if b = append(b, trim(tag)...); weighted {
+		b = append(append(b, ';'), trim(weight)...)
+	}
+	for i, c := range b[start:] {
+		if 'A' <= c && c <= 'Z' { // not strings.ToLower, which turns some other letters into ASCII ones
+			b[start+i] = c - 'A' + 'a'
+		}
+	}
+	return b
 }
 
 // selects reports whether res is the variant for a request.
@@ -80,7 +105,7 @@ var commonCodings = []string{"identity", "gzip", "deflate", "br", "zstd", "*"}
 func acceptedCodings(lines []string) (set uint16) {
 	for member := range members(lines) {
 		coding, weight, _ := strings.Cut(strings.ToLower(member), ";")
-		i := slices.Index(commonCodings, strings.TrimSpace(coding))
+		i := slices.Index(commonCodings, trim(coding))
 		if i < 0 {
 			continue
 		}

@@ -62,7 +62,7 @@ func echoRouter(p page) *echo.Echo {
 
 var mounts = []struct {
 	name       string
-	background bool // whether a refresh may outlive its request there
+	background bool // whether BackgroundRefresh is safe there
 	mount      func(m *httpcache.Middleware, p page) http.Handler
 }{
 	{"in ServeMux", true, func(m *httpcache.Middleware, p page) http.Handler {
@@ -112,7 +112,7 @@ func TestRouters(t *testing.T) {
 	for _, tt := range mounts {
 		t.Run(tt.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				m := newMiddleware(t, httpcache.Options{StaleWhileRevalidate: time.Hour})
+				m := newMiddleware(t, httpcache.Options{StaleWhileRevalidate: time.Hour, BackgroundRefresh: tt.background})
 				var revision atomic.Int32
 				h := tt.mount(m, func(id string) string { return fmt.Sprintf("%s@%d", id, revision.Load()) })
 				expect := func(id, want string) {
@@ -135,11 +135,9 @@ func TestRouters(t *testing.T) {
 
 				time.Sleep(2 * time.Minute)
 				revision.Store(2)
-				if tt.background {
-					expect("a", "a@1")
-					expect("b", "b@0")
-					synctest.Wait()
-				}
+				expect("a", "a@1")
+				expect("b", "b@0")
+				synctest.Wait()
 				expect("a", "a@2")
 				expect("b", "b@2")
 			})
@@ -158,6 +156,28 @@ func TestEchoErrorIsNotStoredAsAnEmptyPage(t *testing.T) {
 			t.Errorf("got %d %q, want the error's 403", w.Code, w.Body)
 		}
 	}
+}
+
+func TestEchoErrorInARefreshReachesNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var failing atomic.Bool
+		e := echo.New()
+		e.Use(echo.WrapMiddleware(newMiddleware(t, httpcache.Options{StaleWhileRevalidate: time.Hour}).Handler))
+		e.GET("/", func(c echo.Context) error {
+			if failing.Swap(true) {
+				return echo.ErrBadGateway
+			}
+			return c.String(http.StatusOK, "page")
+		})
+		for range 3 {
+			w := httptest.NewRecorder()
+			e.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+			if w.Code != http.StatusOK || w.Body.String() != "page" {
+				t.Errorf("got %d %q, want the page", w.Code, w.Body)
+			}
+			time.Sleep(2 * time.Minute)
+		}
+	})
 }
 
 func TestGinStream(t *testing.T) {

@@ -11,13 +11,13 @@ import (
 // read a record in order to modify it. A load that makes such a read is not stored either.
 func Bypass(ctx context.Context) context.Context { return engine.Bypass(ctx) }
 
-// Tag, inside a loader or a cached handler, adds tags to the result, for [Cache.InvalidateTags].
+// Tag adds tags to the result of the loader or cached handler that calls it, for [Cache.InvalidateTags].
 // It may come before or after the source is read. Outside a load it does nothing.
 //
 // An empty tag fails the read. In a handler it is logged, and the response is not stored.
 func Tag(ctx context.Context, tags ...string) { engine.Tag(ctx, tags...) }
 
-// SetTTL, inside a loader or a cached handler, replaces the TTL of the result. The last call
+// SetTTL replaces the TTL of the result of the loader or cached handler that calls it. The last call
 // counts, but after a ttl of zero or less the result is neither stored nor shared, nor is anything
 // built from it. Outside a load it does nothing.
 func SetTTL(ctx context.Context, ttl time.Duration) { engine.SetTTL(ctx, ttl) }

@@ -65,7 +65,7 @@ func (b *Builder[K]) Append(ctx context.Context, dst []byte, generation string, 
 	if state.Env() != nil {
 		t.Report(state)
 	}
-	key := append(dst, t.Prefix()...) //nolint:gocritic // dst is kept for the error paths
+	key := append(dst, t.Prefix()...) // dst is kept for the error paths
 	for i := 0; ; i++ {
 		if i == t.Scopes {
 			var err error

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
@@ -61,7 +62,7 @@ func TestKeysAreInjectiveAndParseBack(t *testing.T) {
 			t.Fatalf("%q and %q give %s (%v)", in, other, key, err)
 		}
 		seen[key] = in
-		if len(key) > 250 || strings.ContainsAny(key, "{}*?[]\\ \n\xff") {
+		if len(key) > 250 || strings.ContainsAny(key, "{}*?[]\\ \n") || !utf8.ValidString(key) {
 			t.Fatalf("%q is too long or holds a raw special byte", key)
 		}
 

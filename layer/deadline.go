@@ -14,7 +14,7 @@ type deadlines [64]atomic.Pointer[deadline]
 
 type deadline struct {
 	context.Context
-	step time.Duration
+	step int64
 	stop context.CancelFunc // never needed: it ends by itself within one budget
 }
 
@@ -23,12 +23,12 @@ func (t *Tiers) bound(ctx context.Context, limit time.Duration) (context.Context
 	if ctx.Done() != nil || limit < 16*deadlineStep {
 		return context.WithTimeout(ctx, limit)
 	}
-	step := (t.Now() + limit) / deadlineStep
-	slot := &t.deadlines[step%time.Duration(len(t.deadlines))]
+	step := int64((t.Now() + limit) / deadlineStep)
+	slot := &t.deadlines[step%int64(len(t.deadlines))]
 	d := slot.Load()
 	if d == nil || d.step != step {
 		d = &deadline{step: step}
-		d.Context, d.stop = context.WithDeadline(context.Background(), t.start.Add(step*deadlineStep))
+		d.Context, d.stop = context.WithDeadline(context.Background(), t.start.Add(time.Duration(step)*deadlineStep))
 		slot.Store(d)
 	}
 	return &valued{d.Context, ctx}, func() {}

@@ -203,7 +203,8 @@ func (t *Tiers) Remove(e *Entry) {
 
 // remove drops what is stored under hash. The caller holds its stripe.
 func (l *local) remove(hash uint64) {
-	l.await(l.stripe(hash).set) // ristretto cannot see a pending Set, and of two in a row it keeps the first
+	// ristretto cannot see a pending Set, and of two in a row it keeps the first.
+	l.await(l.stripe(hash).set)
 	if _, ok := l.store.GetTTL(hash); ok { // unlike Get, it does not count as a use
 		l.store.Del(hash)
 	}

@@ -215,7 +215,7 @@ func TestProxyDropsAStalledBodyThatNobodyReads(t *testing.T) {
 	}
 	defer conn.Close()
 	io.WriteString(conn, "GET / HTTP/1.1\r\nHost: shop.test\r\nCache-Control: only-if-cached\r\nContent-Length: 10\r\n\r\n")
-	conn.SetReadDeadline(time.Now().Add(20 * time.Second))
+	_ = conn.SetReadDeadline(time.Now().Add(20 * time.Second))
 	if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Error("the connection is still open")
 	}

@@ -5,7 +5,6 @@ import (
 	"hash/maphash"
 	"math/bits"
 	"time"
-	"unsafe"
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/grammar"
@@ -42,12 +41,14 @@ func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) 
 	case r == nil:
 		return t.get(ctx, id, load)
 	case r.absent:
-		return v, ErrNotFound
+		err = ErrNotFound
 	case t.def.Shared:
-		return r.value, nil
+		v = r.value
 	default:
-		return t.def.Coder.Copy(r.value), nil
+		v = t.def.Coder.Copy(r.value)
 	}
+	t.meter.localHits.add() // last: an atomic add holds up the fetch of the value
+	return v, err
 }
 
 func (t *Table[K, V]) get(ctx context.Context, id K, load func(context.Context) (V, error)) (V, error) {
@@ -66,14 +67,16 @@ func (t *Table[K, V]) Hit(ctx context.Context, id K) (v V, ok bool, err error) {
 	case r == nil:
 		return v, false, nil
 	case r.absent:
-		return v, true, ErrNotFound
+		err = ErrNotFound
 	default:
-		return t.copy(r.value), true, nil
+		v = t.copy(r.value)
 	}
+	t.meter.localHits.add()
+	return v, true, err
 }
 
 // hit is the read path cut down to the common case: a fresh local entry, outside any load or
-// transaction. It allocates nothing, and returns nil in every other case.
+// transaction. It allocates nothing, and returns nil in every other case. The caller counts the hit.
 func (t *Table[K, V]) hit(ctx context.Context, id K) *record[K, V] {
 	state := ambient.From(ctx)
 	if state.Env() != nil {
@@ -96,7 +99,6 @@ func (t *Table[K, V]) hit(ctx context.Context, id K) *record[K, V] {
 		now >= r.calm || !tiers.Current(&it.Entry, now) || t.def.Validate != nil && !t.valid(r) {
 		return nil
 	}
-	t.meter.localHits.add(uintptr(unsafe.Pointer(&values)))
 	return r
 }
 

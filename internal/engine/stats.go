@@ -1,6 +1,9 @@
 package engine
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"unsafe"
+)
 
 // A Miss says why no tier had a value to serve.
 type Miss uint8
@@ -89,9 +92,10 @@ type stripes [64]struct {
 	_ [56]byte
 }
 
-// add counts one. stack is any address on the caller's stack, which tells goroutines apart.
-func (s *stripes) add(stack uintptr) {
-	s[uint64(stack>>11)*0x9e3779b97f4a7c15>>58].n.Add(1)
+// add counts one. The address of a stack tells goroutines apart.
+func (s *stripes) add() {
+	var here byte
+	s[uint64(uintptr(unsafe.Pointer(&here))>>11)*0x9e3779b97f4a7c15>>58].n.Add(1)
 }
 
 // Counts returns every entity's counters by its name, and under "" those of no entity.

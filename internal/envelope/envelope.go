@@ -9,7 +9,7 @@ import (
 	"hash/crc32"
 	"unsafe"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 )
 
 // Limits.
@@ -84,7 +84,7 @@ func checksum(key string, body []byte) uint32 {
 func (e *Envelope) Encode(key string) []byte {
 	flags, payload := e.Flags, e.Payload
 	if len(payload) >= compressFrom {
-		if packed := s2.Encode(nil, payload); len(packed) <= len(payload)-len(payload)/8 {
+		if packed := snappy.Encode(nil, payload); len(packed) <= len(payload)-len(payload)/8 {
 			flags, payload = flags|compressed, packed
 		}
 	}
@@ -137,11 +137,11 @@ func Decode(key string, data []byte, maxPayload int) (Envelope, error) {
 	if flags&compressed == 0 {
 		return e, nil
 	}
-	size, err := s2.DecodedLen(e.Payload)
+	size, err := snappy.DecodedLen(e.Payload)
 	if err == nil && size > maxPayload {
 		return Envelope{}, fmt.Errorf("the payload expands to %d bytes; the limit is %d", size, maxPayload)
 	}
-	if e.Payload, err = s2.Decode(nil, e.Payload); err != nil {
+	if e.Payload, err = snappy.Decode(nil, e.Payload); err != nil {
 		return Envelope{}, fmt.Errorf("the payload does not decompress: %w", err)
 	}
 	return e, nil

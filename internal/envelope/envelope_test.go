@@ -67,7 +67,7 @@ func TestCompression(t *testing.T) {
 		t.Error("a payload that does not shrink was compressed")
 	}
 	data := (&Envelope{Payload: make([]byte, 1<<20)}).Encode(key)
-	if got, err := Decode(key, data, 1<<20); len(data) > 1<<10 || err != nil || len(got.Payload) != 1<<20 {
+	if got, err := Decode(key, data, 1<<20); len(data) > 1<<16 || err != nil || len(got.Payload) != 1<<20 {
 		t.Errorf("1 MiB of zeros took %d bytes, and came back as %d (%v)", len(data), len(got.Payload), err)
 	}
 	if _, err := Decode(key, data, 1<<20-1); err == nil || !strings.Contains(err.Error(), "the limit is") {

@@ -3,7 +3,6 @@ package row
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -29,7 +28,7 @@ func propagation(t testserver.TB, size Size) []Finding {
 }
 
 // freshAfter times from the start of one instance's invalidation until another, which holds the
-// record locally and reads it without pause, returns the new revision.
+// record locally and keeps reading it, returns the new revision.
 func freshAfter(t testserver.TB, kind contender.Kind, size Size) (nanos []float64) {
 	var revision atomic.Int64
 	load := func(context.Context, int64) (int64, error) { return revision.Load(), nil }
@@ -50,7 +49,7 @@ func freshAfter(t testserver.TB, kind contender.Kind, size Size) (nanos []float6
 			if time.Since(start) > time.Minute {
 				t.Fatalf("%s still served the old revision after a minute", kind)
 			}
-			runtime.Gosched()
+			time.Sleep(20 * time.Microsecond) // spinning would keep Go from polling the network, and Redis from its core
 		}
 		nanos = append(nanos, float64(time.Since(start)))
 	}

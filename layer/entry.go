@@ -36,8 +36,9 @@ type Life struct {
 	Keep    time.Duration // when it is of no more use, even as a stale value
 }
 
-// An Entry is the part of a result that says whether it may be served.
-type Entry struct {
+// details are the parts of an Entry that a hit does not read. The cost of a hit is mostly that of
+// fetching memory, so they are kept apart, and items lie close together.
+type details struct {
 	Life
 	basis
 	few [4]gen // room for gens
@@ -45,9 +46,11 @@ type Entry struct {
 	refs    atomic.Int32
 	evicted atomic.Bool
 	stampMu sync.Mutex
+}
 
-	// A hit reads only what follows, which lies next to the Item's content: its cost is mostly
-	// that of fetching memory.
+// An Entry is the part of a result that says whether it may be served.
+type Entry struct {
+	*details
 
 	hash  uint64
 	owner *byte
@@ -76,7 +79,7 @@ type Owner[T any] struct{ id byte }
 func NewItem[T any](t *Tiers, owner *Owner[T], hash uint64, slot *Slot) *Item[T] {
 	it := new(Item[T])
 	e := &it.Entry
-	e.hash, e.owner, e.Life, e.basis = hash, &owner.id, slot.Life, slot.basis
+	e.hash, e.owner, e.details = hash, &owner.id, &details{Life: slot.Life, basis: slot.basis}
 	e.gens = append(e.few[:0], slot.gens...)
 	for _, g := range e.gens {
 		g.counter.refs.Add(1) // the session holds them all

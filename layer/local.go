@@ -149,7 +149,7 @@ func (l *local) exit(e *Entry) {
 // Put offers e to the local tier, once. size is the bytes of its Item and all that its content
 // points to. When Put returns, Find sees e, unless it was refused.
 func (t *Tiers) Put(e *Entry, size int) {
-	cost := int64(size) + indexCost
+	cost := int64(size) + int64(unsafe.Sizeof(details{})) + indexCost
 	for i, g := range e.gens {
 		// Every entry shares the service's and the entity's counters, and pays in full for the others.
 		if i == 0 || i > 2 && !g.counter.kept.Load() {

@@ -10,13 +10,13 @@ import (
 // A Size says how much work the rows do.
 type Size struct {
 	Keys   int           // hot keys, a multiple of 100
-	Rounds int           // turns of each contender in a race
+	Rounds int           // turns of each contender in a race; three times as many if they are not limited by Keys
 	Turn   time.Duration // the length of a turn that is not limited by Keys
 }
 
 // The sizes of a real run, and of one that only shows that everything works.
 var (
-	Full  = Size{Keys: 10_000, Rounds: 11, Turn: 60 * time.Millisecond}
+	Full  = Size{Keys: 10_000, Rounds: 11, Turn: 40 * time.Millisecond}
 	Quick = Size{Keys: 200, Rounds: 1, Turn: time.Millisecond}
 )
 

@@ -42,6 +42,9 @@ func (r Race) Run(t testserver.TB, size Size, cores []int) []Timing {
 }
 
 func interleave(t testserver.TB, runners []Runner, size Size) []Time {
+	if runners[0].Limit == 0 { // such turns need no set-up, so more of them fit in a run
+		size.Rounds *= 3
+	}
 	ops := make([]int, len(runners))
 	for i, r := range runners {
 		ops[i] = r.calibrate(t, size.Turn)

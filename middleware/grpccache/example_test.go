@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/lamina/lamina/cache"
@@ -105,6 +106,70 @@ func ExampleInterceptors_UnaryClient() {
 	// eu [miss] <nil>
 	// eu [hit] <nil>
 	// us [miss] <nil>
+}
+
+func ExampleInterceptors_StreamServer() {
+	c, err := cache.New(cache.Config{Service: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	const method = testpb.TestService_StreamingOutputCall_FullMethodName
+	cached, err := grpccache.New(c, grpccache.Options{
+		Methods: map[string]grpccache.Method{method: {TTL: time.Minute, Public: true}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := grpc.NewServer(grpc.ChainStreamInterceptor(cached.StreamServer()))
+	defer server.Stop()
+	testpb.RegisterTestServiceServer(server, pages{})
+
+	conn, err := grpc.NewClient(serve(server), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+	ctx := context.Background()
+	call := func() {
+		stream, err := testpb.NewTestServiceClient(conn).StreamingOutputCall(ctx, &testpb.StreamingOutputCallRequest{})
+		if err != nil {
+			log.Fatal(err)
+		}
+		for {
+			resp, err := stream.Recv()
+			if err != nil {
+				fmt.Println(err, stream.Trailer()[grpccache.StatusKey])
+				return
+			}
+			fmt.Printf("%s ", resp.GetPayload().GetBody())
+		}
+	}
+	call()
+	call()
+	if err := cached.InvalidateAll(ctx, method); err != nil {
+		log.Fatal(err)
+	}
+	call()
+	// Output:
+	// one two EOF [miss]
+	// one two EOF [hit]
+	// one two EOF [miss]
+}
+
+// pages streams two messages.
+type pages struct {
+	testpb.UnimplementedTestServiceServer
+}
+
+func (pages) StreamingOutputCall(_ *testpb.StreamingOutputCallRequest, stream testpb.TestService_StreamingOutputCallServer) error {
+	for _, page := range []string{"one", "two"} {
+		if err := stream.Send(&testpb.StreamingOutputCallResponse{Payload: &testpb.Payload{Body: []byte(page)}}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // serve starts the health service on server, and returns its address.

@@ -31,7 +31,7 @@ type flight[K comparable, V any] struct {
 	stale atomic.Pointer[item[K, V]]
 	owned [2]*item[K, V] // the items that it made, released when the last user leaves
 
-	woken atomic.Bool
+	woken sync.Once
 	done  chan struct{} // made when someone may have to wait, under the shard's lock; closed after advice is set
 	// advice, unless it is take, is all that waiters may read: the flight may still be running.
 	advice advice
@@ -141,24 +141,28 @@ func (f *flight[K, V]) running() *atomic.Int32 {
 	return f.overlap
 }
 
-// wake closes the flight to newcomers and wakes its waiters. Only the first call counts.
+// wake closes the flight to newcomers and wakes its waiters. Only the first call counts, and the
+// others wait for it: the leader goes on to close the session that a newcomer reads through slot.
 func (f *flight[K, V]) wake(a advice) {
-	if f.woken.Swap(true) {
-		return
-	}
-	if f.shared {
-		shard := f.table.shard(f.hash)
-		shard.mu.Lock()
-		if shard.active[f.hash] == f {
-			delete(shard.active, f.hash)
+	f.woken.Do(func() {
+		if f.shared {
+			f.withdraw()
 		}
-		if f.overlap != nil {
-			f.overlap.Add(-1)
+		if f.advice = a; f.done != nil {
+			close(f.done)
 		}
-		shard.mu.Unlock()
+	})
+}
+
+func (f *flight[K, V]) withdraw() {
+	shard := f.table.shard(f.hash)
+	shard.mu.Lock()
+	defer shard.mu.Unlock()
+	if shard.active[f.hash] == f {
+		delete(shard.active, f.hash)
 	}
-	if f.advice = a; f.done != nil {
-		close(f.done)
+	if f.overlap != nil {
+		f.overlap.Add(-1)
 	}
 }
 

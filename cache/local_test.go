@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
 )
 
 func oneMiB(c *cache.Config) { c.LocalBytes = 1 << 20 }
@@ -90,6 +92,25 @@ func TestLocalTierKeepsToItsBudget(t *testing.T) {
 			wantBetween(t, "counters", engine.Of(n.Cache).Status().Counters, 100, budget/512)
 		})
 	}
+}
+
+func TestLocalBudgetCoversTheCountersOfScopes(t *testing.T) {
+	const budget = 2 << 20
+	var scopes []*keyspace.Dimension
+	for _, name := range []string{"account", "project", "team", "user"} {
+		scopes = append(scopes, keyspace.NewDimension(name, nil))
+	}
+	n := (&fleet{t: t}).node(func(c *cache.Config) { c.LocalBytes = budget })
+	e, before := defineOn(n, cache.Spec[int, string]{Scope: scopes}), heapBytes()
+	for id := range 6000 {
+		ctx := t.Context()
+		for _, scope := range scopes {
+			ctx = scope.With(ctx, fmt.Sprintf("%036d", id))
+		}
+		noErr(t, e.Set(ctx, id, "small"))
+	}
+	wantBetween(t, "LocalBytes", n.Stats().LocalBytes, budget/2, budget)
+	wantBetween(t, "growth of the heap", heapBytes()-before, budget/4, budget*3/2)
 }
 
 func TestValueLargerThanTheLocalTier(t *testing.T) {

@@ -152,7 +152,7 @@ func (t *Tiers) Put(e *Entry, size int) {
 	cost := int64(size) + int64(unsafe.Sizeof(details{})) + indexCost
 	for i, g := range e.gens {
 		// Every entry shares the service's and the entity's counters, and pays in full for the others.
-		if i == 0 || i > 2 && !g.counter.kept.Load() {
+		if i == 0 || i > 2 {
 			cost += counterCost + int64(len(g.counter.key))
 		}
 	}

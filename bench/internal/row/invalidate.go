@@ -93,8 +93,9 @@ func dropTenant(t testserver.TB, size Size) []Finding {
 	few, many := size.Keys/10, size.Keys*size.Keys/100
 	small, large := newTenant(t, few), newTenant(t, many)
 	var smalls, larges []float64
-	for range 10 * size.Rounds {
+	for range 5 * size.Rounds { // each goes first as often as the other
 		smalls, larges = append(smalls, small.drop(t)), append(larges, large.drop(t))
+		larges, smalls = append(larges, large.drop(t)), append(smalls, small.drop(t))
 	}
 	a, b := quantile(smalls, .5), quantile(larges, .5)
 	small.verify(t)
@@ -103,7 +104,7 @@ func dropTenant(t testserver.TB, size Size) []Finding {
 		Title:  fmt.Sprintf("Drop a tenant of %d, and of %d entries", few, many),
 		Lamina: Duration(a) + " and " + Duration(b),
 		Beside: "SCAN + UNLINK " + Duration(scanUnlink(t, few)) + " and " + Duration(scanUnlink(t, many)),
-		Target: "the same, within 1.5×", Holds: b <= 1.5*a,
+		Target: "the larger at most 1.5× as long", Holds: b <= 1.5*a,
 	}}
 }
 

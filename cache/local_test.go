@@ -3,6 +3,8 @@ package cache_test
 import (
 	"context"
 	"fmt"
+	"os"
+	"os/exec"
 	"runtime"
 	"strings"
 	"testing"
@@ -65,6 +67,22 @@ func TestLocalTierFollowsAShiftingHotSet(t *testing.T) {
 	wantBetween(t, "loads", db.count(), phases*hot, phases*hot*passes/2)
 }
 
+// rerunAlone runs the test in a process of its own, and reports true, unless this is that process.
+// What earlier tests leave on the heap is freed at no set time, and would be taken off its growth.
+func rerunAlone(t *testing.T) bool {
+	t.Helper()
+	const marker = "LAMINA_TEST_ALONE"
+	if os.Getenv(marker) != "" {
+		return false
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
+	child.Env = append(os.Environ(), marker+"=1")
+	if output, err := child.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
+		t.Errorf("in its own process, the test ended with %v:\n%s", err, output)
+	}
+	return true
+}
+
 func heapBytes() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
@@ -80,6 +98,9 @@ func TestLocalTierKeepsToItsBudget(t *testing.T) {
 		"values that grow": func(pass int) int { return 1 + pass*4000 },
 	} {
 		t.Run(name, func(t *testing.T) {
+			if rerunAlone(t) {
+				return
+			}
 			n := (&fleet{t: t}).node(oneMiB)
 			e, before := defineOn(n, cache.Spec[int, string]{}), heapBytes()
 			for pass := range 2 {
@@ -95,6 +116,9 @@ func TestLocalTierKeepsToItsBudget(t *testing.T) {
 }
 
 func TestLocalBudgetCoversTheCountersOfScopes(t *testing.T) {
+	if rerunAlone(t) {
+		return
+	}
 	const budget = 2 << 20
 	var scopes []*keyspace.Dimension
 	for _, name := range []string{"account", "project", "team", "user"} {

@@ -68,8 +68,8 @@ func TestFaults(t *testing.T) {
 
 func unwrapped(b backend.Pusher) backend.Pusher { return b }
 
+// Simulations never wait, so they are not parallel: they would starve the tests that run in real time.
 func TestFaultsSimulated(t *testing.T) {
-	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		play(t, simulatedStage(unwrapped), *seed, flaw{}, 0).wantNoBreach(t)
 	})
@@ -105,7 +105,6 @@ func (mute) Changed(string)            {}
 func (mute) Lost()                     {}
 
 func TestCheckerFindsABreachWhenAGuardIsRemoved(t *testing.T) {
-	t.Parallel()
 	for name, c := range map[string]struct {
 		wrap    func(backend.Pusher) backend.Pusher
 		flaw    flaw

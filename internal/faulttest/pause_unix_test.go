@@ -23,12 +23,12 @@ const (
 )
 
 // The test runs itself as a second process, and stops that while it waits for a heartbeat's answer.
+// It is not parallel: the link runs in this process, and a starved link is a real outage.
 func TestPausedProcess(t *testing.T) {
 	if url := os.Getenv(pausedURL); url != "" {
 		bePaused(t, url)
 		return
 	}
-	t.Parallel()
 	server := testserver.Redis(t)
 	link := testserver.Link(t, server.Addr())
 	y := start(t, newSource(), cache.Config{Backend: openRedis(t, server.URL(), nil), BackendTimeout: patience})

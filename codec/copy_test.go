@@ -4,15 +4,12 @@ import (
 	"encoding/json"
 	"math/big"
 	"net/netip"
-	"reflect"
 	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
-	"github.com/shopspring/decimal"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -58,12 +55,6 @@ func TestCopiesAreIsolated(t *testing.T) {
 		isolates(t, c, sampleMessage(t), func(v *structpb.Struct) { proto.Reset(v.GetFields()["name"]) })
 	}
 	isolates(t, codec.Raw{}, []byte("a"), func(v []byte) { v[0] = 'b' })
-
-	d := served(t, nil, decimal.New(15, -1))
-	coefficient := func(d decimal.Decimal) uintptr { return reflect.ValueOf(d).FieldByName("value").Pointer() }
-	if coefficient(plan[decimal.Decimal](t, nil).Copy(d)) == coefficient(d) {
-		t.Error("copies of a decimal share their digits")
-	}
 }
 
 func copyAllocates[V any](t *testing.T, v V, want float64) {
@@ -78,16 +69,15 @@ func TestCopyAllocatesOnlyWhatItMust(t *testing.T) {
 	type flat struct {
 		Name string
 		At   time.Time
-		ID   uuid.UUID
+		ID   guid
 		Addr netip.Addr
 	}
-	copyAllocates(t, flat{"a", time.Now(), uuid.UUID{1}, netip.IPv6Loopback()}, 0)
+	copyAllocates(t, flat{"a", time.Now(), guid{1}, netip.IPv6Loopback()}, 0)
 	copyAllocates(t, product{}, 0)
 	copyAllocates(t, sampleProduct, 1)
 	copyAllocates(t, &sampleProduct, 2)
 	copyAllocates(t, []int{1}, 1)
 	copyAllocates(t, []flat{{}, {}}, 1)
-	copyAllocates(t, decimal.New(15, -1), 2)
 }
 
 // bounds compares Size with the heap that many decoded values really hold.

@@ -15,8 +15,6 @@ import (
 	_ "time/tzdata"
 	"unicode/utf8"
 
-	"github.com/google/uuid"
-	"github.com/shopspring/decimal"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -79,34 +77,31 @@ func TestOnlyUTF8IsWrittenAsStr(t *testing.T) {
 func TestOrdinaryTypes(t *testing.T) {
 	type record struct {
 		Wait    time.Duration
-		ID      uuid.UUID
-		Parent  uuid.NullUUID
+		ID      guid
 		Note    sql.NullString
 		Seen    sql.NullTime
 		Count   sql.Null[int32]
 		Addr    netip.Addr `msgpack:",omitempty"`
 		Zoned   netip.AddrPort
 		Big     *big.Int
-		Price   decimal.Decimal
 		Raw     *json.RawMessage
 		Hidden  hidden
 		Money   currency
-		ByAddr  map[netip.Addr]uuid.UUID
+		ByAddr  map[netip.Addr]guid
 		Squares [2][2]string
 	}
 	full := record{
-		time.Minute, uuid.UUID{1}, uuid.NullUUID{UUID: uuid.UUID{2}, Valid: true}, sql.NullString{String: "<a>", Valid: true},
+		time.Minute, guid{1}, sql.NullString{String: "<a>", Valid: true},
 		sql.NullTime{Time: time.Unix(5, 6).UTC(), Valid: true}, sql.Null[int32]{V: -4, Valid: true},
 		netip.MustParseAddr("192.0.2.1"), netip.MustParseAddrPort("[fe80::1%eth0]:80"), new(big.Int).Lsh(big.NewInt(-3), 200),
-		decimal.RequireFromString("12.95"), new(json.RawMessage(`{"a":"<"}`)), hidden{[]int{1}}, euro,
-		map[netip.Addr]uuid.UUID{netip.IPv6Loopback(): {3}}, [2][2]string{{"a"}, {"", "d"}},
+		new(json.RawMessage(`{"a":"<"}`)), hidden{[]int{1}}, euro,
+		map[netip.Addr]guid{netip.IPv6Loopback(): {3}}, [2][2]string{{"a"}, {"", "d"}},
 	}
 	keeps(t, nil, record{}, full)
 	keeps(t, codec.JSON{}, full)
 	if got := served(t, nil, full); got.Addr != full.Addr || got.Zoned != full.Zoned || got.Money != euro {
 		t.Errorf("values that compare with == no longer do: %v", got)
 	}
-	keeps(t, nil, decimal.RequireFromString("1.500"))
 	keeps(t, nil, net.IP{192, 0, 2, 1}, net.IPv4(192, 0, 2, 1))
 	keeps(t, nil, &url.URL{Scheme: "https", Host: "example.com", User: url.User("u"), Path: "/a b"})
 	keeps(t, nil, big.NewRat(2, 3))

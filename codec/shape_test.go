@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -58,7 +57,7 @@ func TestShapeChanges(t *testing.T) {
 		shape[page[one]](t, nil), shape[page[tagged]](t, nil), shape[page[page[one]]](t, nil),
 		shape[[2]int](t, nil), shape[[3]int](t, nil), shape[[]int](t, nil), shape[map[int]int](t, nil), shape[map[uint]int](t, nil),
 		shape[string](t, nil), shape[string](t, codec.Raw{}), shape[[]byte](t, codec.Raw{}), shape[float64](t, nil), shape[celsius](t, nil),
-		shape[netip.Addr](t, nil), shape[netip.Prefix](t, nil), shape[blob](t, nil), shape[uuid.UUID](t, nil), shape[[16]byte](t, nil),
+		shape[netip.Addr](t, nil), shape[netip.Prefix](t, nil), shape[blob](t, nil), shape[guid](t, nil), shape[[16]byte](t, nil),
 		shape[*timestamppb.Timestamp](t, codec.Protobuf{}), shape[*durationpb.Duration](t, codec.Protobuf{}),
 		shape[struct {
 			Billing
@@ -108,7 +107,7 @@ type everything struct {
 	Times  []time.Time
 	Counts map[string]int
 	ByID   map[int16]*string
-	ID     uuid.UUID
+	ID     guid
 	Addr   netip.Addr
 	Big    *big.Int
 	Hidden hidden
@@ -123,7 +122,7 @@ func sampleEverything() everything {
 		[]time.Time{at, at.Add(1), {}, at.In(time.FixedZone("CET", 3600))},
 		map[string]int{"a": -1},
 		map[int16]*string{300: new("b")},
-		uuid.UUID{15: 1},
+		guid{15: 1},
 		netip.MustParseAddr("192.0.2.1"), big.NewInt(-5),
 		hidden{[]int{1}},
 		&tree{Name: "t", Children: []tree{}},

@@ -2,8 +2,10 @@ package codec_test
 
 import (
 	"bytes"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
 	"strconv"
 	"strings"
@@ -89,6 +91,22 @@ func (b *blob) UnmarshalBinary(data []byte) error {
 	}
 	b.data = data
 	return nil
+}
+
+// guid has the layout and the marshalers of a uuid.UUID, which internal/librarytest tries.
+type guid [16]byte
+
+func (g guid) MarshalBinary() ([]byte, error)     { return g[:], nil }
+func (g *guid) UnmarshalBinary(data []byte) error { copy(g[:], data); return nil }
+
+func (g guid) MarshalText() ([]byte, error) {
+	return fmt.Appendf(nil, "%x-%x-%x-%x-%x", g[:4], g[4:6], g[6:8], g[8:10], g[10:]), nil
+}
+
+func (g *guid) UnmarshalText(text []byte) error {
+	data, err := hex.DecodeString(strings.ReplaceAll(string(text), "-", ""))
+	copy(g[:], data)
+	return err
 }
 
 // currency is compared by the identity of a pointer.

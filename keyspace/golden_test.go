@@ -4,11 +4,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
-
-	"github.com/google/uuid"
 
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
@@ -48,16 +47,25 @@ type level int
 
 func (level) MarshalText() ([]byte, error) { return []byte("unknown"), nil }
 
+// A UUID has the layout and the text of a uuid.UUID, which internal/librarytest tries.
+type UUID [16]byte
+
+func (g UUID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
+
+func (g UUID) String() string {
+	return fmt.Sprintf("%x-%x-%x-%x-%x", g[:4], g[4:6], g[6:8], g[8:10], g[10:])
+}
+
 // Released builds have written these keys. None may change.
 func TestGoldenEntryKeys(t *testing.T) {
 	ctx := token.With(locale.With(tenant.With(t.Context(), "42"), "de"), "hunter2")
 	plain := schema(nil, nil)
 	type pair struct{ A, B string }
 	type region struct {
-		uuid.UUID
+		UUID
 		zone int8
 	}
-	id := uuid.MustParse("0f8fad5b-d9cb-469f-a165-70867728950e")
+	id := UUID{0x0f, 0x8f, 0xad, 0x5b, 0xd9, 0xcb, 0x46, 0x9f, 0xa1, 0x65, 0x70, 0x86, 0x77, 0x28, 0x95, 0x0e}
 	for _, c := range []struct{ got, want string }{
 		{build(ctx, t, schema(dims(tenant), dims(locale)), 915), "catalog:product:v1-mfrjak2p:tenant=42:g1x9k:915:locale=de"},
 		{build(ctx, t, schema(nil, dims(token, tenant, locale)), 1), "catalog:product:v1-33emhehn:g1x9k:1:locale=de:tenant=42:token=#" + digest("hunter2")},

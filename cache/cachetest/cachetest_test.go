@@ -9,7 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/shopspring/decimal"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/lamina/lamina/backend/memory"
@@ -58,14 +57,13 @@ func TestRoundTripAcceptsEqualValues(t *testing.T) {
 		Zoned   *time.Time
 		NaN     float64
 		Zero    *big.Int
-		Price   decimal.Decimal
 		Addr    netip.Addr
 		Spans   map[string][]span
 		Message *structpb.Value
 	}
 	zoned, five := time.Date(2026, 1, 1, 0, 30, 0, 0, time.FixedZone("", 3600)), big.NewInt(5)
 	if err := cachetest.RoundTrip(nil, sample{
-		time.Now(), &zoned, math.NaN(), five.Sub(five, five), decimal.New(1999, -2), netip.MustParseAddr("192.0.2.1"),
+		time.Now(), &zoned, math.NaN(), five.Sub(five, five), netip.MustParseAddr("192.0.2.1"),
 		map[string][]span{"a": {{start: 1}}, "b": {}, "c": nil}, structpb.NewStringValue("x"),
 	}); err != nil {
 		t.Error(err)

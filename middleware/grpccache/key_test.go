@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -18,7 +19,6 @@ import (
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
-	"pgregory.net/rapid"
 
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
@@ -180,13 +180,16 @@ func TestFieldSumTakesAnyBytes(t *testing.T) {
 	if fieldSum(deep, 0) == 0 {
 		t.Error("a deep message sums to nothing")
 	}
-	rapid.Check(t, func(t *rapid.T) {
-		bytes := rapid.SliceOf(rapid.Byte())
-		a, b := appendField(nil, 1, bytes.Draw(t, "a")), appendField(nil, 2, bytes.Draw(t, "b"))
+	random := rand.NewChaCha8([32]byte{})
+	for i := range 400 {
+		x, y := make([]byte, i%20), make([]byte, i/20)
+		_, _ = random.Read(x)
+		_, _ = random.Read(y)
+		a, b := appendField(nil, 1, x), appendField(nil, 2, y)
 		if fieldSum([]byte(string(a)+string(b)), 0) != fieldSum([]byte(string(b)+string(a)), 0) {
-			t.Error("the order of fields counts")
+			t.Errorf("the order of the fields %x and %x counts", a, b)
 		}
-	})
+	}
 }
 
 func TestStoredFormats(t *testing.T) {

@@ -1,4 +1,4 @@
-package cache_test
+package librarytest_test
 
 import (
 	"context"

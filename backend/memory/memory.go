@@ -22,8 +22,8 @@ type Backend struct {
 	store *Store
 
 	// Guarded by store.mu.
-	listener backend.Listener
-	closed   bool
+	listeners []backend.Listener
+	closed    bool
 }
 
 var _ backend.Pusher = (*Backend)(nil)
@@ -31,11 +31,12 @@ var _ backend.Pusher = (*Backend)(nil)
 // Open returns a new handle. Give each cache its own.
 func (s *Store) Open() *Backend { return &Backend{store: s} }
 
-// Listen sets the listener. It is called with the store locked, so it must not use the store.
+// Listen adds a listener, which hears every announcement. It is called with the store locked,
+// so it must not use the store.
 func (b *Backend) Listen(l backend.Listener) {
 	b.store.mu.Lock()
 	defer b.store.mu.Unlock()
-	b.listener = l
+	b.listeners = append(b.listeners, l)
 }
 
 // Do runs ops in order, with no other call in between.
@@ -67,7 +68,7 @@ func (b *Backend) Close() error {
 	b.store.mu.Lock()
 	defer b.store.mu.Unlock()
 	if !b.closed {
-		b.closed, b.listener = true, nil
+		b.closed, b.listeners = true, nil
 		b.store.unwatch(b)
 	}
 	return nil

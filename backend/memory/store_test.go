@@ -100,3 +100,15 @@ func TestFullStoreEvictsTheLeastRecentlyUsed(t *testing.T) {
 		t.Error("a refused operation lost a key")
 	}
 }
+
+func TestEveryListenerHears(t *testing.T) {
+	b, first := listening(NewStore())
+	second := new(heard)
+	b.Listen(second)
+	for _, kind := range []backend.Kind{backend.Set, backend.Watch, backend.Delete} {
+		do(t, b, kind, "k")
+	}
+	if want := (heard{"k"}); !slices.Equal(*first, want) || !slices.Equal(*second, want) {
+		t.Errorf("the listeners heard %q and %q, want %q each", *first, *second, want)
+	}
+}

@@ -180,7 +180,7 @@ func (x *exchange) take(op *backend.Op, reply *rueidis.RedisMessage) {
 	case backend.Get, backend.Watch:
 		op.Value, err = reply.AsBytes()
 		op.OK = err == nil
-		op.Watched = op.OK && op.Kind == backend.Watch && x.conn.Tracked && x.node.vouched.Load()
+		op.Watched = op.OK && op.Kind == backend.Watch && x.conn.Tracked && x.node.vouched.Load() && x.node.b.listener.heard()
 	case backend.Set, backend.Add:
 		op.OK = true
 	case backend.Extend, backend.Delete:

@@ -109,8 +109,9 @@ func (o *Options) base() *rueidis.ClientOption {
 	return &base
 }
 
-// Listen implements [backend.Pusher].
-func (b *Backend) Listen(l backend.Listener) { b.listener.to.Store(&l) }
+// Listen implements [backend.Pusher]. Each call adds a listener, and each listener hears every
+// announcement. No key is watched while there is none.
+func (b *Backend) Listen(l backend.Listener) { b.listener.add(l) }
 
 // Close implements [backend.Backend]. It does not wait for a server.
 func (b *Backend) Close() error {
@@ -125,21 +126,4 @@ func (b *Backend) Close() error {
 	b.mu.Unlock()
 	b.workers.Wait()
 	return nil
-}
-
-// A relay passes announcements to a listener that is set after dialing has begun, or never.
-type relay struct {
-	to atomic.Pointer[backend.Listener]
-}
-
-func (r *relay) Changed(key string) {
-	if l := r.to.Load(); l != nil {
-		(*l).Changed(key)
-	}
-}
-
-func (r *relay) Lost() {
-	if l := r.to.Load(); l != nil {
-		(*l).Lost()
-	}
 }

@@ -166,6 +166,29 @@ func TestIndirectChangesAreAnnounced(t *testing.T) {
 	}
 }
 
+func TestNothingIsWatchedWithoutAListenerAndEveryListenerHears(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	b, err := redis.Open(s.URL(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	first := &client{Backend: b, t: t, changed: map[string]int{}}
+	second := &client{Backend: b, t: t, changed: map[string]int{}}
+	if op := first.do(set("k", "v"), watch("k"))[1]; !op.OK || op.Watched {
+		t.Errorf("with no listener: %+v", op)
+	}
+	b.Listen(first)
+	b.Listen(second)
+	first.watch("other")
+	s.Do("DEL", "other")
+	first.ping()
+	if first.changes("other") != 1 || second.changes("other") != 1 {
+		t.Errorf("the listeners heard %d and %d pushes, want 1 each", first.changes("other"), second.changes("other"))
+	}
+}
+
 // A gate is a listener that holds up Lost, to show what can succeed before Lost has returned.
 type gate struct {
 	entered, open chan struct{}

@@ -121,7 +121,7 @@ func (b *Backend) Ping(ctx context.Context) error {
 		pings.Go(func() { errs[i] = s.ping(ctx) })
 	}
 	pings.Wait()
-	return errors.Join(errs...)
+	return b.byNode(errs)
 }
 
 // Close fails the calls in flight and closes the connections. It may be called more than once.

@@ -30,6 +30,8 @@ type node struct {
 	conn    atomic.Pointer[redisconn.Conn]
 	vouched atomic.Bool // Ping covers this node and its slots, so a Watch here can be trusted
 
+	connectedAt atomic.Uint64 // the epoch that began with conn
+
 	// Guarded by b.mu.
 	dials    context.Context // ends when a dial has won, or the node is retired
 	endDials context.CancelFunc
@@ -171,6 +173,9 @@ func (n *node) install(dials context.Context, c *redisconn.Conn, err error, star
 	}
 	n.drop(n.conn.Load())
 	n.used = true
+	if n.use == redisconn.Tracked { // before c can carry an operation
+		n.connectedAt.Store(n.b.identities.epoch.Add(1))
+	}
 	n.conn.Store(c)
 	return true
 }

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 	if t.blind {
 		nodes := slices.Collect(maps.Values(b.nodes))
 		b.mu.Unlock()
-		return pingEach(ctx, nodes)
+		return errors.Join(pingEach(ctx, nodes)...)
 	}
 	s := b.requestSurvey()
 	b.mu.Unlock()
@@ -59,22 +60,29 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 		enough = time.After(wait)
 	}
 
-	err := pingEach(ctx, t.primaries)
+	errs := pingEach(ctx, t.primaries)
 	select {
 	case <-s.done:
-		if err == nil && t.cluster {
-			return s.err
-		}
 	case <-enough:
 	case <-ctx.Done():
-		if err == nil {
-			return fmt.Errorf("redis: checking who the primaries are: %w", ctx.Err())
+	}
+	select {
+	case <-s.done: // even if a frozen node has used up ctx
+		if t.cluster && s.err == nil {
+			return byNode(t.primaries, errs)
+		}
+		if t.cluster {
+			return cmp.Or(errors.Join(errs...), s.err)
+		}
+	default:
+		if ctx.Err() != nil {
+			return cmp.Or(errors.Join(errs...), fmt.Errorf("redis: checking who the primaries are: %w", ctx.Err()))
 		}
 	}
-	return err
+	return errors.Join(errs...)
 }
 
-func pingEach(ctx context.Context, nodes []*node) error {
+func pingEach(ctx context.Context, nodes []*node) []error {
 	errs := make([]error, len(nodes))
 	var wg sync.WaitGroup
 	for i, n := range nodes[1:] {
@@ -82,7 +90,7 @@ func pingEach(ctx context.Context, nodes []*node) error {
 	}
 	errs[0] = nodes[0].ping(ctx)
 	wg.Wait()
-	return errors.Join(errs...)
+	return errs
 }
 
 // ping makes a round trip. If the connection turns out to have ended, it tries its replacement.

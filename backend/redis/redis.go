@@ -47,6 +47,8 @@ type Backend struct {
 	// A server or an ACL may lack these faster ways to read. The first reply tells.
 	hasGetex, noGetex, noMget atomic.Bool
 
+	identities identities
+
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup

@@ -96,7 +96,10 @@ func (b *Backend) adopt(v view) {
 		}
 	}
 	b.replicas = v.layout.Replicas
+	// Whoever sees the new topology sees a new epoch, and whoever sees the last one, the new topology.
+	b.identities.epoch.Add(1)
 	b.topology.Store(t)
+	b.identities.epoch.Add(1)
 	if old == nil {
 		close(b.located)
 	}

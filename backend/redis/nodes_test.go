@@ -1,0 +1,103 @@
+package redis_test
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/testserver"
+)
+
+// primary describes the one node, as soon as it answers.
+func (c *client) primary() (p backend.Primary) {
+	c.t.Helper()
+	var err error
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if p, err = c.Primary(c.t.Context(), c.NodeOf("k")); err == nil {
+			return p
+		}
+	}
+	c.t.Fatalf("Primary: %v", err)
+	return p
+}
+
+func TestPrimaryTellsAPromotionFromARestart(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	c := open(t, server.URL(), nil)
+	alone := c.primary()
+	if alone.Anonymous || alone.Followed || alone.Parent != "" {
+		t.Errorf("a new server is %+v", alone)
+	}
+
+	replica := testserver.ReplicaOf(t, server.Addr())
+	server.Do("SET", "k", "replicated")
+	replica.CatchUp(server)
+	followed := c.primary()
+	if followed.Process != alone.Process || !followed.Followed || followed.Replicas != 1 {
+		t.Errorf("with a replica, the server is %+v", followed)
+	}
+
+	replica.FallBehind()
+	server.Do("SET", "k", "lost")
+	end := c.primary().Offset
+	replica.Do("REPLICAOF", "NO", "ONE")
+	if p := open(t, replica.URL(), nil).primary(); p.Parent != followed.Stream || p.ParentOffset == 0 || p.ParentOffset >= end {
+		t.Errorf("the promoted replica is %+v; its primary was %+v, and ended at %d", p, followed, end)
+	}
+
+	server.Do("SAVE")
+	epoch := c.Epoch()
+	server.Stop()
+	server.Start()
+	if p := c.primary(); p.Process == alone.Process || !p.Restored || p.Parent != "" || c.Epoch() == epoch {
+		t.Errorf("after a restart from a snapshot the server is %+v, in epoch %d after %d", p, c.Epoch(), epoch)
+	}
+}
+
+func TestAnonymousPrimaryDiffersForEachConnection(t *testing.T) {
+	t.Parallel()
+	for name, addr := range map[string]func() string{
+		"no INFO":   func() string { return testserver.Redis(t, "--rename-command", "INFO", "").Addr() },
+		"twemproxy": func() string { return testserver.Twemproxy(t, testserver.Redis(t)).Addr() },
+	} {
+		link := testserver.Link(t, addr())
+		c := open(t, link.URL(), nil)
+		first := c.primary()
+		if again := c.primary(); !first.Anonymous || again != first {
+			t.Errorf("%s: the server is %+v, and then %+v", name, first, again)
+		}
+		link.Kill()
+		c.ping()
+		if p := c.primary(); !p.Anonymous || p.Process == first.Process {
+			t.Errorf("%s: on a new connection the server is %+v, as before", name, p)
+		}
+	}
+}
+
+func TestPingNamesTheClusterNodeThatFailed(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.Cluster(t)
+	c := open(t, cluster.URL(), nil)
+	c.ping()
+	if got, want := c.Nodes(), slices.Sorted(slices.Values(cluster.Addrs())); !slices.Equal(got, want) {
+		t.Errorf("the nodes are %v; want %v", got, want)
+	}
+	for i := range 20 {
+		key := strconv.Itoa(i)
+		if got, want := c.NodeOf(key), cluster.Addrs()[cluster.Owner(cluster.Slot(key))]; got != want {
+			t.Errorf("key %s is on %s; want %s", key, got, want)
+		}
+	}
+	cluster.Nodes[1].Stop()
+	err := c.pingWithin(patience)
+	failed, _ := errors.AsType[backend.NodeErrors](err)
+	if got := strings.Join(slices.Collect(maps.Keys(failed)), ","); got != cluster.Nodes[1].Addr() {
+		t.Errorf("Ping blames %q: %v", got, err)
+	}
+}

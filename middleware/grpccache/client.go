@@ -66,6 +66,7 @@ type clientCall struct {
 
 	// A load may outlive the call, so it uses nothing that the caller owns.
 	req      proto.Message
+	md       metadata.MD
 	respType protoreflect.MessageType
 	sendOpts []grpc.CallOption
 	own      atomic.Pointer[exchange]
@@ -89,9 +90,16 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	if err := ended(ctx); err != nil {
 		return c.finish(&exchange{}, statusMiss, err)
 	}
-	c.req, c.respType = proto.Clone(req.(proto.Message)), msg.ProtoReflect().Type()
-	c.sendOpts = slices.DeleteFunc(slices.Clone(c.opts), reportsToCaller)
-	res, err := c.table.Read(k.selecting(ctx, c.target(ctx)), k.record, request{Load: c.load})
+	selected := k.selecting(ctx, c.target(ctx))
+	if r, ok, err := c.table.Hit(selected, k.record); ok && err == nil {
+		return c.deliver(r, engine.Local, msg)
+	}
+	if c.req, err = copyMessage(req.(proto.Message)); err != nil {
+		return c.bypass(ctx, req, resp, fmt.Errorf("the request cannot be copied: %w", err))
+	}
+	md, _ := metadata.FromOutgoingContext(ctx)
+	c.md, c.respType, c.sendOpts = copyMetadata(md), msg.ProtoReflect().Type(), copySendOptions(c.opts)
+	res, err := c.table.Read(selected, k.record, request{Load: c.load, AfterHit: true})
 	r := replyOf(res, err)
 	switch {
 	case r != nil:
@@ -132,19 +140,10 @@ func (c *clientCall) target(ctx context.Context) string {
 	return fmt.Sprintf("%s+%x", target, sum[:16])
 }
 
-func reportsToCaller(opt grpc.CallOption) bool {
-	switch opt.(type) {
-	case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
-		return true
-	default:
-		return false
-	}
-}
-
 func (c *clientCall) load(ctx context.Context, _ record, l *load) (*reply, error) {
 	x, resp := new(exchange), c.respType.New().Interface()
-	opts := append(c.sendOpts, grpc.Header(&x.header), grpc.Trailer(&x.trailer), grpc.Peer(&x.peer))
-	err := c.invoker(ctx, c.name, c.req, resp, c.cc, opts...)
+	opts := append(slices.Clip(c.sendOpts), grpc.Header(&x.header), grpc.Trailer(&x.trailer), grpc.Peer(&x.peer))
+	err := c.invoker(metadata.NewOutgoingContext(ctx, c.md), c.name, c.req, resp, c.cc, opts...)
 	r := &reply{header: x.header, trailer: x.trailer, err: err}
 	if err == nil {
 		wire, err := marshal.Marshal(resp)

@@ -56,11 +56,14 @@ func (m *method) keyOf(req any) (key, error) {
 	if err != nil {
 		return key{}, fmt.Errorf("the request %w", err)
 	}
-	if len(m.ignored) > 0 {
+	if len(m.ignored) > 0 || m.holdsAny {
 		msg = proto.Clone(msg)
-		for _, path := range m.ignored {
-			path.clear(msg.ProtoReflect())
-		}
+	}
+	for _, path := range m.ignored {
+		path.clear(msg.ProtoReflect())
+	}
+	if m.holdsAny {
+		repack(msg.ProtoReflect(), 0)
 	}
 	buffer := buffers.Get().(*[bufferBytes]byte)
 	defer buffers.Put(buffer)

@@ -20,19 +20,21 @@ import (
 
 // A method is a cached method. Servers and clients share its table, so that one invalidation reaches both.
 type method struct {
-	name    string
-	opts    Method // with its defaults filled in
-	in, out protoreflect.MessageType
-	streams bool
-	ignored []fieldPath
-	omitted []string
-	sent    bindings // the outgoing bindings of its dimensions
-	table   *engine.Table[record, *reply]
+	name     string
+	opts     Method // with its defaults filled in
+	in, out  protoreflect.MessageType
+	streams  bool
+	holdsAny bool // the request's type can contain an Any
+	ignored  []fieldPath
+	omitted  []string
+	sent     bindings // the outgoing bindings of its dimensions
+	table    *engine.Table[record, *reply]
 }
 
 type (
-	load    = engine.Load[*reply]
-	request = engine.Request[record, *reply]
+	load     = engine.Load[*reply]
+	loadFunc = engine.LoadFunc[record, *reply]
+	request  = engine.Request[record, *reply]
 )
 
 func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (*method, error) {
@@ -44,8 +46,13 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 		return nil, err
 	}
 	m := &method{name: name, opts: opts, in: typeOf(desc.Input()), out: typeOf(desc.Output()), streams: desc.IsStreamingServer()}
+	m.holdsAny = mayHoldAny(desc.Input(), make(map[protoreflect.FullName]bool))
 	m.opts.MaxResponseBytes = cmp.Or(opts.MaxResponseBytes, defaultMaxResponseBytes)
+	m.opts.LoadTimeout = cmp.Or(opts.LoadTimeout, defaultLoadTimeout)
 	if m.streams {
+		if opts.OutliveCaller {
+			return nil, errors.New("field OutliveCaller is for unary methods: a stream cannot go on without its caller")
+		}
 		m.opts.LoadTimeout = cmp.Or(opts.LoadTimeout, defaultStreamWait)
 	}
 	for _, text := range opts.IgnoreFields {

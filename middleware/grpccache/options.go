@@ -72,10 +72,15 @@ type Method struct {
 	StaleIfError time.Duration
 
 	// LoadTimeout limits the wait for an equal call, a background refresh, and a client's call on a
-	// miss. A server's handler runs under its caller's deadline instead.
+	// miss. A server's handler runs under its caller's deadline instead, unless OutliveCaller is set.
 	// The default is 30 seconds, and 1 second for a stream. Once a stream has run this long, equal
 	// calls do not wait for each other.
 	LoadTimeout time.Duration
+
+	// OutliveCaller lets a server's unary handler finish after its caller has left, so that the calls
+	// that wait for it get its reply. The handler then runs under LoadTimeout, and not under its
+	// caller's deadline. Without it, each caller that leaves makes a waiting call start again.
+	OutliveCaller bool
 
 	// MaxConcurrentLoads, if positive, limits the method's misses that run at once on this instance.
 	// Others wait their turn. A stream gives up its turn after LoadTimeout.
@@ -96,6 +101,7 @@ type Method struct {
 
 const (
 	defaultMaxResponseBytes = 4 << 20
+	defaultLoadTimeout      = 30 * time.Second
 	// defaultStreamWait is short because nothing tells a slow stream from one that never ends.
 	defaultStreamWait = time.Second
 )

@@ -84,6 +84,23 @@ func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, stri
 	return nil, "", err
 }
 
+// refresher returns the load for a background refresh, or nil if there is to be none. The load comes
+// from newLoad, and runs on copies of the call's request and metadata.
+func (c *serverCall) refresher(ctx context.Context, req proto.Message, newLoad func(proto.Message) loadFunc) loadFunc {
+	if c.opts.StaleWhileRevalidate == 0 {
+		return nil
+	}
+	own, err := copyMessage(req)
+	if err != nil {
+		return nil
+	}
+	md, _ := metadata.FromIncomingContext(ctx)
+	md = copyMetadata(md)
+	return func(ctx context.Context, id record, l *load) (*reply, error) {
+		return newLoad(own)(metadata.NewIncomingContext(ctx, md), id, l)
+	}
+}
+
 func (c *serverCall) report(status string) {
 	_ = c.out.SetTrailer(metadata.MD{StatusKey: {status}})
 }
@@ -152,10 +169,9 @@ func (c *unaryCall) serve(ctx context.Context) (any, error) {
 // miss serves a call that has no fresh reply in the local tier.
 func (c *unaryCall) miss(ctx, selected context.Context, k key) (any, error) {
 	req := request{Load: c.load, AfterHit: true}
-	if c.opts.StaleWhileRevalidate > 0 {
-		refresh := &unaryCall{serverCall: serverCall{method: c.method}, req: proto.Clone(c.req.(proto.Message)), handler: c.handler}
-		req.Refresh = refresh.load
-	}
+	req.Refresh = c.refresher(ctx, c.req.(proto.Message), func(own proto.Message) loadFunc {
+		return (&unaryCall{serverCall: serverCall{method: c.method}, req: own, handler: c.handler}).load
+	})
 	r, status, err := c.read(selected, k, req)
 	switch {
 	case err != nil:
@@ -180,7 +196,13 @@ func (c *unaryCall) bypass(ctx context.Context, cause error) (any, error) {
 }
 
 func (c *unaryCall) load(ctx context.Context, _ record, l *load) (*reply, error) {
-	c.recorder, ctx = newRecorder(ctx, c.method, c.out, l.HasStandIn())
+	if c.opts.OutliveCaller {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), c.opts.LoadTimeout)
+		defer cancel()
+	}
+	// gRPC refuses the metadata of a call that has ended, so that of a handler which may go on is held.
+	c.recorder, ctx = newRecorder(ctx, c.method, c.out, l.HasStandIn() || c.opts.OutliveCaller)
 	c.resp, c.err = c.handler(ctx, c.req)
 	if err := ended(ctx); err != nil {
 		return nil, err // the handler may have given up halfway, and said nothing

@@ -77,10 +77,9 @@ func (c *streamCall) serve(ctx context.Context) error {
 		return c.bypass(ctx, err)
 	}
 	req := request{Load: c.load}
-	if c.opts.StaleWhileRevalidate > 0 {
-		refresh := &streamCall{serverCall: serverCall{method: c.method}, srv: c.srv, handler: c.handler, req: proto.Clone(c.req)}
-		req.Refresh = refresh.load
-	}
+	req.Refresh = c.refresher(ctx, c.req, func(own proto.Message) loadFunc {
+		return (&streamCall{serverCall: serverCall{method: c.method}, srv: c.srv, handler: c.handler, req: own}).load
+	})
 	r, status, err := c.read(c.selecting(ctx, k), k, req)
 	switch {
 	case err != nil:

@@ -1,0 +1,265 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// ErrRecovering is why a node is not read for a while after its primary has changed.
+var ErrRecovering = errors.New("the backend is recovering from a failover")
+
+// A Node is the state of one node at a heartbeat.
+type Node struct {
+	Name string
+
+	// Err is why the node may not be read. Check does not ask a node that has one. It sets it for a
+	// node that does not answer, or that is recovering.
+	Err error
+
+	// Interrupted says that the node has failed since it was last checked.
+	Interrupted bool
+}
+
+// A Report is the outcome of a Check.
+type Report struct {
+	// Changed says that a primary has changed, so that generations must be read again.
+	Changed bool
+
+	// Again is when a recovery is due to end, or zero.
+	Again time.Time
+}
+
+// Check asks the nodes' primaries who they are, where that is due, and recovers from any change.
+// epoch is the backend's, read before its nodes were listed. The outcome holds while it stays so.
+func (g *Guard) Check(ctx context.Context, epoch uint64, nodes []Node) (r Report) {
+	answers := g.askAll(ctx, epoch, nodes)
+	for i, n := range nodes {
+		if a := answers[i]; a != nil {
+			r.Changed = g.accept(n, a, epoch) || r.Changed
+		} else if p := g.primaries[n.Name]; n.Err != nil && p != nil && !p.Anonymous && !p.Followed {
+			g.record.close(n.Name, time.Now())
+			g.record.release(n.Name) // it had no replica, and a snapshot is dropped whole
+		}
+	}
+	g.dismiss(nodes)
+	resent := g.resend(ctx, nodes)
+
+	for i, n := range nodes {
+		p := g.primaries[n.Name]
+		if n.Err != nil || !p.recovering {
+			continue
+		}
+		held := time.Now().Before(p.holdUntil)
+		if p.recovering = held || !resent; p.recovering {
+			nodes[i].Err = ErrRecovering
+		}
+		if held && (r.Again.IsZero() || p.holdUntil.Before(r.Again)) {
+			r.Again = p.holdUntil
+		}
+	}
+	return r
+}
+
+// An answer is what one node's primary said, beside what was known of the node.
+type answer struct {
+	evidence
+	beforeNode string // the name under which before is known
+	markerKey  string
+}
+
+// askAll returns an answer for each node that was due and gave one.
+func (g *Guard) askAll(ctx context.Context, epoch uint64, nodes []Node) []*answer {
+	eager := g.eager.Swap(false)
+	answers := make([]*answer, len(nodes))
+	var asking sync.WaitGroup
+	for i := range nodes {
+		n := &nodes[i]
+		if p := g.primaries[n.Name]; n.Err == nil && (eager || n.Interrupted || p == nil || p.due(epoch)) {
+			g.record.close(n.Name, time.Now())
+			asking.Go(func() { answers[i], n.Err = g.ask(ctx, n.Name, nodes) })
+		}
+	}
+	asking.Wait()
+	return answers
+}
+
+// due reports whether the primary should be asked again.
+func (p *primary) due(epoch uint64) bool {
+	every := refreshEvery
+	if p.Followed || p.Anonymous {
+		every = askEvery
+	}
+	return epoch != p.epoch || time.Since(p.seen) >= every
+}
+
+// ask gathers the evidence on one node. It only reads the guard.
+func (g *Guard) ask(ctx context.Context, node string, nodes []Node) (_ *answer, err error) {
+	a := &answer{beforeNode: g.predecessor(node, nodes)}
+	a.before, a.sole = g.primaries[a.beforeNode], len(nodes) == 1
+	bounded, cancel := context.WithTimeout(ctx, g.Timeout)
+	defer cancel()
+	if a.now, err = g.Backend.Primary(bounded, node); err != nil {
+		return nil, err
+	}
+	a.markerKey = g.markerKey(node, a.now)
+	switch known := a.before != nil; {
+	case a.now.Anonymous && known:
+		a.marker, err = g.readMarker(ctx, a.before.markerKey, a.now)
+	case known && !sameTurn(a.before.Primary, a.now), !known && (a.now.Restored || a.now.Parent != ""):
+		a.marker, err = g.readMarker(ctx, a.markerKey, a.now)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if a.before != nil {
+		a.since = time.Since(a.before.seen)
+	}
+	return a, nil
+}
+
+// predecessor returns the name under which the node's keys were last known. In a cluster, a
+// promoted replica is a node with a new name, which holds the marker of a node that has left.
+func (g *Guard) predecessor(node string, nodes []Node) string {
+	if g.primaries[node] == nil {
+		for name, p := range g.primaries {
+			if !listed(nodes, name) && g.Backend.NodeOf(p.markerKey) == node {
+				return name
+			}
+		}
+	}
+	return node
+}
+
+func listed(nodes []Node, name string) bool {
+	return slices.ContainsFunc(nodes, func(n Node) bool { return n.Name == name })
+}
+
+// accept takes in a node's answer, and reports whether its primary has changed.
+func (g *Guard) accept(n Node, a *answer, epoch uint64) (changed bool) {
+	var v verdict
+	var fresh bool // this instance has not used the primary yet
+	switch e := a.evidence; {
+	case e.now.Anonymous:
+		v, fresh = judgeAnonymous(e, n.Interrupted)
+		g.anonymous.Do(func() {
+			g.Logger.Info("cache: the backend does not say which server it is, so a failover may drop every entry; on Redis, allow INFO")
+		})
+	case e.before == nil || e.before.Anonymous:
+		e.before = nil
+		v, fresh = judge(e), true
+	case !sameTurn(e.before.Primary, e.now):
+		v, fresh = judge(e), true
+	}
+
+	p := a.before
+	if fresh {
+		p = g.beginRecovery(n.Name, a, v)
+	}
+	delete(g.primaries, a.beforeNode)
+	g.primaries[n.Name] = p
+	if p.markerKey != a.markerKey {
+		p.markerKey, p.count = a.markerKey, 0
+	}
+	// A server that has always been alone needs no marker: its own account says so.
+	wanted := a.now.Followed || a.now.Restored || a.now.Parent != ""
+	p.markerDue = p.markerDue || a.now.Anonymous || wanted && (p.epoch != epoch || time.Since(p.marked) >= refreshEvery)
+	p.Primary, p.seen, p.epoch = a.now, time.Now(), epoch
+	g.forget(n.Name, p)
+	return fresh && (a.before != nil || v != verdict{})
+}
+
+// beginRecovery starts the recovery of a node that has a primary which this instance has not used.
+func (g *Guard) beginRecovery(node string, a *answer, v verdict) *primary {
+	p := &primary{recovering: true, markerDue: v.drop != ""}
+	if v.wait {
+		p.holdUntil = time.Now().Add(hold)
+	}
+	switch {
+	case v.drop != "":
+		g.record.lose(node, g.Service.All())
+		g.drops.Add(1)
+		g.Logger.Warn("cache: the backend may have lost invalidations; every entry is dropped", "node", node, "reason", v.drop)
+	case a.before != nil || v.wait:
+		g.record.lose(node)
+		g.Logger.Warn("cache: the backend may have failed over; recent invalidations are sent again", "node", node)
+	default:
+		return p // the first contact, and all is well
+	}
+	g.failovers.Add(1)
+	if a.before != nil && v.drop == "" {
+		p.horizon = min(a.before.horizon, a.now.ParentOffset)
+		if a.now.Anonymous {
+			p.markerKey, p.count = a.before.markerKey, a.before.count
+		}
+	}
+	return p
+}
+
+// forget takes the deletes out of the node's record that need it no longer.
+func (g *Guard) forget(node string, p *primary) {
+	if p.Replicas >= p.replicas || time.Since(p.replicasSeen) > reach {
+		p.replicas, p.replicasSeen = p.Replicas, p.seen
+	}
+	complete := p.Replicas > 0 && p.Replicas == p.replicas
+	forgotten := g.record.review(node, p.Offset, func(b *batch) bool {
+		switch age := time.Since(b.closed); {
+		case p.Anonymous:
+			return age > anonymousLag
+		case !p.Followed:
+			return true
+		default:
+			return age > reach || complete && b.offset <= p.Confirmed
+		}
+	})
+	if complete {
+		p.horizon = max(p.horizon, p.Confirmed)
+	}
+	if p.Followed {
+		p.horizon = max(p.horizon, forgotten)
+	}
+	if p.replicas == 0 && !p.Anonymous {
+		g.record.release(node) // there is no replica to wait for
+	}
+}
+
+// dismiss deals with the nodes that have left. Their keys are on other nodes now.
+func (g *Guard) dismiss(nodes []Node) {
+	if len(nodes) == 0 {
+		return
+	}
+	for _, node := range g.record.nodes() {
+		if !listed(nodes, node) {
+			g.record.lose(node)
+		}
+	}
+	for name, p := range g.primaries {
+		if !listed(nodes, name) && time.Since(p.seen) > reach && !slices.ContainsFunc(nodes, func(n Node) bool { return n.Err != nil }) {
+			delete(g.primaries, name)
+		}
+	}
+}
+
+// resend sends the lost deletes to the nodes that answer, and reports whether none is left.
+func (g *Guard) resend(ctx context.Context, nodes []Node) bool {
+	lost := g.record.lostKeys()
+	if len(lost) == 0 {
+		return true
+	}
+	var ready, failed []string
+	for _, key := range lost {
+		node := g.Backend.NodeOf(key)
+		if slices.ContainsFunc(nodes, func(n Node) bool { return n.Name == node && n.Err == nil }) {
+			ready = append(ready, key)
+		} else {
+			failed = append(failed, key)
+		}
+	}
+	if len(ready) > 0 {
+		failed = append(failed, g.Resend(ctx, ready)...)
+	}
+	g.record.resent(failed)
+	return len(failed) == 0
+}

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/lamina/lamina/codec/internal/model"
+	"github.com/lamina/lamina/internal/codec/model"
 )
 
 var errKeys = errors.New("a map has the same key twice")

@@ -6,7 +6,7 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/lamina/lamina/codec/internal/model"
+	"github.com/lamina/lamina/internal/codec/model"
 )
 
 var (

@@ -8,7 +8,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/lamina/lamina/codec/internal/model"
+	"github.com/lamina/lamina/internal/codec/model"
 )
 
 var errTooLong = errors.New("the payload is over 2 GiB; store less in one entry")

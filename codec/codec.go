@@ -6,9 +6,10 @@
 // # What can be stored
 //
 // Msgpack keeps booleans, numbers, strings, arrays, slices, maps, pointers and structs of exported fields. It also
-// keeps time.Time, pointers to protobuf messages, and types with a marshaler such as MarshalBinary. A type that
-// would lose data, such as an interface or a struct with an unexported field, is refused with the field and the
-// remedy. So a decoded value equals the one that was stored, less the fields tagged `msgpack:"-"`.
+// keeps time.Time, pointers to protobuf messages, types with a marshaler such as MarshalBinary, and what JSON
+// decoders and database drivers put in an `any`. A type that would lose data, such as a struct with an unexported
+// field, is refused with the fields and the remedies, most of which are options of [Msgpack]. So a decoded value
+// equals the one that was stored, less its locks and the fields that were asked to be left out.
 // docs/values.md has the rules of each codec.
 //
 // # Plans
@@ -21,6 +22,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"reflect"
+
+	"github.com/lamina/lamina/internal/codec/model"
 )
 
 // A Codec is a format for values. Implement it to plug in another one, such as CBOR.
@@ -37,6 +41,16 @@ type Codec interface {
 	Unmarshal(data []byte, v any) error
 }
 
+// A Keeper is a [Codec] of your own that takes responsibility for types which would be refused, because lamina
+// cannot see that they are kept: those with unexported fields or interfaces, say.
+type Keeper interface {
+	Codec
+	// Keeps is asked about the value's type, and then about each type inside one for which it said no.
+	// A type that it keeps is neither examined nor compared with what comes back. Its values are copied
+	// by passing them alone to Marshal and Unmarshal.
+	Keeps(t reflect.Type) bool
+}
+
 // A Shaper is a type that states its format. A change to the statement retires the entries that hold the type.
 // If the type has its own marshaler, the statement vouches for that, and takes the place of the type's fields in
 // the shape hash. CacheShape is called on a zero value.
@@ -44,7 +58,7 @@ type Shaper interface {
 	CacheShape() string
 }
 
-// FieldPolicy says what [Msgpack] does with a field that is tagged `json:"-"` and has no msgpack tag.
+// FieldPolicy says what [Msgpack] does with a field that is unexported, or is tagged `json:"-"`.
 type FieldPolicy uint8
 
 // The policies. Such a field may be a secret or one that the service needs, so the default is to ask.
@@ -55,10 +69,31 @@ const (
 )
 
 // Msgpack is the default codec. It writes structs as arrays. The tag `msgpack:"-"` leaves a field out.
+// The options are for types whose tags you cannot change, and apply at any depth.
 type Msgpack struct {
 	// JSONIgnored settles the fields that are tagged `json:"-"` and have no msgpack tag.
 	JSONIgnored FieldPolicy
+
+	// Unexported settles the unexported fields. Keep also stores a type by its fields in place of its text or
+	// JSON marshaler, unless they hold a pointer.
+	Unexported FieldPolicy
+
+	// LeaveOut, if not nil, names fields that are not stored, and are zero in every tier.
+	LeaveOut *Paths
+
+	// Types, if not nil, lists what interfaces may hold besides the built-in types.
+	Types *Types
 }
+
+// Paths names fields by their Go names, starting at the value: "Owner.Token", or "Lines[].Cost" for a field of
+// each element of a slice or map. A path that starts with "*." applies in every struct: "*.config".
+// A path that leads to no field is an error.
+type Paths []string
+
+// Types maps names to values of the types that they stand for: {"card": Card{}}. Listing a type also allows
+// pointers to it, and slices and string-keyed maps of it. The names are stored, and they and their types are part
+// of the shape. A name is 1 to 64 ASCII letters, digits, '_', '.', '/' and '-'.
+type Types map[string]any
 
 // Name returns "msgpack".
 func (Msgpack) Name() string { return "msgpack" }
@@ -131,9 +166,22 @@ func unmarshal(c Codec, data []byte, v any) error {
 	return f.read(data, p)
 }
 
-func (c Msgpack) validate() error {
+func (c Msgpack) rules() (model.Rules, error) {
+	rules := model.Rules{Tag: "msgpack", JSONIgnored: model.Policy(c.JSONIgnored), Unexported: model.Policy(c.Unexported)}
 	if c.JSONIgnored > Keep {
-		return fmt.Errorf("Msgpack.JSONIgnored is %d; use Refuse, Omit or Keep", c.JSONIgnored)
+		return rules, fmt.Errorf("Msgpack.JSONIgnored is %d; use Refuse, Omit or Keep", c.JSONIgnored)
 	}
-	return nil
+	if c.Unexported > Keep {
+		return rules, fmt.Errorf("Msgpack.Unexported is %d; use Refuse, Omit or Keep", c.Unexported)
+	}
+	if c.LeaveOut != nil {
+		rules.LeaveOut = *c.LeaveOut
+	}
+	if c.Types != nil {
+		rules.Types = map[string]reflect.Type{}
+		for name, v := range *c.Types {
+			rules.Types[name] = reflect.TypeOf(v)
+		}
+	}
+	return rules, nil
 }

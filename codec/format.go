@@ -49,14 +49,15 @@ func (f *format) choose(c Codec, t reflect.Type) (err error) {
 	case *Msgpack:
 		return f.choose(*c, t)
 	case Msgpack:
-		if err := c.validate(); err != nil {
+		var rules model.Rules
+		if rules, err = c.rules(); err != nil {
 			return err
 		}
 		f.encode, f.decode = wire.Append, wire.Decode
-		f.root, err = model.Build(t, model.Rules{Tag: "msgpack", OmitJSONIgnored: c.JSONIgnored == Omit, KeepJSONIgnored: c.JSONIgnored == Keep})
+		f.root, err = model.Build(t, rules)
 	case JSON, *JSON:
 		f.json = true
-		return f.delegate(t, model.JSON, &model.Marshaler{Marshal: marshalJSON, Unmarshal: json.Unmarshal})
+		return f.delegate(t, model.Rules{Format: model.JSON, Codec: &model.Marshaler{Marshal: marshalJSON, Unmarshal: json.Unmarshal}})
 	case Protobuf, *Protobuf:
 		if !model.IsMessage(t) {
 			return errors.New("it is not a pointer to a generated message; use one, or codec.Msgpack, which also keeps messages inside other types")
@@ -76,21 +77,27 @@ func (f *format) choose(c Codec, t reflect.Type) (err error) {
 		if f.name == "" {
 			return fmt.Errorf("the Name of %T is empty; return the name of its format", c)
 		}
-		return f.delegate(t, model.Custom, &model.Marshaler{Marshal: c.Marshal, Unmarshal: c.Unmarshal})
+		rules := model.Rules{Format: model.Custom, Codec: &model.Marshaler{Marshal: c.Marshal, Unmarshal: c.Unmarshal}}
+		if keeper, ok := c.(Keeper); ok {
+			rules.Keeps = keeper.Keeps
+		}
+		return f.delegate(t, rules)
 	}
 	return err
 }
 
-// delegate leaves the bytes to m.
-func (f *format) delegate(t reflect.Type, kind model.Format, m *model.Marshaler) (err error) {
+// delegate leaves the bytes to rules.Codec.
+func (f *format) delegate(t reflect.Type, rules model.Rules) (err error) {
+	m := rules.Codec
 	f.encode = func(dst []byte, _ *model.Node, p unsafe.Pointer) ([]byte, error) {
 		data, err := m.Marshal(reflect.NewAt(t, p).Interface())
-		return append(dst, data...), err
+		return append(dst, data...), model.Foreign(err)
 	}
 	f.decode = func(data []byte, _ *model.Node, p unsafe.Pointer) error {
-		return m.Unmarshal(bytes.Clone(data), reflect.NewAt(t, p).Interface())
+		return model.Foreign(m.Unmarshal(bytes.Clone(data), reflect.NewAt(t, p).Interface()))
 	}
-	f.root, err = model.Build(t, model.Rules{Format: kind, Tag: f.name, Codec: m})
+	rules.Tag = f.name
+	f.root, err = model.Build(t, rules)
 	return err
 }
 
@@ -114,12 +121,12 @@ func (f *format) read(data []byte, p unsafe.Pointer) (err error) {
 // explain gives an error its context, and makes one of a panic in a type's or a codec's own methods.
 func (f *format) explain(doing string, err error, panicked any) error {
 	if panicked != nil {
-		err = fmt.Errorf("panic: %v", panicked)
+		err = model.Foreign(fmt.Errorf("panic: %v", panicked))
 	}
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("codec: %s %s as %s: %w", doing, f.root.Type, f.name, err)
+	return &model.Error{Err: fmt.Errorf("codec: %s %s as %s: %w", doing, f.root.Type, f.name, err)}
 }
 
 // nilMessage stands for a nil pointer, since an empty message has no bytes. No message starts with field number 0.

@@ -48,6 +48,9 @@ func stable[V any](t *testing.T, p *codec.Plan[V], data []byte) {
 	if size := p.Size(v); size <= 0 || size > 4096+400*len(data) {
 		t.Errorf("%d bytes decoded to a value of %d", len(data), size)
 	}
+	if path, differ := p.Diff(v, p.Copy(v)); differ {
+		t.Errorf("a copy differs at %s", path)
+	}
 	again, err := p.Append(nil, p.Copy(v))
 	if err == nil {
 		_, err = p.Decode(again)
@@ -75,5 +78,22 @@ func FuzzDecode(f *testing.F) {
 		stable(t, b, data)
 		stable(t, c, data)
 		stable(t, d, data)
+	})
+}
+
+func FuzzDecodeInterfaces(f *testing.F) {
+	type record struct {
+		Attrs map[string]any
+		Pay   []method
+		Zone  *time.Location
+	}
+	for _, c := range builtIns {
+		f.Add(encode(f, listing, c.value))
+	}
+	f.Add(encode(f, listing, record{map[string]any{"a": box{[]card{{}}}}, []method{card{}, &transfer{&card{}}}, time.UTC}))
+	a, b := plan[any](f, listing), plan[record](f, listing)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		stable(t, a, data)
+		stable(t, b, data)
 	})
 }

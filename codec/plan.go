@@ -20,7 +20,7 @@ type Plan[V any] struct {
 }
 
 // For returns the plan for V under c, or under [Msgpack] if c is nil.
-// It refuses a type that would lose data, and says which field and what to do.
+// It refuses a type that would lose data, and says which fields and what to do.
 func For[V any](c Codec) (*Plan[V], error) {
 	f, err := bind(c, reflect.TypeFor[V]())
 	if err != nil {
@@ -41,8 +41,8 @@ func (p *Plan[V]) release(s *V) {
 	p.scratch.Put(s)
 }
 
-// Append appends the encoding of v to dst. A value that is cyclic or too deep, or that the codec would change,
-// is an error, and dst is then returned as it was.
+// Append appends the encoding of v to dst. A value that is cyclic or too deep, that has an unlisted type in an
+// interface, or that the codec would change, is an error, and dst is then returned as it was.
 func (p *Plan[V]) Append(dst []byte, v V) ([]byte, error) {
 	s := p.borrow()
 	*s = v
@@ -76,6 +76,33 @@ func (p *Plan[V]) Copy(v V) V {
 		p.root.DetachRefs(unsafe.Pointer(&v))
 	}
 	return v
+}
+
+// Changed reports whether a marshaler lost data: whether decoded, which came from the encoding of original,
+// differs from it in a part that has its own marshaler. Two values whose memory differs are still the same if
+// their type's Equal or Cmp method says so. For a type with no marshaler, Changed does no work.
+//
+// The path is that of the first such part, as in "Lines[].Price", or "." for the value itself.
+// It holds no index, key or value.
+func (p *Plan[V]) Changed(original, decoded V) (path string, changed bool) {
+	if !p.root.Lossy() {
+		return "", false
+	}
+	return p.compare(original, decoded, p.root.Changed)
+}
+
+// Diff reports whether two values from Decode or Copy differ, with a path as [Plan.Changed] gives it. It compares
+// maps in any order, times by their instant, messages with proto.Equal, and types with a marshaler as Changed
+// does. NaN equals NaN, and nil differs from empty.
+func (p *Plan[V]) Diff(a, b V) (path string, differ bool) { return p.compare(a, b, p.root.Diff) }
+
+func (p *Plan[V]) compare(a, b V, by func(a, b unsafe.Pointer) (string, bool)) (path string, differ bool) {
+	x, y := p.borrow(), p.borrow()
+	*x, *y = a, b
+	path, differ = by(unsafe.Pointer(x), unsafe.Pointer(y))
+	p.release(x)
+	p.release(y)
+	return path, differ
 }
 
 // Size estimates the bytes of heap that a decoded value takes, itself included. It errs on the high side.

@@ -27,7 +27,7 @@ func TestLossyTypesAreRefused(t *testing.T) {
 	_ = money{}.cents
 	for _, c := range []codec.Codec{nil, codec.JSON{}, gobCodec{}} {
 		refuses[struct{ Lines []struct{ Price *money } }](t, c, "field Lines[].Price.cents is unexported", "export it", "codec_test.money")
-		refuses[map[string]any](t, c, "interface", "json.RawMessage")
+		refuses[map[any]int](t, c, "keys", "interface")
 		refuses[struct{ Err error }](t, c, "field Err is an interface", `:"-"`)
 		refuses[struct{ C chan int }](t, c, "field C is a chan")
 		refuses[func()](t, c, "the value is a func")

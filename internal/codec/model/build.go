@@ -3,8 +3,7 @@ package model
 import (
 	"fmt"
 	"reflect"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
 )
 
@@ -16,51 +15,86 @@ const (
 	Msgpack Format = iota
 	JSON
 	Custom
-	memory // every field, unexported ones too: for mirrors
+	Query  // the filter in an id: every field is stored, whatever its tags
+	memory // every field, and no marshaler: for mirrors
 )
 
-// Rules says what a codec keeps of a type.
+// A Policy settles one sort of field. It mirrors codec.FieldPolicy.
+type Policy uint8
+
+// The policies.
+const (
+	Refuse Policy = iota
+	Omit
+	Keep
+)
+
+// Rules says what a codec keeps of a type. codec.Msgpack documents the options that share its names.
 type Rules struct {
 	Format Format
 	// Tag is the key of the struct tag whose value "-" leaves a field out.
 	Tag string
-	// OmitJSONIgnored and KeepJSONIgnored settle `json:"-"` fields under Msgpack.
-	OmitJSONIgnored, KeepJSONIgnored bool
+
+	JSONIgnored, Unexported Policy
+	LeaveOut                []string
+	Types                   map[string]reflect.Type
+
 	// Codec stores any one value under JSON and Custom.
 	Codec *Marshaler
+	// Keeps, if not nil, reports whether Codec takes responsibility for a type.
+	Keeps func(reflect.Type) bool
 }
 
 var (
 	stringType   = reflect.TypeFor[string]()
+	anyType      = reflect.TypeFor[any]()
 	timeType     = reflect.TypeFor[time.Time]()
 	durationType = reflect.TypeFor[time.Duration]()
+	locationType = reflect.TypeFor[*time.Location]()
 )
 
+// processPackages are those whose types would be wrong, not only useless, as copies of their unexported fields.
+var processPackages = []string{"reflect", "sync", "unique", "weak"}
+
 type builder struct {
-	Rules
-	nodes map[reflect.Type]*Node
+	*Rules
+	known   map[nodeKey]*Node
+	nodes   []*Node  // in the order in which they were met
+	members *Members // nil until an interface is met
+
+	everywhere []path
+	followed   []bool // for each of LeaveOut, whether it led to a field
 }
 
-// Build describes t, or says which of its fields would be lost and what to do about it.
+// A type has one node, and another for each place where a path leaves out something inside it.
+type nodeKey struct {
+	t     reflect.Type
+	paths string
+}
+
+// Build describes t, or says which of its fields would be lost and what to do about them.
 func Build(t reflect.Type, rules Rules) (*Node, error) {
-	b := builder{rules, map[reflect.Type]*Node{}}
-	root, err := b.node(t, "")
-	if err != nil {
+	if err := checkListed(rules.Types); err != nil {
 		return nil, err
 	}
+	b := builder{Rules: &rules, known: map[nodeKey]*Node{}, followed: make([]bool, len(rules.LeaveOut))}
+	var fromRoot []path
+	fromRoot, b.everywhere = parsePaths(rules.LeaveOut)
+	root := b.node(t, fromRoot)
+	if err := b.refusals(root); err != nil {
+		return nil, err
+	}
+	if i := slices.Index(b.followed, false); i >= 0 {
+		return nil, fmt.Errorf("Msgpack.LeaveOut has %q, which leads to no field; write Go field names as in \"Lines[].Price\" or \"*.Price\", "+
+			"and none that is inside a type with its own marshaler", rules.LeaveOut[i])
+	}
+	visited := map[*Node]bool{}
 	for _, n := range b.nodes {
 		n.layOut()
+		n.markDeep(visited)
 	}
-	root.markDeep(map[*Node]bool{})
+	markLossy(b.nodes)
 	return root, nil
-}
-
-func refuse(path, format string, args ...any) error {
-	subject := "the value"
-	if path != "" {
-		subject = "field " + path
-	}
-	return fmt.Errorf("%s %s", subject, fmt.Sprintf(format, args...))
 }
 
 func join(path, name string) string {
@@ -70,45 +104,58 @@ func join(path, name string) string {
 	return path + "." + name
 }
 
-func (b *builder) node(t reflect.Type, path string) (*Node, error) {
-	if n := b.nodes[t]; n != nil {
-		return n, nil
+// node describes t. If t cannot be stored, the node has a refusal, and the building goes on to find the others.
+func (b *builder) node(t reflect.Type, paths []path) *Node {
+	key := nodeKey{t: t}
+	if len(paths) > 0 {
+		key.paths = fmt.Sprint(paths)
 	}
-	n := &Node{Type: t, Size: t.Size(), pointers: holds(t, true)}
-	b.nodes[t] = n
-	switch {
-	case t == timeType, b.Format == Msgpack && t.Kind() == reflect.Struct && t.ConvertibleTo(timeType):
-		n.Kind = Time
-		return n, nil
-	case IsMessage(t):
-		n.Kind = Message
-		if b.Format == JSON {
-			return nil, refuse(path, "is a protobuf message, which encoding/json does not keep; use codec.Msgpack or codec.Protobuf")
-		}
-		return n, nil
-	case IsMessage(reflect.PointerTo(t)):
-		return nil, refuse(path, "is a protobuf message held by value; make it a *%s", t)
+	if n := b.known[key]; n != nil {
+		return n
 	}
-	var err error
-	if n.Marshaler, err = b.marshaler(t, path); err != nil {
-		return nil, err
+	n := &Node{Type: t, Size: t.Size(), rules: b.Rules, pointers: holds(t, true)}
+	b.known[key], b.nodes = n, append(b.nodes, n)
+	if !b.whole(n) {
+		n.building = true
+		b.structure(n, paths)
+		n.building = false
 	}
-	if n.Marshaler != nil {
-		n.Kind = Opaque
-		if plainMemory(t) {
-			n.mirror, err = Build(t, Rules{Format: memory})
-		}
-		return n, err
-	}
-	n.building = true
-	if err := b.structure(n, path); err != nil {
-		return nil, fmt.Errorf("%w%s", err, passedOver(t))
-	}
-	n.building = false
-	return n, nil
+	return n
 }
 
-func (b *builder) structure(n *Node, path string) (err error) {
+// whole describes a type that is not stored part by part, and reports whether n's is one.
+func (b *builder) whole(n *Node) bool {
+	own := b.Format == Msgpack || b.Format == Query // package wire writes the bytes
+	switch t := n.Type; {
+	case b.Keeps != nil && b.Keeps(t):
+		n.Kind, n.Marshaler = Opaque, b.through("kept by the codec")
+	case t == timeType, own && t.Kind() == reflect.Struct && t.ConvertibleTo(timeType):
+		n.Kind = Time
+	case t == locationType && own:
+		n.Kind, n.lossy = Location, true
+	case t == locationType:
+		n.refusal = b.refuse("is a *time.Location, which only msgpack keeps", "use codec.Msgpack, or hold the location's name")
+	case b.Format == Query && (IsMessage(t) || IsMessage(reflect.PointerTo(t))):
+		n.refusal = b.refuse("is a protobuf message, whose encoding may differ between builds", "copy its fields into a struct")
+	case IsMessage(t):
+		if n.Kind = Message; b.Format == JSON {
+			n.refusal = &refusal{problem: "is a protobuf message, which encoding/json does not keep", remedy: "use codec.Msgpack or codec.Protobuf"}
+		}
+	case IsMessage(reflect.PointerTo(t)):
+		n.refusal = b.refuse("is a protobuf message held by value", "make it a *"+t.String())
+	default:
+		if n.Marshaler, n.refusal = b.marshaler(t); n.Marshaler == nil {
+			return n.refusal != nil
+		}
+		n.Kind, n.lossy = Opaque, !b.trusts(t)
+		if plainMemory(t) {
+			n.mirror, _ = Build(t, Rules{Format: memory}) // those types hold only numbers, slices and pointers
+		}
+	}
+	return true
+}
+
+func (b *builder) structure(n *Node, paths []path) {
 	switch t := n.Type; t.Kind() {
 	case reflect.Bool:
 		n.Kind = Bool
@@ -119,62 +166,52 @@ func (b *builder) structure(n *Node, path string) (err error) {
 	case reflect.Float32, reflect.Float64:
 		n.Kind = Float
 	case reflect.Complex64, reflect.Complex128:
-		n.Kind = Complex
-		if b.Format == JSON {
-			return refuse(path, "is a complex number, which JSON lacks; use codec.Msgpack")
+		if n.Kind = Complex; b.Format == JSON {
+			n.refusal = &refusal{problem: "is a complex number, which JSON lacks", remedy: "use codec.Msgpack"}
 		}
 	case reflect.String:
 		n.Kind = String
 	case reflect.Pointer:
 		n.Kind = Pointer
-		n.Elem, err = b.node(t.Elem(), path)
+		n.Elem = b.node(t.Elem(), paths)
 	case reflect.Slice:
 		n.Kind = Slice
-		if n.Elem, err = b.node(t.Elem(), path+"[]"); err == nil && n.Elem.isByte() {
+		if n.Elem = b.node(t.Elem(), paths); n.Elem.isByte() {
 			n.Kind = Bytes
 		}
 	case reflect.Array:
 		n.Kind, n.Len = Array, t.Len()
-		if n.Elem, err = b.node(t.Elem(), path+"[]"); err == nil && n.Elem.isByte() {
+		if n.Elem = b.node(t.Elem(), paths); n.Elem.isByte() {
 			n.Kind = ByteArray
 		}
 	case reflect.Map:
-		n.Kind = Map
-		return b.entries(n, path)
+		b.entries(n, paths)
 	case reflect.Struct:
-		n.Kind = Struct
-		return b.fields(n, path)
+		if _, unexported := b.visibility(t); unexported && !isLock(t) && slices.Contains(processPackages, t.PkgPath()) {
+			n.refusal = b.refuse(fmt.Sprintf("is a %s, which has a meaning only inside one process", t), "use a type that holds data")
+			return
+		}
+		b.fields(n, paths)
 	case reflect.Interface:
-		return refuse(path, "is an interface (%s), so the type inside it would be lost; use a concrete type or json.RawMessage%s", t, b.orLeaveOut(path))
+		b.iface(n)
 	default:
-		return refuse(path, "is a %s, which cannot be stored; use a type that holds data%s", t.Kind(), b.orLeaveOut(path))
+		n.refusal = b.refuse(fmt.Sprintf("is a %s, which cannot be stored", t.Kind()), "use a type that holds data")
 	}
-	return err
 }
 
 func (n *Node) isByte() bool { return n.Kind == Uint && n.Size == 1 }
 
-func (b *builder) orLeaveOut(path string) string {
-	if strings.Trim(path, "[]") == "" {
-		return ""
+func (b *builder) entries(n *Node, paths []path) {
+	n.Kind = Map
+	n.Key = b.node(n.Type.Key(), nil)
+	n.Elem = b.node(n.Type.Elem(), paths)
+	switch {
+	case !n.Key.keepsIdentity():
+		n.refusal = b.refuse(fmt.Sprintf("has keys of type %s, which hold a pointer, an interface or a field that is left out, "+
+			"so a stored key would not equal the original", n.Key.Type), "use keys of plain values")
+	case b.Format == JSON:
+		n.refusal = checkJSONMap(n)
 	}
-	return fmt.Sprintf(", or leave the field out with the tag `%s:\"-\"`", b.Tag)
-}
-
-func (b *builder) entries(n *Node, path string) (err error) {
-	if n.Key, err = b.node(n.Type.Key(), path+"[key]"); err != nil {
-		return err
-	}
-	if !n.Key.keepsIdentity() {
-		return refuse(path, "has keys of type %s, which hold a pointer or a field that is left out, so a stored key would not equal the original; use keys of plain values", n.Key.Type)
-	}
-	if n.Elem, err = b.node(n.Type.Elem(), path+"[]"); err != nil {
-		return err
-	}
-	if b.Format == JSON {
-		return checkJSONMap(n, path)
-	}
-	return nil
 }
 
 // keepsIdentity reports whether a decoded value can be == to the one that was stored.
@@ -183,7 +220,7 @@ func (n *Node) keepsIdentity() bool {
 		return false
 	}
 	switch n.Kind {
-	case Pointer, Message:
+	case Pointer, Message, Location, Interface:
 		return false
 	case Array:
 		return n.Elem.keepsIdentity()
@@ -196,188 +233,5 @@ func (n *Node) keepsIdentity() bool {
 			}
 		}
 		return !n.leftOut
-	}
-}
-
-func (b *builder) fields(n *Node, path string) error {
-	for f := range n.Type.Fields() {
-		if f.Name == "_" || !f.IsExported() && f.Type.Size() == 0 {
-			continue
-		}
-		at := join(path, f.Name)
-		stored, err := b.stores(n.Type, f, at)
-		if err != nil {
-			return err
-		}
-		if !stored {
-			n.leftOut = true
-			continue
-		}
-		child, err := b.node(f.Type, at)
-		if err != nil {
-			return err
-		}
-		n.Fields = append(n.Fields, Field{Name: f.Name, Offset: f.Offset, Node: child, label: label(n.Type, f), tag: b.shapeTag(f)})
-	}
-	if b.Format == JSON {
-		return checkJSONNames(n.Type, path, map[string]string{}, map[reflect.Type]bool{})
-	}
-	return nil
-}
-
-// stores reports whether a field is stored or is left out on purpose. One that would be dropped unasked is an error.
-func (b *builder) stores(owner reflect.Type, f reflect.StructField, path string) (bool, error) {
-	tag, tagged := f.Tag.Lookup(b.Tag)
-	switch {
-	case b.Format == memory:
-		return true, nil
-	case tag == "-", b.Format == Msgpack && strings.HasPrefix(tag, "-,"):
-		return false, nil
-	case b.Format == Msgpack && !tagged && f.Tag.Get("json") == "-" && !b.KeepJSONIgnored:
-		if b.OmitJSONIgnored {
-			return false, nil
-		}
-		return false, refuse(path, "is tagged `json:\"-\"`, so it may be a secret; add `msgpack:\"-\"` to leave it out or `msgpack:%q` to store it, or set codec.Msgpack.JSONIgnored", f.Name)
-	case f.IsExported(), embedsStruct(f) && (b.Format == Msgpack || f.Type.Kind() == reflect.Struct):
-		return true, nil
-	}
-	methods := "MarshalBinary and UnmarshalBinary"
-	if b.Format == JSON {
-		methods = "MarshalJSON and UnmarshalJSON"
-	}
-	return false, refuse(path, "is unexported and would be lost; export it, give %s its own %s%s; "+
-		"if that type is not yours to change, copy its data into one that is", owner, methods, b.orLeaveOut(path))
-}
-
-func indirect(t reflect.Type) reflect.Type {
-	if t.Kind() == reflect.Pointer {
-		return t.Elem()
-	}
-	return t
-}
-
-func embedsStruct(f reflect.StructField) bool {
-	return f.Anonymous && indirect(f.Type).Kind() == reflect.Struct
-}
-
-// label names a field in the shape. An embedded struct is named for its type, and renaming a type must not change
-// the shape, so it goes unnamed unless only its name tells it from a sibling.
-func label(owner reflect.Type, f reflect.StructField) string {
-	if !embedsStruct(f) {
-		return f.Name
-	}
-	for other := range owner.Fields() {
-		if other.Anonymous && other.Name != f.Name && indirect(other.Type).ConvertibleTo(indirect(f.Type)) {
-			return f.Name
-		}
-	}
-	return "(embedded)"
-}
-
-func (b *builder) shapeTag(f reflect.StructField) string {
-	tag := f.Tag.Get(b.Tag)
-	switch b.Format {
-	case Msgpack:
-		tag, _, _ = strings.Cut(tag, ",") // no option changes an array
-	case Custom:
-		tag = string(f.Tag) // which tags it reads is not known
-	default:
-	}
-	if tag == "" {
-		return ""
-	}
-	return " tag " + strconv.Quote(tag)
-}
-
-// layOut fills in Parts and the slots, which depend only on what a value holds in its own memory.
-func (n *Node) layOut() {
-	if n.Parts > 0 {
-		return
-	}
-	n.Parts = 1
-	switch n.Kind {
-	case Bytes, Slice, Map, Pointer, Message:
-		n.refs = []slot{{0, 1, n}}
-	case Opaque:
-		if n.mirror != nil {
-			n.refs = n.mirror.refs
-		} else if holds(n.Type, false) {
-			n.opaques = []slot{{0, 1, n}}
-		}
-	case ByteArray:
-		n.Parts += n.Len
-	case Array:
-		n.Elem.layOut()
-		n.Parts += n.Len * n.Elem.Parts
-		if len(n.Elem.refs) > 0 {
-			n.refs = []slot{{0, n.Len, n.Elem}}
-		}
-		if len(n.Elem.opaques) > 0 {
-			n.opaques = []slot{{0, n.Len, n.Elem}}
-		}
-	case Struct:
-		for _, f := range n.Fields {
-			f.Node.layOut()
-			n.Parts += f.Node.Parts
-			n.refs = appendShifted(n.refs, f.Node.refs, f.Offset)
-			n.opaques = appendShifted(n.opaques, f.Node.opaques, f.Offset)
-		}
-	default:
-	}
-}
-
-func appendShifted(dst, slots []slot, offset uintptr) []slot {
-	for _, s := range slots {
-		s.offset += offset
-		dst = append(dst, s)
-	}
-	return dst
-}
-
-// markDeep sets Deep on each node that leads to a cycle, or to a value whose depth the graph does not show.
-// open is true for the nodes being visited, and false for those that are done.
-func (n *Node) markDeep(open map[*Node]bool) bool {
-	if n == nil {
-		return false
-	}
-	if onPath, seen := open[n]; seen {
-		return onPath || n.Deep
-	}
-	open[n] = true
-	n.Deep = n.Kind == Message || n.Kind == Opaque && n.mirror == nil && holds(n.Type, false)
-	children := []*Node{n.Key, n.Elem}
-	for _, f := range n.Fields {
-		children = append(children, f.Node)
-	}
-	for _, child := range children {
-		if child.markDeep(open) {
-			n.Deep = true
-		}
-	}
-	open[n] = false
-	return n.Deep
-}
-
-// holds reports whether t has references in its own memory. Those to immutable data count only if asked for.
-func holds(t reflect.Type, countImmutable bool) bool {
-	switch t.Kind() {
-	case reflect.String:
-		return countImmutable
-	case reflect.Array:
-		return t.Len() > 0 && holds(t.Elem(), countImmutable)
-	case reflect.Struct:
-		if t == timeType || t.PkgPath() == "net/netip" || t.PkgPath() == "unique" {
-			return countImmutable
-		}
-		for f := range t.Fields() {
-			if holds(f.Type, countImmutable) {
-				return true
-			}
-		}
-		return false
-	case reflect.Pointer, reflect.Slice, reflect.Map, reflect.Interface, reflect.Chan, reflect.Func, reflect.UnsafePointer:
-		return true
-	default:
-		return false
 	}
 }

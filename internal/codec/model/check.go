@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"reflect"
 	"time"
 	"unicode/utf8"
@@ -18,7 +19,8 @@ const (
 
 var (
 	// ErrTooDeep reports a value beyond MaxDepth.
-	ErrTooDeep = fmt.Errorf("the value is cyclic, or nested more than %d deep; break the cycle, or tag the field that points back to be left out", MaxDepth)
+	ErrTooDeep = fmt.Errorf("the value is cyclic, or nested more than %d deep; "+
+		"break the cycle, or leave out the field that points back, with a tag or codec.Msgpack.LeaveOut", MaxDepth)
 
 	errTooMany     = fmt.Errorf("the value has more than %d nested parts, counting a shared one at each use; store less in one entry", maxVisits)
 	errJSONString  = errors.New("the string is not UTF-8, so JSON would change it; use []byte, or codec.Msgpack")
@@ -29,9 +31,37 @@ var (
 type checker struct {
 	json   bool
 	visits int
+	// marks holds the references at depths 0, 1, 2, 4, 8 and so on of the way to the current part. Meeting the
+	// latest again shows a cycle within a few turns of it (Brent's method), long before MaxDepth would.
+	marks [13]mark
 }
 
-// Check refuses a value that is cyclic or too deep, before an encoder can follow it.
+type mark struct {
+	node   *Node
+	target unsafe.Pointer
+	length int
+}
+
+// cyclic reports whether the reference at p, which is depth deep, leads back to itself.
+func (c *checker) cyclic(n *Node, p unsafe.Pointer, depth int) bool {
+	m := mark{node: n, target: *(*unsafe.Pointer)(p)}
+	if n.Kind == Slice {
+		m.length = (*SliceHeader)(p).Len
+	}
+	if depth > 1 && c.marks[bits.Len(uint(depth-1))] == m {
+		return true
+	}
+	c.setMark(m, depth)
+	return false
+}
+
+func (c *checker) setMark(m mark, depth int) {
+	if depth&(depth-1) == 0 {
+		c.marks[bits.Len(uint(depth))] = m
+	}
+}
+
+// Check refuses a value that is cyclic or too deep, or has an unknown type in an interface, before an encoder can follow it.
 // With json it also refuses what encoding/json would silently change.
 func (n *Node) Check(p unsafe.Pointer, json bool) error {
 	if !n.Deep && !json {
@@ -80,9 +110,44 @@ func (c *checker) value(n *Node, p unsafe.Pointer, depth int) error {
 		if *(*unsafe.Pointer)(p) != nil {
 			return c.reference(n, p, depth)
 		}
+	case Interface:
+		if v := n.Held(p); v != nil && (c.json || !isScalar(v)) {
+			return c.held(n, v, depth)
+		}
 	default:
 	}
 	return nil
+}
+
+func (c *checker) held(n *Node, v any, depth int) error {
+	if c.json && !keptByJSON(v) {
+		return fmt.Errorf("an interface holds a %T that JSON would give back as another type; use codec.Msgpack", v)
+	}
+	m, err := n.Members.Of(v)
+	if err != nil || !m.Deep && !c.json {
+		return err
+	}
+	if m.IsLevel() {
+		if err := c.descend(depth); err != nil {
+			return err
+		}
+		c.setMark(mark{}, depth)
+		depth++
+	}
+	return c.value(m.Node, m.Unbox(v), depth)
+}
+
+func keptByJSON(v any) bool {
+	switch v := v.(type) {
+	case bool, float64, string:
+		return true
+	case []any:
+		return v != nil
+	case map[string]any:
+		return v != nil
+	default:
+		return false
+	}
 }
 
 func (c *checker) reference(n *Node, p unsafe.Pointer, depth int) error {
@@ -92,6 +157,9 @@ func (c *checker) reference(n *Node, p unsafe.Pointer, depth int) error {
 	}
 	if err := c.descend(depth); err != nil {
 		return err
+	}
+	if c.cyclic(n, p, depth) {
+		return ErrTooDeep
 	}
 	switch n.Kind {
 	case Slice:

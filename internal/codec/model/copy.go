@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"reflect"
+	"slices"
 	"unsafe"
 )
 
@@ -33,6 +34,8 @@ func (n *Node) DetachRefs(p unsafe.Pointer) {
 				if ref := (*unsafe.Pointer)(at); *ref != nil {
 					*ref = s.node.cloneTarget(*ref)
 				}
+			case Interface:
+				s.node.detachInterface(at)
 			default:
 				s.node.DetachRefs(at)
 			}
@@ -72,6 +75,10 @@ func (n *Node) cloneTarget(src unsafe.Pointer) unsafe.Pointer {
 			m := maps.Clone(*(*map[string]string)(unsafe.Pointer(&src)))
 			return *(*unsafe.Pointer)(unsafe.Pointer(&m))
 		}
+		if n.IsAnyMap() {
+			m := n.Elem.Members.cloneObject(*(*map[string]any)(unsafe.Pointer(&src)))
+			return *(*unsafe.Pointer)(unsafe.Pointer(&m))
+		}
 		return n.cloneMap(src)
 	default:
 		dst := reflect.New(n.Elem.Type)
@@ -96,6 +103,54 @@ func (n *Node) cloneMap(src unsafe.Pointer) unsafe.Pointer {
 		to.SetMapIndex(kp.Elem(), ep.Elem())
 	}
 	return to.UnsafePointer()
+}
+
+func (n *Node) detachInterface(p unsafe.Pointer) {
+	v := n.Held(p)
+	if v == nil {
+		return
+	}
+	if v = n.Members.clone(v); n.Type.NumMethod() == 0 {
+		*(*any)(p) = v
+		return
+	}
+	var onHeap withMethods // reflection would make p escape
+	n.At(unsafe.Pointer(&onHeap)).Set(reflect.ValueOf(v))
+	*(*withMethods)(p) = onHeap
+}
+
+// clone copies what an interface holds. Nothing can change a value in place there, so a flat one is shared.
+func (s *Members) clone(v any) any {
+	switch v := v.(type) {
+	case map[string]any:
+		return s.cloneObject(v)
+	case []any:
+		list := slices.Clip(slices.Clone(v))
+		for i, elem := range list {
+			list[i] = s.clone(elem)
+		}
+		return list
+	}
+	if isScalar(v) {
+		return v
+	}
+	m, err := s.Of(v)
+	if err != nil || !m.HasRefs() && !m.HasOpaques() { // Changed keeps a value with an unknown type from being stored
+		return v
+	}
+	p := m.Unbox(v)
+	m.Detach(p)
+	return m.At(p).Interface()
+}
+
+func (s *Members) cloneObject(src map[string]any) map[string]any {
+	dst := maps.Clone(src)
+	for key, elem := range src {
+		if !isScalar(elem) {
+			dst[key] = s.clone(elem)
+		}
+	}
+	return dst
 }
 
 func (n *Node) detachOpaques(p unsafe.Pointer) {

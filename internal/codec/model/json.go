@@ -1,13 +1,14 @@
 package model
 
 import (
+	"fmt"
 	"reflect"
 	"strings"
 	"unicode"
 )
 
 // jsonMarshaler follows encoding/json, which prefers MarshalJSON to MarshalText and uses promoted methods.
-func (b *builder) jsonMarshaler(t reflect.Type, path string) (*Marshaler, error) {
+func (b *builder) jsonMarshaler(t reflect.Type) (*Marshaler, *refusal) {
 	for _, m := range []*Marshaler{viaJSON, viaText} {
 		writes, reads := has(t, m.writer), has(t, m.reader)
 		if !writes && !reads {
@@ -15,11 +16,11 @@ func (b *builder) jsonMarshaler(t reflect.Type, path string) (*Marshaler, error)
 		}
 		// Text is written as a JSON string, which an UnmarshalJSON can take too.
 		if !reads || !writes && !has(t, viaText.writer) {
-			return nil, refuse(path, "has type %s, which has only one of %s and its inverse; add the other, or use codec.Msgpack", t, m.Name)
+			return nil, refuseJSON("", "add the other", "has type %s, which has only one of %s and its inverse", t, m.Name)
 		}
 		for _, methods := range []reflect.Type{m.writer, m.reader} {
 			if f, lent := lender(t, methods); lent && t.NumField() > 1 {
-				return nil, m.dropsSiblings(t, join(path, f.Name))
+				return nil, m.dropsSiblings(t, f)
 			}
 		}
 		if !writes {
@@ -30,14 +31,18 @@ func (b *builder) jsonMarshaler(t reflect.Type, path string) (*Marshaler, error)
 	return nil, nil
 }
 
-func checkJSONMap(n *Node, path string) error {
+func refuseJSON(inside, remedy, format string, args ...any) *refusal {
+	return &refusal{inside: inside, problem: fmt.Sprintf(format, args...), remedy: remedy + ", or use codec.Msgpack"}
+}
+
+func checkJSONMap(n *Node) *refusal {
 	key := n.Key
 	text := key.Type.Kind() != reflect.String && key.Type.Implements(viaText.writer) && has(key.Type, viaText.reader)
 	if !text && key.Kind != String && key.Kind != Int && key.Kind != Uint {
-		return refuse(path, "has keys of type %s, which encoding/json does not keep; use plain strings or integers, or codec.Msgpack", key.Type)
+		return refuseJSON("", "make them plain strings or integers", "has keys of type %s, which encoding/json does not keep", key.Type)
 	}
 	if t := needsAddress(n.Elem.Type); t != nil {
-		return refuse(path, "holds %s by value in a map, where encoding/json skips its marshaler; make the map's elements pointers, or use codec.Msgpack", t)
+		return refuseJSON("", "make the map's elements pointers", "holds %s by value in a map, where encoding/json skips its marshaler", t)
 	}
 	return nil
 }
@@ -66,14 +71,14 @@ func needsAddress(t reflect.Type) reflect.Type {
 }
 
 // checkJSONNames refuses fields that encoding/json drops as it flattens embedded structs into one object.
-func checkJSONNames(t reflect.Type, path string, taken map[string]string, embedded map[reflect.Type]bool) error {
+func checkJSONNames(t reflect.Type, path string, taken map[string]string, embedded map[reflect.Type]bool) *refusal {
 	if embedded[t] {
-		return refuse(path, "embeds %s a second time, which encoding/json drops; give the field a name", t)
+		return refuseJSON(path, "give the field a name", "embeds %s a second time, which encoding/json drops", t)
 	}
 	embedded[t] = true
 	for f := range t.Fields() {
 		tag := f.Tag.Get("json")
-		if tag == "-" || !f.IsExported() && !embedsStruct(f) {
+		if tag == "-" || f.Anonymous && isLock(f.Type) || !f.IsExported() && !embedsStruct(f) {
 			continue
 		}
 		at := join(path, f.Name)
@@ -84,10 +89,10 @@ func checkJSONNames(t reflect.Type, path string, taken map[string]string, embedd
 		if name == "" && embedsStruct(f) {
 			inner := indirect(f.Type)
 			if has(inner, viaJSON.writer) || has(inner, viaText.writer) {
-				return refuse(at, "is embedded, so encoding/json would skip its marshaler; give the field a name")
+				return refuseJSON(at, "give the field a name", "is embedded, so encoding/json would skip its marshaler")
 			}
-			if err := checkJSONNames(inner, at, taken, embedded); err != nil {
-				return err
+			if why := checkJSONNames(inner, at, taken, embedded); why != nil {
+				return why
 			}
 			continue
 		}
@@ -95,7 +100,7 @@ func checkJSONNames(t reflect.Type, path string, taken map[string]string, embedd
 			name = f.Name
 		}
 		if other, ok := taken[name]; ok {
-			return refuse(at, "has the JSON name %q, as %s does, so one would be lost; rename one with a json tag", name, other)
+			return refuseJSON(at, "rename one with a json tag", "has the JSON name %q, as %s does, so one would be lost", name, other)
 		}
 		taken[name] = at
 	}

@@ -86,12 +86,12 @@ func declares(t, methods reflect.Type) bool {
 }
 
 // marshaler returns what stores t, or nil if it is stored part by part.
-func (b *builder) marshaler(t reflect.Type, path string) (*Marshaler, error) {
+func (b *builder) marshaler(t reflect.Type) (*Marshaler, *refusal) {
 	if b.Format == memory || t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface {
 		return nil, nil
 	}
 	if b.Format == JSON {
-		return b.jsonMarshaler(t, path)
+		return b.jsonMarshaler(t)
 	}
 	stated := declares(t, shaperType)
 	exported, unexported := b.visibility(t)
@@ -101,7 +101,7 @@ func (b *builder) marshaler(t reflect.Type, path string) (*Marshaler, error) {
 		}
 		if !declares(t, m.writer) || !declares(t, m.reader) {
 			if f, lent := lender(t, m.writer); lent && b.Format == Custom && t.NumField() > 1 {
-				return nil, m.dropsSiblings(t, join(path, f.Name))
+				return nil, m.dropsSiblings(t, f)
 			}
 			continue // an embedded field's marshaler would drop its siblings
 		}
@@ -109,15 +109,48 @@ func (b *builder) marshaler(t reflect.Type, path string) (*Marshaler, error) {
 			return b.through("own marshaler"), nil
 		}
 		// Text and JSON are often written for display, and round or redact. They serve only where nothing else can.
-		if stated || !m.Text || unexported && (m == viaText || !exported) {
+		fieldsServe := b.Unexported == Keep && plainData(t, map[reflect.Type]bool{})
+		if stated || !m.Text || unexported && (m == viaText || !exported) && !fieldsServe {
 			return m, nil
 		}
 	}
 	return nil, nil
 }
 
-func (m *Marshaler) dropsSiblings(t reflect.Type, path string) error {
-	return refuse(path, "is embedded, and its %s would drop the other fields of %s; give the field a name, or use codec.Msgpack", m.Name, t)
+// plainData reports whether t's fields are sure to say all about it. A pointer may be compared by identity.
+func plainData(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] || t == timeType || t == anyType {
+		return true
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if !plainData(f.Type, seen) {
+				return false
+			}
+		}
+		return true
+	case reflect.Map:
+		return plainData(t.Key(), seen) && plainData(t.Elem(), seen)
+	case reflect.Slice, reflect.Array:
+		return plainData(t.Elem(), seen)
+	default:
+		return !holds(t, false)
+	}
+}
+
+// trusts reports whether what t's marshaler gives back needs no check. JSON drops only white space from a RawMessage.
+func (b *builder) trusts(t reflect.Type) bool {
+	return t.PkgPath() == "net/netip" && b.Format != Custom || t == reflect.TypeFor[json.RawMessage]()
+}
+
+func (m *Marshaler) dropsSiblings(t reflect.Type, embedded reflect.StructField) *refusal {
+	return &refusal{
+		inside:  embedded.Name,
+		problem: fmt.Sprintf("is embedded, and its %s would drop the other fields of %s", m.Name, t),
+		remedy:  "give the field a name, or use codec.Msgpack",
+	}
 }
 
 // passedOver says why a marshaler that t has is not used, if there is one. It ends a refusal.

@@ -6,8 +6,6 @@
 package model
 
 import (
-	"errors"
-	"fmt"
 	"reflect"
 	"unsafe"
 )
@@ -31,8 +29,10 @@ const (
 	Map
 	Pointer
 	Struct
-	Opaque  // stored through its own marshaler
-	Message // a pointer to a generated protobuf message
+	Opaque   // stored through its own marshaler
+	Message  // a pointer to a generated protobuf message
+	Location // a *time.Location
+	Interface
 )
 
 // Node describes one type. The nodes of a recursive type form a cycle.
@@ -45,18 +45,22 @@ type Node struct {
 	Key, Elem *Node
 	Fields    []Field    // those that are stored, in order
 	Marshaler *Marshaler // of an Opaque node
+	Members   *Members   // what an Interface node may hold
 
 	// Deep says that the type puts no bound on how deeply a value nests.
 	Deep bool
 	// Parts is the number of fields and array elements that every value has, itself included.
 	Parts int
 
-	pointers bool   // the garbage collector scans it
-	building bool   // its parts are not all known yet
-	leftOut  bool   // a struct with a field that is not stored
-	mirror   *Node  // an Opaque node's memory, where copying that is known to be right
-	refs     []slot // the slices, maps and pointers in the value's own memory
-	opaques  []slot // the parts of its own memory that only a marshaler can copy
+	rules    *Rules
+	refusal  *refusal // why it cannot be stored; only while the graph is built
+	lossy    bool     // it leads to a part that may come back changed, with no error
+	pointers bool     // the garbage collector scans it
+	building bool     // its parts are not all known yet
+	leftOut  bool     // a struct with a field that is not stored
+	mirror   *Node    // an Opaque node's memory, where copying that is known to be right
+	refs     []slot   // the slices, maps, pointers and interfaces in the value's own memory
+	opaques  []slot   // the parts of its own memory that only a marshaler can copy
 }
 
 // Field is a stored field of a struct.
@@ -130,34 +134,17 @@ func (n *Node) Entries(p unsafe.Pointer, visit func(key, elem unsafe.Pointer) er
 // IsStringMap reports whether a map has the memory of a map[string]string.
 func (n *Node) IsStringMap() bool { return n.Key.Type == stringType && n.Elem.Type == stringType }
 
+// IsAnyMap reports whether a map has the memory of a map[string]any.
+func (n *Node) IsAnyMap() bool {
+	return n.Key.Type == stringType && n.Elem.Type == anyType && n.Elem.Kind == Interface
+}
+
 // Nillable reports whether a value can be nil, or is stored as nil when it is zero.
 func (n *Node) Nillable() bool {
 	switch n.Kind {
-	case Bytes, Slice, Map, Pointer, Opaque, Message:
+	case Bytes, Slice, Map, Pointer, Opaque, Message, Location, Interface:
 		return true
 	default:
 		return false
 	}
-}
-
-// fieldError is an error about one field of a value.
-type fieldError struct {
-	path string
-	err  error
-}
-
-func (e *fieldError) Error() string { return fmt.Sprintf("field %s: %v", e.path, e.err) }
-func (e *fieldError) Unwrap() error { return e.err }
-
-// InField puts a field's name before the path that err reports. A long path keeps its start.
-func InField(name string, err error) error {
-	const maxPath = 120
-	inner, ok := errors.AsType[*fieldError](err)
-	if !ok || error(inner) != err { //nolint:errorlint // a wrapped one is about another value, inside a marshaler
-		return &fieldError{name, err}
-	}
-	if inner.path = name + "." + inner.path; len(inner.path) > maxPath {
-		inner.path = fmt.Sprintf("%.*s…", maxPath, inner.path)
-	}
-	return inner
 }

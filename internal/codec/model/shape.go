@@ -14,6 +14,11 @@ import (
 func (n *Node) Shape() []string {
 	s := shape{shown: map[*Node]string{}, messages: map[string]string{}}
 	s.node(n, "", "")
+	if s.members != nil {
+		for _, m := range s.members.listed {
+			s.node(m.Node, m.path(), "")
+		}
+	}
 	return s.lines
 }
 
@@ -24,6 +29,7 @@ type shape struct {
 	shown    map[*Node]string
 	backRefs int
 	messages map[string]string
+	members  *Members // of the interfaces that were met
 }
 
 func (s *shape) add(path, text string) {
@@ -71,6 +77,8 @@ func (s *shape) parts(n *Node, path, tag string) {
 		}
 	case Message:
 		s.message(descriptor(n.Type), path)
+	case Interface:
+		s.members = n.Members
 	default:
 	}
 }
@@ -96,6 +104,8 @@ func (n *Node) describe() string {
 	switch n.Kind {
 	case Time:
 		return "time"
+	case Location:
+		return "location"
 	case Bytes:
 		return "bytes"
 	case ByteArray:

@@ -48,6 +48,9 @@ func (n *Node) reach(p unsafe.Pointer) (size int) {
 		if loc := (*time.Time)(p).Location(); loc != time.UTC && loc != time.Local {
 			return locationSize
 		}
+	case Location: // shared by all the values that name it
+	case Interface:
+		return n.reachHeld(n.Held(p))
 	case Bytes, Slice:
 		h := (*SliceHeader)(p)
 		return block(h.Cap*int(n.Elem.Size)) + n.Elem.reachAll(h.Data, h.Len)
@@ -69,6 +72,20 @@ func (n *Node) reach(p unsafe.Pointer) (size int) {
 		}
 	}
 	return size
+}
+
+func (n *Node) reachHeld(v any) int {
+	if v == nil {
+		return 0
+	}
+	m, err := n.Members.Of(v)
+	if err != nil {
+		return reachValue(reflect.ValueOf(&v).Elem(), map[unsafe.Pointer]bool{})
+	}
+	if !m.pointers {
+		return block(int(m.Size))
+	}
+	return block(int(m.Size)) + m.reach(m.Unbox(v))
 }
 
 func (n *Node) reachAll(p unsafe.Pointer, count int) (size int) {

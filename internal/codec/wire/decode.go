@@ -12,7 +12,10 @@ import (
 	"github.com/lamina/lamina/internal/codec/model"
 )
 
-var errKeys = errors.New("a map has the same key twice")
+var (
+	errKeys   = errors.New("a map has the same key twice")
+	errMember = errors.New("an interface holds a type that this build does not know")
+)
 
 type decoder struct {
 	reader
@@ -80,6 +83,8 @@ func (d *decoder) value(n *model.Node, p unsafe.Pointer) {
 				d.err = model.InField(f.Name, d.err)
 			}
 		}
+	case model.Interface:
+		d.iface(n, p)
 	default:
 		if !d.accept(null) {
 			d.nillable(n, p)
@@ -116,6 +121,8 @@ func (d *decoder) nillable(n *model.Node, p unsafe.Pointer) {
 			*(*unsafe.Pointer)(p) = target
 			d.value(n.Elem, target)
 		}
+	case model.Location:
+		*(**time.Location)(p) = d.location()
 	case model.Message:
 		m, err := n.DecodeMessage(d.raw())
 		if *(*unsafe.Pointer)(p) = m; err != nil {
@@ -161,6 +168,9 @@ func (d *decoder) entries(n *model.Node, p unsafe.Pointer) {
 			m[key] = d.string()
 		}
 		*(*map[string]string)(p), got = m, len(m)
+	} else if n.IsAnyMap() {
+		m := d.object(n.Elem.Members, count)
+		*(*map[string]any)(p), got = m, len(m)
 	} else {
 		m := reflect.MakeMapWithSize(n.Type, count)
 		d.fill(m, n, count)
@@ -192,7 +202,7 @@ func (d *decoder) opaque(n *model.Node, p unsafe.Pointer) {
 		err = wellFormed(data)
 	}
 	if err == nil { // a copy, in case the type keeps the bytes
-		err = n.Marshaler.Unmarshal(bytes.Clone(data), reflect.NewAt(n.Type, p).Interface())
+		err = model.Foreign(n.Marshaler.Unmarshal(bytes.Clone(data), reflect.NewAt(n.Type, p).Interface()))
 	}
 	if err != nil {
 		d.fail(fmt.Errorf("%s: %w", n.Type, err))

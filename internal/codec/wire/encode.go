@@ -25,10 +25,7 @@ func Append(dst []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 func encode(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
 	switch n.Kind {
 	case model.Bool:
-		if *(*bool)(p) {
-			return append(b, boolYes), nil
-		}
-		return append(b, boolNo), nil
+		return appendBool(b, *(*bool)(p)), nil
 	case model.Int:
 		shift := 64 - 8*n.Size
 		return appendInt(b, int64(load(p, n.Size)<<shift)>>shift), nil
@@ -60,6 +57,8 @@ func encode(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
 		return b, nil
 	case model.Opaque:
 		return encodeOpaque(b, n, p)
+	case model.Interface:
+		return encodeInterface(b, n.Members, n.Held(p))
 	default:
 		return encodeReference(b, n, p)
 	}
@@ -77,6 +76,8 @@ func encodeReference(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) 
 		return encodeRun(b, n.Elem, target, (*model.SliceHeader)(p).Len)
 	case model.Map:
 		return encodeMap(b, n, p)
+	case model.Location:
+		return appendLocation(b, (*time.Location)(target)), nil
 	case model.Message:
 		data, err := n.AppendMessage(nil, target)
 		return appendBytes(b, data), err
@@ -112,6 +113,9 @@ func encodeMap(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 		}
 		return b, nil
 	}
+	if n.IsAnyMap() {
+		return encodeObject(b, n.Elem.Members, *(*map[string]any)(p))
+	}
 	if count := n.At(p).Len(); n.Key.Kind == model.String {
 		b = appendCount(b, fixMap, map16, count)
 	} else {
@@ -137,7 +141,7 @@ func encodeOpaque(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 		err = wellFormed(data)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s of %s: %w", n.Marshaler.Name, n.Type, err)
+		return nil, fmt.Errorf("%s of %s: %w", n.Marshaler.Name, n.Type, model.Foreign(err))
 	}
 	if n.Marshaler.Text {
 		return appendString(b, string(data)), nil

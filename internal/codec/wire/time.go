@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"sync"
 	"time"
 )
@@ -11,6 +12,8 @@ const (
 	maxZoneBytes = 128
 )
 
+var errLocation = errors.New("this host's zone database lacks the location; import time/tzdata")
+
 // appendTime writes a UTC time as a msgpack timestamp, and another as [timestamp, offset, abbreviation, location].
 // The location is empty for a fixed zone: time.FixedZone("CET", 3600) must not come back with summer time.
 func appendTime(b []byte, t time.Time) []byte {
@@ -19,15 +22,55 @@ func appendTime(b []byte, t time.Time) []byte {
 		return appendTimestamp(b, t)
 	}
 	abbreviation, offset := t.Zone()
-	name := "Local"
-	if loc != time.Local {
-		name = loc.String()
-		if start, end := t.ZoneBounds(); name == abbreviation && start.IsZero() && end.IsZero() {
-			name = ""
-		}
+	return appendZone(appendTimestamp(appendArray(b, 4), t), offset, abbreviation, locationName(t))
+}
+
+func appendZone(b []byte, offset int, abbreviation, name string) []byte {
+	return appendString(appendString(appendInt(b, int64(offset)), abbreviation), name)
+}
+
+// locationName returns the name by which another host can load t's location, or "" for a fixed zone.
+func locationName(t time.Time) string {
+	if t.Location() == time.Local {
+		return "Local"
 	}
-	b = appendInt(appendTimestamp(appendArray(b, 4), t), int64(offset))
-	return appendString(appendString(b, abbreviation), name)
+	name := t.Location().String()
+	abbreviation, _ := t.Zone()
+	if start, end := t.ZoneBounds(); name == abbreviation && start.IsZero() && end.IsZero() {
+		return ""
+	}
+	return name
+}
+
+// appendLocation writes [offset, abbreviation, location], as for a time. The first two matter for a fixed zone only.
+func appendLocation(b []byte, loc *time.Location) []byte {
+	t := time.Unix(0, 0).In(loc)
+	b = appendArray(b, 3)
+	if loc == time.UTC {
+		return appendZone(b, 0, "", "UTC")
+	}
+	if name := locationName(t); name != "" {
+		return appendZone(b, 0, "", name)
+	}
+	abbreviation, offset := t.Zone()
+	return appendZone(b, offset, abbreviation, "")
+}
+
+func (r *reader) location() *time.Location {
+	r.arrayOf(3)
+	start := r.pos
+	offset, abbreviation, name := int(r.signed(4)), r.raw(), r.raw()
+	if r.err != nil {
+		return nil
+	}
+	z := zones.find(r.data[start:r.pos], offset, abbreviation, name)
+	if len(name) == 0 {
+		return z.fixed
+	}
+	if z.named == nil {
+		r.fail(errLocation)
+	}
+	return z.named
 }
 
 func appendTimestamp(b []byte, t time.Time) []byte {

@@ -34,6 +34,13 @@ const (
 
 var be = binary.BigEndian
 
+func appendBool(b []byte, v bool) []byte {
+	if v {
+		return append(b, boolYes)
+	}
+	return append(b, boolNo)
+}
+
 func appendUint(b []byte, v uint64) []byte {
 	switch {
 	case v < fixMap:

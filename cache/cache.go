@@ -63,6 +63,10 @@ type Config struct {
 
 	// TracerProvider gets the spans. nil means OpenTelemetry's global one.
 	TracerProvider trace.TracerProvider
+
+	// ReplicaLag is for loaders that read a database replica: it is how far behind that may be.
+	// Each invalidation is repeated after it, to drop what was loaded from the replica meanwhile.
+	ReplicaLag time.Duration
 }
 
 type handle = engine.Handle
@@ -128,7 +132,8 @@ func (c *Cache) Close() error { return engine.Of(c).Close() }
 // Invalidate is [Entity.Invalidate] for a worker that writes records but does not have their value
 // type. scope is the entity's Spec.Scope, with values from ctx, and the ids are already normalized.
 //
-// Unless the entity is defined on c, nothing can check its name, scope or id type: a wrong one drops
+// If the entity is defined on c, a wrong scope is an error, and so is an id that is not written as
+// the entity's are. Otherwise nothing can check its name, scope or id type: a wrong one drops
 // nothing, and is no error. So keep them in a package that both programs import.
 func Invalidate[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
 	return engine.Invalidate(ctx, engine.Of(c), entity, scope, ids)

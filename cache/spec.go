@@ -132,6 +132,9 @@ func (s *Spec[K, V]) define(c *Cache) (*engine.Table[K, V], error) {
 	if s.Codec == nil {
 		s.Codec = codec.Msgpack{}
 	}
+	if err := engine.CheckNotNilPointer("Codec", s.Codec); err != nil {
+		return nil, err
+	}
 	plan, err := codec.For[V](s.Codec)
 	if err != nil {
 		return nil, err

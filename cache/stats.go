@@ -49,7 +49,7 @@ type NotStored struct {
 	Rejected            uint64 // it fails Validate
 	Expired             uint64 // it was built from an entry that had expired
 	NotAdmitted         uint64 // StoreOnSecondUse or MaxNewKeysPerSecond
-	Unverified          uint64 // its generations are in doubt
+	Unverified          uint64 // its generations are in doubt, or too many
 	Invalidated         uint64 // during its load
 	Backend             uint64 // the backend was down or refused it; the process keeps it
 }
@@ -84,7 +84,7 @@ func entityStats(n *engine.Counts) EntityStats {
 		NotStored: NotStored{
 			NoStore: n.NotStored[engine.NoStore], UndeclaredDimension: n.NotStored[engine.Undeclared],
 			TooLarge: n.NotStored[engine.TooLarge], Rejected: n.NotStored[engine.Rejected], Expired: n.NotStored[engine.NoLife],
-			NotAdmitted: n.NotStored[engine.NotAdmitted], Unverified: n.NotStored[engine.Unverified],
+			NotAdmitted: n.NotStored[engine.NotAdmitted], Unverified: n.NotStored[engine.Unverified] + n.NotStored[engine.TooManyDependencies],
 			Invalidated: n.NotStored[engine.Superseded], Backend: n.NotStored[engine.Outage],
 		},
 		Loads: n.Loads, LoadErrors: n.LoadErrors,

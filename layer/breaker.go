@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -44,7 +45,7 @@ func (t *Tiers) usable() bool {
 func (t *Tiers) call(ctx context.Context, ops []backend.Op, limit time.Duration) error {
 	bounded, cancel := t.bound(ctx, limit)
 	defer cancel()
-	t.cfg.Backend.Do(bounded, ops)
+	t.do(bounded, ops)
 	for i := range ops {
 		switch err := ops[i].Err; {
 		case err == nil || errors.Is(err, backend.ErrWrongType):
@@ -53,8 +54,8 @@ func (t *Tiers) call(ctx context.Context, ops []backend.Op, limit time.Duration)
 		case ctx.Err() != nil: // the caller left, which says nothing about the backend
 			return err
 		default:
-			// Nor does running out of the last scrap of a budget.
-			if bounded.Err() == nil || limit >= t.cfg.Timeout/2 {
+			// Nor does running out of a budget that was cut short.
+			if bounded.Err() == nil || limit >= t.cfg.Timeout/10*9 {
 				t.breaker.state.CompareAndSwap(up, suspect)
 			}
 			signal(t.breaker.probe)
@@ -62,6 +63,25 @@ func (t *Tiers) call(ctx context.Context, ops []backend.Op, limit time.Duration)
 		}
 	}
 	return nil
+}
+
+// do is the backend's Do, with a panic turned into the error of every operation.
+func (t *Tiers) do(ctx context.Context, ops []backend.Op) {
+	if err := t.guard(func() error { t.cfg.Backend.Do(ctx, ops); return nil }); err != nil {
+		for i := range ops {
+			ops[i].OK, ops[i].Err = false, err
+		}
+	}
+}
+
+func (t *Tiers) guard(f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the backend panicked: %v", p)
+			t.cfg.Logger.Error("cache: the backend panicked", "stack", string(debug.Stack()))
+		}
+	}()
+	return f()
 }
 
 func (t *Tiers) logRefusal(ctx context.Context, err error) {
@@ -119,13 +139,13 @@ func (t *Tiers) heartbeat() {
 func (t *Tiers) ping(ctx context.Context, limit time.Duration, thorough bool) error {
 	first, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	if err := t.cfg.Backend.Ping(first); err != nil || !thorough {
+	if err := t.guard(func() error { return t.cfg.Backend.Ping(first) }); err != nil || !thorough {
 		return err
 	}
 	ctx, cancel = context.WithTimeout(ctx, limit)
 	defer cancel()
 	ops := []backend.Op{{Kind: backend.Get, Key: t.cfg.Service.All()}}
-	t.cfg.Backend.Do(ctx, ops)
+	t.do(ctx, ops)
 	if err := ops[0].Err; !errors.Is(err, backend.ErrRefused) && !errors.Is(err, backend.ErrWrongType) {
 		return err
 	}

@@ -110,6 +110,8 @@ func (s *Session) settle(slot *Slot) bool {
 		slot.held = s.result(slot.op[0]).OK
 	}
 	if slot.record.value != slot.captured {
+		// The load that it waited for has been invalidated, and so may the next one be (P11).
+		slot.NoWait = slot.NoWait || slot.busy
 		if slot.record.state == missing && slot.op[1] == 0 {
 			return true // the backend refuses writes
 		}
@@ -122,7 +124,7 @@ func (s *Session) settle(slot *Slot) bool {
 	switch {
 	case entry.OK && !bytes.Equal(entry.Value, slot.seen):
 		slot.Claim = Changed
-	case !slot.held && add.Err == nil && lease.Err == nil && (!lease.OK || bytes.Equal(lease.Value, leaseHeld)):
+	case !slot.NoWait && !slot.held && add.Err == nil && lease.Err == nil && (!lease.OK || bytes.Equal(lease.Value, leaseHeld)):
 		slot.Claim = Busy
 	}
 	return true

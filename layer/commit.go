@@ -152,8 +152,9 @@ func (s *Session) conclude(slot *Slot, d *Deps, shared []gen, dt doubt) {
 	if d.sure != 0 {
 		slot.sure = min(slot.sure, d.sure)
 	}
+	d.tooMany = d.tooMany || len(slot.gens)-own > envelope.MaxDependencies
 	switch {
-	case slot.Fate <= Private || slot.Quiet || d.doubt || len(slot.gens)-own > envelope.MaxDependencies:
+	case slot.Fate <= Private || slot.Quiet || d.doubt || d.tooMany:
 		slot.lower(unverified, Unverified)
 	case !s.provable(slot, d) || !complete || s.down:
 		slot.fallBack(d, dt)
@@ -284,8 +285,9 @@ func (s *Session) pack(slot *Slot) (data []byte, ttl time.Duration) {
 
 // unlease adds the operation that ends the slot's lease, or clears the mark that it found.
 func (s *Session) unlease(slot *Slot) {
-	// After these fates, the next process to load stands a better chance.
-	handOver := slot.Fate == Stored || slot.Fate == Failed || slot.Fate == Dropped || slot.Fate == TagsOnly || slot.Fate == Superseded
+	// After these fates, the next process to load stands a better chance. After an invalidation it does
+	// not: what changed once during a load may change during each, and processes would take turns (P11).
+	handOver := slot.Fate == Stored || slot.Fate == Failed || slot.Fate == Dropped || slot.Fate == TagsOnly && len(slot.hints) == 0
 	if slot.held || slot.lease != "" && slot.Fate == Stored {
 		s.add(parting(slot.lease, !handOver))
 	}

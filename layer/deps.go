@@ -1,6 +1,7 @@
 package layer
 
 import (
+	"slices"
 	"time"
 
 	"github.com/lamina/lamina/internal/envelope"
@@ -21,6 +22,7 @@ type Deps struct {
 	tags  map[string]struct{} // keys of generations
 
 	doubt     bool          // unverified (ordering 7)
+	tooMany   bool          // it is unverified because it is over a limit
 	byCounter bool          // some entry was, so the result can be no better
 	gap       bool          // some counter was dropped before it could be held, and may have missed a change
 	strict    bool          // ordering 8
@@ -63,7 +65,7 @@ func (t *Tiers) Inherit(d *Deps, e *Entry) {
 		}
 		d.index[g.counter] = g.value
 		d.gens = append(d.gens, g)
-		d.doubt = len(d.gens)+len(d.tags) > maxHeld
+		d.limit(maxHeld)
 	}
 }
 
@@ -74,7 +76,7 @@ func (t *Tiers) Tag(d *Deps, tag string) {
 	}
 	if !d.doubt {
 		d.tags[t.cfg.Service.Tag(tag)] = struct{}{}
-		d.doubt = len(d.gens)+len(d.tags) > maxHeld
+		d.limit(maxHeld)
 	}
 }
 
@@ -88,5 +90,31 @@ func (t *Tiers) Drop(d *Deps) {
 
 // Spread notes that n results will each carry d.
 func (d *Deps) Spread(n int) {
-	d.doubt = d.doubt || len(d.gens)+len(d.tags) > maxBatchDependencies/n
+	d.limit(maxBatchDependencies / n)
+}
+
+func (d *Deps) limit(most int) {
+	if len(d.gens)+len(d.tags) > most {
+		d.doubt, d.tooMany = true, true
+	}
+}
+
+// Doubts reports whether the result is unverified so far, and whether it has too many dependencies,
+// given how many of them are its own wide generations.
+func (d *Deps) Doubts(wide []string) (unverified, tooMany bool) {
+	n := len(d.gens) + len(d.tags)
+	for i := 0; n > envelope.MaxDependencies && i < len(d.gens); i++ {
+		key := d.gens[i].counter.key
+		if _, tagged := d.tags[key]; tagged || slices.Contains(wide, key) {
+			n--
+		}
+	}
+	return d.doubt, d.tooMany || n > envelope.MaxDependencies
+}
+
+// Reuse is Inherit for an entry that was found valid before the load began. The counters vouch
+// only for the time since then, so the result may rest on them only if e is valid still.
+func (t *Tiers) Reuse(d *Deps, e *Entry) {
+	t.Inherit(d, e)
+	d.gap = d.gap || !t.Current(e, t.Now())
 }

@@ -50,7 +50,10 @@ func (t *Tiers) remove(ctx context.Context, keys []string) (existed int, failed 
 	if slices.ContainsFunc(keys, t.cfg.Service.IsTag) {
 		// A load that names a tag late relies on gen:tags having gone before the tag (ordering 5).
 		if _, _, err := t.removeChunks(ctx, []string{t.tagsKey}); err != nil {
-			return 0, keys, err
+			others := slices.DeleteFunc(slices.Clone(keys), t.cfg.Service.IsTag)
+			existed, failed, _ = t.removeChunks(ctx, others)
+			tags := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !t.cfg.Service.IsTag(key) })
+			return existed, append(failed, tags...), err
 		}
 	}
 	return t.removeChunks(ctx, keys)

@@ -27,6 +27,8 @@ const (
 type Slot struct {
 	// Quiet makes Lookup leave no trace in the backend. NoLease makes Claim take none.
 	Quiet, NoLease bool
+	// NoWait makes Claim grant a load whose lease another process holds.
+	NoWait bool
 
 	Finding Finding // set by Lookup
 	Claim   Claim   // set by Claim

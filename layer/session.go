@@ -46,12 +46,13 @@ type Plan struct {
 // A Session is one read's dealings with the backend, within one time budget. When the backend
 // fails or the budget is spent, its methods go on without the backend. It is for one goroutine at a time.
 type Session struct {
-	t     *Tiers
-	plan  Plan
-	left  time.Duration // of the budget
-	spent time.Duration
-	down  bool
-	sure  time.Duration // when the oldest generation that it saw becomes older than MaxStaleness
+	t      *Tiers
+	plan   Plan
+	left   time.Duration // of the budget
+	spent  time.Duration
+	down   bool
+	failed bool          // down because of the backend, and not for want of time
+	sure   time.Duration // when the oldest generation that it saw becomes older than MaxStaleness
 
 	views []*view
 	index map[string]*view // of views, once there are many
@@ -121,8 +122,11 @@ func (s *Session) Close() {
 // Spent returns how much of the budget the session has used.
 func (s *Session) Spent() time.Duration { return s.spent }
 
-// Unreachable reports whether the session has had to go on without its backend.
-func (s *Session) Unreachable() bool { return s.down && s.t.cfg.Backend != nil }
+// Unreachable reports whether the session has had to go on without its backend because that failed.
+// Running out of time under a short deadline does not count.
+func (s *Session) Unreachable() bool {
+	return s.down && s.t.cfg.Backend != nil && (s.failed || !s.t.usable())
+}
 
 // reserve makes room for n more records.
 func (s *Session) reserve(n int) {
@@ -229,8 +233,10 @@ func (s *Session) send(ctx context.Context, step Step) bool {
 	if deadline, ok := ctx.Deadline(); ok {
 		s.left = min(s.left, time.Until(deadline)/2) // leave the loader its turn
 	}
-	if s.down = s.down || s.left <= 0 || !t.usable(); !s.down {
+	s.failed = s.failed || !t.usable()
+	if s.down = s.down || s.left <= 0 || s.failed; !s.down {
 		err := t.call(ctx, s.ops, s.left)
+		s.failed = err != nil && !t.usable()
 		took := t.Now() - r.at
 		s.left, s.spent = s.left-took, s.spent+took
 		s.down = err != nil
@@ -251,10 +257,10 @@ func (s *Session) absorb(ctx context.Context, v *view, r reading) {
 	op := s.result(v.readOp)
 	wrongType := errors.Is(op.Err, backend.ErrWrongType)
 	if op.Err != nil && !wrongType {
-		v.value, v.state, s.down = 0, unknown, true // a backend that refuses reads is no better than none
+		v.value, v.state, s.down, s.failed = 0, unknown, true, true // a backend that refuses reads is no better than none
 		return
 	}
-	r.value, r.watched = envelope.ParseGeneration(op.Value), op.Watched
+	r.value, r.watched = envelope.ParseGeneration(op.Value), op.Watched && s.t.listening.Load()
 	s.t.confirm(v.counter, r)
 	s.sure = min(s.sure, r.at+s.t.cfg.MaxStaleness)
 	switch v.value = r.value; {
@@ -273,7 +279,8 @@ func (s *Session) absorb(ctx context.Context, v *view, r reading) {
 		v.counter.setExpiry(v.value, r.at+s.result(v.dateOp).TTL)
 		v.dated = true
 	}
-	if op.Kind == backend.Watch && !op.Watched {
+	if op.Kind == backend.Watch && !r.watched {
+		s.t.unwatched.Store(true)
 		s.t.noPush.Do(func() {
 			s.t.cfg.Logger.WarnContext(ctx, "cache: the backend cannot push invalidations; "+
 				"other instances see one within MaxStaleness", "max_staleness", s.t.cfg.MaxStaleness)

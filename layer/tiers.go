@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,8 @@ type Tiers struct {
 	tagsKey   string
 	prefix    string // of every generation's key
 	noPush    sync.Once
+	unwatched atomic.Bool // a generation was read without a watch
+	listening atomic.Bool // the backend's announcements come to these tiers
 
 	stopping context.Context // ends at Close
 	stop     context.CancelFunc
@@ -84,9 +87,7 @@ func New(cfg Config) (*Tiers, error) {
 	t.breaker.probe = make(chan struct{}, 1)
 	t.queue.wake = make(chan struct{}, 1)
 	if cfg.Backend != nil {
-		if pusher, ok := cfg.Backend.(backend.Pusher); ok {
-			pusher.Listen(listener{t})
-		}
+		t.listen()
 		t.work.Go(t.heartbeat)
 		t.work.Go(t.replay)
 	}
@@ -139,11 +140,48 @@ func (t *Tiers) Close() error {
 	if t.cfg.Backend == nil {
 		return nil
 	}
+	if t.listening.Load() && reflect.ValueOf(t.cfg.Backend).Comparable() {
+		listeners.CompareAndDelete(t.cfg.Backend, t)
+	}
 	var lost error
 	if err := t.replayOnce(); err != nil {
 		lost = fmt.Errorf("cache: closed with %d invalidations undelivered (%w): %w", t.queue.pending.Load(), err, ErrQueued)
 	}
 	return errors.Join(lost, t.cfg.Backend.Close())
+}
+
+// listeners holds, for each backend in use in the process, the *Tiers that last called its Listen.
+var listeners sync.Map
+
+// listen asks for the backend's announcements. A backend need keep only one listener, so another
+// cache that was given the same one stops relying on them.
+func (t *Tiers) listen() {
+	pusher, ok := t.cfg.Backend.(backend.Pusher)
+	if !ok {
+		return
+	}
+	t.listening.Store(true)
+	if reflect.ValueOf(pusher).Comparable() {
+		if earlier, shared := listeners.Swap(t.cfg.Backend, t); shared {
+			earlier := earlier.(*Tiers)
+			earlier.listening.Store(false)
+			listener{earlier}.Lost()
+			earlier.cfg.Logger.Warn("cache: another cache was given this one's Backend, so this one sees invalidations only within MaxStaleness; open a backend for each cache")
+		}
+	}
+	pusher.Listen(listener{t})
+}
+
+// CatchUp returns when this instance sees every invalidation that the backend had acknowledged to anyone.
+func (t *Tiers) CatchUp(ctx context.Context) error {
+	if t.cfg.Backend == nil {
+		return nil
+	}
+	err := t.ping(ctx, t.cfg.Timeout, false)
+	if err != nil || t.unwatched.Load() {
+		listener{t}.Lost()
+	}
+	return err
 }
 
 // A listener turns pushes into changes of counters. It runs on the backend's goroutine.

@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the API is compared with the last release
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"

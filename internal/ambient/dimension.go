@@ -76,8 +76,10 @@ func (d *Dimension) Settle(text string) Value {
 			return d.fallback
 		}
 	}
-	return Value{Text: text, Hash: maphash.String(seed, text)}
+	return valueOf(text)
 }
+
+func valueOf(text string) Value { return Value{Text: text, Hash: maphash.String(seed, text)} }
 
 // Missing returns the error for a v without text. It never quotes the user's input.
 func (d *Dimension) Missing(v Value) error {

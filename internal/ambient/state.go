@@ -20,7 +20,8 @@ type State struct {
 	value    Value
 	outer    *State
 	env      Env
-	boundary bool // a load begins here
+	inputs   []input // if Pin made the node: what the dimension's From function read
+	boundary bool    // a load begins here
 }
 
 type stateKey struct{}
@@ -29,6 +30,11 @@ type stateKey struct{}
 func (s *State) Value(key any) any {
 	if _, ok := key.(stateKey); ok {
 		return s
+	}
+	for _, in := range s.inputs {
+		if in.key == key {
+			return in.value
+		}
 	}
 	return s.Context.Value(key)
 }
@@ -67,12 +73,18 @@ func (s *State) Env() Env {
 
 // Lookup returns the value of d in ctx, whose State is s.
 func (s *State) Lookup(ctx context.Context, d *Dimension) Value {
-	for n := s; n != nil; n = n.outer {
-		if n.dim == d {
-			return n.value
-		}
+	if n := s.find(d); n != nil && (n.inputs == nil || !n.overridden(ctx)) {
+		return n.value
 	}
 	return d.unset(ctx)
+}
+
+// find returns the innermost node that sets d, or nil.
+func (s *State) find(d *Dimension) *State {
+	for s != nil && s.dim != d {
+		s = s.outer
+	}
+	return s
 }
 
 func (d *Dimension) unset(ctx context.Context) Value {

@@ -24,6 +24,7 @@ const sameEntry = 2 * time.Millisecond
 type batch[K comparable, V any] struct {
 	*call[K, V]
 	parts []*part[K, V]
+	hurry chan struct{} // signalled when a caller joins that cannot wait as long
 }
 
 // A part is the flights of one session that have not finished.
@@ -62,7 +63,7 @@ func (b *batch[K, V]) look(s *layer.Session, flights []*flight[K, V]) {
 			continue
 		}
 		// A flight that ended since the caller looked has left its result in the local tier.
-		w := want[K, V]{id: f.id, hash: f.hash, counted: true}
+		w := want[K, V]{identity: f.identity, counted: true}
 		if it := b.find(&w); it != nil {
 			f.old = it
 		}
@@ -82,9 +83,12 @@ func (b *batch[K, V]) look(s *layer.Session, flights []*flight[K, V]) {
 		b.end(b.ctx, p)
 		return
 	}
+	if b.hurry == nil {
+		b.hurry = make(chan struct{}, 1)
+	}
 	for _, f := range p.flights {
 		b.admit(f)
-		f.detach()
+		f.detach(b.hurry)
 	}
 	b.parts = append(b.parts, p)
 }
@@ -146,7 +150,7 @@ func (b *batch[K, V]) best(s *layer.Session, f *flight[K, V]) (*item[K, V], Sour
 		if old != nil && slot.Written <= old.Written+sameEntry && slot.Fresh <= old.Fresh+sameEntry {
 			break
 		}
-		it, err := b.decode(f.id, f.hash, slot)
+		it, err := b.decode(f.identity, slot)
 		if err == nil && t.valid(&it.Content) {
 			if prior := f.owned[0]; prior != nil {
 				t.core.tiers.Release(&prior.Entry)
@@ -162,10 +166,13 @@ func (b *batch[K, V]) best(s *layer.Session, f *flight[K, V]) (*item[K, V], Sour
 }
 
 // newItem makes an item, without a value, of what is in slot.
-func (c *call[K, V]) newItem(id K, hash uint64, slot *layer.Slot) *item[K, V] {
-	it := layer.NewItem(c.t.core.tiers, &c.t.owner, hash, slot)
+func (c *call[K, V]) newItem(key identity[K], slot *layer.Slot) *item[K, V] {
+	it := layer.NewItem(c.t.core.tiers, &c.t.owner, key.hash, slot)
 	r := &it.Content
-	r.id, r.variant, r.absent, r.calm = id, c.variant.packed, slot.Absent, it.Fresh
+	r.text, r.variant, r.absent, r.calm = key.text, c.variant.packed, slot.Absent, it.Fresh
+	if key.text == "" {
+		r.id = key.id
+	}
 	if ahead := c.t.def.RefreshAhead; ahead > 0 && !r.absent {
 		// Not before half its life, or an entry with a short one would be refreshed on every read.
 		r.calm = min(it.Fresh, max(it.Fresh-ahead, it.Written+(it.Fresh-it.Written)/2))
@@ -174,8 +181,8 @@ func (c *call[K, V]) newItem(id K, hash uint64, slot *layer.Slot) *item[K, V] {
 }
 
 // decode makes an item of the entry in slot. It returns one to release even with an error.
-func (c *call[K, V]) decode(id K, hash uint64, slot *layer.Slot) (it *item[K, V], err error) {
-	if it = c.newItem(id, hash, slot); !slot.Absent {
+func (c *call[K, V]) decode(key identity[K], slot *layer.Slot) (it *item[K, V], err error) {
+	if it = c.newItem(key, slot); !slot.Absent {
 		err = c.t.guard("the codec", func() (err error) {
 			it.Content.value, err = c.t.def.Coder.Decode(slot.Payload)
 			return err
@@ -187,8 +194,10 @@ func (c *call[K, V]) decode(id K, hash uint64, slot *layer.Slot) (it *item[K, V]
 // put offers an item that nobody else has seen yet to the local tier.
 func (c *call[K, V]) put(it *item[K, V]) {
 	r := &it.Content
-	var idBytes int
-	r.id, idBytes = c.t.ids.Detach(r.id)
+	idBytes := len(r.text)
+	if r.text == "" {
+		r.id, idBytes, _ = c.t.ids.Own(r.id)
+	}
 	size := int(unsafe.Sizeof(*it))*9/8 + idBytes + len(r.variant) // an eighth for the allocator's rounding
 	if !r.absent {
 		size += c.t.def.Coder.Size(r.value)
@@ -219,7 +228,7 @@ func (b *batch[K, V]) launch() {
 		return
 	}
 	b.lent = true
-	ctx := context.WithoutCancel(b.ctx)
+	ctx := b.detached()
 	if b.req.Inline || b.background || !b.t.core.spawn(func() { b.fill(ctx) }) {
 		b.fill(ctx)
 	}
@@ -239,31 +248,47 @@ func (b *batch[K, V]) fill(ctx context.Context) {
 		limit = b.start + b.t.def.LoadTimeout
 	}
 	for pause := firstPoll; !core.closed(); pause = min(pause*3/2, maxPoll) {
-		var granted []*part[K, V]
-		waiting := false
-		for _, p := range b.parts {
-			mine := b.claim(ctx, p, pause > firstPoll, core.tiers.Now() >= limit)
-			if len(mine) > 0 {
-				granted = append(granted, &part[K, V]{p.s, mine})
-			}
-			waiting = waiting || len(p.flights) > 0
-		}
-		if len(granted) > 0 {
-			for _, p := range b.parts { // nobody should wait for these behind a load that is not theirs
-				b.giveUp(ctx, p)
-			}
-			b.load(ctx, granted)
-			return
-		}
-		if !waiting || b.background || !b.sleep(pause/2+rand.N(pause/2)) {
+		next, waiting := b.attempt(ctx, pause > firstPoll, limit)
+		if !waiting || b.background || !b.sleep(min(pause/2+rand.N(pause/2), next-core.tiers.Now())) {
 			return
 		}
 	}
 }
 
+// attempt claims the flights and loads those that it may. If they all have to wait, it says until when at most.
+// The turn comes before the leases: another instance would otherwise wait for a load that has not begun.
+func (b *batch[K, V]) attempt(ctx context.Context, polling bool, limit time.Duration) (next time.Duration, waiting bool) {
+	turn := b.takeTurn(ctx)
+	defer turn.free()
+	var granted []*part[K, V]
+	next = limit
+	for _, p := range b.parts {
+		var mine []*flight[K, V]
+		if turn.err != nil {
+			mine, p.flights = p.flights, nil
+		} else {
+			mine = b.claim(ctx, p, polling, limit)
+		}
+		if len(mine) > 0 {
+			granted = append(granted, &part[K, V]{p.s, mine})
+		}
+		for _, f := range p.flights {
+			next, waiting = min(next, time.Duration(f.loadBy.Load())), true
+		}
+	}
+	if len(granted) == 0 {
+		return next, waiting
+	}
+	for _, p := range b.parts { // nobody should wait for these behind a load that is not theirs
+		b.giveUp(ctx, p)
+	}
+	b.load(ctx, granted, turn)
+	return 0, false
+}
+
 // claim takes out of p the flights that may be loaded now. It finishes those that another
-// process has filled, and leaves those that one is loading, unless it is impatient.
-func (b *batch[K, V]) claim(ctx context.Context, p *part[K, V], polling, impatient bool) (mine []*flight[K, V]) {
+// process has filled, and leaves those that one is loading, unless their callers cannot wait.
+func (b *batch[K, V]) claim(ctx context.Context, p *part[K, V], polling bool, limit time.Duration) (mine []*flight[K, V]) {
 	asking := p.flights
 	p.flights = nil
 	for attempt := 0; len(asking) > 0; attempt++ {
@@ -278,7 +303,7 @@ func (b *batch[K, V]) claim(ctx context.Context, p *part[K, V], polling, impatie
 			switch {
 			case f.slot.Claim == layer.Changed && attempt < 2:
 				changed = append(changed, f)
-			case f.slot.Claim == layer.Busy && !impatient:
+			case f.slot.Claim == layer.Busy && (b.background || b.t.core.tiers.Now() < min(limit, time.Duration(f.loadBy.Load()))):
 				p.flights = append(p.flights, f)
 			default:
 				mine = append(mine, f)
@@ -287,11 +312,14 @@ func (b *batch[K, V]) claim(ctx context.Context, p *part[K, V], polling, impatie
 		if asking = nil; len(changed) > 0 {
 			asking = b.lookup(ctx, p.s, changed)
 		}
+		for _, f := range asking { // another process's result was of no use, and its next may be none either (P11)
+			f.slot.NoWait = !b.background && (f.slot.NoWait || f.slot.Finding != layer.Nothing)
+		}
 	}
 	return mine
 }
 
-// sleep reports whether it slept for all of d.
+// sleep waits for d at most, and reports whether the batch should go on.
 func (b *batch[K, V]) sleep(d time.Duration) bool {
 	var callerLeft <-chan struct{}
 	if b.req.Inline {
@@ -299,6 +327,8 @@ func (b *batch[K, V]) sleep(d time.Duration) bool {
 	}
 	select {
 	case <-time.After(d):
+		return true
+	case <-b.hurry:
 		return true
 	case <-callerLeft:
 	case <-b.t.core.closing:

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/layer"
 )
@@ -26,16 +28,21 @@ type call[K comparable, V any] struct {
 	probe      bool          // a Peek whose misses will be read again
 	lent       bool          // a load has it, and may outlive its caller
 
-	due []*item[K, V] // served, and due a refresh
+	due []due[K, V]
 
 	only want[K, V]
 	one  [1]*want[K, V]
 }
 
+// A due is an entry that was served, and is due a refresh.
+type due[K comparable, V any] struct {
+	identity[K]
+	item *item[K, V]
+}
+
 // A want is one id of a call.
 type want[K comparable, V any] struct {
-	id   K
-	hash uint64
+	identity[K]
 	Result[V]
 	err  error
 	done bool
@@ -76,7 +83,50 @@ func (t *Table[K, V]) resolve(ctx context.Context, state *ambient.State, req Req
 	return c, nil
 }
 
-func (c *call[K, V]) hash(id K) uint64 { return mix(c.variant.hash, maphash.Comparable(c.t.seed, id)) }
+// An identity tells one id from another, as the key does.
+type identity[K comparable] struct {
+	id   K
+	text string // the id as the key has it, if == cannot tell ids apart
+	hash uint64 // of the id and the variant
+}
+
+func (i *identity[K]) is(id K, text string) bool { return i.text == text && (text != "" || i.id == id) }
+
+// identify fills in the identity of w, whose id is set.
+func (c *call[K, V]) identify(w *want[K, V]) error {
+	if !c.t.ids.ByText() {
+		w.hash = mix(c.variant.hash, maphash.Comparable(c.t.seed, w.id))
+		return nil
+	}
+	text, err := c.t.ids.Append([]byte{':'}, w.id)
+	if err != nil {
+		return c.t.wrap(err)
+	}
+	w.text, w.hash = string(text), mix(c.variant.hash, maphash.Bytes(c.t.seed, text))
+	return nil
+}
+
+// detached returns a context for a load that may outlive the caller. It has the caller's values
+// but not its cancellation, and holds its own copy of all that the cache reads from it.
+func (c *call[K, V]) detached() context.Context {
+	ctx := context.WithoutCancel(c.ctx)
+	for i, d := range c.t.keys.Dims {
+		ctx = ambient.Pin(ctx, d, c.variant.values[i])
+	}
+	return ambient.WithEnv(trace.ContextWithSpan(ctx, trace.SpanFromContext(ctx)), c.env, false)
+}
+
+// loadBy returns until when this caller can wait for another instance's load, and still run its own.
+func (c *call[K, V]) loadBy(w *want[K, V]) time.Duration {
+	by := c.env.load().loadBy()
+	if w.refused > 0 { // it has waited for one load that was invalidated (P11)
+		return 0
+	}
+	if deadline, ok := c.ctx.Deadline(); ok {
+		by = min(by, c.t.core.tiers.Now()+time.Until(deadline)/2)
+	}
+	return by
+}
 
 // run settles every want.
 func (c *call[K, V]) run(wants []*want[K, V]) {
@@ -196,7 +246,7 @@ func (c *call[K, V]) find(w *want[K, V]) (it *item[K, V]) {
 	} else {
 		it, w.counted = layer.Find(c.t.core.tiers, &c.t.owner, w.hash), true
 	}
-	if it == nil || it.Content.id != w.id || it.Content.variant != c.variant.packed {
+	if it == nil || !w.is(it.Content.id, it.Content.text) || it.Content.variant != c.variant.packed {
 		return nil
 	}
 	return it
@@ -254,7 +304,7 @@ func (c *call[K, V]) serve(w *want[K, V], it *item[K, V], from Source) {
 	}
 	if now >= it.Content.calm && c.canRefresh() && !it.Content.absent &&
 		(c.t.def.RefreshAhead > 0 || now-it.Fresh < c.terms(it).WhileRevalidate) {
-		c.due = append(c.due, it)
+		c.due = append(c.due, due[K, V]{w.identity, it})
 	}
 	c.deliver(w, it, from, nil)
 }
@@ -289,9 +339,11 @@ func (c *call[K, V]) admissible(w *want[K, V]) bool {
 	if c.t.core.closed() {
 		err = layer.ErrClosed
 	} else if err == nil && !c.req.Peek {
-		if err = c.env.load().mayLoad(&c.t.entity, w.hash); err != nil {
+		var inBatch bool
+		if inBatch, err = c.env.load().mayLoad(&c.t.entity, w.hash); err != nil {
 			err = c.t.wrap(err)
 		}
+		w.alone = w.alone || inBatch
 	}
 	if err != nil {
 		c.fail(w, err)

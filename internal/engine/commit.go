@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
 	"time"
 
+	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/layer"
 )
 
@@ -35,7 +37,7 @@ func (b *batch[K, V]) commit(ctx context.Context, parts []*part[K, V], fr *frame
 		p.s.Commit(ctx, slotsOf(p.flights), &fr.deps)
 		standIns := b.standIns(ctx, p)
 		for i, f := range p.flights {
-			b.land(p.s, f, &mine[i], standIns)
+			b.land(p.s, f, &mine[i], &fr.deps, standIns)
 		}
 	}
 }
@@ -65,7 +67,7 @@ func (c *call[K, V]) decide(slot *layer.Slot, fr *frame, r *loaded[V]) {
 	default:
 		slot.Fate = layer.Stored
 	}
-	if cause != 0 {
+	if r.cause = cause; cause != 0 {
 		t.meter.notStored[cause].Add(1)
 	}
 }
@@ -119,10 +121,11 @@ func (f *flight[K, V]) failed() bool {
 }
 
 // land finishes a flight that Commit has seen.
-func (b *batch[K, V]) land(s *layer.Session, f *flight[K, V], r *loaded[V], standIns bool) {
+func (b *batch[K, V]) land(s *layer.Session, f *flight[K, V], r *loaded[V], deps *layer.Deps, standIns bool) {
 	core, slot := b.t.core, &f.slot
-	f.owned[1] = b.settle(f.id, f.hash, slot, r.value)
-	out := outcome[K, V]{item: f.owned[1], err: r.err, source: Loaded, stored: slot.Fate == layer.Stored}
+	var cause NotStored
+	f.owned[1], cause = b.settle(f.identity, slot, deps, r.value)
+	out := outcome[K, V]{item: f.owned[1], err: r.err, source: Loaded, stored: slot.Fate == layer.Stored, cause: max(cause, r.cause)}
 	if it := f.stale.Load(); standIns && r.err != nil && f.failed() && b.canStandIn(it) {
 		// Unsure is the one exception to P2: the backend and the loader have both failed.
 		if verdict := s.Verdict(&it.Entry); verdict == layer.Valid || verdict == layer.Unsure && s.Unreachable() {
@@ -146,8 +149,8 @@ func (b *batch[K, V]) land(s *layer.Session, f *flight[K, V], r *loaded[V], stan
 }
 
 // settle makes the item of a committed result, and brings the local tier up to date.
-func (c *call[K, V]) settle(id K, hash uint64, slot *layer.Slot, value V) *item[K, V] {
-	it := c.newItem(id, hash, slot)
+func (c *call[K, V]) settle(key identity[K], slot *layer.Slot, deps *layer.Deps, value V) (*item[K, V], NotStored) {
+	it := c.newItem(key, slot)
 	it.Content.value = value
 	var cause NotStored
 	switch slot.Fate {
@@ -157,7 +160,7 @@ func (c *call[K, V]) settle(id K, hash uint64, slot *layer.Slot, value V) *item[
 		c.put(it)
 		cause = Outage
 	case layer.TagsOnly:
-		hint := c.newItem(id, hash, slot)
+		hint := c.newItem(key, slot)
 		hint.Content.absent = true
 		c.put(hint)
 		c.t.core.tiers.Release(&hint.Entry)
@@ -165,6 +168,12 @@ func (c *call[K, V]) settle(id K, hash uint64, slot *layer.Slot, value V) *item[
 	case layer.Unverified:
 		if cause = Unverified; slot.Quiet {
 			cause = NotAdmitted
+		} else if _, tooMany := cmp.Or(deps, new(layer.Deps)).Doubts(c.variant.wide); tooMany {
+			cause = TooManyDependencies
+			c.t.tooManyLog.Do(func() {
+				c.t.core.log.Warn("cache: a result has too many dependencies and tags to be stored; read fewer entries in one load, or split it",
+					"entity", c.t.keys.Entity, "limit", envelope.MaxDependencies)
+			})
 		}
 	case layer.Superseded:
 		cause = Superseded
@@ -172,5 +181,5 @@ func (c *call[K, V]) settle(id K, hash uint64, slot *layer.Slot, value V) *item[
 	if cause != 0 {
 		c.t.meter.notStored[cause].Add(1)
 	}
-	return it
+	return it, cause
 }

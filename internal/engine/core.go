@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -56,6 +57,15 @@ type Config struct {
 	MaxValueBytes  int
 	MeterProvider  metric.MeterProvider
 	TracerProvider trace.TracerProvider
+	ReplicaLag     time.Duration
+}
+
+// CheckNotNilPointer refuses an interface that holds a nil pointer, which == nil does not notice.
+func CheckNotNilPointer[T any](field string, value T) error {
+	if v := reflect.ValueOf(value); v.Kind() == reflect.Pointer && v.IsNil() {
+		return fmt.Errorf("field %s is a nil %s; check the error of what made it, or leave the field unset", field, v.Type())
+	}
+	return nil
 }
 
 func (cfg *Config) check() error {
@@ -70,7 +80,11 @@ func (cfg *Config) check() error {
 	case cfg.MaxStaleness > 0 && cfg.MaxStaleness < minMaxStaleness:
 		return fmt.Errorf("field MaxStaleness is %v; the least is %v, and Spec.AlwaysCheck allows none", cfg.MaxStaleness, minMaxStaleness)
 	}
-	return cmp.Or(CheckDuration("MaxStaleness", cfg.MaxStaleness), CheckDuration("BackendTimeout", cfg.BackendTimeout))
+	return cmp.Or(
+		CheckDuration("MaxStaleness", cfg.MaxStaleness), CheckDuration("BackendTimeout", cfg.BackendTimeout),
+		CheckDuration("ReplicaLag", cfg.ReplicaLag), CheckNotNilPointer("Backend", cfg.Backend),
+		CheckNotNilPointer("MeterProvider", cfg.MeterProvider), CheckNotNilPointer("TracerProvider", cfg.TracerProvider),
+	)
 }
 
 // CheckDuration checks the option of that name.
@@ -87,6 +101,7 @@ type Core struct {
 	service       grammar.Service
 	log           *slog.Logger
 	maxValueBytes int
+	replicaLag    time.Duration
 	telemetry     *telemetry
 	meter         *meter // for work that belongs to no entity
 
@@ -99,8 +114,9 @@ type Core struct {
 	work    sync.WaitGroup // flights running detached
 	loaders sync.WaitGroup // their loaders, which may ignore cancellation
 
-	mu     sync.RWMutex // guards tables, and orders work.Add before Close's work.Wait
+	mu     sync.RWMutex // guards tables and feeds, and orders work.Add before Close's work.Wait
 	tables map[string]*entity
+	feeds  map[string]func() FeedStats
 }
 
 // New checks cfg and starts a core. On an error the backend is left open.
@@ -118,6 +134,8 @@ func New(cfg Config) (*Core, error) {
 		closing:       make(chan struct{}),
 		stopped:       make(chan struct{}),
 		tables:        make(map[string]*entity),
+		feeds:         make(map[string]func() FeedStats),
+		replicaLag:    cfg.ReplicaLag,
 	}
 	var err error
 	if c.telemetry, err = newTelemetry(cfg); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/layer"
 )
 
 const maxDeferred = 1_000_000 // generations; beyond it they fold into wider ones
@@ -53,13 +54,16 @@ func (d *deferral) commit(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock() // held throughout, so that a second commit does not return before the first
 	d.committed = true
-	var errs []error
+	var queued, failed error
 	for c, set := range d.keys {
-		if _, err := c.tiers.Invalidate(ctx, c.meter, slices.Collect(maps.Keys(set))); err != nil {
-			errs = append(errs, err)
-		} else {
+		switch _, err := c.tiers.Invalidate(ctx, c.meter, slices.Collect(maps.Keys(set))); {
+		case err == nil:
 			delete(d.keys, c)
+		case errors.Is(err, layer.ErrQueued):
+			queued = errors.Join(queued, err)
+		default:
+			failed = errors.Join(failed, err)
 		}
 	}
-	return errors.Join(errs...)
+	return WithFailure(queued, failed)
 }

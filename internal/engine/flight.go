@@ -18,9 +18,8 @@ const (
 // A flight is one lookup of one key, and the load that follows a miss. Callers share it.
 type flight[K comparable, V any] struct {
 	node
-	table   *Table[K, V]
-	id      K
-	hash    uint64
+	table *Table[K, V]
+	identity[K]
 	variant string
 	ticket  uint64
 	check   bool
@@ -31,6 +30,7 @@ type flight[K comparable, V any] struct {
 	stale atomic.Pointer[item[K, V]]
 	owned [2]*item[K, V] // the items that it made, released when the last user leaves
 
+	hurry chan struct{} // wakes the leader when loadBy is lowered
 	woken sync.Once
 	done  chan struct{} // made when someone may have to wait, under the shard's lock; closed after advice is set
 	// advice, unless it is take, is all that waiters may read: the flight may still be running.
@@ -42,6 +42,7 @@ type flight[K comparable, V any] struct {
 	slots    [1]*layer.Slot // of slot
 	old      *item[K, V]
 	previous bool // stale is known to be valid
+	ownsID   bool
 	seen     bool // the id has been asked for before
 	looked   bool // a lookup has missed
 	miss     Miss
@@ -62,6 +63,7 @@ type outcome[K comparable, V any] struct {
 	err     error       // the load's, even if a stale item stands in
 	source  Source      // as its leader sees it
 	stored  bool
+	cause   NotStored
 	private bool
 	spent   time.Duration // waiting on the backend
 	unsure  bool          // a stale item stands in, and the backend could not confirm it
@@ -79,6 +81,7 @@ func (t *Table[K, V]) shard(hash uint64) *flightShard[K, V] {
 // board puts w on its key's flight, and reports whether it leads a new one.
 func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 	t := c.t
+	loadBy := c.loadBy(w)
 	w.alone = w.alone || t.core.passes.has(w.hash, t.core.tiers.Now())
 	share := !w.alone && !c.req.Peek
 	shard := t.shard(w.hash)
@@ -88,7 +91,7 @@ func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 		defer shard.mu.Unlock()
 		switch f := shard.active[w.hash]; {
 		case f == nil:
-		case f.id != w.id || f.variant != c.variant.packed:
+		case !f.is(w.id, w.text) || f.variant != c.variant.packed:
 			share = false
 		case t.slots != nil && !f.hasTurn() && c.env.load().within(&t.entity):
 			share, w.alone = false, true // it may be waiting for the turn that this caller's load has
@@ -98,12 +101,20 @@ func (c *call[K, V]) board(w *want[K, V], ticket uint64) bool {
 		default:
 			f.users.Add(1)
 			f.expectWaiter()
+			if int64(loadBy) < f.loadBy.Load() {
+				f.loadBy.Store(int64(loadBy))
+				select {
+				case f.hurry <- struct{}{}:
+				default:
+				}
+			}
 			w.flight, w.led = f, false
 			return false
 		}
 	}
 	f := t.spareFlights.get()
-	f.table, f.id, f.hash, f.variant, f.ticket, f.check = t, w.id, w.hash, c.variant.packed, ticket, c.check
+	f.loadBy.Store(int64(loadBy))
+	f.table, f.identity, f.variant, f.ticket, f.check = t, w.identity, c.variant.packed, ticket, c.check
 	f.shared, f.overlap, f.old = share, overlap, w.old
 	f.slots[0], f.slot.NoLease = &f.slot, w.alone
 	f.users.Store(2)
@@ -125,11 +136,13 @@ func (f *flight[K, V]) expectWaiter() {
 }
 
 // detach readies a flight that has missed for its leader's wait.
-func (f *flight[K, V]) detach() {
+func (f *flight[K, V]) detach(hurry chan struct{}) {
 	shard := f.table.shard(f.hash)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	f.expectWaiter()
+	f.hurry = hurry
+	f.id, _, f.ownsID = f.table.ids.Own(f.id)
 }
 
 // running returns the count of the key's running flights. The caller holds the shard's lock.
@@ -252,7 +265,7 @@ func (c *call[K, V]) take(w *want[K, V], f *flight[K, V], from Source) {
 		}
 		c.deliver(w, f.item, from, nil)
 	default:
-		w.Stored = f.stored
+		w.Stored, w.NotStored = f.stored, f.cause
 		c.deliver(w, f.item, from, f.err)
 	}
 }
@@ -269,7 +282,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 	}
 	if load := c.env.load(); load != nil && !w.led {
 		if !load.waitOn(&f.node) {
-			c.fail(w, c.t.wrap(errSelfWait))
+			w.alone = true // if the entry really needs itself, that load fails
 			return false
 		}
 		defer load.doneWaiting(&f.node)

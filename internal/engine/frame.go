@@ -20,7 +20,6 @@ const maxDepth = 256
 var (
 	errSelfWait = errors.New("the load would wait on itself; a loader may not read, directly or not, the entry that it is loading")
 	errTooDeep  = fmt.Errorf("loads are nested over %d deep", maxDepth)
-	errEmptyTag = errors.New("a tag is empty")
 )
 
 // An env is the load and the transaction that a context belongs to. A nil *env has neither.
@@ -71,6 +70,7 @@ type frame struct {
 	depth   int
 	hashes  []uint64 // of the keys being loaded, sorted
 	check   bool
+	flight  *node         // the first of those that it loads for; nil under Bypass
 	waiting map[*node]int // guarded by waitsMu
 
 	entered atomic.Bool // the loader has been called
@@ -154,21 +154,44 @@ func (fr *frame) within(e *entity) bool {
 	return false
 }
 
-// mayLoad says whether the frame's loader may wait for a load of the key with the given hash.
-func (fr *frame) mayLoad(e *entity, hash uint64) error {
+// mayLoad says whether the frame's loader may read the key with the given hash. If the key is
+// among several that it, or a load around it, is loading, the read needs a load of its own.
+func (fr *frame) mayLoad(e *entity, hash uint64) (inBatch bool, err error) {
 	if fr != nil && fr.depth+1 >= maxDepth {
-		return errTooDeep
+		return false, errTooDeep
 	}
+	var inner []uint64
 	for ; fr != nil && !fr.closed.Load(); fr = fr.parent {
 		if _, found := slices.BinarySearch(fr.hashes, hash); found && fr.entity == e {
-			return errSelfWait
+			if len(fr.hashes) == 1 || slices.Equal(fr.hashes, inner) {
+				return false, errSelfWait
+			}
+			inner = fr.hashes
 		}
 	}
-	return nil
+	return inner != nil, nil
+}
+
+// loadBy returns until when a read by the frame's loader may wait for another instance's load.
+func (fr *frame) loadBy() time.Duration {
+	by := time.Duration(math.MaxInt64)
+	for ; fr != nil; fr = fr.parent {
+		if len(fr.hashes) > 1 {
+			return 0 // that load may be waiting for one of the leases of this batch
+		}
+		if fr.flight != nil {
+			by = min(by, time.Duration(fr.flight.loadBy.Load()))
+		}
+	}
+	return by
 }
 
 // A node is a flight, in the graph of which loads wait for which.
-type node struct{ frame atomic.Pointer[frame] }
+type node struct {
+	frame atomic.Pointer[frame]
+	// loadBy is when it stops waiting for another instance's lease. Callers lower it, under the shard's lock.
+	loadBy atomic.Int64
+}
 
 func (n *node) hasTurn() bool {
 	fr := n.frame.Load()
@@ -226,8 +249,12 @@ func Tag(ctx context.Context, tags ...string) {
 		return
 	}
 	e := fr.entity
-	if slices.Contains(tags, "") {
-		err := e.wrap(fmt.Errorf("cache.Tag: %w", errEmptyTag))
+	for _, tag := range tags {
+		bad := checkTag(tag)
+		if bad == nil {
+			continue
+		}
+		err := e.wrap(fmt.Errorf("cache.Tag: %w", bad))
 		fr.update(func() { fr.err = err })
 		fr.keepPrivate(NoStore)
 		e.skipLog.Do(func() { e.core.log.WarnContext(ctx, "cache: a result is not stored", "error", err) })

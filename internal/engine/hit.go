@@ -14,6 +14,7 @@ import (
 // A record is the content of a local entry, or of a load's result.
 type record[K comparable, V any] struct {
 	id      K
+	text    string
 	variant string        // the dimensions' values, packed
 	calm    time.Duration // until when a read only serves it: when it expires, or is due a refresh
 	absent  bool
@@ -79,7 +80,7 @@ func (t *Table[K, V]) Hit(ctx context.Context, id K) (v V, ok bool, err error) {
 // transaction. It allocates nothing, and returns nil in every other case. The caller counts the hit.
 func (t *Table[K, V]) hit(ctx context.Context, id K) *record[K, V] {
 	state := ambient.From(ctx)
-	if state.Env() != nil {
+	if state.Env() != nil || t.ids.ByText() {
 		return nil
 	}
 	tiers := t.core.tiers

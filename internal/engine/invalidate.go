@@ -24,6 +24,15 @@ func (c *Core) invalidate(ctx context.Context, m *meter, kind Target, keys []str
 	return c.tiers.Invalidate(ctx, m, keys)
 }
 
+// WithFailure joins the result of an invalidation with a failure in the same call. Callers take
+// ErrQueued for a success, so the result matches it only if nothing failed.
+func WithFailure(result, failure error) error {
+	if failure != nil && errors.Is(result, layer.ErrQueued) {
+		return fmt.Errorf("%w; for the rest of the call, %s", failure, result.Error())
+	}
+	return errors.Join(result, failure)
+}
+
 // InvalidateGenerations deletes generations by their keys, for the operator's tool. It returns
 // how many existed.
 func (c *Core) InvalidateGenerations(ctx context.Context, kind Target, keys ...string) (existed int, err error) {
@@ -47,7 +56,7 @@ func (c *Core) InvalidateScope(ctx context.Context, scope *keyspace.Dimension, t
 		return fmt.Errorf("cache: InvalidateScope: %w", d.Missing(value))
 	}
 	_, err := c.invalidate(ctx, c.meter, TargetScope, []string{c.service.Scope(d.Name, value.Text, d.Secret)})
-	return errors.Join(err, c.checkScope(d))
+	return WithFailure(err, c.checkScope(d))
 }
 
 // checkScope notices a dimension that some entity only varies by: its entries were not dropped.
@@ -69,14 +78,14 @@ func (c *Core) InvalidateTags(ctx context.Context, tags ...string) error {
 	var bad error
 	keys := make([]string, 0, len(tags))
 	for i, tag := range tags {
-		if tag == "" {
-			bad = fmt.Errorf("cache: InvalidateTags: tags[%d]: %w", i, errEmptyTag)
+		if err := checkTag(tag); err != nil {
+			bad = fmt.Errorf("cache: InvalidateTags: tags[%d]: %w", i, err)
 		} else {
 			keys = append(keys, c.service.Tag(tag))
 		}
 	}
 	_, err := c.invalidate(ctx, c.meter, TargetTag, keys)
-	return errors.Join(err, bad)
+	return WithFailure(err, bad)
 }
 
 // InvalidateAll drops the table's entries, in every scope and version.
@@ -109,6 +118,7 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 	if err != nil {
 		return fmt.Errorf("cache: entity %q: %w", name, err)
 	}
+	var mismatch error
 	m := c.meter
 	c.mu.RLock()
 	e := c.tables[name]
@@ -120,8 +130,13 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 			return e.wrap(errors.New("the scope given to Invalidate is not the entity's Scope"))
 		}
 		m = e.meter
+		for i := 0; i < len(ids) && mismatch == nil; i++ {
+			if err := encoder.CheckAgainst(e.idForm, ids[i]); err != nil {
+				mismatch = e.wrap(err)
+			}
+		}
 	}
-	return invalidateRecords(ctx, c, m, keys, encoder, ids)
+	return WithFailure(invalidateRecords(ctx, c, m, keys, encoder, ids), mismatch)
 }
 
 // invalidateRecords drops the records of all the ids that can be encoded.
@@ -141,7 +156,7 @@ func invalidateRecords[K comparable](ctx context.Context, c *Core, m *meter, key
 	}
 	_, err := c.invalidate(ctx, m, TargetRecord, records)
 	if bad != nil {
-		return errors.Join(err, fmt.Errorf("cache: entity %q: %w", keys.Entity, bad))
+		return WithFailure(err, fmt.Errorf("cache: entity %q: %w", keys.Entity, bad))
 	}
 	return err
 }

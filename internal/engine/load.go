@@ -20,6 +20,7 @@ type Load[V any] struct {
 	standIn    bool
 	previous   *layer.Entry
 	value      V // previous's
+	wide       []string
 	freeTurn   func()
 	release    func(advice) // nil if the waiters cannot be woken early
 }
@@ -36,7 +37,7 @@ func (l *Load[V]) Previous() (V, bool) { return l.value, l.previous != nil }
 
 // Reuse says that the result is built from Previous, and so rests on all that that rests on.
 func (l *Load[V]) Reuse() {
-	l.frame.update(func() { l.frame.entity.core.tiers.Inherit(&l.frame.deps, l.previous) })
+	l.frame.update(func() { l.frame.entity.core.tiers.Reuse(&l.frame.deps, l.previous) })
 }
 
 // HasStandIn reports whether an old entry is likely to be served if the load returns an error.
@@ -61,6 +62,21 @@ func (l *Load[V]) SetLife(fresh, spare time.Duration) {
 func (l *Load[V]) Storable() (ok bool) {
 	l.frame.update(func() { ok = l.frame.private == 0 })
 	return ok
+}
+
+// NotStored returns what is known so far to keep the result from being stored, or 0.
+func (l *Load[V]) NotStored() (cause NotStored) {
+	l.frame.update(func() {
+		switch unverified, tooMany := l.frame.deps.Doubts(l.wide); {
+		case l.frame.private != 0:
+			cause = l.frame.private
+		case tooMany:
+			cause = TooManyDependencies
+		case unverified:
+			cause = Unverified
+		}
+	})
+	return cause
 }
 
 // DoNotStore keeps the result to its own caller. In an inline load it frees the waiters at once,
@@ -100,10 +116,11 @@ type loaded[V any] struct {
 	value   V // decoded from payload
 	payload []byte
 	err     error
+	cause   NotStored
 }
 
 // load runs the loader once for all the flights, and finishes them.
-func (b *batch[K, V]) load(ctx context.Context, parts []*part[K, V]) {
+func (b *batch[K, V]) load(ctx context.Context, parts []*part[K, V], turn turn) {
 	t := b.t
 	var flights []*flight[K, V]
 	var lease *layer.Lease
@@ -116,6 +133,7 @@ func (b *batch[K, V]) load(ctx context.Context, parts []*part[K, V]) {
 		ids[i], hashes[i] = f.id, f.hash
 	}
 	fr := newFrame(&t.entity, b.env.load(), hashes, b.check)
+	fr.flight = &flights[0].node
 	for _, f := range flights {
 		f.frame.Store(fr)
 	}
@@ -123,19 +141,29 @@ func (b *batch[K, V]) load(ctx context.Context, parts []*part[K, V]) {
 
 	var results []loaded[V]
 	defer func() { b.commit(ctx, parts, fr, results) }() // with no results after an inline panic
-	if !b.req.Inline {
-		results = b.supervise(ctx, ids, l)
+	defer turn.free()
+	switch {
+	case errors.Is(turn.err, layer.ErrClosed):
 		return
-	}
-	overdue := time.AfterFunc(t.def.LoadTimeout, l.Yield)
-	defer overdue.Stop()
-	free, err := t.takeSlot(b.ctx, fr)
-	if err != nil {
-		results = []loaded[V]{{err: err}}
-	} else {
-		l.freeTurn = sync.OnceFunc(free)
-		defer l.freeTurn()
+	case turn.err != nil:
+		results = failAll[V](len(ids), turn.err)
+	case b.req.Inline:
+		overdue := time.AfterFunc(t.def.LoadTimeout, l.Yield)
+		defer overdue.Stop()
+		l.freeTurn = turn.free
 		results = b.invoke(b.ctx, ids, l)
+	default:
+		results = b.supervise(ctx, ids, l)
+	}
+	for i := range results {
+		if f := flights[i]; !f.ownsID && f.text != "" {
+			if again := (want[K, V]{identity: identity[K]{id: f.id}}); b.identify(&again) != nil || again.text != f.text {
+				results[i] = loaded[V]{err: t.wrap(errIDChanged)}
+			}
+		}
+	}
+	if !b.req.Inline {
+		return
 	}
 	if deadline, ok := b.ctx.Deadline(); results[0].err != nil && (b.ctx.Err() != nil || ok && !time.Now().Before(deadline)) {
 		fr.update(func() { fr.abandoned = true }) // the error is this caller's, not the key's
@@ -144,7 +172,7 @@ func (b *batch[K, V]) load(ctx context.Context, parts []*part[K, V]) {
 
 // handle returns the loader's view of a load, of which f is the only flight if the loader looks.
 func (b *batch[K, V]) handle(fr *frame, f *flight[K, V], lease *layer.Lease) *Load[V] {
-	l := &Load[V]{frame: fr, background: b.background, miss: f.miss}
+	l := &Load[V]{frame: fr, wide: b.variant.wide, background: b.background, miss: f.miss}
 	if b.req.Load == nil {
 		return l
 	}
@@ -170,11 +198,6 @@ func (b *batch[K, V]) supervise(ctx context.Context, ids []K, l *Load[V]) []load
 	t := b.t
 	ctx, cancel := context.WithTimeout(ctx, t.def.LoadTimeout)
 	defer cancel()
-	free, err := t.takeSlot(ctx, l.frame)
-	if err != nil {
-		return failAll[V](len(ids), err)
-	}
-	defer free()
 
 	done := make(chan []loaded[V], 1)
 	t.core.loaders.Go(func() {
@@ -198,7 +221,10 @@ func (b *batch[K, V]) supervise(ctx context.Context, ids []K, l *Load[V]) []load
 	}
 }
 
-var errGoexit = errors.New("the loader ended its goroutine without returning")
+var (
+	errGoexit    = errors.New("the loader ended its goroutine without returning")
+	errIDChanged = errors.New("what the id points to changed during its load, and cannot be copied")
+)
 
 func failAll[V any](n int, err error) []loaded[V] {
 	results := make([]loaded[V], n)
@@ -208,19 +234,57 @@ func failAll[V any](n int, err error) []loaded[V] {
 	return results
 }
 
-// takeSlot waits for a turn under MaxConcurrentLoads. A load nested in one of the same entity
-// runs in that one's turn: it could otherwise wait for it for ever.
-func (e *entity) takeSlot(ctx context.Context, fr *frame) (free func(), err error) {
-	if e.slots == nil || fr.parent.within(e) {
-		return func() {}, nil
+// A turn is a place among the loads that MaxConcurrentLoads allows.
+type turn struct {
+	free func() // may be called more than once
+	err  error  // there is no turn
+}
+
+// takeTurn waits for a turn. A load nested in one of the same entity runs in that one's turn:
+// it could otherwise wait for it for ever.
+func (b *batch[K, V]) takeTurn(ctx context.Context) turn {
+	t, none := b.t, func() {}
+	if t.slots == nil || b.env.load().within(&t.entity) {
+		return turn{free: none}
 	}
+	cancel := none
+	if b.req.Inline {
+		ctx = b.ctx
+	} else {
+		ctx, cancel = context.WithTimeout(ctx, t.def.LoadTimeout)
+	}
+	defer cancel()
 	select {
-	case e.slots <- struct{}{}:
-		return func() { <-e.slots }, nil
+	case t.slots <- struct{}{}:
+		return turn{free: sync.OnceFunc(func() { <-t.slots })}
 	case <-ctx.Done():
-		return nil, e.wrap(fmt.Errorf("waiting for a turn under MaxConcurrentLoads: %w", ctx.Err()))
-	case <-e.core.closing:
-		return nil, layer.ErrClosed
+		return turn{none, t.wrap(fmt.Errorf("waiting for a turn under MaxConcurrentLoads: %w", ctx.Err()))}
+	case <-t.core.closing:
+		return turn{none, layer.ErrClosed}
+	}
+}
+
+// pick sets each id's result from what LoadMany returned, which may spell an id in another way.
+func (t *Table[K, V]) pick(results []loaded[V], ids []K, values map[K]V) {
+	var byText map[string]V
+	for i, id := range ids {
+		value, found := values[id]
+		if !found {
+			if byText == nil {
+				byText = make(map[string]V, len(values))
+				for id, value := range values {
+					if text, err := t.ids.Append(nil, t.normalize(id)); err == nil {
+						byText[string(text)] = value
+					}
+				}
+			}
+			if text, err := t.ids.Append(nil, id); err == nil {
+				value, found = byText[string(text)]
+			}
+		}
+		if results[i].value = value; !found {
+			results[i].err = ErrNotFound
+		}
 	}
 }
 
@@ -250,13 +314,10 @@ func (c *call[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[V
 		results[0].value, results[0].err = t.def.Load(ctx, ids[0])
 	case t.def.LoadMany != nil:
 		values, err := t.def.LoadMany(ctx, append([]K(nil), ids...))
-		for i, id := range ids {
-			var found bool
-			if results[i].value, found = values[id]; err != nil {
-				results[i].err = err
-			} else if !found {
-				results[i].err = ErrNotFound
-			}
+		if err != nil {
+			results = failAll[V](len(ids), err)
+		} else {
+			t.pick(results, ids, values)
 		}
 		if len(ids) > 1 && errors.Is(err, ErrNotFound) {
 			// That cannot mean all of them: it must not be cached as their absence.

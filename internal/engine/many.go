@@ -20,16 +20,19 @@ func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], 
 	if err != nil {
 		return err
 	}
-	index := make(map[K]*want[K, V], len(ids))
+	index := make(map[uint64]*want[K, V], len(ids))
 	storage := make([]want[K, V], len(ids))
 	asked := make([]*want[K, V], len(ids))
 	wants := make([]*want[K, V], 0, len(ids))
 	for i, id := range ids {
-		id = t.normalize(id)
-		if asked[i] = index[id]; asked[i] == nil {
-			w := &storage[i]
-			w.id, w.hash = id, c.hash(id)
-			index[id], asked[i], wants = w, w, append(wants, w)
+		w := &storage[i]
+		asked[i], w.id = w, t.normalize(id)
+		if err := c.identify(w); err != nil {
+			c.fail(w, err)
+		} else if first := index[w.hash]; first != nil && first.is(w.id, w.text) {
+			asked[i] = first
+		} else {
+			index[w.hash], wants = w, append(wants, w)
 		}
 	}
 	if t.def.LoadMany != nil {

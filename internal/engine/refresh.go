@@ -53,7 +53,8 @@ func (c *call[K, V]) refresh() {
 		size = layer.ChunkSize
 	}
 	core := c.t.core
-	for due := range slices.Chunk(c.due, size) {
+	ctx := c.detached()
+	for entries := range slices.Chunk(c.due, size) {
 		now := core.tiers.Now()
 		if int64(now) < c.t.backoff.until.Load() {
 			return
@@ -63,12 +64,15 @@ func (c *call[K, V]) refresh() {
 		default:
 			return
 		}
-		due = slices.DeleteFunc(due, func(it *item[K, V]) bool {
-			b := &it.Content.backoff
+		entries = slices.DeleteFunc(entries, func(d due[K, V]) bool {
+			b := &d.item.Content.backoff
 			until := b.until.Load()
 			return int64(now) < until || !b.until.CompareAndSwap(until, int64(now+maxDuration))
 		})
-		if len(due) == 0 || !core.spawn(func() { defer func() { <-core.refreshing }(); c.reload(due) }) {
+		for i := range entries {
+			entries[i].id, _, _ = c.t.ids.Own(entries[i].id)
+		}
+		if len(entries) == 0 || !core.spawn(func() { defer func() { <-core.refreshing }(); c.reload(ctx, entries) }) {
 			<-core.refreshing
 		}
 	}
@@ -76,20 +80,20 @@ func (c *call[K, V]) refresh() {
 
 // reload refreshes entries. It takes a fresher one from the backend if another process has made
 // one, and leaves alone any that is being loaded already, here or there.
-func (c *call[K, V]) reload(due []*item[K, V]) {
+func (c *call[K, V]) reload(ctx context.Context, due []due[K, V]) {
 	t := c.t
 	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms}
 	if c.req.Inline {
 		req.Load = c.req.Refresh
 	}
 	// It keeps the caller's values, but belongs to no load of the caller's.
-	ctx, end := t.meter.startRefresh(ambient.WithEnv(context.WithoutCancel(c.ctx), new(env), true))
+	ctx, end := t.meter.startRefresh(ambient.WithEnv(ctx, new(env), true))
 	defer end()
 	r := c.fork(ctx, req)
 	r.background = true
 	wants := make([]*want[K, V], len(due))
-	for i, it := range due {
-		wants[i] = &want[K, V]{id: it.Content.id, hash: c.hash(it.Content.id), counted: true}
+	for i, d := range due {
+		wants[i] = &want[K, V]{identity: d.identity, counted: true}
 	}
 	if len(wants) == 1 {
 		r.one[0] = wants[0]
@@ -99,7 +103,7 @@ func (c *call[K, V]) reload(due []*item[K, V]) {
 	now := t.core.tiers.Now()
 	var failed, worked bool
 	for i, w := range wants {
-		b, f := &due[i].Content.backoff, w.flight
+		b, f := &due[i].item.Content.backoff, w.flight
 		b.until.Store(int64(now + firstBackoff))
 		if f == nil {
 			continue

@@ -69,6 +69,8 @@ type Result[V any] struct {
 	Source Source
 	TTL    time.Duration // until it expires; negative if it has
 	Stored bool          // a load gave it, and it is now in every tier that the cache has
+
+	NotStored NotStored // why a load gave it and it is not; 0 for an error or an absence that is never stored
 }
 
 // Read returns the value of id. If a dimension is missing, nothing is loaded and the error matches
@@ -91,9 +93,13 @@ func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result
 		return Result[V]{}, err
 	}
 	w := &c.only
-	w.id, w.hash, w.counted = id, c.hash(id), req.AfterHit && c.env == nil
+	w.id, w.counted = id, req.AfterHit && c.env == nil && !t.ids.ByText()
 	c.one[0] = w
-	c.run(c.one[:])
+	if err := c.identify(w); err != nil {
+		c.fail(w, err)
+	} else {
+		c.run(c.one[:])
+	}
 	res, err := w.Result, w.err
 	if !c.lent && len(c.due) == 0 {
 		t.spareCalls.put(c)

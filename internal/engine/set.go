@@ -26,7 +26,7 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 		if failure := invalidate(); !errors.Is(failure, layer.ErrQueued) && failure != nil {
 			return failure
 		} else if failure != nil {
-			return errors.Join(failure, err)
+			return WithFailure(failure, err)
 		}
 		return err
 	}
@@ -37,10 +37,15 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	if err := c.place(s, &slot, id); err != nil {
 		return err
 	}
+	w := want[K, V]{identity: identity[K]{id: id}}
+	if err := c.identify(&w); err != nil {
+		return err
+	}
 	c.decide(&slot, newFrame(&t.entity, nil, nil, false), &r)
 	t.meter.invalidations[TargetRecord].Add(1)
 	err = s.Write(context.WithoutCancel(ctx), &slot)
-	t.core.tiers.Release(&c.settle(id, c.hash(id), &slot, r.value).Entry)
+	it, _ := c.settle(w.identity, &slot, nil, r.value)
+	t.core.tiers.Release(&it.Entry)
 	return err
 }
 

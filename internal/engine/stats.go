@@ -31,10 +31,19 @@ const (
 	Unverified
 	Superseded
 	Outage
+	TooManyDependencies
 	notStoreds
 
 	bypassing // marks the frame of a load under Bypass; it is not counted
 )
+
+// String returns the cause's name in metrics, or "" if there is no cause.
+func (n NotStored) String() string {
+	if n >= notStoreds {
+		return causeNames[NoStore]
+	}
+	return causeNames[n]
+}
 
 // A Target is what an invalidation names.
 type Target uint8

@@ -102,17 +102,19 @@ type entity struct {
 	meter  *meter
 
 	idShape string
+	idForm  grammar.IDForm
 	fields  []string
 	codec   envelope.Codec
 	wide    [2]string // the service's and the entity's generations
 
-	variants variants
-	tickets  atomic.Uint64 // orders callers and flights (ordering 6)
-	slots    chan struct{} // a token for each running load; nil: no cap
-	newKeys  *rate.Limiter // nil: no cap
-	backoff  backoff       // of background refreshes, while all of them fail
-	reported sync.Map      // names of undeclared dimensions that have been logged
-	skipLog  rate.Sometimes
+	variants   variants
+	tickets    atomic.Uint64 // orders callers and flights (ordering 6)
+	slots      chan struct{} // a token for each running load; nil: no cap
+	newKeys    *rate.Limiter // nil: no cap
+	backoff    backoff       // of background refreshes, while all of them fail
+	reported   sync.Map      // names of undeclared dimensions that have been logged
+	skipLog    rate.Sometimes
+	tooManyLog sync.Once
 }
 
 // A Table reads and writes the entries of one entity, HTTP middleware or gRPC method.
@@ -148,7 +150,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	def.LoadTimeout = cmp.Or(def.LoadTimeout, defaultLoadTimeout)
 	t := &Table[K, V]{def: def, ids: ids, entity: entity{
 		core: c, keys: keys, policy: def.Policy, seed: maphash.MakeSeed(), meter: c.telemetry.meter(def.Name),
-		idShape: ids.Shape(), fields: def.Coder.Fields(), codec: envelope.CodecNamed(def.Codec),
+		idShape: ids.Shape(), idForm: ids.Form(), fields: def.Coder.Fields(), codec: envelope.CodecNamed(def.Codec),
 		wide:    [2]string{c.service.All(), c.service.Entity(def.Name)},
 		skipLog: rate.Sometimes{Interval: time.Minute},
 	}}

@@ -25,6 +25,7 @@ var (
 	causeNames  = [notStoreds]string{
 		NoStore: "no_store", Undeclared: "undeclared_dimension", TooLarge: "too_large", Rejected: "rejected", NoLife: "expired",
 		NotAdmitted: "not_admitted", Unverified: "unverified", Superseded: "invalidated", Outage: "backend",
+		TooManyDependencies: "too_many_dependencies",
 	}
 	targetNames = [targets]string{TargetRecord: "record", TargetEntity: "entity", TargetScope: "scope", TargetTag: "tag", TargetAll: "all"}
 	steps       = [...]layer.Step{layer.StepGenerations, layer.StepLookup, layer.StepClaim, layer.StepStore, layer.StepInvalidate}
@@ -35,6 +36,7 @@ var (
 type telemetry struct {
 	service      attribute.KeyValue
 	tracer       trace.Tracer
+	provider     metric.MeterProvider
 	metrics      metric.Meter
 	registration metric.Registration
 
@@ -52,6 +54,7 @@ func newTelemetry(cfg Config) (*telemetry, error) {
 	}
 	m := cfg.MeterProvider.Meter(instrumentation)
 	t := &telemetry{service: attribute.String("lamina.service", cfg.Service), tracer: cfg.TracerProvider.Tracer(instrumentation), metrics: m}
+	t.provider = cfg.MeterProvider
 	var errs []error
 	histogram := func(name, about string) metric.Float64Histogram {
 		h, err := m.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about),

@@ -14,6 +14,7 @@ import (
 type IDEncoder[K comparable] struct {
 	leaves []leaf
 	shape  string
+	byText bool
 }
 
 // A leaf is a value inside an id that is not taken apart further.
@@ -22,6 +23,7 @@ type leaf struct {
 	offset uintptr
 	size   uintptr
 	typ    reflect.Type
+	path   string // such as "id.Org"
 }
 
 var textMarshaler = reflect.TypeFor[encoding.TextMarshaler]()
@@ -38,7 +40,7 @@ func NewIDEncoder[K comparable]() (*IDEncoder[K], error) {
 func (e *IDEncoder[K]) Shape() string { return e.shape }
 
 func (e *IDEncoder[K]) plan(t reflect.Type, offset uintptr, path string) (shape string, err error) {
-	l := leaf{offset: offset, size: t.Size(), typ: t}
+	l := leaf{offset: offset, size: t.Size(), typ: t, path: path}
 	// A number or string is written as itself even if it has a MarshalText, which need not be injective.
 	switch kind := t.Kind(); {
 	case kind >= reflect.Int && kind <= reflect.Int64:
@@ -49,6 +51,7 @@ func (e *IDEncoder[K]) plan(t reflect.Type, offset uintptr, path string) (shape 
 		l.kind, shape = kind, kind.String()
 	case (kind == reflect.Struct || kind == reflect.Array) && marshalsWhole(t):
 		l.kind, shape = reflect.Interface, "text"
+		e.byText = e.byText || !equalMeansSame(t)
 	case kind == reflect.Array && t.Elem().Kind() == reflect.Uint8:
 		l.kind, shape = reflect.Array, fmt.Sprintf("[%d]byte", t.Len())
 	case kind == reflect.Struct:
@@ -94,9 +97,45 @@ func marshalsWhole(t reflect.Type) bool {
 	return true
 }
 
+// ByText reports whether ids must be compared by what Append writes, and not with ==. That is so
+// for a text marshaler that holds a pointer: equal ids may come to marshal differently, and ids
+// that marshal alike need not be equal.
+func (e *IDEncoder[K]) ByText() bool { return e.byText }
+
+// equalMeansSame reports whether values of t that are == stay alike in every way.
+func equalMeansSame(t reflect.Type) bool {
+	switch kind := t.Kind(); {
+	case t.PkgPath() == "unique": // a handle stands for a value that never changes
+		return true
+	case kind == reflect.Array:
+		return equalMeansSame(t.Elem())
+	case kind == reflect.Struct:
+		for f := range t.Fields() {
+			if !equalMeansSame(f.Type) {
+				return false
+			}
+		}
+		return true
+	default:
+		return kind == reflect.String || kind >= reflect.Bool && kind <= reflect.Uintptr
+	}
+}
+
 // Append appends id as one part of a key. Only a text marshaler can fail, or allocate.
 func (e *IDEncoder[K]) Append(dst []byte, id K) ([]byte, error) {
 	start := len(dst)
+	dst, err := e.appendLeaves(dst, id)
+	if err != nil {
+		return dst[:start], err
+	}
+	if len(dst)-start > MaxPart {
+		dst = digest(dst, start, start, DigestMark)
+	}
+	return dst, nil
+}
+
+// appendLeaves is Append without the limit on length.
+func (e *IDEncoder[K]) appendLeaves(dst []byte, id K) ([]byte, error) {
 	for i := range e.leaves {
 		if i > 0 {
 			dst = append(dst, FieldMark...)
@@ -119,28 +158,12 @@ func (e *IDEncoder[K]) Append(dst []byte, id K) ([]byte, error) {
 		default:
 			text, err := marshalLeaf(id, l)
 			if err != nil {
-				return dst[:start], fmt.Errorf("id: %w", err)
+				return dst, fmt.Errorf("id: %w", err)
 			}
-			dst = AppendEscaped(dst, string(text))
+			dst = AppendEscaped(dst, text)
 		}
-	}
-	if len(dst)-start > MaxPart {
-		dst = digest(dst, start, start, DigestMark)
 	}
 	return dst, nil
-}
-
-// Detach returns id with strings of its own, so that keeping it keeps no larger buffer alive,
-// and the bytes in those strings.
-func (e *IDEncoder[K]) Detach(id K) (_ K, size int) {
-	for _, l := range e.leaves {
-		if l.kind == reflect.String {
-			s := (*string)(unsafe.Add(unsafe.Pointer(&id), l.offset))
-			*s = strings.Clone(*s)
-			size += len(*s)
-		}
-	}
-	return id, size
 }
 
 func loadUint(p unsafe.Pointer, size uintptr) uint64 {
@@ -158,12 +181,35 @@ func loadUint(p unsafe.Pointer, size uintptr) uint64 {
 // marshalLeaf takes its own copy of id, which escapes.
 //
 //go:noinline
-func marshalLeaf[K comparable](id K, l *leaf) (_ []byte, err error) {
+func marshalLeaf[K comparable](id K, l *leaf) (string, error) {
+	return textOf(l.in(unsafe.Pointer(&id)))
+}
+
+// in returns the leaf inside the id that p points to, as a value that can be set.
+func (l *leaf) in(p unsafe.Pointer) reflect.Value {
+	return reflect.NewAt(l.typ, unsafe.Add(p, l.offset)).Elem()
+}
+
+// textOf marshals an addressable text marshaler.
+func textOf(v reflect.Value) (_ string, err error) {
 	defer func() {
 		if p := recover(); p != nil { // others may be waiting for this caller's lookup
-			err = fmt.Errorf("%s.MarshalText panicked: %v", l.typ, p)
+			err = fmt.Errorf("%s.MarshalText panicked: %v", v.Type(), p)
 		}
 	}()
-	m, _ := reflect.TypeAssert[encoding.TextMarshaler](reflect.NewAt(l.typ, unsafe.Add(unsafe.Pointer(&id), l.offset)))
-	return m.MarshalText()
+	m, _ := reflect.TypeAssert[encoding.TextMarshaler](v.Addr())
+	text, err := m.MarshalText()
+	return string(text), err
+}
+
+// fromText returns the value of type t that marshals to text, if t's UnmarshalText can make it.
+func fromText(t reflect.Type, text string) (v reflect.Value, ok bool) {
+	defer func() { _ = recover() }() // UnmarshalText may not expect a zero value
+	v = reflect.New(t).Elem()
+	u, can := reflect.TypeAssert[encoding.TextUnmarshaler](v.Addr())
+	if !can || u.UnmarshalText([]byte(text)) != nil {
+		return v, false
+	}
+	again, err := textOf(v)
+	return v, err == nil && again == text
 }

@@ -1,0 +1,67 @@
+package ambient
+
+import (
+	"context"
+	"strings"
+	"unsafe"
+)
+
+// An input is a context value that a dimension's From function has read.
+type input struct{ key, value any }
+
+// Pin returns a context in which d keeps the value text, whatever becomes of ctx. A load that may
+// outlive its caller needs that, because frameworks reuse their contexts and buffers for the next
+// request. text must be the value that d has under ctx, in memory that nobody changes.
+//
+// If the value came from From, the context values that From reads are kept too, since the loader
+// may well read them in the same way.
+func Pin(ctx context.Context, d *Dimension, text string) context.Context {
+	outer := From(ctx)
+	pin := &State{Context: ctx, dim: d, value: valueOf(text), outer: outer, env: outer.Env()}
+	if n := outer.find(d); d.from != nil && (n == nil || n.inputs != nil) {
+		pin.inputs = d.inputs(ctx)
+	}
+	return pin
+}
+
+// inputs returns what From reads of ctx.
+func (d *Dimension) inputs(ctx context.Context) (read []input) {
+	r := &recorder{Context: ctx}
+	defer func() {
+		_ = recover() // From may assert the type of its context; then it reads no values
+		read = r.read
+	}()
+	d.from(r)
+	return nil
+}
+
+// A recorder is a context that notes the values that are read from it.
+type recorder struct {
+	context.Context
+	read []input
+}
+
+func (r *recorder) Value(key any) any {
+	value := r.Context.Value(key)
+	if text, ok := value.(string); ok {
+		value = strings.Clone(text) // fiber's strings point into a buffer that it reuses
+	}
+	r.read = append(r.read, input{key, value})
+	return value
+}
+
+// overridden reports whether ctx, which is derived from the node, gives From other inputs than
+// those that were pinned. A loader does that to read another tenant's entries, for instance.
+func (s *State) overridden(ctx context.Context) bool {
+	for _, in := range s.inputs {
+		if !identical(ctx.Value(in.key), s.Value(in.key)) {
+			return true
+		}
+	}
+	return false
+}
+
+// identical reports whether a is a copy of b. Unlike ==, it does not panic on a map or a slice.
+func identical(a, b any) bool {
+	return *(*[2]unsafe.Pointer)(unsafe.Pointer(&a)) == *(*[2]unsafe.Pointer)(unsafe.Pointer(&b))
+}

@@ -9,7 +9,7 @@ import (
 
 const slotCount = 16384
 
-// A RedisCluster is three primaries with no replicas. Nodes[0] starts with the lowest third of
+// A RedisCluster is several primaries with no replicas. Nodes[0] starts with the lowest share of
 // the slots. A stopped node keeps its slots, and the others go on serving theirs.
 type RedisCluster struct {
 	Nodes []*RedisServer
@@ -21,11 +21,16 @@ type RedisCluster struct {
 	owner [slotCount]uint8
 }
 
-// Cluster starts a cluster, giving args to each node. It takes two seconds, the time for which
-// Redis keeps a new primary from serving.
+// Cluster starts a cluster of three, giving args to each node. It takes two seconds, the time for
+// which Redis keeps a new primary from serving.
 func Cluster(t TB, args ...string) *RedisCluster {
 	t.Helper()
-	const size = 3
+	return ClusterOf(t, 3, args...)
+}
+
+// ClusterOf is [Cluster] with another number of primaries. Slots can be moved only in one of three.
+func ClusterOf(t TB, size int, args ...string) *RedisCluster {
+	t.Helper()
 	c := &RedisCluster{t: t}
 	for i := range size {
 		bus := portOf(FreeAddr(t))
@@ -54,12 +59,16 @@ func Cluster(t TB, args ...string) *RedisCluster {
 
 // Addrs returns the address of each node.
 func (c *RedisCluster) Addrs() []string {
-	return []string{c.Nodes[0].addr, c.Nodes[1].addr, c.Nodes[2].addr}
+	addrs := make([]string, len(c.Nodes))
+	for i, node := range c.Nodes {
+		addrs[i] = node.addr
+	}
+	return addrs
 }
 
 // URL names every node, the later ones in addr parameters.
 func (c *RedisCluster) URL() string {
-	return c.Nodes[0].url + "?addr=" + c.Nodes[1].addr + "&addr=" + c.Nodes[2].addr
+	return c.Nodes[0].url + "?addr=" + strings.Join(c.Addrs()[1:], "&addr=")
 }
 
 // Slot returns the slot of key. It asks the first node.

@@ -21,8 +21,8 @@ type flaw struct {
 	after  func(op *backend.Op)   // changes what comes back
 	batch  func(ops []backend.Op) // reorders, before and again after
 
-	ignoresContext, writesLate, resends, staysOpen bool
-	dropsPushes, pushesLate, hidesLoss             bool
+	ignoresContext, writesLate, resends, staysOpen  bool
+	dropsPushes, pushesLate, hidesLoss, listensOnce bool
 }
 
 // A network lies between flawed backends and a memory store, and can stall or drop connections.
@@ -142,8 +142,12 @@ func (b *flawed) Close() error {
 }
 
 func (b *flawed) Listen(l backend.Listener) {
-	b.listener = l
-	b.inner.Listen(b)
+	if b.listener == nil {
+		b.listener = l
+		b.inner.Listen(b)
+	} else if !b.listensOnce {
+		b.listener = l
+	}
 }
 
 func (b *flawed) Changed(key string) {
@@ -156,7 +160,7 @@ func (b *flawed) Changed(key string) {
 }
 
 func (b *flawed) Lost() {
-	if !b.hidesLoss {
+	if b.listener != nil && !b.hidesLoss {
 		b.listener.Lost()
 	}
 }
@@ -225,6 +229,8 @@ func TestBrokenBackendsFail(t *testing.T) {
 		"ops are written late": {flaw{writesLate: true}, "Deadline", "after it had returned"},
 		"writes are resent":    {flaw{resends: true}, "WritesAreNotResent", "sent again"},
 		"Close does nothing":   {flaw{staysOpen: true}, "Close", "after Close has no error"},
+		"nobody need listen":   {flaw{after: func(op *backend.Op) { op.Watched = op.Kind == backend.Watch && op.OK }}, "PushNeedsAListener", "Listen was never called"},
+		"one Listen counts":    {flaw{listensOnce: true}, "PushToTheLatestListener", "not announced"},
 		"pushes are dropped":   {flaw{dropsPushes: true}, "PushUnasked", "idle watcher"},
 		"pushes trail Ping":    {flaw{pushesLate: true}, "PushBeforePing", "not announced"},
 		"loss is hidden":       {flaw{hidesLoss: true}, "PushOnDisconnect", "not announced"},

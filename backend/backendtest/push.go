@@ -9,6 +9,8 @@ import (
 )
 
 var pushChecks = []check{
+	{"PushNeedsAListener", checkPushNeedsAListener},
+	{"PushToTheLatestListener", checkPushToTheLatestListener},
 	{"PushBeforePing", checkPushBeforePing},
 	{"PushUnasked", checkPushUnasked},
 	{"PushToEveryWatcher", checkPushToEveryWatcher},
@@ -76,6 +78,27 @@ func (c *client) mustHaveHeard(change string, keys ...string) {
 			c.t.fatalf("Ping returned nil, but %q was not announced after %s", k, change)
 		}
 	}
+}
+
+// A wrapper that has only the methods of a Backend hides Listen from the cache.
+func checkPushNeedsAListener(t *trial) {
+	b, err := t.openBackend()
+	c, k := t.adopt(struct{ backend.Backend }{b}, err), t.key("k")
+	c.each(yes(set(k, "v", long)))
+	c.recover()
+	if c.do(watch(k))[0].Watched {
+		t.fatalf("%s: Watched is true, though Listen was never called", describe(watch(k)))
+	}
+}
+
+// Two caches may be given one backend. The first listener need not go on hearing, but the second must.
+func checkPushToTheLatestListener(t *trial) {
+	watcher, k := t.openPusher(), t.key("k")
+	watcher.heard = &listener{changed: map[string]bool{}}
+	watcher.Backend.(backend.Pusher).Listen(watcher.heard)
+	watcher.watchAll(k)
+	t.open().each(yes(del(k)))
+	watcher.mustHaveHeard("a second Listen and a Delete", k)
 }
 
 func checkPushBeforePing(t *trial) {

@@ -198,8 +198,7 @@ func TestRefusals(t *testing.T) {
 		})
 	}
 	t.Run("CLUSTERDOWN", func(t *testing.T) {
-		bus := testserver.FreeAddr(t)
-		s := testserver.Redis(t, "--cluster-enabled", "yes", "--cluster-port", bus[strings.LastIndex(bus, ":")+1:])
+		s := testserver.Redis(t, "--cluster-enabled", "yes")
 		c := open(t, s.URL(), nil)
 		wantRefusal(t, c.try(del("k"))[0].Err, "CLUSTERDOWN")
 		s.Do("CLUSTER", "ADDSLOTS", "0")

@@ -33,19 +33,20 @@ func ClusterOf(t TB, size int, args ...string) *RedisCluster {
 	t.Helper()
 	c := &RedisCluster{t: t}
 	for i := range size {
-		bus := portOf(FreeAddr(t))
 		node := Redis(t, append([]string{
-			"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-announce-ip", "127.0.0.1",
+			"--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1",
 			"--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no",
 		}, args...)...)
 		first, end := i*slotCount/size, (i+1)*slotCount/size
+		addSlots := []string{"CLUSTER", "ADDSLOTS"}
 		for slot := first; slot < end; slot++ {
 			c.owner[slot] = uint8(i)
+			addSlots = append(addSlots, strconv.Itoa(slot))
 		}
 		node.Do("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
-		node.Do("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(first), strconv.Itoa(end-1))
+		node.Do(addSlots...)
 		for _, other := range c.Nodes {
-			other.Do("CLUSTER", "MEET", "127.0.0.1", portOf(node.addr), bus)
+			other.Do("CLUSTER", "MEET", "127.0.0.1", portOf(node.addr))
 		}
 		c.Nodes = append(c.Nodes, node)
 		c.ids = append(c.ids, node.Do("CLUSTER", "MYID").Text)

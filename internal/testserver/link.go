@@ -18,6 +18,8 @@ type Relay struct {
 	pairs   map[*pair]struct{}
 	held    [2]bool // by direction
 	delay   time.Duration
+	rate    int          // in bytes a second, or 0 for no limit
+	freeAt  [2]time.Time // by direction: when the bytes so far have passed, at that rate
 	silent  bool
 	closed  bool
 }
@@ -90,6 +92,22 @@ func (r *Relay) Release() { r.update(func() { r.held = [2]bool{} }) }
 
 // Delay makes later bytes take d in each direction, so a round trip takes twice d.
 func (r *Relay) Delay(d time.Duration) { r.update(func() { r.delay = d }) }
+
+// Throttle limits each direction to bytesPerSecond, which the connections share evenly.
+func (r *Relay) Throttle(bytesPerSecond int) { r.update(func() { r.rate = bytesPerSecond }) }
+
+// pace waits until n more bytes may pass.
+func (r *Relay) pace(direction, n int) {
+	const burst = 2 * time.Millisecond // makes up for a sleep that lasts too long
+	r.mu.Lock()
+	var wait time.Duration
+	if r.rate > 0 {
+		wait = max(time.Until(r.freeAt[direction]), -burst) + time.Duration(n)*time.Second/time.Duration(r.rate)
+		r.freeAt[direction] = time.Now().Add(wait)
+	}
+	r.mu.Unlock()
+	time.Sleep(wait)
+}
 
 // Kill closes every open connection. New ones are still accepted.
 func (r *Relay) Kill() {
@@ -184,6 +202,7 @@ func (r *Relay) deliver(p *pair, direction int, to net.Conn, queue <-chan chunk)
 		if !r.admit(p, direction) {
 			continue
 		}
+		r.pace(direction, len(c.data))
 		if _, err := to.Write(c.data); err != nil || c.data == nil {
 			r.update(func() { r.drop(p) })
 		}

@@ -19,27 +19,56 @@ var forkMu sync.Mutex
 // kernel frees it after a crash, and it leaves the TCP port to a server that may stop and start.
 func FreeAddr(t TB) string {
 	t.Helper()
-	forkMu.Lock()
-	addr, reservation, err := reserve()
-	forkMu.Unlock()
-	must(t, err)
-	t.Cleanup(func() { _ = reservation.Close() })
-	return addr
+	return freeAddrs(t, portCount, 0)
 }
 
-func reserve() (addr string, reservation net.PacketConn, err error) {
+// busOffset is how far above a cluster node's port its bus is. Redis 6 cannot be told otherwise.
+const busOffset = 10000
+
+// freeAddrs picks one of the first count ports, reserves it at each of the offsets, and returns its address.
+func freeAddrs(t TB, count int, offsets ...int) string {
+	t.Helper()
+	forkMu.Lock()
+	defer forkMu.Unlock()
+	var err error
 	for range 1000 {
-		addr = net.JoinHostPort("127.0.0.1", strconv.Itoa(firstPort+rand.IntN(portCount)))
-		if reservation, err = net.ListenPacket("udp", addr); err != nil {
-			continue
+		port := firstPort + rand.IntN(count)
+		var held []net.PacketConn
+		release := func() {
+			for _, reservation := range held {
+				_ = reservation.Close()
+			}
 		}
-		var probe net.Listener
-		if probe, err = net.Listen("tcp", addr); err == nil {
-			return addr, reservation, probe.Close()
+		for _, offset := range offsets {
+			var reservation net.PacketConn
+			if reservation, err = reserve(loopback(port + offset)); err != nil {
+				break
+			}
+			held = append(held, reservation)
 		}
-		_ = reservation.Close()
+		if err == nil {
+			t.Cleanup(release)
+			return loopback(port)
+		}
+		release()
 	}
-	return "", nil, err
+	must(t, err)
+	return ""
+}
+
+func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
+
+func reserve(addr string) (net.PacketConn, error) {
+	reservation, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return nil, err
+	}
+	probe, err := net.Listen("tcp", addr)
+	if err != nil {
+		_ = reservation.Close()
+		return nil, err
+	}
+	return reservation, probe.Close()
 }
 
 func portOf(addr string) string {

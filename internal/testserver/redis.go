@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A RedisServer is one Redis process. It saves nothing unless told to, and allows DEBUG.
@@ -23,7 +25,7 @@ type RedisServer struct {
 // A "--requirepass" among them is used by [RedisServer.Do].
 func Redis(t TB, args ...string) *RedisServer {
 	t.Helper()
-	r := newRedis(t)
+	r := newRedis(t, args)
 	r.launch(args)
 	return r
 }
@@ -31,7 +33,7 @@ func Redis(t TB, args ...string) *RedisServer {
 // RedisUnix starts a server whose Addr and URL name a Unix socket.
 func RedisUnix(t TB, args ...string) *RedisServer {
 	t.Helper()
-	r := newRedis(t)
+	r := newRedis(t, args)
 	r.network, r.adminNetwork = r.adminNetwork, r.network
 	r.addr, r.adminAddr = r.adminAddr, r.addr
 	r.url = "unix://" + r.addr
@@ -39,12 +41,37 @@ func RedisUnix(t TB, args ...string) *RedisServer {
 	return r
 }
 
-func newRedis(t TB) *RedisServer {
+func redisBinary() string { return cmp.Or(os.Getenv("LAMINA_TEST_REDIS_SERVER"), "redis-server") }
+
+var isRedis6 = sync.OnceValue(func() bool {
+	forkMu.Lock()
+	defer forkMu.Unlock()
+	version, _ := exec.Command(redisBinary(), "--version").Output() // a missing binary is reported when it is needed
+	return strings.Contains(string(version), " v=6.")
+})
+
+// NeedRedis7 skips the test on Redis 6, which lacks what is named.
+func NeedRedis7(t TB, what string) {
 	t.Helper()
-	s := newServer(t, cmp.Or(os.Getenv("LAMINA_TEST_REDIS_SERVER"), "redis-server"))
+	if isRedis6() {
+		t.Skipf("testserver: Redis 6 has no %s", what)
+	}
+}
+
+// newRedis prepares a server whose ports suit args.
+func newRedis(t TB, args []string) *RedisServer {
+	t.Helper()
+	s := newServer(t, redisBinary())
+	if slices.Contains(args, "--cluster-enabled") {
+		s.addr = freeAddrs(t, portCount-busOffset, 0, busOffset)
+	}
 	r := &RedisServer{Server: s, adminNetwork: "unix", adminAddr: s.file("redis.sock")}
 	s.url = "redis://" + s.addr
 	s.argv = append(s.argv, "--bind", "127.0.0.1", "--port", portOf(s.addr), "--unixsocket", r.adminAddr)
+	if slices.Contains(args, "--tls-cert-file") {
+		s.url = "rediss://" + s.addr
+		s.argv = append(s.argv, "--port", "0", "--tls-port", portOf(s.addr))
+	}
 	s.ready = func() error {
 		_, err := r.Try("PING")
 		if err != nil && strings.HasPrefix(err.Error(), "NO") { // NOAUTH and NOPERM are answers
@@ -60,7 +87,10 @@ func (r *RedisServer) launch(args []string) {
 	if i := slices.Index(args, "--requirepass"); i >= 0 && i+1 < len(args) {
 		r.password = args[i+1]
 	}
-	r.argv = append(r.argv, "--save", "", "--enable-debug-command", "yes", "--repl-diskless-sync-delay", "0")
+	r.argv = append(r.argv, "--save", "", "--repl-diskless-sync-delay", "0")
+	if !isRedis6() {
+		r.argv = append(r.argv, "--enable-debug-command", "yes")
+	}
 	r.argv = append(r.argv, args...)
 	r.Start()
 }

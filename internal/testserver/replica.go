@@ -4,11 +4,10 @@ package testserver
 // Nodes lists it. It is not added to Nodes.
 func (c *RedisCluster) AddReplica(primary *RedisServer) *RedisServer {
 	c.t.Helper()
-	bus := portOf(FreeAddr(c.t))
-	replica := Redis(c.t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-announce-ip", "127.0.0.1",
+	replica := Redis(c.t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1",
 		"--cluster-require-full-coverage", "no")
 	for _, node := range c.Nodes {
-		node.Do("CLUSTER", "MEET", "127.0.0.1", portOf(replica.addr), bus)
+		node.Do("CLUSTER", "MEET", "127.0.0.1", portOf(replica.addr))
 	}
 	replica.awaitText("cluster_slots_ok:16384", "CLUSTER", "INFO")
 	id := primary.Do("CLUSTER", "MYID").Text

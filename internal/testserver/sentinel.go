@@ -2,6 +2,7 @@ package testserver
 
 import (
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -17,7 +18,8 @@ type RedisSentinel struct {
 	primary, replica *RedisServer
 }
 
-// Sentinel starts the three servers, giving args to the primary and the replica.
+// Sentinel starts the three servers, giving args to the primary and the replica, and those for TLS
+// to the sentinel too.
 func Sentinel(t TB, args ...string) *RedisSentinel {
 	t.Helper()
 	primary := Redis(t, args...)
@@ -25,13 +27,22 @@ func Sentinel(t TB, args ...string) *RedisSentinel {
 	primary.Do("CONFIG", "SET", "masterauth", primary.password)
 	replica.awaitText("master_link_status:up", "INFO", "replication")
 
-	s := &RedisSentinel{RedisServer: newRedis(t), primary: primary, replica: replica}
+	s := &RedisSentinel{RedisServer: newRedis(t, args), primary: primary, replica: replica}
 	s.url += "?master_set=" + PrimaryName
 	config := s.writeFile("sentinel.conf",
 		"sentinel monitor %[1]s 127.0.0.1 %[2]s 1\nsentinel down-after-milliseconds %[1]s 600000\n",
 		PrimaryName, portOf(primary.addr))
 	s.argv = slices.Insert(s.argv, 1, config, "--sentinel")
+	for i, arg := range args {
+		if strings.HasPrefix(arg, "--tls-") {
+			s.argv = append(s.argv, arg, args[i+1])
+		}
+	}
 	s.ready = func() error {
+		if isRedis6() {
+			_, err := s.Try("PING")
+			return err
+		}
 		// With the default periods, an old primary takes over ten seconds to be demoted.
 		_, err := s.Try("SENTINEL", "DEBUG", "info-period", "200", "ping-period", "200", "publish-period", "100",
 			"tilt-trigger", "600000")

@@ -15,11 +15,12 @@ const (
 )
 
 // bulk runs a large batch of reads with a few MGETs, and reports whether it did. Only a server
-// with tracking and outside a cluster is known to accept any mix of keys.
-func (x *exchange) bulk(ctx context.Context, ops []backend.Op) bool {
+// with tracking and outside a cluster is known to accept any mix of keys. MGET reads values whole,
+// so it is not used once the node is known to hold large ones.
+func (x *exchange) bulk(ctx context.Context, ops []backend.Op) (done bool, lost error) {
 	b := x.node.b
-	if len(ops) < minBulk || !x.conn.Tracked || x.conn.Cluster || b.noMget.Load() || !separable(ops) {
-		return false
+	if len(ops) < minBulk || !x.conn.Tracked || x.conn.Cluster || b.noMget.Load() || x.node.lanes.seen.Load() || !separable(ops) {
+		return false, nil
 	}
 	order := make([]int, 0, len(ops))
 	keys := make([]string, 0, len(ops))
@@ -32,7 +33,7 @@ func (x *exchange) bulk(ctx context.Context, ops []backend.Op) bool {
 			}
 		}
 		for chunk := range slices.Chunk(keys, keysPerMget) {
-			if kind == backend.Get {
+			if kind == backend.Get && x.conn.TracksReads() {
 				x.cmds = append(x.cmds, x.conn.B().ClientCaching().No().Build())
 			}
 			replies = append(replies, len(x.cmds))
@@ -41,11 +42,12 @@ func (x *exchange) bulk(ctx context.Context, ops []backend.Op) bool {
 	}
 	results, err := x.conn.DoMulti(ctx, x.cmds)
 	if err != nil {
-		x.cmds = nil // rueidis may still hold them
-		fail(ops, x.conn.Explain(err))
-		return true
+		lost = x.conn.Explain(err)
+		fail(ops, lost)
+		return true, lost
 	}
 	x.cmds = x.cmds[:0]
+	total := 0
 	for _, at := range replies {
 		values, err := results[at].ToArray()
 		if err != nil || len(values) > len(order) {
@@ -54,17 +56,19 @@ func (x *exchange) bulk(ctx context.Context, ops []backend.Op) bool {
 			if ok && (reply.Unsupported() || reply.Code() == "CROSSSLOT") {
 				b.noMget.Store(true)
 			}
-			return false
+			return false, nil
 		}
 		for i := range values {
 			op := &ops[order[i]]
-			if reset(op); !values[i].IsNil() {
-				x.take(op, &values[i])
+			reset(op)
+			x.take(op, &values[i])
+			if total += len(op.Value); len(op.Value) >= largeValue || total > largeBatch {
+				x.node.lanes.seen.Store(true)
 			}
 		}
 		order = order[len(values):]
 	}
-	return len(order) == 0
+	return len(order) == 0, nil
 }
 
 // separable reports whether ops are all reads, with no key under both Get and Watch, so that

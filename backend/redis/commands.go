@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -19,10 +17,19 @@ import (
 // An exchange is one round trip on one connection.
 type exchange struct {
 	route
-	conn  *redisconn.Conn
-	cmds  []rueidis.Completed
-	trial *backend.Op // a Get that finds out whether GETEX works
-	at    []int       // for each operation, the index of its reply, or -1 if it was not sent
+	conn    *redisconn.Conn
+	watched bool // the server will announce changes to the keys of the Watches
+	cmds    []rueidis.Completed
+	places  []place // of each operation
+
+	again []int // the Gets that must be sent again, to read their values whole
+	large bool  // one of those has a large value
+}
+
+// A place says where an operation's reply is.
+type place struct {
+	reply  int // its index, or -1 if nothing was sent
+	exists int // for a Get of the start of a value, the index of the reply to PTTL; otherwise 0
 }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
@@ -32,111 +39,184 @@ const maxPooled = 4096
 
 // run sends ops along the route, once, and fills in their results.
 func (r route) run(ctx context.Context, ops []backend.Op) {
-	c, err := r.node.connect(ctx, false)
-	if err != nil {
-		fail(ops, err)
-		return
-	}
-	x, _ := exchanges.Get().(*exchange)
-	x.route, x.conn = r, c
-	if x.bulk(ctx, ops) {
-		x.release()
-		return
-	}
-	for i := range ops {
-		x.add(&ops[i], ops[i+1:])
-	}
-	var results []rueidis.RedisResult
-	if len(x.cmds) > 0 {
-		results, err = c.DoMulti(ctx, x.cmds)
-	}
-	var lost error
-	if err != nil {
-		lost = c.Explain(err)
-	}
-	for i, at := range x.at {
-		switch {
-		case at < 0:
-		case lost != nil && (results == nil || results[at].NonRedisError() != nil):
-			ops[i].Err = lost
-		default:
-			x.read(&ops[i], &results[at])
-		}
-	}
-	if x.trial != nil && x.trial.Err == nil {
-		r.node.b.hasGetex.Store(true)
-	}
-	if lost == nil {
-		x.release()
+	if large := largeWrites(ops); len(large) > 0 {
+		r.runLarge(ctx, ops, large)
+	} else {
+		_ = r.exchange(ctx, ops, true) // the error is in each operation
 	}
 }
 
-// release recycles x. It is not called after a failure, when rueidis may still hold x.cmds.
+// exchange sends ops on the connection of r's node. With careful, it keeps large values off that
+// connection. It returns an error if some replies did not come.
+func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) error {
+	c, err := r.node.connect(ctx, false)
+	if err != nil {
+		fail(ops, err)
+		return err
+	}
+	x, _ := exchanges.Get().(*exchange)
+	x.route, x.conn = r, c
+	if err := x.watch(ctx, ops); err != nil {
+		x.heed(err)
+		fail(ops, err)
+		return err
+	}
+	done, err := x.bulk(ctx, ops)
+	if !done {
+		err = x.singly(ctx, ops, careful && !r.asking && !r.node.b.noGetrange.Load())
+	}
+	if len(x.again) > 0 {
+		r.readAgain(ctx, ops, x.again, x.large)
+	}
+	if b := r.node.b; r.node.use == redisconn.Tracked && b.wantsPubSub(c) && b.mayPublish() {
+		x.publish(ctx, ops)
+	}
+	if err == nil { // otherwise rueidis may still hold x.cmds
+		x.release()
+	}
+	return err
+}
+
 func (x *exchange) release() {
 	if cap(x.cmds) <= maxPooled {
 		clear(x.cmds)
-		*x = exchange{cmds: x.cmds[:0], at: x.at[:0]}
+		*x = exchange{cmds: x.cmds[:0], places: x.places[:0]}
 		exchanges.Put(x)
 	}
 }
 
-// add appends the commands for op, which the operations in later follow.
-func (x *exchange) add(op *backend.Op, later []backend.Op) {
-	reset(op)
-	if op.Err = check(op); op.Err != nil {
-		x.at = append(x.at, -1)
-		return
+// watch makes sure that changes to the keys of the Watches are announced, if they can be.
+// Generations are tracked by their prefix, and other keys one by one.
+func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
+	b := x.node.b
+	if x.watched = b.listener.heard(); !x.watched {
+		return nil
 	}
-	// Arbitrary spares the hashing of the key, which the typed builders do even for one server.
-	b := x.conn.B()
-	var cmd rueidis.Completed
-	untrack := false // with tracking on, every read-only command takes a slot in the server's table
-	switch op.Kind {
-	case backend.Get:
-		if x.useGetex(op, later) {
-			cmd = b.Arbitrary("GETEX", op.Key).Build()
-		} else {
-			cmd, untrack = b.Arbitrary("GET", op.Key).Build(), true
+	last := "none"
+	for i := range ops {
+		prefix := generationPrefix(ops[i].Key)
+		if ops[i].Kind != backend.Watch || prefix == last {
+			continue
 		}
-	case backend.Watch:
-		cmd = b.Arbitrary("GET", op.Key).Build()
-	case backend.Set:
-		cmd = b.Arbitrary("SET", op.Key, rueidis.BinaryString(op.Value), "PX", millis(op.TTL)).Build()
-	case backend.Add:
-		cmd = b.Arbitrary("SET", op.Key, rueidis.BinaryString(op.Value), "NX", "PX", millis(op.TTL)).Build()
-	case backend.Extend:
-		cmd = b.Arbitrary("PEXPIRE", op.Key, millis(op.TTL)).Build()
-	case backend.Remaining:
-		cmd, untrack = b.Arbitrary("PTTL", op.Key).Build(), true
-	case backend.Delete:
-		cmd = b.Arbitrary("DEL", op.Key).Build()
+		if last = prefix; prefix != "" && b.wantsPubSub(x.conn) {
+			b.subscribe(ctx, prefix)
+			x.watched = false
+			continue
+		}
+		tracked, err := x.conn.Track(ctx, prefix)
+		if err != nil {
+			return err
+		}
+		x.watched = x.watched && tracked
 	}
-	// Each prefix holds for the very next command, so only one can be had.
-	if x.asking {
-		x.cmds = append(x.cmds, b.Asking().Build())
-	} else if untrack && x.conn.Tracked {
-		x.cmds = append(x.cmds, b.ClientCaching().No().Build())
-	}
-	x.at = append(x.at, len(x.cmds))
-	x.cmds = append(x.cmds, cmd)
+	return nil
 }
 
-// useGetex decides whether to read with GETEX. Without options it is a GET that counts as a write,
-// so it is not tracked and saves the CLIENT CACHING NO. Until it is known to work, it is tried
-// only where a refusal can be mended: nothing later in a short batch touches the key.
-func (x *exchange) useGetex(op *backend.Op, later []backend.Op) bool {
-	b := x.node.b
-	if !x.conn.Tracked || b.noGetex.Load() {
+// singly sends a command for each operation. With starts, a Get asks only for the start of its value.
+func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (lost error) {
+	size := startSize(ops)
+	written := map[string]bool{} // a Get of such a key cannot be sent again, out of its turn
+	for i := range ops {
+		if kind := ops[i].Kind; kind != backend.Get && kind != backend.Watch && kind != backend.Remaining {
+			written[ops[i].Key] = true
+		}
+	}
+	for i := range ops {
+		op := &ops[i]
+		reset(op)
+		switch op.Err = check(op); {
+		case op.Err != nil:
+			x.places = append(x.places, place{reply: -1})
+		case op.Kind == backend.Get && starts && !written[op.Key] && generationPrefix(op.Key) == "":
+			// GETRANGE gives the same for a missing key as for an empty value. PTTL tells them apart.
+			x.places = append(x.places, place{x.add(true, "GETRANGE", op.Key, "0", lastIndex(size)), x.add(true, "PTTL", op.Key)})
+		default:
+			x.places = append(x.places, place{reply: x.addWhole(op)})
+		}
+	}
+	if len(x.cmds) == 0 {
+		return nil
+	}
+	results, err := x.conn.DoMulti(ctx, x.cmds)
+	if err != nil {
+		lost = x.conn.Explain(err)
+	}
+	for i, at := range x.places {
+		switch {
+		case at.reply < 0:
+		case lost != nil && (results == nil || results[max(at.reply, at.exists)].NonRedisError() != nil):
+			ops[i].Err = lost
+		default:
+			x.read(&ops[i], &results[at.reply])
+			if at.exists > 0 && !x.isWhole(&ops[i], size, &results[at.exists]) {
+				x.again = append(x.again, i)
+			}
+		}
+	}
+	return lost
+}
+
+var lastOfLargeValue = strconv.Itoa(largeValue - 1)
+
+func lastIndex(size int) string {
+	if size == largeValue {
+		return lastOfLargeValue
+	}
+	return strconv.Itoa(size - 1)
+}
+
+// isWhole reports whether op, which asked for the first size bytes of its value, has its final result.
+func (x *exchange) isWhole(op *backend.Op, size int, exists *rueidis.RedisResult) bool {
+	const missing = -2 // what PTTL answers
+	err := op.Err
+	if err == nil && len(op.Value) == 0 {
+		var ttl int64
+		if ttl, err = exists.AsInt64(); ttl == missing {
+			op.Value, op.OK = nil, false
+			return true
+		} else if err != nil {
+			err = x.conn.Explain(err)
+		}
+	}
+	if reply, ok := errors.AsType[*redisconn.ReplyError](err); ok && reply.Unsupported() {
+		x.node.b.noGetrange.Store(true)
 		return false
 	}
-	if b.hasGetex.Load() {
-		return true
+	x.large = x.large || len(op.Value) >= size
+	return op.Err != nil || 0 < len(op.Value) && len(op.Value) < size
+}
+
+// addWhole appends the command for op, and returns the index of its reply.
+func (x *exchange) addWhole(op *backend.Op) int {
+	switch op.Kind {
+	case backend.Get, backend.Watch:
+		return x.add(op.Kind == backend.Get, "GET", op.Key)
+	case backend.Set:
+		return x.add(false, "SET", op.Key, rueidis.BinaryString(op.Value), "PX", millis(op.TTL))
+	case backend.Add:
+		return x.add(false, "SET", op.Key, rueidis.BinaryString(op.Value), "NX", "PX", millis(op.TTL))
+	case backend.Extend:
+		return x.add(false, "PEXPIRE", op.Key, millis(op.TTL))
+	case backend.Remaining:
+		return x.add(true, "PTTL", op.Key)
+	default:
+		return x.add(false, "DEL", op.Key)
 	}
-	try := len(later) < minBulk && !slices.ContainsFunc(later, func(o backend.Op) bool { return o.Key == op.Key })
-	if try {
-		x.trial = op
+}
+
+// add appends a command, and returns the index of its reply. With untracked, the command is a read
+// that must not take a slot in the server's tracking table.
+func (x *exchange) add(untracked bool, words ...string) int {
+	b := x.conn.B()
+	// Each of these holds for the very next command, so only one can be had.
+	if x.asking {
+		x.cmds = append(x.cmds, b.Asking().Build())
+	} else if untracked && x.conn.TracksReads() {
+		x.cmds = append(x.cmds, b.ClientCaching().No().Build())
 	}
-	return try
+	// Arbitrary spares the hashing of the key, which the typed builders do even for one server.
+	x.cmds = append(x.cmds, b.Arbitrary(words...).Build())
+	return len(x.cmds) - 1
 }
 
 func check(op *backend.Op) error {
@@ -156,65 +236,4 @@ func check(op *backend.Op) error {
 // millis rounds a positive TTL up.
 func millis(ttl time.Duration) string {
 	return strconv.FormatInt(int64((ttl-1)/time.Millisecond)+1, 10)
-}
-
-// read fills in op from its reply.
-func (x *exchange) read(op *backend.Op, result *rueidis.RedisResult) {
-	reply, err := result.ToMessage()
-	switch {
-	case err == nil:
-		x.take(op, &reply)
-	case !rueidis.IsRedisNil(err):
-		op.Err = x.conn.Explain(err)
-		x.heed(op.Err)
-	}
-}
-
-// take fills in op from a reply that is neither null nor an error.
-func (x *exchange) take(op *backend.Op, reply *rueidis.RedisMessage) {
-	var (
-		n   int64
-		err error
-	)
-	switch op.Kind {
-	case backend.Get, backend.Watch:
-		op.Value, err = reply.AsBytes()
-		op.OK = err == nil
-		op.Watched = op.OK && op.Kind == backend.Watch && x.conn.Tracked && x.node.vouched.Load() && x.node.b.listener.heard()
-	case backend.Set, backend.Add:
-		op.OK = true
-	case backend.Extend, backend.Delete:
-		n, err = reply.AsInt64()
-		op.OK = n > 0
-	case backend.Remaining:
-		n, err = reply.AsInt64()
-		op.TTL = time.Duration(min(max(n, 0), math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
-	}
-	if err != nil {
-		op.Err = x.conn.Explain(err)
-	}
-}
-
-// heed acts on what a refusal says about the server.
-func (x *exchange) heed(err error) {
-	reply, ok := errors.AsType[*redisconn.ReplyError](err)
-	if !ok {
-		return
-	}
-	b := x.node.b
-	switch reply.Code() {
-	case "READONLY", "MASTERDOWN", "NOAUTH":
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		x.node.drop(x.conn)
-		b.suspectTopology()
-	case "CLUSTERDOWN":
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.suspectTopology()
-	default:
-		if lacksGetex(reply) {
-			b.noGetex.Store(true)
-		}
-	}
 }

@@ -46,7 +46,7 @@ func disturb(links []*testserver.Relay, servers ...*testserver.RedisServer) *bac
 func user(rules string) []string { return strings.Fields("--user app on >sesame " + rules) }
 
 // documented is the rule that docs/redis.md gives for one server.
-const documented = "+get +getex +mget +set +del +pexpire +pttl +ping +client|tracking +client|caching"
+const documented = "+get +getrange +mget +set +del +pexpire +pttl +ping +info +client|tracking +client|caching"
 
 func TestConformanceOnOneServer(t *testing.T) {
 	t.Parallel()
@@ -57,7 +57,7 @@ func TestConformanceOnOneServer(t *testing.T) {
 	}{
 		"standalone":             {args: []string{"--requirepass", "sesame"}, user: ":sesame"},
 		"documented permissions": {args: user("~backendtest:* " + documented), user: "app:sesame"},
-		"no GETEX or MGET":       {args: user("~* +@all -getex -mget"), user: "app:sesame"},
+		"no GETRANGE or MGET":    {args: user("~* +@all -getrange -mget"), user: "app:sesame"},
 		"no CLIENT or CLUSTER":   {args: user("~* +@all -client -cluster"), user: "app:sesame", cannotPush: true},
 		"no HELLO":               {args: []string{"--rename-command", "HELLO", "", "--requirepass", "sesame"}, user: ":sesame", cannotPush: true},
 		"RESP2":                  {args: user("~* +@all"), user: "app:sesame", query: "?protocol=2", cannotPush: true},

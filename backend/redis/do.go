@@ -136,23 +136,16 @@ func (b *Backend) reroute(ops []backend.Op) []share {
 // unrun reports whether err proves that an operation did not run, and that another try may work.
 func unrun(err error) bool {
 	if reply, ok := errors.AsType[*redisconn.ReplyError](err); ok {
-		return reply.Code() == "MOVED" || reply.Code() == "ASK" || lacksGetex(reply)
+		return reply.Code() == "MOVED" || reply.Code() == "ASK"
 	}
 	return errors.Is(err, errRetired)
 }
 
-func lacksGetex(reply *redisconn.ReplyError) bool {
-	return reply.Unsupported() && strings.Contains(strings.ToLower(reply.Text), "getex")
-}
-
 func (b *Backend) routeAfter(op *backend.Op) route {
 	if reply, ok := errors.AsType[*redisconn.ReplyError](op.Err); ok {
-		// "MOVED 3999 10.0.0.1:6381", where an IPv6 host has no brackets.
-		words := strings.Fields(reply.Text)
-		target := words[len(words)-1]
-		if i := strings.LastIndexByte(target, ':'); i >= 0 && !lacksGetex(reply) {
-			addr := redisconn.Resolve(reply.Addr, strings.Trim(target[:i], "[]"), target[i+1:])
-			return route{node: b.redirected(op.Key, addr, words[0] == "MOVED"), asking: words[0] == "ASK"}
+		words := strings.Fields(reply.Text) // MOVED 3999 10.0.0.1:6381
+		if addr, ok := b.topology.Load().layout.Redirect(reply.Addr, words[len(words)-1]); ok {
+			return route{node: b.redirected(op.Key, reply.Addr, addr, words[0] == "MOVED"), asking: words[0] == "ASK"}
 		}
 	}
 	// The lock waits for a topology that is being adopted.

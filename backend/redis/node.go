@@ -31,6 +31,7 @@ type node struct {
 	vouched atomic.Bool // Ping covers this node and its slots, so a Watch here can be trusted
 
 	connectedAt atomic.Uint64 // the epoch that began with conn
+	lanes       *lanes        // nil unless use is Tracked
 
 	// Guarded by b.mu.
 	dials    context.Context // ends when a dial has won, or the node is retired
@@ -48,6 +49,9 @@ type node struct {
 func (b *Backend) newNode(addr string, use redisconn.Use) *node {
 	n := &node{b: b, addr: addr, use: use, outcome: make(chan struct{}), retired: b.ctx.Err() != nil}
 	n.dials, n.endDials = context.WithCancel(b.ctx)
+	if use == redisconn.Tracked {
+		n.lanes = b.newLanes(addr)
+	}
 	return n
 }
 
@@ -124,7 +128,7 @@ func (n *node) dial() {
 
 // vet refuses a replica, and learns the layout from a lone seed that turns out to be in a cluster.
 func (n *node) vet(ctx context.Context, c *redisconn.Conn) error {
-	if n.use != redisconn.Tracked {
+	if n.use != redisconn.Tracked && n.use != redisconn.Large {
 		return nil
 	}
 	if t := n.b.topology.Load(); c.Cluster && !t.cluster {
@@ -233,6 +237,9 @@ func (n *node) drop(c *redisconn.Conn) {
 	}
 	c.Abort()
 	n.silentAt = 0
+	for _, lane := range n.lanes.nodes() { // the address may lead to another server now
+		lane.drop(lane.conn.Load())
+	}
 	if n.use == redisconn.Tracked && !n.retired {
 		n.b.listener.Lost()
 	}
@@ -244,6 +251,9 @@ func (n *node) retire() {
 	n.vouched.Store(false)
 	n.endDials()
 	n.drop(n.conn.Load())
+	for _, lane := range n.lanes.nodes() {
+		lane.retire()
+	}
 	n.wake()
 }
 

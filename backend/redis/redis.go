@@ -2,13 +2,15 @@
 // through Sentinel. Give the result of [Open] to cache.Config.Backend; the cache closes it.
 //
 // It keeps one pipelined connection to each primary, with client tracking on, so the server
-// announces changes to watched keys. A server that cannot do that, such as a proxy, is detected
-// and works without announcements. Connections are made in the background, and no call outlasts
-// its context. docs/redis.md lists the URL forms and the permissions needed.
+// announces changes to watched keys. Large values travel on other connections. A server that cannot
+// track, such as a proxy, is detected; if it has pub/sub, that carries invalidations, though with no
+// guarantee. Connections are made in the background, and no call outlasts its context. The oldest
+// supported server is Redis 6.2. docs/redis.md lists the URL forms and the permissions needed.
 package redis
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"sync"
@@ -44,8 +46,11 @@ type Backend struct {
 	topology atomic.Pointer[topology] // nil until a sentinel or a seed has answered
 	located  chan struct{}            // closed when there is a topology
 
-	// A server or an ACL may lack these faster ways to read. The first reply tells.
-	hasGetex, noGetex, noMget atomic.Bool
+	// A server or an ACL may lack these commands. The first refusal tells.
+	noGetrange, noMget atomic.Bool
+	noPublishUntil     atomic.Pointer[time.Time]
+
+	subscriptions subscriptions
 
 	identities identities
 
@@ -82,6 +87,7 @@ func Open(url string, opts *Options) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{config: config, located: make(chan struct{}), nodes: map[string]*node{}, guides: map[string]*node{}}
+	b.subscriptions.sender, b.subscriptions.prefixes = rand.Text(), map[string]bool{}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 
 	b.mu.Lock()

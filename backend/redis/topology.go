@@ -136,7 +136,7 @@ func (b *Backend) suspectTopology() {
 }
 
 // redirected returns the node to which a MOVED or ASK reply points, and learns from a MOVED.
-func (b *Backend) redirected(key, addr string, moved bool) *node {
+func (b *Backend) redirected(key, from, addr string, moved bool) *node {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t := b.topology.Load()
@@ -150,7 +150,7 @@ func (b *Backend) redirected(key, addr string, moved bool) *node {
 	switch {
 	case moved && t.blind:
 		t.slots[slotOf(key)].Store(n)
-	case moved && t.owner(key) != n:
+	case moved && (t.owner(key) != n || addr == from): // the latter if the owner's host is unknown
 		b.requestSurvey()
 	}
 	return n

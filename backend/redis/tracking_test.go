@@ -19,9 +19,12 @@ import (
 	"github.com/lamina/lamina/internal/testserver"
 )
 
+// gen is named like a cache's generation, so it is tracked by its prefix.
+const gen = "shop:gen:record:product:1"
+
 func TestOnlyWatchTakesATrackingSlot(t *testing.T) {
 	t.Parallel()
-	for _, rules := range []string{"~* +@all", "~* +@all -getex -mget"} {
+	for _, rules := range []string{"~* +@all", "~* +@all -getrange -mget"} {
 		s := testserver.Redis(t, user(rules)...)
 		c := open(t, withUser(s.URL(), "app:sesame"), nil)
 		c.do(each(2000, "entry", setOwnName)...)
@@ -38,16 +41,17 @@ func TestCommandsOnTheWire(t *testing.T) {
 	t.Parallel()
 	s := testserver.Redis(t)
 	c := open(t, s.URL(), nil)
-	c.ping()
+	c.watch(gen)
 	m := s.Monitor()
 	for _, test := range []struct {
 		ops  []backend.Op
 		want string
 	}{
-		{[]backend.Op{get("e"), watch("g")}, "GETEX GET"},
-		{[]backend.Op{add("g", "1"), watch("g"), add("lease", "1")}, "SET GET SET"},
-		{[]backend.Op{set("e", "1"), watch("g"), del("lease")}, "SET GET DEL"},
-		{append(each(500, "e", get), each(500, "g", watch)...), "CLIENT MGET MGET"},
+		{[]backend.Op{get("e"), watch(gen)}, "GETRANGE PTTL GET"},
+		{[]backend.Op{add(gen, "1"), watch(gen), add("lease", "1"), get("lease")}, "SET GET SET GET"},
+		{[]backend.Op{set("e", "1"), watch(gen), del("lease")}, "SET GET DEL"},
+		{[]backend.Op{del(gen)}, "DEL"},
+		{append(each(500, "e", get), each(500, gen, watch)...), "MGET MGET"},
 	} {
 		m.Reset()
 		c.do(test.ops...)
@@ -270,17 +274,4 @@ func TestHangUpsDoNotTurnPushesOff(t *testing.T) {
 	}))
 	c.recover()
 	c.watch("k")
-}
-
-// Redirects are sent again by the same rule, but a refused GETEX is easier to arrange.
-func TestOperationIsNotRetriedBehindALaterOne(t *testing.T) {
-	t.Parallel()
-	s := testserver.Redis(t, user("~* +@all")...)
-	c := open(t, withUser(s.URL(), "app:sesame"), nil)
-	c.do(set("k", "old"), set("other", "v"), get("k"))
-	s.Do("ACL", "SETUSER", "app", "-getex")
-	ops := c.try(get("k"), set("k", "new"), get("k"), get("other"))
-	if ops[0].Err == nil || string(ops[2].Value) != "new" || string(ops[3].Value) != "v" {
-		t.Errorf("want the first Get to fail and the others to be retried, got %+v", ops)
-	}
 }

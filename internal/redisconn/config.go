@@ -6,10 +6,10 @@
 package redisconn
 
 import (
-	"crypto/tls"
 	"errors"
-	"net"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/rueidis"
@@ -25,6 +25,14 @@ const (
 type Config struct {
 	option rueidis.ClientOption
 	unix   bool
+	byKey  bool // track the keys that are read, never a prefix
+	files  tlsFiles
+
+	// loneWord is set while it is not known whether option.Password, which stood before the @ with no
+	// colon, is a password or a user's name. wordIsUser is set if it has proved to be a name.
+	loneWord, wordIsUser atomic.Bool
+
+	callbacks sync.Map // of *callback, by callbackKey
 }
 
 // Parse reads a URL. What the URL leaves out comes from base, which may be nil. The URL may be
@@ -71,17 +79,16 @@ func (c *Config) clientOption(addr string, use Use) rueidis.ClientOption {
 		SelectDB:            from.SelectDB,
 		MaxFlushDelay:       from.MaxFlushDelay,
 		AlwaysRESP2:         from.AlwaysRESP2,
-		DisableCache:        from.DisableCache || from.AlwaysRESP2 || use != Tracked,
 		ReadBufferEachConn:  max(from.ReadBufferEachConn, bufferSize),
 		WriteBufferEachConn: max(from.WriteBufferEachConn, bufferSize),
 
-		RingScaleEachConn:     ringScale,
-		ClientTrackingOptions: []string{"OPTOUT"},
-		ForceSingleClient:     true,
-		PipelineMultiplex:     -1,
-		BlockingPipeline:      -1,
-		AlwaysPipelining:      true,
-		DisableRetry:          true,
+		RingScaleEachConn: ringScale,
+		DisableCache:      true, // pushes never reach rueidis
+		ForceSingleClient: true,
+		PipelineMultiplex: -1,
+		BlockingPipeline:  -1,
+		AlwaysPipelining:  true,
+		DisableRetry:      true,
 	}
 	if o.ClientSetInfo == nil {
 		o.ClientSetInfo = rueidis.DisableClientSetInfo
@@ -95,31 +102,5 @@ func (c *Config) clientOption(addr string, use Use) rueidis.ClientOption {
 			o.Dialer.Timeout = from.Dialer.Timeout
 		}
 	}
-	o.TLSConfig = c.tlsFor(o.TLSConfig, addr)
 	return o
-}
-
-// tlsFor names the certificate to expect at addr. Clusters and sentinels announce IP addresses,
-// which certificates seldom list, so such a server must prove the name of the first seed.
-func (c *Config) tlsFor(config *tls.Config, addr string) *tls.Config {
-	if config == nil || config.ServerName != "" {
-		return config
-	}
-	name := hostOf(addr)
-	if first := hostOf(c.Seeds()[0]); isIP(name) && !isIP(first) && !slices.Contains(c.Seeds(), addr) {
-		name = first
-	}
-	config = config.Clone()
-	config.ServerName = name
-	return config
-}
-
-func isIP(host string) bool { return net.ParseIP(host) != nil }
-
-func hostOf(addr string) string {
-	host, _, err := net.SplitHostPort(addr)
-	if err != nil {
-		return addr
-	}
-	return host
 }

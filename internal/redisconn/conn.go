@@ -17,20 +17,25 @@ const maxInFlight = 1<<ringScale - 6
 // A Conn is one connection to one server. Once it has ended, every call fails.
 type Conn struct {
 	Addr    string
-	Tracked bool // the server pushes changes to the keys that are read
+	Tracked bool // the server offers pushes, which [Conn.Track] asks for
 	Cluster bool // the server said that it is a cluster node
 	Replica bool // the server said that it is a replica
+	Fragile bool // the server hangs up on a command that it does not know, as twemproxy does
 
-	client  rueidis.Client
-	socket  *socket
-	hello   string // the protocol version with which HELLO works, if it does
-	primary string // the name to ask a sentinel for
+	client   rueidis.Client
+	socket   *socket
+	probe    []string // the command that Probe sends
+	sentinel bool
+	primary  string // the name to ask a sentinel for
+	byKey    bool   // never track a prefix
+	tracking tracking
 
-	inFlight  chan struct{} // one element for each call that may hold a slot of the ring
-	abandoned atomic.Int32  // how many of those have no caller any more
+	inFlight  chan struct{}     // one element, or place, for each call that may hold a slot of the ring
+	abandoned atomic.Int32      // how many of those have no caller any more
+	waiting   chan *waitingCall // unbuffered: the calls that found no place are blocked on it
 
-	mu       sync.Mutex // orders the start of a settle with Close
-	settling sync.WaitGroup
+	mu      sync.Mutex // orders the start of a worker with Close
+	workers sync.WaitGroup
 }
 
 // B returns a builder of commands.
@@ -49,8 +54,13 @@ func (c *Conn) Do(ctx context.Context, cmd rueidis.Completed) rueidis.RedisResul
 // DoMulti runs commands in order, with no other caller's in between. It returns as soon as ctx
 // ends. After an error, which means that some replies are missing, cmds may still be in use.
 func (c *Conn) DoMulti(ctx context.Context, cmds []rueidis.Completed) ([]rueidis.RedisResult, error) {
-	if err := c.enter(ctx); err != nil {
+	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	select {
+	case c.inFlight <- struct{}{}:
+	default:
+		return c.doShared(ctx, cmds)
 	}
 	results := c.client.DoMulti(ctx, cmds...)
 	err := results[len(results)-1].NonRedisError()
@@ -83,12 +93,19 @@ func (c *Conn) leave(ctx context.Context, err error) {
 		return
 	}
 	if c.abandoned.Add(1) == 1 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if !c.Ended() {
-			c.settling.Go(c.settle)
-		}
+		c.background(c.settle)
 	}
+}
+
+// background runs work on a goroutine that Close waits for. It returns false if the connection has ended.
+func (c *Conn) background(work func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.Ended() {
+		return false
+	}
+	c.workers.Go(work)
+	return true
 }
 
 // settle frees the places of abandoned calls. rueidis does not say when their replies arrive, but
@@ -100,32 +117,6 @@ func (c *Conn) settle() {
 			<-c.inFlight
 		}
 	}
-}
-
-// Probe makes one round trip, and reports whether the server now says that it is a replica.
-// It uses HELLO, which tells the role and which no ACL can deny, or else PING.
-func (c *Conn) Probe(ctx context.Context) (replica bool, err error) {
-	if c.hello == "" {
-		if err := c.Do(ctx, c.B().Ping().Build()).Error(); err != nil {
-			return false, c.Explain(err)
-		}
-		return false, nil
-	}
-	_, replica, err = c.sayHello(ctx, c.hello)
-	return replica, err
-}
-
-func (c *Conn) sayHello(ctx context.Context, version string) (cluster, replica bool, err error) {
-	fields, err := c.Do(ctx, c.B().Arbitrary("HELLO", version).Build()).AsMap()
-	if err != nil {
-		return false, false, c.Explain(err)
-	}
-	is := func(name, want string) bool {
-		field, ok := fields[name]
-		got, err := field.ToString()
-		return ok && err == nil && got == want
-	}
-	return is("mode", "cluster"), is("role", "replica"), nil
 }
 
 // Activity reports whether a reply is awaited, and a count that grows while data moves.
@@ -157,5 +148,5 @@ func (c *Conn) Close() {
 	if c.client != nil {
 		c.client.Close()
 	}
-	c.settling.Wait()
+	c.workers.Wait()
 }

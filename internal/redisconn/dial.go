@@ -3,6 +3,7 @@ package redisconn
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -24,12 +25,14 @@ const (
 	Plain    Use = iota // commands to a data server
 	Tracked             // the same, with pushes if the server can send them
 	Sentinel            // questions to a sentinel
+	Large               // large values, to and from a primary that also has a Tracked connection
 )
 
 // A dialing is one call of Dial, which may open several sockets to learn what the server accepts.
 type dialing struct {
 	config   *Config
 	option   rueidis.ClientOption
+	use      Use
 	listener backend.Listener
 	reached  bool                   // the last handshake had a socket
 	password atomic.Pointer[string] // the last one from AuthCredentialsFn
@@ -38,27 +41,91 @@ type dialing struct {
 // Dial connects and logs in, within the dial timeout. A Tracked connection passes the server's
 // pushes to l, a flush as Lost; it does not announce its own end. For other uses l may be nil.
 func (c *Config) Dial(ctx context.Context, addr string, use Use, l backend.Listener) (*Conn, error) {
-	d := &dialing{config: c, option: c.clientOption(addr, use), listener: l}
+	d := &dialing{config: c, option: c.clientOption(addr, use), use: use, listener: l}
 	d.password.Store(new(string))
-	if fetch := d.option.AuthCredentialsFn; fetch != nil {
-		d.option.AuthCredentialsFn = func(a rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) {
-			credentials, err := fetch(a)
-			if err != nil {
-				return credentials, fmt.Errorf("%w: AuthCredentialsFn: %w", backend.ErrAuth, err)
-			}
-			d.password.Store(&credentials.Password)
-			return credentials, nil
-		}
-	}
+	password := d.option.Password
 	ctx, cancel := context.WithTimeout(ctx, d.option.Dialer.Timeout)
 	defer cancel()
-	conn, err := d.negotiate(ctx)
-	return conn, hide(err, d.option.Password, *d.password.Load())
+	conn, err := d.tryLogins(ctx)
+	return conn, hide(err, password, *d.password.Load())
 }
 
-// negotiate steps down from RESP3 with tracking, to no tracking, to no HELLO at all.
+// tryLogins settles what the word in redis://word@host is. To redis-cli it is a password, and to
+// most libraries it is a user that needs none.
+func (d *dialing) tryLogins(ctx context.Context) (*Conn, error) {
+	c := d.config
+	if d.use == Sentinel || d.option.AuthCredentialsFn != nil || !c.loneWord.Load() {
+		return d.tryNames(ctx)
+	}
+	var rejection error
+	if !c.wordIsUser.Load() {
+		conn, err := d.tryNames(ctx)
+		if err == nil {
+			c.loneWord.Store(false)
+		}
+		if !errors.Is(err, backend.ErrAuth) {
+			return conn, err
+		}
+		rejection = err
+	}
+	d.option.Username, d.option.Password = d.option.Password, ""
+	conn, err := d.tryNames(ctx)
+	if err == nil {
+		c.wordIsUser.Store(true)
+	} else if rejection != nil {
+		err = rejection
+	}
+	return conn, err
+}
+
+// tryNames connects under each name that the server's certificate may have.
+func (d *dialing) tryNames(ctx context.Context) (conn *Conn, err error) {
+	base := d.option.TLSConfig
+	if base == nil {
+		return d.negotiate(ctx)
+	}
+	defer func() { d.option.TLSConfig = base }()
+	for _, name := range d.config.certificateNames(base, d.option.InitAddress[0]) {
+		d.option.TLSConfig = d.config.tlsFor(base, name)
+		conn, err = d.negotiate(ctx)
+		if _, otherName := errors.AsType[x509.HostnameError](err); !otherName {
+			break
+		}
+	}
+	return conn, err
+}
+
+// credentials calls the user's AuthCredentialsFn, and gives up at the dial timeout or when c ends.
+// rueidis also calls it long after the dial, to renew a token.
+func (d *dialing) credentials(c *Conn) (rueidis.AuthCredentials, error) {
+	o := &d.config.option
+	ctx, cancel := context.WithTimeout(context.Background(), o.Dialer.Timeout)
+	defer cancel()
+	go func() {
+		select {
+		case <-c.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	about := rueidis.AuthCredentialsContext{Address: c.socket.RemoteAddr()}
+	fetch := call[rueidis.AuthCredentials]{run: func() (rueidis.AuthCredentials, error) { return o.AuthCredentialsFn(about) }}
+	credentials, err := fetch.through(ctx, d.config.callback("credentials", c.Addr))
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return credentials, fmt.Errorf("%w: %w", backend.ErrAuth, errCredentialsStuck)
+	case err != nil:
+		return credentials, fmt.Errorf("%w: AuthCredentialsFn: %w", backend.ErrAuth, err)
+	}
+	d.password.Store(&credentials.Password)
+	return credentials, nil
+}
+
+var errCredentialsStuck = errors.New("AuthCredentialsFn did not return within the dial timeout")
+
+// negotiate steps down from HELLO, to no HELLO, to no command that a proxy might not know.
 func (d *dialing) negotiate(ctx context.Context) (*Conn, error) {
-	conn, err := d.greet(ctx)
+	conn, err := d.handshake(ctx, false)
 	if err == nil || !d.reached || ctx.Err() != nil || d.rejected(err) {
 		return conn, err
 	}
@@ -67,15 +134,19 @@ func (d *dialing) negotiate(ctx context.Context) (*Conn, error) {
 	}
 	// A server that was only restarting, or full, must not be taken for one that cannot push.
 	// The proof is that a connection that works fails at HELLO.
-	_, _, err = conn.sayHello(ctx, d.protocol())
-	if _, refused := errors.AsType[*ReplyError](err); refused {
+	_, err = conn.readGreeting(conn.Do(ctx, conn.B().Arbitrary("HELLO", d.protocol()).Build()))
+	if err == nil {
+		conn.Close()
+		return d.handshake(ctx, false)
+	}
+	if _, refused := errors.AsType[*ReplyError](err); refused && conn.askRole(ctx) == nil {
 		return conn, nil
 	}
 	conn.Close()
-	if err == nil {
-		return d.greet(ctx)
+	if conn, err = d.handshake(ctx, true); err == nil {
+		conn.Fragile = true
 	}
-	return d.handshake(ctx, true)
+	return conn, err
 }
 
 // rejected reports whether err is a verdict on the credentials. NOAUTH is none if some were sent:
@@ -95,24 +166,19 @@ func (d *dialing) protocol() string {
 	return "3"
 }
 
-func (d *dialing) greet(ctx context.Context) (*Conn, error) {
-	conn, err := d.handshake(ctx, false)
-	if errors.Is(err, rueidis.ErrNoCache) && !strings.Contains(err.Error(), ": BUSY ") && !strings.Contains(err.Error(), ": LOADING ") {
-		d.option.DisableCache = true
-		return d.handshake(ctx, false)
-	}
-	return conn, err
-}
-
 // handshake opens one socket. A bare one carries no command but AUTH, SELECT and PING.
 func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 	o := d.option
 	c := &Conn{
 		Addr:     o.InitAddress[0],
-		Tracked:  !o.DisableCache && !bare,
+		probe:    []string{"PING"},
+		sentinel: d.use == Sentinel,
+		byKey:    d.config.byKey,
 		primary:  d.config.option.Sentinel.MasterSet,
 		inFlight: make(chan struct{}, maxInFlight),
+		waiting:  make(chan *waitingCall),
 	}
+	c.tracking.requests = map[string]*trackingRequest{}
 	var err error
 	c.socket, err = d.config.openSocket(ctx, c.Addr, o.Dialer, o.TLSConfig)
 	if d.reached = err == nil; err != nil {
@@ -130,17 +196,21 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 	}
 	// rueidis would otherwise send PINGs of its own. The socket keeps its TCP keep-alive.
 	o.Dialer.KeepAlive, o.ConnWriteTimeout = -1, o.Dialer.Timeout+time.Second
-	if c.Tracked {
-		o.OnInvalidations = func(keys []rueidis.RedisMessage) { c.announce(d.listener, keys) }
+	if d.use == Tracked {
+		l := d.listener
+		c.socket.replies.heard.Store(new(func(p *push) { announce(l, p) }))
+	}
+	if o.AuthCredentialsFn != nil {
+		o.AuthCredentialsFn = func(rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) { return d.credentials(c) }
 	}
 	if bare {
 		c.socket.skipHello = true
-		o.AlwaysRESP2, o.DisableCache, o.ClientSetInfo = true, true, rueidis.DisableClientSetInfo
+		o.AlwaysRESP2, o.ClientSetInfo = true, rueidis.DisableClientSetInfo
 		o.Username, o.Password, o.AuthCredentialsFn, o.SelectDB, o.ClientName, o.ClientNoEvict = "", "", nil, 0, "", false
 	}
 
 	err = d.begin(ctx, c, &o, bare)
-	if !stop() {
+	if !stop() && !errors.Is(err, errCredentialsStuck) {
 		err = c.Explain(fmt.Errorf("no answer to the handshake: %w", ctx.Err()))
 	}
 	if err != nil {
@@ -152,10 +222,10 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 
 func (d *dialing) begin(ctx context.Context, c *Conn, o *rueidis.ClientOption, bare bool) (err error) {
 	if bare {
-		line, err := c.socket.knock()
+		line, err := c.socket.firstLine()
 		switch text, refused := strings.CutPrefix(line, "-"); {
 		case err != nil:
-			return c.Explain(fmt.Errorf("no answer to PING; if the server wants TLS, use rediss://: %w", err))
+			return c.Explain(fmt.Errorf("no answer to PING; %s: %w", hangUpHint(o.TLSConfig), err))
 		case refused && !strings.HasPrefix(text, "NOAUTH") && !strings.HasPrefix(text, "NOPERM"):
 			return &ReplyError{Addr: c.Addr, Text: strings.TrimPrefix(text, "ERR ")}
 		case !refused && !strings.HasPrefix(line, "+"):
@@ -168,36 +238,14 @@ func (d *dialing) begin(ctx context.Context, c *Conn, o *rueidis.ClientOption, b
 	if bare {
 		return d.logIn(ctx, c)
 	}
-	return c.identify(ctx, d.protocol())
-}
-
-func (c *Conn) announce(l backend.Listener, keys []rueidis.RedisMessage) {
-	if keys == nil && !c.Ended() {
-		l.Lost()
-	}
-	for i := range keys {
-		if key, err := keys[i].ToString(); err == nil {
-			l.Changed(key)
-		}
-	}
-}
-
-// identify learns the server's mode and role, if it answers HELLO.
-func (c *Conn) identify(ctx context.Context, protocol string) (err error) {
-	c.hello = protocol
-	c.Cluster, c.Replica, err = c.sayHello(ctx, c.hello)
-	if reply, ok := errors.AsType[*ReplyError](err); ok && (reply.Unsupported() || reply.Code() == "NOPROTO") {
-		c.hello = ""
-		_, err = c.Probe(ctx)
-	}
-	return err
+	return c.identify(ctx, d.protocol(), d.use == Tracked && !o.AlwaysRESP2 && !d.config.option.DisableCache)
 }
 
 func (d *dialing) logIn(ctx context.Context, c *Conn) error {
 	o := &d.option
 	user, password := o.Username, o.Password
 	if o.AuthCredentialsFn != nil {
-		credentials, err := o.AuthCredentialsFn(rueidis.AuthCredentialsContext{Address: c.socket.RemoteAddr()})
+		credentials, err := d.credentials(c)
 		if err != nil {
 			return c.Explain(err)
 		}

@@ -3,6 +3,7 @@ package redisconn
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/redis/rueidis"
@@ -10,12 +11,13 @@ import (
 	"github.com/lamina/lamina/backend"
 )
 
-// A ReplyError is a server's error reply. It matches one of the errors of package backend.
+// A ReplyError is a server's error reply. It matches one of the errors of package backend,
+// unless it is a proxy's report that it could not reach the server.
 type ReplyError struct {
 	Addr string // the server
 	Text string // the reply, without a leading "ERR"
 
-	kind error // what it matched before a password was removed from Text
+	kind error // what it matches, where Text does not tell
 }
 
 // Error implements error.
@@ -29,7 +31,34 @@ func (e *ReplyError) Code() string {
 	return code
 }
 
-// Unwrap returns backend.ErrAuth, backend.ErrWrongType or backend.ErrRefused.
+var errBehindProxy = errors.New("the server behind the proxy is out of reach")
+
+// proxyFailure matches what proxies say when their server is gone. twemproxy sends the system's text
+// for the socket's error, and Envoy speaks of its upstream.
+var proxyFailure = regexp.MustCompile(`(?i)connection (refused|reset|aborted|timed out)|operation timed out|broken pipe|` +
+	`unreachable|no route to host|(host|network) is down|not connected|upstream`)
+
+// coded reports whether the reply has a code other than ERR, such as LOADING. Those are Redis's own.
+func (e *ReplyError) coded() bool {
+	code := e.Code()
+	return len(code) > 2 && code == strings.ToUpper(code)
+}
+
+// OfRead says that the reply answered a plain read. Redis has a code for each refusal of one, so
+// any other error is a proxy's, whatever its words.
+func (e *ReplyError) OfRead() {
+	if !e.coded() && !e.Unsupported() && errors.Is(e, backend.ErrRefused) {
+		e.kind = errBehindProxy
+	}
+}
+
+// passing reports whether the same command may get another reply in a moment.
+func (e *ReplyError) passing() bool {
+	code := e.Code()
+	return code == "BUSY" || code == "LOADING" || code == "NOAUTH" || code == "OOM"
+}
+
+// Unwrap returns backend.ErrAuth, backend.ErrWrongType, backend.ErrRefused, or the error of a proxy.
 func (e *ReplyError) Unwrap() error {
 	switch code := e.Code(); {
 	case e.kind != nil:
@@ -39,6 +68,8 @@ func (e *ReplyError) Unwrap() error {
 	case code == "NOAUTH", code == "WRONGPASS", code == "AUTH", // the last: "AUTH <password> called without any password configured"
 		strings.HasPrefix(e.Text, "invalid password"), strings.HasPrefix(e.Text, "Client sent AUTH"):
 		return backend.ErrAuth
+	case !e.coded() && proxyFailure.MatchString(e.Text):
+		return errBehindProxy
 	default:
 		return backend.ErrRefused
 	}

@@ -12,7 +12,7 @@ import (
 // Describe asks the server who it is, and how far its replicas have got. The result is Anonymous,
 // with an empty Process, if the server will not say.
 func (c *Conn) Describe(ctx context.Context) (backend.Primary, error) {
-	if c.hello == "" { // a proxy without HELLO may hang up at INFO
+	if c.Fragile {
 		return backend.Primary{Anonymous: true}, nil
 	}
 	// No section is named, because Redis 6 accepts only one.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/redis/rueidis"
 
@@ -85,6 +86,10 @@ func (c *Conn) readRange(l *Layout, row rueidis.RedisMessage) bool {
 			return false
 		}
 		host, _ := node[0].ToString() // null, like empty, stands for the host that was asked
+		if host == unknownHost && len(node) > 3 {
+			metadata, _ := node[3].AsStrMap()
+			host = metadata["ip"]
+		}
 		port, err := node[1].AsInt64()
 		if err != nil {
 			return false
@@ -99,9 +104,32 @@ func (c *Conn) readRange(l *Layout, row rueidis.RedisMessage) bool {
 	return true
 }
 
+// unknownHost is what a cluster that prefers host names announces for a node that has none.
+const unknownHost = "?"
+
+// Redirect returns the address that the server at from means by the target of a MOVED or ASK reply,
+// such as 10.0.0.1:6381, where an IPv6 host has no brackets. If the host is unknown and only one
+// other member of l has the port, that member is meant.
+func (l Layout) Redirect(from, target string) (addr string, ok bool) {
+	i := strings.LastIndexByte(target, ':')
+	if i < 0 {
+		return "", false
+	}
+	host, port := strings.Trim(target[:i], "[]"), target[i+1:]
+	if host == unknownHost {
+		members := slices.DeleteFunc(slices.Concat(l.Primaries(), l.Replicas), func(member string) bool {
+			return member == from || !strings.HasSuffix(member, target[i:])
+		})
+		if len(members) == 1 {
+			return members[0], true
+		}
+	}
+	return Resolve(from, host, port), true
+}
+
 // Resolve returns the address that the server at from means by host and port.
 func Resolve(from, host, port string) string {
-	if host == "" || host == "?" {
+	if host == "" || host == unknownHost {
 		host = hostOf(from)
 	}
 	return net.JoinHostPort(host, port)

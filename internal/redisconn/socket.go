@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"io"
+	"fmt"
 	"net"
 	"runtime"
 	"strings"
@@ -15,13 +15,15 @@ import (
 // crowd is the number of calls in flight from which writes are worth gathering.
 const crowd = 8
 
-// A socket is a net.Conn that tells when it has closed and whether data is moving.
+// A socket is a net.Conn that filters its replies, and tells when it has closed and whether data is moving.
 type socket struct {
 	net.Conn
 	closed   chan struct{}
 	once     sync.Once
 	progress atomic.Uint64
 	inFlight <-chan struct{} // the Conn's
+	replies  replyFilter
+	commands commandCounter
 
 	// rueidis always opens with HELLO, at which twemproxy hangs up. While skipHello is set, that
 	// write goes nowhere and is answered from here. Only the handshake changes these fields.
@@ -29,37 +31,65 @@ type socket struct {
 	answer    []byte
 }
 
+// openSocket returns when ctx ends, even if a dialer or a TLS callback of the user's does not.
 func (c *Config) openSocket(ctx context.Context, addr string, d net.Dialer, config *tls.Config) (*socket, error) {
-	var (
-		conn net.Conn
-		err  error
-	)
-	switch dialFn := c.option.DialFn; {
-	case c.option.DialCtxFn != nil:
-		conn, err = c.option.DialCtxFn(ctx, addr, &d, config)
-	case dialFn != nil:
-		conn, err = dialFn(addr, &d, config)
-	case c.unix:
-		conn, err = d.DialContext(ctx, "unix", addr)
-	case config != nil:
-		conn, err = (&tls.Dialer{NetDialer: &d, Config: config}).DialContext(ctx, "tcp", addr)
-	default:
-		conn, err = d.DialContext(ctx, "tcp", addr)
+	o := &c.option
+	dial := call[net.Conn]{
+		run: func() (net.Conn, error) {
+			switch {
+			case o.DialCtxFn != nil:
+				return o.DialCtxFn(ctx, addr, &d, config)
+			case o.DialFn != nil:
+				return o.DialFn(addr, &d, config)
+			case c.unix:
+				return d.DialContext(ctx, "unix", addr)
+			case config != nil:
+				return (&tls.Dialer{NetDialer: &d, Config: config}).DialContext(ctx, "tcp", addr)
+			default:
+				return d.DialContext(ctx, "tcp", addr)
+			}
+		},
+		heedsContext: o.DialCtxFn != nil || o.DialFn == nil,
+		discard:      func(conn net.Conn) { _ = conn.Close() },
+	}
+	conn, err := dial.through(ctx, c.callback("dial", addr))
+	if err != nil && config != nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("connecting with TLS; if the server has none, use redis://: %w", err)
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("connecting: %w", err)
 	}
-	return &socket{Conn: conn, closed: make(chan struct{})}, nil
+	s := &socket{Conn: conn, closed: make(chan struct{})}
+	s.replies.in = bufio.NewReaderSize(progressReader{s}, maxLine)
+	return s, nil
 }
 
-// knock sends a PING before rueidis takes the socket, and returns the line that comes back. A server
-// that turns a client away speaks first, and rueidis panics at a reply that it did not ask for.
-func (s *socket) knock() (string, error) {
-	if _, err := io.WriteString(s.Conn, "*1\r\n$4\r\nPING\r\n"); err != nil {
+// send writes a command past rueidis, so no reply to it is owed.
+func (s *socket) send(words ...string) error {
+	command := fmt.Appendf(nil, "*%d\r\n", len(words))
+	for _, word := range words {
+		command = fmt.Appendf(command, "$%d\r\n%s\r\n", len(word), word)
+	}
+	_, err := s.Conn.Write(command)
+	return err
+}
+
+// firstLine sends a PING before rueidis takes the socket, and returns the line that comes back.
+// A server that turns a client away says why in that line.
+func (s *socket) firstLine() (string, error) {
+	if err := s.send("PING"); err != nil {
 		return "", err
 	}
-	line, err := bufio.NewReader(s.Conn).ReadSlice('\n')
+	line, err := s.replies.in.ReadSlice('\n')
 	return strings.TrimSpace(string(line)), err
+}
+
+// A progressReader reads from the network, and counts that as a sign of life.
+type progressReader struct{ s *socket }
+
+func (r progressReader) Read(p []byte) (int, error) {
+	defer r.s.progress.Add(1)
+	return r.s.Conn.Read(p)
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -68,9 +98,7 @@ func (s *socket) Read(p []byte) (int, error) {
 		s.answer = s.answer[n:]
 		return n, nil
 	}
-	n, err := s.Conn.Read(p)
-	s.progress.Add(1)
-	return n, err
+	return s.replies.Read(p)
 }
 
 func (s *socket) Write(p []byte) (int, error) {
@@ -78,6 +106,7 @@ func (s *socket) Write(p []byte) (int, error) {
 		s.skipHello, s.answer = false, []byte("-ERR unknown command 'HELLO'\r\n")
 		return len(p), nil
 	}
+	s.replies.owed.Add(s.commands.count(p))
 	n, err := s.Conn.Write(p)
 	// The kernel takes small writes even on a dead link, but a long upload has no other sign of life.
 	if n >= bufferSize {

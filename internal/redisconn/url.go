@@ -2,42 +2,85 @@ package redisconn
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
-	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 )
 
-const (
-	schemes    = "redis://, rediss://, redis+sentinel://, rediss+sentinel:// or unix://"
-	parameters = "addr, db, master_set, sentinel_username, sentinel_password, client_name, dial_timeout, " +
-		"protocol, client_cache, skip_verify, tls_ca_file, tls_cert_file and tls_key_file"
-)
+const schemes = "redis://, rediss://, redis+sentinel://, rediss+sentinel:// or unix://"
 
-// An address is a URL cut into parts, which are still percent-encoded.
+// An address is a URL cut into parts. The user, the hosts and the path are still percent-encoded.
 //
 // url.Parse is not used: it refuses a list of hosts, and its errors quote the URL. Errors here
 // quote no value, since a password that lacks its escapes spills into the parts that follow it.
 type address struct {
-	user, hosts, path, query string
-	unix, tls, sentinel      bool
+	user, hosts, path   string
+	parameters          []parameter
+	unix, tls, sentinel bool
 }
 
-func cutURL(raw string) (address, error) {
-	var a address
-	scheme, rest, ok := strings.Cut(raw, "://")
-	if !ok {
-		return a, errors.New("it has no scheme; start it with " + schemes)
+var (
+	schemePrefix = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)
+	hostName     = regexp.MustCompile(`^[\pL\pN_.-]*$`)
+
+	// Without a scheme, only a port shows that a word is a host, and not a password.
+	hostWithPort = regexp.MustCompile(`^(localhost$|(.*@)?(\[[^]]*\]|[^:@/?,]+):\d+($|[/?,]))`)
+
+	// Azure prints host:6380,password=secret,ssl=True, as StackExchange.Redis reads it.
+	settingsList = regexp.MustCompile(`^([^@/?=]+?)\s*,\s*((\w+)\s*=.*)$`)
+
+	errStrayAt = errors.New("it has an @ after the host; in a password or parameter, write / as %2F, ? as %3F and @ as %40")
+)
+
+func cutURL(raw string) (a address, err error) {
+	if strings.ContainsFunc(raw, unicode.IsControl) {
+		return a, errors.New("it holds a control character or a line break")
 	}
-	switch strings.ToLower(scheme) {
+	rest, err := a.cutScheme(raw)
+	if err != nil {
+		return a, err
+	}
+	if m := settingsList.FindStringSubmatch(rest); m != nil && !a.unix && (isSetting(m[3]) || !strings.Contains(rest, "@")) {
+		a.hosts = m[1]
+		a.parameters, err = cutSettings(m[2])
+		return a, err
+	}
+	if a.cutParts(rest); !a.strayAt() {
+		return a, nil
+	}
+	// The @ is either in a parameter, or ends a password that holds a raw / or ?, as redis-cli allows.
+	soundPath := strings.Trim(a.path, "/0123456789") == "" || a.sentinel && !strings.Contains(a.path, "@")
+	ambiguous := a.user != "" || a.unix || soundPath && namesHosts(a.hosts)
+	user, rest, _ := strings.Cut(rest, "@")
+	if a.cutParts(rest); ambiguous || a.user != "" || a.strayAt() {
+		return a, errStrayAt
+	}
+	a.user = user
+	return a, nil
+}
+
+func (a *address) cutScheme(raw string) (rest string, _ error) {
+	m := schemePrefix.FindStringSubmatch(raw)
+	switch {
+	case m != nil:
+	case strings.HasPrefix(raw, "redis-cli ") || strings.HasPrefix(raw, "valkey-cli "):
+		return "", errors.New("it is a command line; give only the URL, with rediss:// in place of --tls")
+	case strings.HasPrefix(raw, "/"):
+		a.unix = true
+		return raw, nil
+	case hostWithPort.MatchString(raw) && !strings.Contains(raw, "://"):
+		return raw, nil
+	default:
+		return "", errors.New("it has no scheme; start it with " + schemes)
+	}
+	switch strings.ToLower(m[1]) {
 	case "redis", "valkey":
 	case "rediss", "valkeys":
 		a.tls = true
@@ -48,12 +91,15 @@ func cutURL(raw string) (address, error) {
 	case "unix", "redis+unix":
 		a.unix = true
 	default:
-		return a, errors.New("unknown scheme; start it with " + schemes)
+		return "", errors.New("unknown scheme; start it with " + schemes)
 	}
-	if strings.ContainsFunc(rest, unicode.IsControl) {
-		return a, errors.New("it holds a control character or a line break")
-	}
-	rest, a.query, _ = strings.Cut(rest, "?")
+	return raw[len(m[0]):], nil
+}
+
+// cutParts cuts what follows the scheme, in the usual way.
+func (a *address) cutParts(rest string) {
+	rest, query, _ := strings.Cut(rest, "?")
+	a.user, a.path, a.parameters = "", "", cutQuery(query)
 	if i := strings.IndexByte(rest, '/'); i >= 0 {
 		rest, a.path = rest[:i], rest[i:]
 	}
@@ -61,20 +107,34 @@ func cutURL(raw string) (address, error) {
 	if i := strings.LastIndexByte(rest, '@'); i >= 0 {
 		a.user, a.hosts = rest[:i], rest[i+1:]
 	}
-	// A raw / or ? in a password ends the host early, and leaves the real one after an @.
-	stray := slices.ContainsFunc(strings.Split(a.query, "&"), func(pair string) bool {
-		return strings.Contains(pair, "@") && !strings.HasPrefix(strings.ToLower(pair), "sentinel_")
+}
+
+// strayAt reports whether an @ follows the host, other than in credentials or a socket's path.
+func (a *address) strayAt() bool {
+	return !a.unix && strings.Contains(a.path, "@") || slices.ContainsFunc(a.parameters, func(p parameter) bool {
+		return strings.Contains(p.name+p.value, "@") && !isCredential(p.name)
 	})
-	if stray || !a.unix && strings.Contains(a.path, "@") {
-		return a, errors.New("it has an @ after the host; in a password or parameter, write / as %2F, ? as %3F and @ as %40")
+}
+
+func namesHosts(hosts string) bool {
+	return !slices.ContainsFunc(strings.Split(hosts, ","), func(host string) bool {
+		_, err := hostPort(host, "1")
+		return err != nil || strings.HasPrefix(host, ":")
+	})
+}
+
+// trim removes what a shell, an editor or a file of variables leaves around a URL.
+func trim(raw string) string {
+	raw = strings.TrimSpace(strings.TrimPrefix(raw, "\ufeff"))
+	if last := len(raw) - 1; last > 0 && raw[0] == raw[last] && (raw[0] == '"' || raw[0] == '\'') {
+		return strings.TrimSpace(raw[1:last])
 	}
-	return a, nil
+	return raw
 }
 
 func (c *Config) applyURL(raw string) error {
-	o := &c.option
-	if raw = strings.TrimSpace(raw); raw == "" {
-		if len(o.InitAddress) == 0 {
+	if raw = trim(raw); raw == "" {
+		if len(c.option.InitAddress) == 0 {
 			return errors.New("it is empty; give one such as redis://localhost:6379")
 		}
 		return nil
@@ -83,17 +143,17 @@ func (c *Config) applyURL(raw string) error {
 	if err != nil {
 		return err
 	}
-	q, err := parseQuery(a.query)
+	q, err := readParameters(a.parameters)
 	if err != nil {
 		return err
 	}
-	if err := c.applyUser(a.user); err != nil {
+	if err := c.applyUser(a.user, q); err != nil {
 		return err
 	}
 	if err := c.applyPath(a); err != nil {
 		return err
 	}
-	if err := c.applyQuery(q); err != nil {
+	if err := c.applyParameters(q); err != nil {
 		return err
 	}
 	if err := c.applyHosts(a, q["addr"]); err != nil {
@@ -113,38 +173,27 @@ func unescape(s, part string) (string, error) {
 	return s, nil
 }
 
-// parseQuery keeps a plus sign, which passwords often hold, where url.ParseQuery reads a space.
-func parseQuery(query string) (url.Values, error) {
-	known := strings.Split(strings.Replace(parameters, " and ", ", ", 1), ", ")
-	q := url.Values{}
-	for i, pair := range strings.Split(query, "&") {
-		if pair == "" {
-			continue
-		}
-		name, value, _ := strings.Cut(pair, "=")
-		name = strings.ToLower(strings.TrimSpace(name))
-		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("parameter number %d is unknown; the parameters are %s", i+1, parameters)
-		}
-		value, err := unescape(value, name)
-		if err != nil {
-			return nil, err
-		}
-		q.Add(name, value)
-	}
-	return q, nil
-}
-
-func (c *Config) applyUser(userinfo string) (err error) {
-	if userinfo == "" {
-		return nil
-	}
-	name, password, _ := strings.Cut(userinfo, ":")
-	if c.option.Username, err = unescape(name, "the user name"); err != nil {
+func (c *Config) applyUser(userinfo string, q url.Values) (err error) {
+	o := &c.option
+	name, password, paired := strings.Cut(userinfo, ":")
+	if name, err = unescape(name, "the user name"); err != nil {
 		return err
 	}
-	c.option.Password, err = unescape(password, "the password")
-	return err
+	if password, err = unescape(password, "the password"); err != nil {
+		return err
+	}
+	if name != "" && !paired && !q.Has("password") {
+		name, password = "", name
+		c.loneWord.Store(!q.Has("username"))
+	}
+	if password != "" && q.Has("password") || name != "" && q.Has("username") {
+		return errors.New("it gives a user or a password both before the @ and in a parameter; keep one")
+	}
+	if userinfo != "" {
+		o.Username, o.Password = name, password
+	}
+	o.Username, o.Password = cmp.Or(q.Get("username"), o.Username), cmp.Or(q.Get("password"), o.Password)
+	return nil
 }
 
 func (c *Config) applyPath(a address) (err error) {
@@ -159,7 +208,7 @@ func (c *Config) applyPath(a address) (err error) {
 			return err
 		}
 	}
-	if db == "" {
+	if db, _, _ = strings.Cut(db, "#"); db == "" {
 		return nil
 	}
 	return c.applyDatabase(db)
@@ -172,51 +221,6 @@ func (c *Config) applyDatabase(s string) error {
 	}
 	c.option.SelectDB = int(db)
 	return nil
-}
-
-func (c *Config) applyQuery(q url.Values) error {
-	o := &c.option
-	o.ClientName = cmp.Or(q.Get("client_name"), o.ClientName)
-	o.Sentinel.MasterSet = cmp.Or(q.Get("master_set"), o.Sentinel.MasterSet)
-	o.Sentinel.Username = cmp.Or(q.Get("sentinel_username"), o.Sentinel.Username)
-	o.Sentinel.Password = cmp.Or(q.Get("sentinel_password"), o.Sentinel.Password)
-	if strings.ContainsFunc(o.ClientName, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return errors.New("client_name must be printable ASCII without spaces")
-	}
-	if q.Has("dial_timeout") {
-		d, err := time.ParseDuration(strings.TrimSpace(q.Get("dial_timeout")))
-		if err != nil || d <= 0 {
-			return errors.New("dial_timeout must be a positive duration, such as 5s")
-		}
-		o.Dialer.Timeout = d
-	}
-	if q.Has("protocol") {
-		p := strings.TrimSpace(q.Get("protocol"))
-		if p != "2" && p != "3" {
-			return errors.New("protocol must be 2 or 3")
-		}
-		o.AlwaysRESP2 = p == "2"
-	}
-	if q.Has("client_cache") {
-		on, err := boolean(q, "client_cache")
-		if err != nil {
-			return err
-		}
-		o.DisableCache = !on
-	}
-	if q.Has("db") {
-		return c.applyDatabase(q.Get("db"))
-	}
-	return nil
-}
-
-// boolean reads a parameter that is present. One with no value is true.
-func boolean(q url.Values, name string) (bool, error) {
-	on, err := strconv.ParseBool(cmp.Or(strings.ToLower(strings.TrimSpace(q.Get(name))), "true"))
-	if err != nil {
-		return false, fmt.Errorf("%s must be true or false", name)
-	}
-	return on, nil
 }
 
 func (c *Config) applyHosts(a address, more []string) error {
@@ -235,8 +239,12 @@ func (c *Config) applyHosts(a address, more []string) error {
 	if c.Sentinel() {
 		port = "26379"
 	}
+	hosts := append(strings.Split(a.hosts, ","), more...)
+	if len(hosts) == 1 {
+		hosts[0] = cmp.Or(hosts[0], "localhost") // as for redis-cli
+	}
 	c.option.InitAddress = nil
-	for i, host := range append(strings.Split(a.hosts, ","), more...) {
+	for i, host := range hosts {
 		addr, err := hostPort(strings.TrimSpace(host), port)
 		if err != nil {
 			return fmt.Errorf("host number %d %w", i+1, err)
@@ -246,6 +254,7 @@ func (c *Config) applyHosts(a address, more []string) error {
 	return nil
 }
 
+// hostPort accepts only what can be a host, so that no stray part of a URL reaches a resolver.
 func hostPort(s, defaultPort string) (string, error) {
 	if s == "" {
 		return "", errors.New("is missing, as in redis://localhost:6379")
@@ -254,52 +263,12 @@ func hostPort(s, defaultPort string) (string, error) {
 		s += ":" + defaultPort
 	}
 	host, port, err := net.SplitHostPort(strings.Replace(s, "%25", "%", 1))
-	if err != nil || strings.ContainsAny(host, " #") {
-		return "", errors.New("is not host:port; an IPv6 address goes in brackets, and a password before an @")
+	if _, notIP := netip.ParseAddr(host); err != nil || notIP != nil && !hostName.MatchString(host) {
+		return "", errors.New("is not host:port; an IPv6 address goes in brackets, a password before an @, and parameters after a ?")
 	}
+	port, _, _ = strings.Cut(port, "#")
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return "", errors.New("has a port that is not a number from 1 to 65535")
+		return "", errors.New("has a port that is not a number from 1 to 65535; a password goes before an @")
 	}
 	return net.JoinHostPort(cmp.Or(host, "localhost"), port), nil
-}
-
-func (c *Config) applyTLS(secure bool, q url.Values) (err error) {
-	o := &c.option
-	if !secure {
-		if o.TLSConfig != nil || q.Has("skip_verify") || q.Has("tls_ca_file") || q.Has("tls_cert_file") || q.Has("tls_key_file") {
-			return errors.New("there are TLS settings, but the scheme has no TLS; use rediss://")
-		}
-		return nil
-	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if o.TLSConfig != nil {
-		config = o.TLSConfig.Clone()
-	}
-	if q.Has("skip_verify") {
-		if config.InsecureSkipVerify, err = boolean(q, "skip_verify"); err != nil {
-			return err
-		}
-	}
-	if q.Has("tls_ca_file") {
-		pem, err := os.ReadFile(q.Get("tls_ca_file"))
-		if err != nil {
-			return fmt.Errorf("tls_ca_file: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return errors.New("tls_ca_file holds no PEM certificate")
-		}
-	}
-	if q.Has("tls_cert_file") || q.Has("tls_key_file") {
-		cert, err := tls.LoadX509KeyPair(q.Get("tls_cert_file"), q.Get("tls_key_file"))
-		if err != nil {
-			return fmt.Errorf("tls_cert_file and tls_key_file: %w", err)
-		}
-		config.Certificates = []tls.Certificate{cert}
-	}
-	o.TLSConfig = config
-	if o.Sentinel.TLSConfig == nil {
-		o.Sentinel.TLSConfig = config
-	}
-	return nil
 }

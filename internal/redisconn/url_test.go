@@ -3,6 +3,7 @@ package redisconn
 import (
 	"crypto/tls"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -53,6 +54,31 @@ func TestURLForms(t *testing.T) {
 		"rediss+sentinel://a/main":                      "a:26379 primary=main tls=true",
 		"redis://a/1?master_set=main&addr=b":            "a:26379,b:26379 db=1 primary=main",
 		"redis+sentinel://a/main?sentinel_password=x@y": "a:26379 primary=main spassword=x@y",
+
+		// As redis-cli takes them.
+		"redis://":                         "localhost:6379",
+		"redis://:pw@":                     "localhost:6379 password=pw",
+		"redis://pw@host":                  "host:6379 password=pw",
+		"redis://:12/pw@host":              "host:6379 password=12/pw",
+		"redis://me:12/p?w@host/3":         "host:6379 user=me password=12/p?w db=3",
+		"redis://:12?db=pw@host":           "host:6379 password=12?db=pw",
+		"redis://me:p?w@host?db=1":         "host:6379 user=me password=p?w db=1",
+		"redis://:a,b=c@host":              "host:6379 password=a,b=c",
+		"redis://host:7000?pool_size=10&a": "host:7000",
+		"redis://host:7000/1#main":         "host:7000 db=1",
+
+		// As providers print them, and other clients take them.
+		"host:7000":                  "host:7000",
+		"localhost":                  "localhost:6379",
+		"me:pw@[::1]:7000/2":         "[::1]:7000 user=me password=pw db=2",
+		"/run/redis.sock":            "/run/redis.sock unix=true",
+		"\ufeff\"redis://host\"\r\n": "host:6379",
+		"host:6380,password=S3cret=,ssl=True,abortConnect=False":                 "host:6380 password=S3cret= tls=true",
+		"rediss://host:6380,password=a/b@c?d%e+f=,ssl=True":                      "host:6380 password=a/b@c?d%e+f= tls=true",
+		"a:1,b:2, abortConnect=false, User=me, Password=x@y, defaultDatabase=2,": "a:1,b:2 user=me password=x@y db=2",
+		"redis://host?password=p@w&ssl=true&ssl_cert_reqs=CERT_NONE":             "host:6379 password=p@w tls=true insecure=true",
+		"redis://me@host?password=pw&clientName=api&dial_timeout=3":              "host:6379 user=me password=pw name=api 3s",
+		"rediss://host?ssl_cert_reqs=required":                                   "host:6379 tls=true",
 	} {
 		c, err := Parse(url, nil)
 		if err != nil {
@@ -65,37 +91,44 @@ func TestURLForms(t *testing.T) {
 
 func TestBadURLsNameTheFaultAndHideThePassword(t *testing.T) {
 	for url, want := range map[string]string{
-		" ":                             "empty",
-		"host:6379":                     "no scheme",
-		"me:secret@host":                "no scheme",
-		"me:secret@redis://host":        "unknown scheme",
-		"http://me:secret@host":         "unknown scheme",
-		"redis://":                      "host number 1 is missing",
-		"redis://:secret@a,":            "host number 2 is missing",
-		"redis://:secret":               "port",
-		"redis://:secret@host:70000":    "port",
-		"redis://:secret@::1":           "brackets",
-		"redis://:secret@host/-1":       "database",
-		"redis://:secret@host/1/2":      "database",
-		"redis://:secret@host?db=x":     "database",
-		"redis://:12/secret@host":       "%2F",
-		"redis://:a@b/secret@host":      "%2F",
-		"redis://:12?secret@host":       "%3F",
-		"redis://:a@b?secret@host":      "%3F",
-		"redis://:12?db=secret@host":    "%3F",
-		"redis://:secret%@host":         "%25",
-		"redis://:secret\n@host":        "line break",
-		"redis://host?password=secret":  "parameter number 1 is unknown",
-		"redis://host?protocol=4":       "protocol",
-		"redis://host?client_cache=no":  "true or false",
-		"redis://host?client_name=a b":  "client_name",
-		"redis://host?dial_timeout=5":   "duration",
-		"redis://host?skip_verify":      "rediss://",
-		"rediss://host?tls_ca_file=.":   "tls_ca_file",
-		"rediss://host?tls_key_file=x":  "tls_cert_file",
-		"unix://:secret@redis.sock":     "absolute path",
-		"redis+sentinel://:secret@host": "name",
+		" ":                              "empty",
+		"secret":                         "no scheme",
+		"me:secret@host":                 "no scheme",
+		"me:secret@redis://host":         "no scheme",
+		"http://me:secret@host":          "unknown scheme",
+		"redis://,a":                     "host number 1 is missing",
+		"redis://:secret@a,":             "host number 2 is missing",
+		"redis://:secret":                "port",
+		"redis://:secret@host:70000":     "port",
+		"redis://:secret@::1":            "brackets",
+		"redis://:secret@host/-1":        "database",
+		"redis://:secret@host/1/2":       "database",
+		"redis://:secret@host?db=x":      "database",
+		"redis://:a/b@secret@host":       "%40",
+		"redis://:a@b/secret@host":       "%2F",
+		"redis://:a@b?secret@host":       "%3F",
+		"redis://me:12?db=secret@host":   "%3F",
+		"redis://:secret%@host":          "%25",
+		"redis://:secret\n@host":         "line break",
+		"redis://host?pasword=secret":    "correct it to password",
+		"redis://host?protocol=4":        "protocol",
+		"redis://host?client_cache=no":   "true or false",
+		"redis://host?client_name=a b":   "client_name",
+		"redis://host?dial_timeout=soon": "duration",
+		"redis://host?skip_verify":       "rediss://",
+		"rediss://host?tls_ca_file=.":    "tls_ca_file",
+		"rediss://host?tls_key_file=x":   "tls_cert_file",
+		"unix://:secret@redis.sock":      "absolute path",
+		"redis+sentinel://:secret@host":  "name",
 
+		"redis://host?tracking=all":                          "keys or prefix",
+		"redis://host&password=secret":                       "parameters after a ?",
+		"redis://host;password=secret":                       "parameters after a ?",
+		"host:6380,password=a,secret,ssl=True":               "comma",
+		"rediss://host:6380,password=secret,ssl=False":       "remove one",
+		"redis://:secret@host?password=secret":               "keep one",
+		"rediss://host?tls_root=secret":                      "starts with tls",
+		"redis-cli --tls -u redis://:secret@host":            "command line",
 		"rediss://host?tls_ca_file=url.go":                   "no PEM",
 		"redis://host?sentinel_password=secret":              "name",
 		"redis+sentinel://a/main?sentinel_password=a&secret": "parameter number 2 is unknown",
@@ -127,9 +160,34 @@ func TestCertificateName(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for addr, want := range map[string]string{"node.test:1": "node.test", "192.0.2.1:6379": "192.0.2.1", "192.0.2.2:6379": "seed.test"} {
-		if got := c.clientOption(addr, Plain).TLSConfig.ServerName; got != want {
-			t.Errorf("%s must prove the name %s, want %s", addr, got, want)
+	for addr, want := range map[string]string{
+		"seed.test:6379": "seed.test",
+		"192.0.2.1:6379": "192.0.2.1",
+		"node.test:1":    "node.test seed.test",
+		"192.0.2.2:6379": "seed.test 192.0.2.2",
+	} {
+		if got := strings.Join(c.certificateNames(c.option.TLSConfig, addr), " "); got != want {
+			t.Errorf("%s may prove the names %s, want %s", addr, got, want)
+		}
+	}
+}
+
+// However a password is written into a URL, it is read whole or refused, and is in no host or error.
+func TestPasswordNeverBecomesAHost(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	const marks = "/?@:,=&#%+ 1"
+	for range 5000 {
+		mark := func() string { return string(marks[random.IntN(len(marks))]) }
+		password := "secret" + mark() + "secret" + mark() + mark() + "secret"
+		for _, form := range []string{"redis://:%s@host:7000", "redis://me:%s@host/1?db=2", "rediss://host:6380,password=%s,ssl=True"} {
+			url := fmt.Sprintf(form, password)
+			c, err := Parse(url, nil)
+			switch {
+			case err != nil && strings.Contains(err.Error(), "secret"):
+				t.Fatalf("%q: %v", url, err)
+			case err == nil && strings.Contains(strings.Join(c.Seeds(), ""), "secret"):
+				t.Fatalf("%q would dial %q", url, c.Seeds())
+			}
 		}
 	}
 }

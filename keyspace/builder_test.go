@@ -42,7 +42,7 @@ func TestNewBuilderNamesWhatItRefuses(t *testing.T) {
 		"id has type float64":             refusal[float64](schema(nil, nil)),
 		"id has type *int":                refusal[*int](schema(nil, nil)),
 		"id.In.V has type fmt.Stringer":   refusal[struct{ In struct{ V fmt.Stringer } }](schema(nil, nil)),
-		"id has type [2]int":              refusal[[2]int](schema(nil, nil)),
+		"id[0] has type float64":          refusal[[2]float64](schema(nil, nil)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

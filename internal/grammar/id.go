@@ -8,18 +8,23 @@ import (
 	"strconv"
 	"strings"
 	"unsafe"
+
+	"github.com/lamina/lamina/internal/seal"
 )
 
-// An IDEncoder writes ids of type K. A struct is written as its leaves, in order.
+// An IDEncoder writes ids of type K. A struct or array is written as its leaves, in order.
 type IDEncoder[K comparable] struct {
 	leaves []leaf
 	shape  string
 	byText bool
+
+	hider  *seal.Digester // nil unless ids are hidden
+	entity string
 }
 
 // A leaf is a value inside an id that is not taken apart further.
 type leaf struct {
-	kind   reflect.Kind // Int, Uint, Bool, String, Array (of bytes) or Interface (a text marshaler)
+	kind   reflect.Kind // Int, Uint, Bool, String, Array (of bytes), Interface (a text marshaler) or Struct (a query)
 	offset uintptr
 	size   uintptr
 	typ    reflect.Type
@@ -54,14 +59,28 @@ func (e *IDEncoder[K]) plan(t reflect.Type, offset uintptr, path string) (shape 
 		e.byText = e.byText || !equalMeansSame(t)
 	case kind == reflect.Array && t.Elem().Kind() == reflect.Uint8:
 		l.kind, shape = reflect.Array, fmt.Sprintf("[%d]byte", t.Len())
+	case kind == reflect.Array:
+		return e.planArray(t, offset, path)
+	case isQuery(t):
+		l.kind = reflect.Struct
+		if shape, err = queryShape(t); err != nil {
+			return "", fmt.Errorf("%s: %w", strings.TrimSuffix(path, ".id"), err) // less the name of cache.Query's field
+		}
 	case kind == reflect.Struct:
 		return e.planStruct(t, offset, path)
 	default:
 		return "", fmt.Errorf("%s has type %s, which has no stable encoding in a key; "+
-			"use integers, strings, bools, byte arrays, text marshalers or a struct of those, and no pointers", path, t)
+			"use integers, strings, bools, text marshalers, or an array or struct of those, or wrap the id in a cache.Query", path, t)
 	}
 	e.leaves = append(e.leaves, l)
 	return shape, nil
+}
+
+func (e *IDEncoder[K]) planArray(t reflect.Type, offset uintptr, path string) (shape string, err error) {
+	for i := 0; i < t.Len() && err == nil; i++ {
+		shape, err = e.plan(t.Elem(), offset+uintptr(i)*t.Elem().Size(), fmt.Sprintf("%s[%d]", path, i))
+	}
+	return fmt.Sprintf("[%d]%s", t.Len(), shape), err
 }
 
 func (e *IDEncoder[K]) planStruct(t reflect.Type, offset uintptr, path string) (string, error) {
@@ -121,12 +140,26 @@ func equalMeansSame(t reflect.Type) bool {
 	}
 }
 
-// Append appends id as one part of a key. Only a text marshaler can fail, or allocate.
+// Hidden returns an encoder whose Append writes a keyed digest in place of each id of the entity.
+// Its Shape differs too. The digest is of the id as it is written before any limit on length.
+func (e *IDEncoder[K]) Hidden(d *seal.Digester, entity string) *IDEncoder[K] {
+	hidden := *e
+	hidden.hider, hidden.entity, hidden.shape = d, entity, "hidden "+e.shape
+	return &hidden
+}
+
+// Append appends id as one part of a key. Only a text marshaler allocates, and only that or a query can fail.
 func (e *IDEncoder[K]) Append(dst []byte, id K) ([]byte, error) {
 	start := len(dst)
 	dst, err := e.appendLeaves(dst, id)
 	if err != nil {
 		return dst[:start], err
+	}
+	if e.hider != nil {
+		var room [len(DigestMark) + seal.DigestLen]byte
+		sum := e.hider.Append(append(room[:0], DigestMark...), e.entity, dst[start:])
+		clear(dst[start:]) // leave no id in the buffer's spare room
+		return append(dst[:start], sum...), nil
 	}
 	if len(dst)-start > MaxPart {
 		dst = digest(dst, start, start, DigestMark)
@@ -155,6 +188,11 @@ func (e *IDEncoder[K]) appendLeaves(dst []byte, id K) ([]byte, error) {
 			dst = AppendEscaped(dst, *(*string)(p))
 		case reflect.Array:
 			dst = hex.AppendEncode(dst, unsafe.Slice((*byte)(p), l.size))
+		case reflect.Struct:
+			var err error
+			if dst, err = appendQuery(dst, *(*string)(p)); err != nil {
+				return dst, err
+			}
 		default:
 			text, err := marshalLeaf(id, l)
 			if err != nil {

@@ -20,6 +20,8 @@ func (e *IDEncoder[K]) Own(id K) (_ K, size int, whole bool) {
 			s := (*string)(unsafe.Add(unsafe.Pointer(&id), l.offset))
 			*s = strings.Clone(*s)
 			size += len(*s)
+		case reflect.Struct: // a query made its string itself
+			size += len(*(*string)(unsafe.Add(unsafe.Pointer(&id), l.offset)))
 		case reflect.Interface:
 			if l.typ.Kind() != reflect.Array || l.typ.Elem().Kind() != reflect.Uint8 { // a UUID points to nothing
 				var c copier

@@ -46,6 +46,9 @@ func (e *IDEncoder[K]) CheckAgainst(want IDForm, id K) error {
 
 // accepts reports whether l could be written as the text that the given leaf was.
 func (l *leaf) accepts(given *leaf, text string) bool {
+	if l.kind == reflect.Struct || given.kind == reflect.Struct {
+		return l.kind == given.kind && sameQueryShape(l.typ, given.typ)
+	}
 	switch l.kind {
 	case reflect.Int:
 		n, err := strconv.ParseInt(text, 10, 8*int(l.size))

@@ -68,16 +68,32 @@ func (b *builder) fields(n *Node, paths []path) {
 			n.Fields = append(n.Fields, Field{Name: f.Name, Node: &Node{Type: f.Type, refusal: why}})
 		default:
 			n.Fields = append(n.Fields, Field{
-				Name: f.Name, Offset: f.Offset, Node: b.node(f.Type, inside), label: label(n.Type, f), tag: b.shapeTag(f),
+				Name: f.Name, Offset: f.Offset, Node: b.node(f.Type, inside), Label: label(n.Type, f), tag: b.shapeTag(f),
 			})
 		}
 	}
 	if exported, unexported := b.visibility(n.Type); b.Unexported == Omit && len(n.Fields) == 0 && unexported && !exported {
 		n.refusal = b.refuse("has only unexported fields, so nothing of it would be stored", "set Unexported to codec.Keep")
 	}
-	if b.Format == JSON {
+	switch b.Format {
+	case JSON:
 		n.refusal = checkJSONNames(n.Type, "", map[string]string{}, map[reflect.Type]bool{})
+	case Query:
+		sortByLabel(n.Fields)
+	default:
 	}
+}
+
+// sortByLabel makes the order in which fields are declared not matter. Embedded structs are numbered first.
+func sortByLabel(fields []Field) {
+	embedded := 0
+	for i := range fields {
+		if fields[i].Label == embeddedLabel {
+			embedded++
+			fields[i].Label = fmt.Sprintf("(%d)", embedded)
+		}
+	}
+	slices.SortStableFunc(fields, func(a, b Field) int { return strings.Compare(a.Label, b.Label) })
 }
 
 // stores reports whether a field is stored or is left out on purpose. One that would be dropped unasked is refused.
@@ -142,6 +158,8 @@ func embedsStruct(f reflect.StructField) bool {
 	return f.Anonymous && indirect(f.Type).Kind() == reflect.Struct
 }
 
+const embeddedLabel = "(embedded)"
+
 // label names a field in the shape. An embedded struct is named for its type, and renaming a type must not change
 // the shape, so it goes unnamed unless only its name tells it from a sibling.
 func label(owner reflect.Type, f reflect.StructField) string {
@@ -153,7 +171,7 @@ func label(owner reflect.Type, f reflect.StructField) string {
 			return f.Name
 		}
 	}
-	return "(embedded)"
+	return embeddedLabel
 }
 
 func (b *builder) shapeTag(f reflect.StructField) string {

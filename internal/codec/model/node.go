@@ -68,9 +68,9 @@ type Field struct {
 	Name   string
 	Offset uintptr
 	Node   *Node
+	Label  string // the name in the shape, and in a query's encoding
 
-	label string // the name in the shape
-	tag   string // what the shape keeps of the tags
+	tag string // what the shape keeps of the tags
 }
 
 // slot is a run of count values of one type inside another value.

@@ -73,7 +73,7 @@ func (s *shape) parts(n *Node, path, tag string) {
 		s.node(n.Elem, path+"[]", "")
 	case Struct:
 		for _, f := range n.Fields {
-			s.node(f.Node, join(path, f.label), f.tag)
+			s.node(f.Node, join(path, f.Label), f.tag)
 		}
 	case Message:
 		s.message(descriptor(n.Type), path)

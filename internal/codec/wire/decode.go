@@ -23,6 +23,8 @@ type decoder struct {
 	// credit is the number of parts that may still be allocated. Each part takes at least a byte of its own, so an
 	// honest payload never runs out, and nested arrays cannot each claim all the bytes that are left.
 	credit int
+	// canonical says that structs are written by the names of their fields.
+	canonical bool
 }
 
 // Decode reads data into the zero value at p.
@@ -71,6 +73,10 @@ func (d *decoder) value(n *model.Node, p unsafe.Pointer) {
 		d.arrayOf(n.Len)
 		d.run(n.Elem, p, n.Len)
 	case model.Struct:
+		if d.canonical {
+			d.fieldsByName(n, p)
+			return
+		}
 		d.arrayOf(len(n.Fields))
 		for i := 0; i < len(n.Fields) && d.err == nil; i++ {
 			f := &n.Fields[i]

@@ -103,7 +103,14 @@ func encodeRun(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []byte, 
 	return b, err
 }
 
-// encodeMap writes a map if the keys are strings. Many decoders take no other key, so the rest alternate in an array.
+// appendMapStart starts a map if the keys are strings. Many decoders take no other key, so the rest alternate in an array.
+func appendMapStart(b []byte, n *model.Node, count int) []byte {
+	if n.Key.Kind == model.String {
+		return appendCount(b, fixMap, map16, count)
+	}
+	return appendArray(b, 2*count)
+}
+
 func encodeMap(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 	if n.IsStringMap() {
 		m := *(*map[string]string)(p)
@@ -116,11 +123,7 @@ func encodeMap(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 	if n.IsAnyMap() {
 		return encodeObject(b, n.Elem.Members, *(*map[string]any)(p))
 	}
-	if count := n.At(p).Len(); n.Key.Kind == model.String {
-		b = appendCount(b, fixMap, map16, count)
-	} else {
-		b = appendArray(b, 2*count)
-	}
+	b = appendMapStart(b, n, n.At(p).Len())
 	err := n.Entries(p, func(key, elem unsafe.Pointer) (err error) {
 		if b, err = encode(b, n.Key, key); err == nil {
 			b, err = encode(b, n.Elem, elem)

@@ -1,0 +1,21 @@
+package cache
+
+import "github.com/lamina/lamina/internal/codec/query"
+
+// A Query is an id made of a value that could not be one by itself: a filter with slices, maps, pointers or
+// floats. Use it as a Spec's K, or as a field of one. [Define] refuses a T that is not plain data.
+//
+// Queries of equal values are ==, and have one key on every instance and in every build. Every field counts,
+// whatever its tags, and whether or not it is exported. Pointers count by what they point to. Nil differs from
+// empty, the order of a slice matters, and so does the zone of a time. docs/keys.md has the rules.
+//
+// The zero Query is that of the zero T.
+type Query[T any] struct{ id query.ID[T] }
+
+// QueryOf returns the Query of v, which keeps no reference to v. If v cannot be encoded, because it is cyclic,
+// say, each call that is given the Query fails with the reason.
+func QueryOf[T any](v T) Query[T] { return Query[T]{query.Of(v)} }
+
+// Value returns a new copy of the value, for the caller to keep or change.
+// It returns the zero T if the value could not be encoded; no loader is given such a Query.
+func (q Query[T]) Value() T { return q.id.Value() }

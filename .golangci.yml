@@ -45,68 +45,82 @@ linters:
         - name: var-declaration
     depguard:
       # Imports point down this list, in all but test code:
-      # cmd > middleware > cache > internal/engine > layer > backend > codec > keyspace > internal/ambient
+      # cmd > middleware, sqlwatch, statuspage > cache > internal/engine > internal/tiers > internal/link, internal/local >
+      # internal/generation > backend > codec > keyspace > internal/ambient
+      # Each rule keeps one step of the list from all that is below it. Nothing imports the deprecated package layer.
       rules:
-        middleware:
-          files: ["${base-path}/middleware/**", "!$test"]
+        below-cmd:
+          files:
+            - "!$test"
+            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
-        cache:
-          files: ["${base-path}/cache/**", "!$test"]
+        below-middleware:
+          files:
+            - "!$test"
+            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
             - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
-        engine:
-          files: ["${base-path}/internal/engine/**", "!$test"]
+            - { pkg: github.com/lamina/lamina/sqlwatch, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/statuspage, desc: imports point down }
+        below-cache:
+          files:
+            - "!$test"
+            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
             - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
-        layer:
-          files: ["${base-path}/layer/**", "!$test"]
+        below-engine:
+          files:
+            - "!$test"
+            - "${base-path}/{internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
             - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
-        backend:
-          files: ["${base-path}/backend/**", "!$test"]
+        below-tiers:
+          files:
+            - "!$test"
+            - "${base-path}/{internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/layer, desc: imports point down }
-        codec:
-          files: ["${base-path}/codec/**", "!$test"]
+            - { pkg: github.com/lamina/lamina/internal/tiers, desc: imports point down }
+        below-link:
+          files:
+            - "!$test"
+            - "${base-path}/{internal/generation,backend,codec,keyspace,internal/ambient}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/layer, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/internal/link, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/internal/local, desc: imports point down }
+        below-generation:
+          files:
+            - "!$test"
+            - "${base-path}/{backend,codec,keyspace,internal/ambient}/**"
+          deny:
+            - { pkg: github.com/lamina/lamina/internal/generation, desc: imports point down }
+        below-backend:
+          files:
+            - "!$test"
+            - "${base-path}/{codec,keyspace,internal/ambient}/**"
+          deny:
             - { pkg: github.com/lamina/lamina/backend, desc: imports point down }
-        keyspace:
-          files: ["${base-path}/keyspace/**", "!$test"]
+        below-codec:
+          files:
+            - "!$test"
+            - "${base-path}/{keyspace,internal/ambient}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/layer, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/backend, desc: imports point down }
             - { pkg: github.com/lamina/lamina/codec, desc: imports point down }
-        ambient:
-          files: ["${base-path}/internal/ambient/**", "!$test"]
+        below-keyspace:
+          files:
+            - "!$test"
+            - "${base-path}/internal/ambient/**"
           deny:
-            - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/layer, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/backend, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/codec, desc: imports point down }
             - { pkg: github.com/lamina/lamina/keyspace, desc: imports point down }
+        link-and-local:
+          files: ["!$test", "${base-path}/internal/{link,local}/**"]
+          deny:
+            - { pkg: github.com/lamina/lamina/internal/link, desc: only internal/tiers puts the two together }
+            - { pkg: github.com/lamina/lamina/internal/local, desc: only internal/tiers puts the two together }
+        layer:
+          files: ["$all", "!$test"]
+          deny:
+            - { pkg: github.com/lamina/lamina/layer, desc: it is deprecated }
         grpc:
           files: ["$all", "!$test", "!${base-path}/middleware/grpccache/**", "!${base-path}/examples/**", "!${base-path}/bench/**"]
           deny:

@@ -159,7 +159,7 @@ func (m *model) run(f *fleet) {
 	elapse(time.Minute)
 	for _, n := range nodes {
 		// The records, the tag, and the service's, the entities', the tenant's and gen:tags.
-		wantBetween(m.t, "counters", engine.Of(n.Cache).Status().Counters, 0, 2*modelIDs+6)
+		wantBetween(m.t, "counters", engine.Of(n.Cache).Status().Generations, 0, 2*modelIDs+6)
 	}
 }
 

@@ -1,6 +1,9 @@
 package cache
 
-import "github.com/lamina/lamina/internal/engine"
+import (
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/tiers"
+)
 
 // Stats are a cache's counts since it was made, and its state now. OpenTelemetry reads the same counters.
 type Stats struct {
@@ -82,10 +85,10 @@ func entityStats(n *engine.Counts) EntityStats {
 			Invalidated: n.Misses[engine.Invalidated], Damaged: n.Misses[engine.Damaged],
 		},
 		NotStored: NotStored{
-			NoStore: n.NotStored[engine.NoStore], UndeclaredDimension: n.NotStored[engine.Undeclared],
-			TooLarge: n.NotStored[engine.TooLarge], Rejected: n.NotStored[engine.Rejected], Expired: n.NotStored[engine.NoLife],
-			NotAdmitted: n.NotStored[engine.NotAdmitted], Unverified: n.NotStored[engine.Unverified] + n.NotStored[engine.TooManyDependencies],
-			Invalidated: n.NotStored[engine.Superseded], Backend: n.NotStored[engine.Outage],
+			NoStore: n.NotStored[tiers.NoStore], UndeclaredDimension: n.NotStored[tiers.UndeclaredDimension],
+			TooLarge: n.NotStored[tiers.TooLarge], Rejected: n.NotStored[tiers.Rejected], Expired: n.NotStored[tiers.Expired],
+			NotAdmitted: n.NotStored[tiers.NotAdmitted], Unverified: n.NotStored[tiers.Unverified] + n.NotStored[tiers.TooManyDependencies],
+			Invalidated: n.NotStored[tiers.InvalidatedDuringLoad], Backend: n.NotStored[tiers.BackendFailed],
 		},
 		Loads: n.Loads, LoadErrors: n.LoadErrors,
 	}

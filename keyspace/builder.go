@@ -65,22 +65,14 @@ func (b *Builder[K]) Append(ctx context.Context, dst []byte, generation string, 
 	if state.Env() != nil {
 		t.Report(state)
 	}
-	key := append(dst, t.Prefix()...) // dst is kept for the error paths
-	for i := 0; ; i++ {
-		if i == t.Scopes {
-			var err error
-			key = append(append(append(key, ":g"...), generation...), ':')
-			if key, err = b.ids.Append(key, id); err != nil {
-				return dst, fmt.Errorf("keyspace: %w", err)
-			}
-		}
-		if i == len(t.Dims) {
-			return grammar.Clamp(key, len(dst)), nil
-		}
-		v := state.Lookup(ctx, t.Dims[i])
-		if v.Text == "" {
-			return dst, t.Dims[i].Missing(v)
-		}
-		key = t.AppendDimension(key, i, v.Text)
+	var room [grammar.MaxDimensions]string
+	values := room[:len(t.Dims)]
+	if _, err := t.Resolve(ctx, state, values); err != nil {
+		return dst, err
 	}
+	key, err := b.ids.Append(grammar.AppendIDMark(append(t.AppendHead(dst, values), generation...)), id)
+	if err != nil {
+		return dst, fmt.Errorf("keyspace: %w", err)
+	}
+	return grammar.Clamp(t.AppendVariants(key, values), len(dst)), nil
 }

@@ -16,41 +16,43 @@ func Bypass(ctx context.Context) context.Context {
 // bypass loads the wants for this caller only. The loader runs on the caller's goroutine and
 // under its context, which may hold a transaction.
 func (c *call[K, V]) bypass(wants []*want[K, V]) {
-	t := c.t
-	c.env.load().keepPrivate(NoStore)
+	c.env.running().keepPrivate(NoStore)
 	var ids []K
 	var hashes []uint64
 	var loading []*want[K, V]
 	for _, w := range wants {
-		if !c.req.Peek && c.admissible(w) {
-			ids, hashes, loading = append(ids, w.id), append(hashes, w.hash), append(loading, w)
+		if !c.req.Peek && c.mayGoOn(w) {
+			ids, hashes, loading = append(ids, w.id), append(hashes, w.who.hash), append(loading, w)
 		}
 	}
 	if len(ids) == 0 {
 		return
 	}
-	fr := newFrame(&t.entity, c.env.load(), hashes, false)
-	fr.private = bypassing
-	defer t.core.tiers.Drop(&fr.deps)
-	defer fr.close() // if an inline load panics
+	active := c.newActiveLoad(hashes)
+	active.bypassed, active.private = true, NoStore
+	defer active.collector.Release()
+	defer active.close() // if an inline load panics
 
-	var results []loaded[V]
-	if l := (&Load[V]{frame: fr}); c.req.Inline {
-		results = c.invoke(c.ctx, ids, l)
-	} else {
-		ctx, cancel := context.WithTimeout(c.ctx, t.def.LoadTimeout)
-		defer cancel()
-		if err := t.guard("the loader", func() error { results = c.invoke(ctx, ids, l); return nil }); err != nil {
-			results = failAll[V](len(ids), t.wrap(err))
-		}
+	results := c.runLoader(c.ctx, ids, &Load[V]{active: active, freeTurn: func() {}, release: func(next) {}})
+	if active.close(); active.err != nil && !c.req.Inline {
+		results = failAll[V](len(ids), active.err)
 	}
-	if fr.close(); fr.err != nil && !c.req.Inline {
-		results = failAll[V](len(ids), fr.err)
-	}
-	t.meter.reads[Bypassed].Add(uint64(len(ids)))
+	c.t.meter.reads[Bypassed].Add(uint64(len(ids)))
 	for i, w := range loading {
 		if w.Source, w.err = Bypassed, results[i].err; w.err == nil {
 			w.Value = results[i].value
 		}
+	}
+}
+
+// Skip counts a request that a middleware passes around the cache. If cause is not nil it is
+// logged, once a minute at most; it must hold no secret. A load that ctx belongs to is not stored.
+func (e *entity) Skip(ctx context.Context, cause error) {
+	e.meter.reads[Bypassed].Add(1)
+	envOf(ctx).running().keepPrivate(NoStore)
+	if cause != nil {
+		e.skipLog.Do(func() {
+			e.core.log.WarnContext(ctx, "cache: a request bypasses the cache", "entity", e.keys.Entity, "error", cause)
+		})
 	}
 }

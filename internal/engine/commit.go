@@ -1,185 +1,211 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
 	"time"
 
 	"github.com/lamina/lamina/internal/envelope"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/internal/local"
+	"github.com/lamina/lamina/internal/tiers"
 )
 
-// commit stores what may be stored of a load's results, and finishes its flights.
-// results is nil if the load was cut short.
-func (b *batch[K, V]) commit(ctx context.Context, parts []*part[K, V], fr *frame, results []loaded[V]) {
-	fr.close()
-	defer b.t.core.tiers.Drop(&fr.deps)
-	if results == nil {
-		fr.abandoned = true
-		n := 0
-		for _, p := range parts {
-			n += len(p.flights)
+// load runs the loader once for the flights of all the chunks, commits the results, and finishes the flights.
+func (b *batch[K, V]) load(ctx context.Context, chunks []*chunk[K, V], turn turn) {
+	var ids []K
+	var hashes []uint64
+	for _, ch := range chunks {
+		for _, f := range ch.flights {
+			ids, hashes = append(ids, f.id), append(hashes, f.who.hash)
 		}
-		results = failAll[V](n, layer.ErrClosed)
 	}
-	fr.deps.Spread(len(results))
-	for _, p := range parts {
-		mine := results[:len(p.flights)]
-		results = results[len(p.flights):]
-		for i, f := range p.flights {
-			if fr.err != nil && mine[i].err == nil && !b.req.Inline {
-				mine[i] = loaded[V]{err: fr.err}
-			}
-			b.decide(&f.slot, fr, &mine[i])
+	first, active := chunks[0].flights[0], b.newActiveLoad(hashes)
+	active.flight = &first.flightState
+	for _, ch := range chunks {
+		fill := ch.session.Begin(recordsOf(ch.flights))
+		for _, f := range ch.flights {
+			f.fill.Store(fill)
+			f.load.Store(active)
 		}
-		p.s.Commit(ctx, slotsOf(p.flights), &fr.deps)
-		standIns := b.standIns(ctx, p)
-		for i, f := range p.flights {
-			b.land(p.s, f, &mine[i], &fr.deps, standIns)
+	}
+
+	var results []loaded[V]
+	defer func() { // also when an inline load panics
+		turn.free()
+		b.commit(ctx, chunks, active, results, len(ids))
+	}()
+	switch l := b.handle(active, first, turn); {
+	case errors.Is(turn.err, link.ErrClosed):
+	case turn.err != nil:
+		results = failAll[V](len(ids), turn.err)
+	case b.req.Inline:
+		defer time.AfterFunc(b.t.def.LoadTimeout, l.Yield).Stop()
+		results = b.runLoader(b.ctx, ids, l)
+	default:
+		results = b.runLoader(ctx, ids, l)
+	}
+}
+
+// commit stores what may be stored of a load's n results, and finishes its flights.
+// results is nil if the load was cut short.
+func (b *batch[K, V]) commit(ctx context.Context, chunks []*chunk[K, V], active *activeLoad, results []loaded[V], n int) {
+	active.close()
+	defer active.collector.Release()
+	abandoned := results == nil || b.req.Inline && results[0].err != nil && hasEnded(b.ctx) // that error is the caller's, not the key's
+	if results == nil {
+		results = failAll[V](n, link.ErrClosed)
+	}
+	active.collector.Spread(n)
+	for _, ch := range chunks {
+		mine, described := results[:len(ch.flights)], make([]tiers.Result, len(ch.flights))
+		results = results[len(ch.flights):]
+		for i, f := range ch.flights {
+			if err := b.spoiled(f, active); err != nil && mine[i].err == nil {
+				mine[i] = loaded[V]{err: err}
+			}
+			described[i] = b.describe(active, &mine[i])
+			described[i].Abandoned = abandoned
+		}
+		outcomes := ch.flights[0].fill.Load().Commit(ctx, described, &active.collector)
+		b.checkStandIns(ctx, ch, described)
+		for i, f := range ch.flights {
+			b.finishLoad(ch.session, f, &mine[i], &described[i], &outcomes[i])
 		}
 	}
 }
 
-// decide fills in what Commit needs to know of a result.
-func (c *call[K, V]) decide(slot *layer.Slot, fr *frame, r *loaded[V]) {
-	t, now := c.t, c.t.core.tiers.Now()
-	slot.Absent, slot.Payload = errors.Is(r.err, ErrNotFound), r.payload
-	slot.Life = fr.lifeOf(now, r.err != nil, slot.Absent)
+func hasEnded(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
+}
 
-	var cause NotStored
-	switch {
-	case fr.abandoned:
-		slot.Fate = layer.Dropped
-	case fr.private != 0:
-		slot.Fate, cause = layer.Private, fr.private
-	case r.err != nil && !slot.Absent:
-		slot.Fate = layer.Failed
-	case slot.Absent && (t.def.NotFoundTTL == 0 || slot.Keep <= now):
-		slot.Fate = layer.Gone
-	case slot.Keep <= now:
-		slot.Fate, cause = layer.Unstored, NoLife
-	case len(r.payload) > t.core.maxValueBytes:
-		slot.Fate, cause = layer.Unstored, TooLarge
-	case !t.valid(&record[K, V]{value: r.value, absent: slot.Absent}):
-		slot.Fate, cause = layer.Unstored, Rejected
-	default:
-		slot.Fate = layer.Stored
+var errIDChanged = errors.New("what the id points to changed during its load, and cannot be copied")
+
+// spoiled returns an error if the flight's callers may not have its value, although the loader gave one.
+func (b *batch[K, V]) spoiled(f *flight[K, V], active *activeLoad) error {
+	if b.req.Inline {
+		return nil // it has gone to its caller already
 	}
-	if r.cause = cause; cause != 0 {
-		t.meter.notStored[cause].Add(1)
+	if f.sharesID {
+		if now, err := b.t.identify(f.id, b.variant.hash); err != nil || now.text != f.who.text {
+			return b.t.wrap(errIDChanged)
+		}
+	}
+	return active.err
+}
+
+// describe says what the tiers need to know of a result.
+func (c *call[K, V]) describe(active *activeLoad, r *loaded[V]) tiers.Result {
+	absent := errors.Is(r.err, ErrNotFound)
+	return tiers.Result{
+		Private: active.private, Failed: r.err != nil && !absent, Absent: absent, Forget: c.t.def.NotFoundTTL == 0,
+		Rejected: r.err == nil && active.private == 0 && c.t.def.Validate != nil && c.t.failsValidate(r.value),
+		Life:     active.lifeOf(c.t.core.Mirror.Now(), r.err != nil, absent), Payload: r.payload,
 	}
 }
 
 // A life is how long a result stays fresh, and how long it is kept beyond that.
 type life struct{ fresh, spare time.Duration }
 
-// lifeOf returns the deadlines of a result that the frame's load gave at now. One that is not
-// cached has only the deadline that it inherited, to pass on to its parent.
-func (fr *frame) lifeOf(now time.Duration, failed, absent bool) layer.Life {
-	p := &fr.entity.policy
+// lifeOf returns the deadlines of a result that the load gave at now. One that is not cached has
+// only the deadline that it inherited, to pass on to its parent.
+func (a *activeLoad) lifeOf(now time.Duration, failed, absent bool) local.Life {
+	p := &a.entity.policy
 	l := life{p.TTL, max(p.StaleWhileRevalidate, p.StaleIfError)}
 	switch {
 	case absent && p.NotFoundTTL > 0:
-		if l = (life{fresh: p.NotFoundTTL}); fr.ttl > 0 {
-			l.fresh = min(l.fresh, fr.ttl)
+		if l = (life{fresh: p.NotFoundTTL}); a.ttl > 0 {
+			l.fresh = min(l.fresh, a.ttl)
 		}
 	case failed:
-		return layer.Life{Written: now, Fresh: fr.deadline, Keep: fr.deadline}
-	case fr.life != nil:
-		l = *fr.life
-	case fr.ttl > 0:
-		l.fresh = fr.ttl
+		return local.Life{Written: now, Fresh: a.deadline, Keep: a.deadline}
+	case a.life != nil:
+		l = *a.life
+	case a.ttl > 0:
+		l.fresh = a.ttl
 	}
 	if p.Jitter > 0 {
 		l.fresh -= time.Duration(rand.Float64() * p.Jitter * float64(max(l.fresh, 0)))
 	}
-	fresh := min(now+l.fresh, fr.deadline)
-	return layer.Life{Written: now, Fresh: fresh, Keep: fresh + l.spare}
+	fresh := min(now+l.fresh, a.deadline)
+	return local.Life{Written: now, Fresh: fresh, Keep: fresh + l.spare}
 }
 
-// standIns checks again the old entries of flights whose loads failed: an invalidation may have
-// come meanwhile. It reports whether there are any.
-func (b *batch[K, V]) standIns(ctx context.Context, p *part[K, V]) bool {
-	var entries []*layer.Entry
-	for _, f := range p.flights {
-		if it := f.stale.Load(); f.failed() && b.canStandIn(it) {
-			entries = append(entries, &it.Entry)
+// standIn returns the old entry that could be served in place of a result that is an error.
+func (b *batch[K, V]) standIn(f *flight[K, V], result *tiers.Result) *item[K, V] {
+	if it := f.stale.Load(); result.Failed && !result.Abandoned && b.canStandIn(it) {
+		return it
+	}
+	return nil
+}
+
+// checkStandIns asks again about the stand-ins of loads that failed: an invalidation may have come meanwhile.
+func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], results []tiers.Result) {
+	var bases []*generation.Basis
+	for i, f := range ch.flights {
+		if it := b.standIn(f, &results[i]); it != nil {
+			bases = append(bases, &it.Basis)
+		} else if results[i].Failed {
+			f.stale.Store(nil)
 		}
 	}
-	if len(entries) > 0 {
-		p.s.Forget()
-		p.s.Verify(ctx, entries...)
+	if len(bases) > 0 {
+		ch.session.Forget()
+		ch.session.Check(ctx, bases...)
 	}
-	return len(entries) > 0
 }
 
-// failed reports whether the flight's load may have ended in an error.
-func (f *flight[K, V]) failed() bool {
-	return f.slot.Fate == layer.Failed || f.slot.Fate == layer.Private && f.slot.Payload == nil && !f.slot.Absent
-}
-
-// land finishes a flight that Commit has seen.
-func (b *batch[K, V]) land(s *layer.Session, f *flight[K, V], r *loaded[V], deps *layer.Deps, standIns bool) {
-	core, slot := b.t.core, &f.slot
-	var cause NotStored
-	f.owned[1], cause = b.settle(f.identity, slot, deps, r.value)
-	out := outcome[K, V]{item: f.owned[1], err: r.err, source: Loaded, stored: slot.Fate == layer.Stored, cause: max(cause, r.cause)}
-	if it := f.stale.Load(); standIns && r.err != nil && f.failed() && b.canStandIn(it) {
-		// Unsure is the one exception to P2: the backend and the loader have both failed.
-		if verdict := s.Verdict(&it.Entry); verdict == layer.Valid || verdict == layer.Unsure && s.Unreachable() {
-			out = outcome[K, V]{item: it, err: r.err, source: Stale, unsure: verdict == layer.Unsure}
+// finishLoad finishes a flight whose result has been committed.
+func (b *batch[K, V]) finishLoad(s *tiers.Session, f *flight[K, V], r *loaded[V], result *tiers.Result, o *tiers.Outcome) {
+	core := b.t.core
+	f.made[1] = b.storeLocally(&f.who, r.value, result, o)
+	out := outcome[K, V]{item: f.made[1], err: r.err, source: Loaded, decision: o.Decision}
+	if it := b.standIn(f, result); it != nil {
+		// An unconfirmed entry is the one exception to P2: the backend and the loader have both failed.
+		if verdict := s.Judge(&it.Basis); verdict == generation.Valid || verdict == generation.Unconfirmed && s.Outage() {
+			out = outcome[K, V]{item: it, err: r.err, source: Stale, unsure: verdict == generation.Unconfirmed}
 		}
 	}
-	out.spent, out.private = s.Spent(), slot.Fate == layer.Private
-	if it := f.stale.Load(); it != nil && slot.Fate == layer.Gone {
-		core.tiers.Remove(&it.Entry) // or it would go on being served as stale
+	if it := f.stale.Load(); it != nil && o.Local == tiers.Remove {
+		core.Local.Remove(&it.Entry)
 	}
-	switch slot.Fate {
-	case layer.Dropped:
-		f.finish(retry, out)
-	case layer.Private:
-		core.passes.add(f.hash, core.tiers.Now())
-		f.finish(alone, out)
+	switch out.spent = s.Spent(); {
+	case result.Abandoned:
+		f.finish(tryAgain, out)
+	case result.Private != 0:
+		core.unshared.add(f.who.hash, core.Mirror.Now())
+		out.private = true
+		f.finish(loadAlone, out)
 	default:
-		core.passes.remove(f.hash)
-		f.finish(take, out)
+		core.unshared.remove(f.who.hash)
+		f.finish(takeOutcome, out)
 	}
 }
 
-// settle makes the item of a committed result, and brings the local tier up to date.
-func (c *call[K, V]) settle(key identity[K], slot *layer.Slot, deps *layer.Deps, value V) (*item[K, V], NotStored) {
-	it := c.newItem(key, slot)
-	it.Content.value = value
-	var cause NotStored
-	switch slot.Fate {
-	case layer.Stored:
-		c.put(it)
-	case layer.LocalOnly:
-		c.put(it)
-		cause = Outage
-	case layer.TagsOnly:
-		hint := c.newItem(key, slot)
-		hint.Content.absent = true
-		c.put(hint)
-		c.t.core.tiers.Release(&hint.Entry)
-		cause = Unverified
-	case layer.Unverified:
-		if cause = Unverified; slot.Quiet {
-			cause = NotAdmitted
-		} else if _, tooMany := cmp.Or(deps, new(layer.Deps)).Doubts(c.variant.wide); tooMany {
-			cause = TooManyDependencies
-			c.t.tooManyLog.Do(func() {
-				c.t.core.log.Warn("cache: a result has too many dependencies and tags to be stored; read fewer entries in one load, or split it",
-					"entity", c.t.keys.Entity, "limit", envelope.MaxDependencies)
-			})
-		}
-	case layer.Superseded:
-		cause = Superseded
+// storeLocally makes the item of a committed result, and carries out the decision in the local tier.
+// The caller releases the item.
+func (c *call[K, V]) storeLocally(who *identity[K], value V, result *tiers.Result, o *tiers.Outcome) *item[K, V] {
+	t := c.t
+	it := c.newItem(who, result.Life, &o.Basis, result.Absent)
+	switch it.Content.value = value; o.Local {
+	case tiers.StoreValue:
+		t.put(it)
+	case tiers.StoreTags:
+		hint := c.newItem(who, result.Life, &o.Basis, true) // it is unverified, and so never served
+		t.put(hint)
+		t.core.Local.Release(&hint.Entry)
 	}
-	if cause != 0 {
-		c.t.meter.notStored[cause].Add(1)
+	if o.NotStored != 0 {
+		t.meter.notStored[o.NotStored].Add(1)
 	}
-	return it, cause
+	if o.NotStored == tiers.TooManyDependencies {
+		t.tooManyLog.Do(func() {
+			t.core.log.Warn("cache: a result has too many dependencies and tags to be stored; read fewer entries in one load, or split it",
+				"entity", t.keys.Entity, "limit", envelope.MaxDependencies)
+		})
+	}
+	return it
 }

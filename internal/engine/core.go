@@ -1,12 +1,3 @@
-// Package engine is the one read path. Entities, HTTP and gRPC all go through [Table.Read], which
-// decides whether to serve, wait, load or store.
-//
-// A read tries the local tier. Failing that it boards the key's flight, or leads a new one. The
-// leader looks in the backend on its own goroutine. On a miss the load runs detached, or, for a
-// server's handler, on the leader's goroutine. Each load has a frame in its context, which
-// collects what the load reads.
-//
-// docs/architecture.md lists the orderings that comments here cite by number.
 package engine
 
 import (
@@ -27,7 +18,8 @@ import (
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/internal/tiers"
 )
 
 // ErrNotFound is cache.ErrNotFound.
@@ -97,16 +89,16 @@ func CheckDuration(field string, d time.Duration) error {
 
 // A Core is the inside of a cache.Cache.
 type Core struct {
-	tiers         *layer.Tiers
-	service       grammar.Service
-	log           *slog.Logger
-	maxValueBytes int
-	replicaLag    time.Duration
-	telemetry     *telemetry
-	meter         *meter // for work that belongs to no entity
+	*tiers.Tiers
+	service    grammar.Service
+	log        *slog.Logger
+	localBytes int64
+	replicaLag time.Duration
+	telemetry  *telemetry
+	meter      *meter // for work that belongs to no entity
 
-	door       func() *door
-	passes     passes
+	seenKeys   func() seenKeys // for StoreOnSecondUse, made when first needed
+	unshared   unsharedKeys
 	refreshing chan struct{} // a token for each background refresh
 
 	closing chan struct{}
@@ -126,30 +118,30 @@ func New(cfg Config) (*Core, error) {
 	}
 	localBytes := cmp.Or(cfg.LocalBytes, defaultLocalBytes)
 	c := &Core{
-		service:       grammar.Service(cfg.Service),
-		log:           cmp.Or(cfg.Logger, slog.Default()).With("service", cfg.Service),
-		maxValueBytes: cmp.Or(cfg.MaxValueBytes, defaultMaxValueBytes),
-		door:          sync.OnceValue(func() *door { return newDoor(localBytes) }),
-		refreshing:    make(chan struct{}, maxRefreshes),
-		closing:       make(chan struct{}),
-		stopped:       make(chan struct{}),
-		tables:        make(map[string]*entity),
-		feeds:         make(map[string]func() FeedStats),
-		replicaLag:    cfg.ReplicaLag,
+		service:    grammar.Service(cfg.Service),
+		log:        cmp.Or(cfg.Logger, slog.Default()).With("service", cfg.Service),
+		localBytes: localBytes,
+		seenKeys:   sync.OnceValue(func() seenKeys { return newSeenKeys(localBytes) }),
+		refreshing: make(chan struct{}, maxRefreshes),
+		closing:    make(chan struct{}),
+		stopped:    make(chan struct{}),
+		tables:     make(map[string]*entity),
+		feeds:      make(map[string]func() FeedStats),
+		replicaLag: cfg.ReplicaLag,
 	}
 	var err error
 	if c.telemetry, err = newTelemetry(cfg); err != nil {
 		return nil, err
 	}
 	c.meter = c.telemetry.meter("")
-	c.tiers, err = layer.New(layer.Config{
-		Service:       c.service,
-		Backend:       cfg.Backend,
+	c.Tiers, err = tiers.New(tiers.Config{
+		Config: link.Config{
+			Service: c.service, Backend: cfg.Backend, Logger: c.log,
+			Timeout: cmp.Or(cfg.BackendTimeout, defaultTimeout), ReplicaLag: cfg.ReplicaLag,
+		},
 		LocalBytes:    localBytes,
-		MaxValueBytes: c.maxValueBytes,
+		MaxValueBytes: cmp.Or(cfg.MaxValueBytes, defaultMaxValueBytes),
 		MaxStaleness:  cmp.Or(cfg.MaxStaleness, defaultMaxStaleness),
-		Timeout:       cmp.Or(cfg.BackendTimeout, defaultTimeout),
-		Logger:        c.log,
 	})
 	if err != nil {
 		return nil, err
@@ -175,8 +167,8 @@ func (c *Core) Service() string { return string(c.service) }
 // Logger returns the cache's logger.
 func (c *Core) Logger() *slog.Logger { return c.log }
 
-// Status returns the state of the tiers.
-func (c *Core) Status() layer.Status { return c.tiers.Status() }
+// LocalBudget returns Config.LocalBytes, or its default.
+func (c *Core) LocalBudget() int64 { return c.localBytes }
 
 // entities returns what has been defined, by name.
 func (c *Core) entities() []*entity {
@@ -208,17 +200,17 @@ func (c *Core) spawn(f func()) bool {
 // Health asks the backend whether it is usable.
 func (c *Core) Health(ctx context.Context) error {
 	if c.closed() {
-		return layer.ErrClosed
+		return link.ErrClosed
 	}
-	return c.tiers.Health(ctx)
+	return c.Link.Health(ctx)
 }
 
 // Drain waits until no invalidation is queued.
 func (c *Core) Drain(ctx context.Context) error {
-	if err := c.tiers.Drain(ctx); err != nil || !c.closed() {
+	if err := c.Link.Drain(ctx); err != nil || !c.closed() {
 		return err
 	}
-	return layer.ErrClosed
+	return link.ErrClosed
 }
 
 // Close cancels the loads, and stops everything else. Later calls wait for the first and return nil.
@@ -235,7 +227,7 @@ func (c *Core) Close() error {
 	}
 	c.telemetry.stop()
 	c.work.Wait()
-	err := c.tiers.Close()
+	err := c.Tiers.Close()
 	defer close(c.stopped)
 
 	returned := make(chan struct{})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/link"
 )
 
 const maxDeferred = 1_000_000 // generations; beyond it they fold into wider ones
@@ -56,10 +56,10 @@ func (d *deferral) commit(ctx context.Context) error {
 	d.committed = true
 	var queued, failed error
 	for c, set := range d.keys {
-		switch _, err := c.tiers.Invalidate(ctx, c.meter, slices.Collect(maps.Keys(set))); {
+		switch _, err := c.Link.Invalidate(ctx, c.meter, slices.Collect(maps.Keys(set))); {
 		case err == nil:
 			delete(d.keys, c)
-		case errors.Is(err, layer.ErrQueued):
+		case errors.Is(err, link.ErrQueued):
 			queued = errors.Join(queued, err)
 		default:
 			failed = errors.Join(failed, err)

@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/link"
 )
 
 // FeedStats are the figures of a database feed, which turns a database's changes into invalidations.
@@ -45,13 +45,13 @@ func (c *Core) Feeds() map[string]FeedStats {
 // to anyone, before the call.
 func (c *Core) CatchUp(ctx context.Context) error {
 	if c.closed() {
-		return layer.ErrClosed
+		return link.ErrClosed
 	}
-	return c.tiers.CatchUp(ctx)
+	return c.Link.CatchUp(ctx)
 }
 
 // AwaitReplication returns nil when the invalidations made so far no longer need this instance.
-func (c *Core) AwaitReplication(ctx context.Context) error { return c.Drain(ctx) }
+func (c *Core) AwaitReplication(ctx context.Context) error { return c.Link.AwaitReplication(ctx) }
 
 // ReplicaLag returns Config.ReplicaLag.
 func (c *Core) ReplicaLag() time.Duration { return c.replicaLag }

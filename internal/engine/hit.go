@@ -2,53 +2,26 @@ package engine
 
 import (
 	"context"
-	"hash/maphash"
-	"math/bits"
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/local"
 )
-
-// A record is the content of a local entry, or of a load's result.
-type record[K comparable, V any] struct {
-	id      K
-	text    string
-	variant string        // the dimensions' values, packed
-	calm    time.Duration // until when a read only serves it: when it expires, or is due a refresh
-	absent  bool
-	value   V
-	backoff backoff // of its refreshes
-}
-
-type item[K comparable, V any] = layer.Item[record[K, V]]
-
-// mix folds n into the hash h.
-func mix(h, n uint64) uint64 {
-	hi, lo := bits.Mul64(h^n, 0x9e3779b97f4a7c15)
-	return hi ^ lo
-}
-
-// dimensionValues has room for the values of any entity's dimensions.
-type dimensionValues [grammar.MaxDimensions]string
 
 // Get returns the value of id, loading it with load, or else the table's loader.
 func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) (V, error)) (v V, err error) {
-	if t.def.Normalize != nil {
-		id = t.def.Normalize(id)
-	}
-	switch r := t.hit(ctx, id); {
-	case r == nil:
+	id = t.normalize(id)
+	it, parent, _ := t.hit(ctx, id)
+	if it == nil {
 		return t.get(ctx, id, load)
-	case r.absent:
-		err = ErrNotFound
-	case t.def.Shared:
-		v = r.value
-	default:
-		v = t.def.Coder.Copy(r.value)
 	}
-	t.meter.localHits.add() // last: an atomic add holds up the fetch of the value
+	if t.def.Shared && !it.Content.absent {
+		v = it.Content.value // as valueOf would, with one copy less
+	} else {
+		v, err = t.valueOf(it)
+	}
+	t.countHit(it, parent) // last: an atomic add holds up the fetch of the value
 	return v, err
 }
 
@@ -64,57 +37,62 @@ func (t *Table[K, V]) get(ctx context.Context, id K, load func(context.Context) 
 // Hit returns the value of id, or ErrNotFound, if that needs no more than a fresh local entry.
 // Otherwise ok is false, and the caller goes on to Read with AfterHit set.
 func (t *Table[K, V]) Hit(ctx context.Context, id K) (v V, ok bool, err error) {
-	switch r := t.hit(ctx, t.normalize(id)); {
-	case r == nil:
+	it, parent, _ := t.hit(ctx, t.normalize(id))
+	if it == nil {
 		return v, false, nil
-	case r.absent:
-		err = ErrNotFound
-	default:
-		v = t.copy(r.value)
 	}
-	t.meter.localHits.add()
+	v, err = t.valueOf(it)
+	t.countHit(it, parent)
 	return v, true, err
 }
 
-// hit is the read path cut down to the common case: a fresh local entry, outside any load or
-// transaction. It allocates nothing, and returns nil in every other case. The caller counts the hit.
-func (t *Table[K, V]) hit(ctx context.Context, id K) *record[K, V] {
-	state := ambient.From(ctx)
-	if state.Env() != nil || t.ids.ByText() {
-		return nil
+// HitIf is Hit for a caller that must see a value, and the time until it expires, before it takes it.
+// accept must not modify the value. An absence is never taken.
+func (t *Table[K, V]) HitIf(ctx context.Context, id K, accept func(v V, ttl time.Duration) bool) (v V, ttl time.Duration, ok bool) {
+	it, parent, now := t.hit(ctx, t.normalize(id))
+	if it == nil || it.Content.absent || !accept(it.Content.value, it.Fresh-now) {
+		return v, 0, false
 	}
-	tiers := t.core.tiers
-	now := tiers.Now() // before the entry is fetched: reading the clock waits for every earlier load
-	var values dimensionValues
-	var dims uint64
-	for i, d := range t.keys.Dims {
-		value := state.Lookup(ctx, d)
-		values[i], dims = value.Text, mix(dims, value.Hash)
-	}
-	it := layer.Find(tiers, &t.owner, mix(dims, maphash.Comparable(t.seed, id)))
-	if it == nil {
-		return nil
-	}
-	r := &it.Content
-	if r.id != id || !packs(r.variant, values[:len(t.keys.Dims)]) ||
-		now >= r.calm || !tiers.Current(&it.Entry, now) || t.def.Validate != nil && !t.valid(r) {
-		return nil
-	}
-	return r
+	t.countHit(it, parent)
+	return t.copy(it.Content.value), it.Fresh - now, true
 }
 
-// copy returns a caller's own copy of a stored value.
-func (t *Table[K, V]) copy(v V) V {
-	if t.def.Shared {
-		return v
+// hit is the read path cut down to the common case: a local entry that is fresh, and valid by the
+// mirror alone. In every other case it returns nil. It allocates nothing, unless the id holds a pointer.
+// parent is the load that ctx belongs to, if any.
+func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *activeLoad, now time.Duration) {
+	state, store := ambient.From(ctx), t.core.Local
+	now = t.core.Mirror.Now() // before the entry is fetched: reading the clock waits for every earlier fetch
+	var room [grammar.MaxDimensions]string
+	values := room[:len(t.keys.Dims)]
+	variant, err := t.keys.Resolve(ctx, state, values)
+	if err != nil {
+		return nil, nil, now
 	}
-	return t.def.Coder.Copy(v)
+	who, err := t.identify(id, variant)
+	if err != nil {
+		return nil, nil, now
+	}
+	it := local.Find(store, &t.owner, who.hash)
+	if !matches(it, &who, values) || now >= it.Content.refreshAt || !store.Valid(&it.Entry, now) {
+		return nil, nil, now
+	}
+	if env, _ := state.Env().(*env); env != nil {
+		if parent = env.running(); env.bypass || parent.checks() {
+			return nil, nil, now
+		}
+		t.keys.Report(state)
+	}
+	if t.rejects(it) {
+		return nil, nil, now
+	}
+	return it, parent, now
 }
 
-// valid runs Validate, on a copy. A panic counts as a failure.
-func (t *Table[K, V]) valid(r *record[K, V]) (ok bool) {
-	if t.def.Validate == nil || r.absent {
-		return true
+// countHit ends a read that hit has answered.
+func (t *Table[K, V]) countHit(it *item[K, V], parent *activeLoad) {
+	if parent != nil {
+		parent.inherit(t.core, &it.Entry)
 	}
-	return t.guard("Validate", func() error { return t.def.Validate(t.copy(r.value)) }) == nil
+	t.meter.localHits.add()
 }

@@ -8,26 +8,26 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/keyspace"
-	"github.com/lamina/lamina/layer"
 )
 
 // invalidate deletes generations, now or at the commit of the transaction that ctx belongs to.
 func (c *Core) invalidate(ctx context.Context, m *meter, kind Target, keys []string) (existed int, err error) {
 	if c.closed() {
-		return 0, layer.ErrClosed
+		return 0, link.ErrClosed
 	}
 	m.invalidations[kind].Add(uint64(len(keys)))
 	if e := envOf(ctx); len(keys) == 0 || e != nil && e.deferral.hold(c, keys) {
 		return 0, nil
 	}
-	return c.tiers.Invalidate(ctx, m, keys)
+	return c.Link.Invalidate(ctx, m, keys)
 }
 
 // WithFailure joins the result of an invalidation with a failure in the same call. Callers take
 // ErrQueued for a success, so the result matches it only if nothing failed.
 func WithFailure(result, failure error) error {
-	if failure != nil && errors.Is(result, layer.ErrQueued) {
+	if failure != nil && errors.Is(result, link.ErrQueued) {
 		return fmt.Errorf("%w; for the rest of the call, %s", failure, result.Error())
 	}
 	return errors.Join(result, failure)
@@ -141,7 +141,8 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 
 // invalidateRecords drops the records of all the ids that can be encoded.
 func invalidateRecords[K comparable](ctx context.Context, c *Core, m *meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K) error {
-	scopes, bad := keys.Values(ctx, nil, keys.Scopes)
+	scopes := make([]string, keys.Scopes)
+	_, bad := keys.Resolve(ctx, ambient.From(ctx), scopes)
 	var records []string
 	if bad == nil {
 		var buf []byte

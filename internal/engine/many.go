@@ -2,11 +2,13 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/link"
 )
 
 // maxParallel limits the loads that one batch runs at once when there is no LoadMany.
@@ -16,29 +18,30 @@ const maxParallel = 16
 // result, in order. An id that is given twice is read once, and gets a copy of its own.
 // Only req.Warm may be set. An error means that nothing was read.
 func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], each func(id K, res Result[V], err error)) error {
+	t.keys.Report(ambient.From(ctx))
 	c, err := t.newCall(ctx, req)
 	if err != nil {
 		return err
 	}
-	index := make(map[uint64]*want[K, V], len(ids))
+	byHash := make(map[uint64]*want[K, V], len(ids))
 	storage := make([]want[K, V], len(ids))
 	asked := make([]*want[K, V], len(ids))
 	wants := make([]*want[K, V], 0, len(ids))
 	for i, id := range ids {
 		w := &storage[i]
-		asked[i], w.id = w, t.normalize(id)
-		if err := c.identify(w); err != nil {
-			c.fail(w, err)
-		} else if first := index[w.hash]; first != nil && first.is(w.id, w.text) {
+		if asked[i] = w; !c.want(w, t.normalize(id)) {
+			continue
+		}
+		if first := byHash[w.who.hash]; first != nil && first.who == w.who {
 			asked[i] = first
 		} else {
-			index[w.hash], wants = w, append(wants, w)
+			byHash[w.who.hash], wants = w, append(wants, w)
 		}
 	}
-	if t.def.LoadMany != nil {
-		c.run(wants)
-	} else {
-		c.runEach(wants)
+	c.req.Peek, c.probe = !t.Batches(), !t.Batches()
+	c.run(wants)
+	if c.refreshDue(); c.probe {
+		c.readEach(req, wants)
 	}
 	for i, w := range asked {
 		res := w.Result
@@ -50,52 +53,32 @@ func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], 
 	return nil
 }
 
-// runEach looks the wants up together, and then reads each that missed on its own, so that every
-// load has its own tags, TTL and dependencies.
-func (c *call[K, V]) runEach(wants []*want[K, V]) {
-	req := c.req
-	c.req.Peek, c.probe = true, true
-	c.run(wants)
-
+// readEach reads each want that the call's lookup missed in a call of its own, so that every load
+// has its own tags, TTL and dependencies.
+func (c *call[K, V]) readEach(req Request[K, V], wants []*want[K, V]) {
 	// The reads of one worker wait in turn, so between them they get one budget for each chunk.
-	chunks := time.Duration((len(wants) + layer.ChunkSize - 1) / layer.ChunkSize)
-	looking := c.t.core.tiers.Now() - c.start
+	chunks := time.Duration((len(wants) + link.ChunkSize - 1) / link.ChunkSize)
+	looking := c.t.core.Mirror.Now() - c.start
+	missed := slices.DeleteFunc(wants, func(w *want[K, V]) bool { return w.Source != None || w.err != nil })
 	var next atomic.Int64
 	work := func() {
 		spent := looking
-		for i := next.Add(1) - 1; i < int64(len(wants)); i = next.Add(1) - 1 {
-			if w := wants[i]; w.Source == None && w.err == nil {
-				single := c.fork(c.ctx, req)
-				single.env, single.check, single.spent, single.one[0] = c.env, c.check, spent/chunks, w
-				w.done, w.spent = false, 0
-				single.run(single.one[:])
-				spent += w.spent
-			}
-		}
-	}
-	missed := 0
-	for _, w := range wants {
-		if w.Source == None {
-			missed++
+		for i := next.Add(1) - 1; i < int64(len(missed)); i = next.Add(1) - 1 {
+			single, w := c.t.callFor(c.ctx, req, c.variant, c.env), missed[i]
+			single.single, w.done, w.spent = true, false, spent/chunks
+			single.run(missed[i : i+1])
+			single.refreshDue()
+			spent += w.spent - spent/chunks
 		}
 	}
 	var workers sync.WaitGroup
 	if c.env == nil || !c.env.bypass { // a transaction takes one statement at a time
-		for range min(missed, maxParallel) - 1 {
+		for range min(len(missed), maxParallel) - 1 {
 			workers.Go(work)
 		}
 	}
 	work()
 	workers.Wait()
-}
-
-// fork returns a new call for the same variant, outside any load.
-func (c *call[K, V]) fork(ctx context.Context, req Request[K, V]) *call[K, V] {
-	t := c.t
-	return &call[K, V]{
-		t: t, ctx: ctx, req: req, variant: c.variant,
-		start: t.core.tiers.Now(), check: t.def.AlwaysCheck && t.core.tiers.Shared(),
-	}
 }
 
 // Batches reports whether the table has a LoadMany.

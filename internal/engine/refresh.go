@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/link"
 )
 
 const (
-	maxRefreshes = 64 // running at once in one cache; an entry that finds no room waits for its next read
+	maxRefreshes = 64          // running at once in one cache; an entry that finds no room waits for its next read
+	reservedFor  = time.Second // how long a read has to start a refresh before another may
 
 	firstBackoff = 250 * time.Millisecond
 	maxBackoff   = 30 * time.Second
@@ -33,6 +34,13 @@ func (b *backoff) failed(now time.Duration, free int32) {
 	}
 }
 
+// A due is an entry that was served, and is due a refresh.
+type due[K comparable, V any] struct {
+	id       K
+	item     *item[K, V]
+	reserved int64 // what this read has set the item's backoff to
+}
+
 func (c *call[K, V]) canRefresh() bool {
 	if c.req.Peek && !c.probe || c.req.Warm {
 		return false
@@ -43,85 +51,88 @@ func (c *call[K, V]) canRefresh() bool {
 	return c.req.Load != nil || c.t.def.Load != nil || c.t.def.LoadMany != nil
 }
 
-// refresh starts background loads of the entries that the call has found due.
-func (c *call[K, V]) refresh() {
-	if len(c.due) == 0 {
-		return
+// refreshDue starts background loads of the entries that the call has found due. With
+// Request.RefreshLater it starts none, and returns a function that runs the refresh.
+func (c *call[K, V]) refreshDue() (later func()) {
+	core, size := c.t.core, 1
+	if c.t.Batches() && c.req.Load == nil {
+		size = link.ChunkSize
 	}
-	size := 1
-	if c.t.def.LoadMany != nil && c.req.Load == nil {
-		size = layer.ChunkSize
-	}
-	core := c.t.core
-	ctx := c.detached()
 	for entries := range slices.Chunk(c.due, size) {
-		now := core.tiers.Now()
-		if int64(now) < c.t.backoff.until.Load() {
-			return
+		if !c.req.RefreshLater && len(core.refreshing) == cap(core.refreshing) {
+			break
+		}
+		if entries = c.reserve(entries); len(entries) == 0 {
+			continue
+		}
+		ctx := c.detached(nil) // it belongs to no load of the caller's
+		if c.req.RefreshLater {
+			return func() { c.refresh(ctx, entries) }
 		}
 		select {
 		case core.refreshing <- struct{}{}:
+			core.spawn(func() {
+				defer func() { <-core.refreshing }()
+				c.refresh(ctx, entries)
+			})
 		default:
-			return
-		}
-		entries = slices.DeleteFunc(entries, func(d due[K, V]) bool {
-			b := &d.item.Content.backoff
-			until := b.until.Load()
-			return int64(now) < until || !b.until.CompareAndSwap(until, int64(now+maxDuration))
-		})
-		for i := range entries {
-			entries[i].id, _, _ = c.t.ids.Own(entries[i].id)
-		}
-		if len(entries) == 0 || !core.spawn(func() { defer func() { <-core.refreshing }(); c.reload(ctx, entries) }) {
-			<-core.refreshing
 		}
 	}
+	return nil
 }
 
-// reload refreshes entries. It takes a fresher one from the backend if another process has made
-// one, and leaves alone any that is being loaded already, here or there.
-func (c *call[K, V]) reload(ctx context.Context, due []due[K, V]) {
+// reserve returns the entries that no other read is refreshing, and that are not backing off.
+func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
+	now := int64(c.t.core.Mirror.Now())
+	for _, d := range entries {
+		until := d.item.Content.backoff.until.Load()
+		d.reserved = now + int64(reservedFor)
+		if now >= max(until, c.t.backoff.until.Load()) && d.item.Content.backoff.until.CompareAndSwap(until, d.reserved) {
+			d.id, _, _ = c.t.ids.Own(d.id)
+			reserved = append(reserved, d)
+		}
+	}
+	return reserved
+}
+
+// refresh loads reserved entries again. It takes a fresher one from the backend if another process
+// has made one, and leaves alone any that is being loaded already, here or there.
+func (c *call[K, V]) refresh(ctx context.Context, entries []due[K, V]) {
 	t := c.t
-	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms}
+	entries = slices.DeleteFunc(entries, func(d due[K, V]) bool { // unless it was so slow that another read has taken over
+		return !d.item.Content.backoff.until.CompareAndSwap(d.reserved, d.reserved+int64(maxDuration))
+	})
+	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms, RefreshLater: c.req.RefreshLater}
 	if c.req.Inline {
 		req.Load = c.req.Refresh
 	}
-	// It keeps the caller's values, but belongs to no load of the caller's.
 	ctx, end := t.meter.startRefresh(ambient.WithEnv(ctx, new(env), true))
 	defer end()
-	r := c.fork(ctx, req)
-	r.background = true
-	wants := make([]*want[K, V], len(due))
-	for i, d := range due {
-		wants[i] = &want[K, V]{identity: d.identity, counted: true}
+	r := t.callFor(ctx, req, c.variant, nil)
+	r.background, r.single = true, len(entries) == 1
+	wants := make([]*want[K, V], len(entries))
+	for i, d := range entries {
+		wants[i] = &want[K, V]{counted: true}
+		r.want(wants[i], d.id)
 	}
-	if len(wants) == 1 {
-		r.one[0] = wants[0]
-	}
+	defer leaveAll(wants)
 	r.round(wants)
 
-	now := t.core.tiers.Now()
+	now := t.core.Mirror.Now()
 	var failed, worked bool
 	for i, w := range wants {
-		b, f := &due[i].item.Content.backoff, w.flight
-		b.until.Store(int64(now + firstBackoff))
-		if f == nil {
+		b, f := &entries[i].item.Content.backoff, w.flight
+		if b.until.Store(int64(now + firstBackoff)); f == nil || !w.leads || f.item == nil {
 			continue
 		}
-		if w.led && f.item != nil {
-			if f.err != nil && !errors.Is(f.err, ErrNotFound) {
-				failed = true
-			} else {
-				worked = true
-			}
-			if fr := f.frame.Load(); !f.stored {
-				b.failed(now, 0)
-			} else if fr.deadline <= now { // it was built from an entry whose own refresh is failing
-				f.item.Content.backoff.failures.Store(b.failures.Load())
-				f.item.Content.backoff.failed(now, 0)
-			}
+		bad := f.err != nil && !errors.Is(f.err, ErrNotFound)
+		failed, worked = failed || bad, worked || !bad
+		if !f.decision.Stored() {
+			b.failed(now, 0)
+		} else if f.load.Load().deadline <= now { // it was built from an entry whose own refresh is failing
+			f.item.Content.backoff.failures.Store(b.failures.Load())
+			f.item.Content.backoff.failed(now, 0)
 		}
-		f.leave()
 	}
 	if worked {
 		t.backoff.failures.Store(0)

@@ -23,6 +23,9 @@ type Request[K comparable, V any] struct {
 	// If it is nil, such a request is never served stale while revalidating.
 	Refresh LoadFunc[K, V]
 
+	// RefreshLater leaves it to the caller to run Refresh, on its own goroutine: see Result.Refresh.
+	RefreshLater bool
+
 	// Terms, if not nil, says when a value may be served, in place of the table's policy. It is
 	// also asked about the result of another caller's load, and if that will not do, this caller
 	// runs its own at once. It must not modify the value, and may run on another goroutine.
@@ -71,50 +74,8 @@ type Result[V any] struct {
 	Stored bool          // a load gave it, and it is now in every tier that the cache has
 
 	NotStored NotStored // why a load gave it and it is not; 0 for an error or an absence that is never stored
-}
 
-// Read returns the value of id. If a dimension is missing, nothing is loaded and the error matches
-// keyspace.ErrMissingDimension.
-func (t *Table[K, V]) Read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
-	return t.read(ctx, t.normalize(id), req)
-}
-
-func (t *Table[K, V]) normalize(id K) K {
-	if t.def.Normalize != nil {
-		return t.def.Normalize(id)
-	}
-	return id
-}
-
-// read is Read for a normalized id.
-func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
-	c, err := t.newCall(ctx, req)
-	if err != nil {
-		return Result[V]{}, err
-	}
-	w := &c.only
-	w.id, w.counted = id, req.AfterHit && c.env == nil && !t.ids.ByText()
-	c.one[0] = w
-	if err := c.identify(w); err != nil {
-		c.fail(w, err)
-	} else {
-		c.run(c.one[:])
-	}
-	res, err := w.Result, w.err
-	if !c.lent && len(c.due) == 0 {
-		t.spareCalls.put(c)
-	}
-	return res, err
-}
-
-// Skip counts a request that a middleware passes around the cache. If cause is not nil it is
-// logged, once a minute at most; it must hold no secret. A load that ctx belongs to is not stored.
-func (e *entity) Skip(ctx context.Context, cause error) {
-	e.meter.reads[Bypassed].Add(1)
-	envOf(ctx).load().keepPrivate(NoStore)
-	if cause != nil {
-		e.skipLog.Do(func() {
-			e.core.log.WarnContext(ctx, "cache: a request bypasses the cache", "entity", e.keys.Entity, "error", cause)
-		})
-	}
+	// Refresh is set under Request.RefreshLater, if the value is due a refresh that no other caller
+	// has undertaken. Call it once, after using the value. If that takes over a second, another may take over.
+	Refresh func()
 }

@@ -5,7 +5,8 @@ import (
 	"errors"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/internal/tiers"
 )
 
 // Set invalidates the record, and stores v as this variant. Whatever keeps v from being stored,
@@ -16,52 +17,53 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	if e := envOf(ctx); e != nil && e.deferral != nil {
 		return invalidate()
 	}
-	c, err := t.resolve(ctx, ambient.From(ctx), Request[K, V]{})
+	c, err := t.newCall(ctx, Request[K, V]{})
 	var r loaded[V]
 	if err == nil {
 		r = t.recode(v)
 		err = r.err
 	}
 	if err != nil {
-		if failure := invalidate(); !errors.Is(failure, layer.ErrQueued) && failure != nil {
-			return failure
-		} else if failure != nil {
-			return WithFailure(failure, err)
+		result := invalidate()
+		if result != nil && !errors.Is(result, link.ErrQueued) {
+			return result
 		}
-		return err
+		return WithFailure(result, err)
 	}
 
-	s := c.open(1)
+	subject, err := c.subject(id)
+	if err != nil {
+		return err
+	}
+	who, _ := t.identify(id, c.variant.hash) // subject has written the id
+	s := c.open(1, 0)
 	defer s.Close()
-	var slot layer.Slot
-	if err := c.place(s, &slot, id); err != nil {
-		return err
-	}
-	w := want[K, V]{identity: identity[K]{id: id}}
-	if err := c.identify(&w); err != nil {
-		return err
-	}
-	c.decide(&slot, newFrame(&t.entity, nil, nil, false), &r)
+	var record tiers.Record
+	subject.NoLease = true
+	s.Add(&record, subject)
 	t.meter.invalidations[TargetRecord].Add(1)
-	err = s.Write(context.WithoutCancel(ctx), &slot)
-	it, _ := c.settle(w.identity, &slot, nil, r.value)
-	t.core.tiers.Release(&it.Entry)
+	result := c.describe(c.newActiveLoad(nil), &r)
+	outcome, err := s.Write(context.WithoutCancel(ctx), &record, result)
+	t.core.Local.Release(&c.storeLocally(&who, r.value, &result, &outcome).Entry)
 	return err
 }
 
 // Key returns the backend key that the entry of id has now.
 func (t *Table[K, V]) Key(ctx context.Context, id K) (string, error) {
+	t.keys.Report(ambient.From(ctx))
 	c, err := t.newCall(ctx, Request[K, V]{})
 	if err != nil {
 		return "", err
 	}
-	s := c.open(1)
-	defer s.Close()
-	var slot layer.Slot
-	if err := c.place(s, &slot, t.normalize(id)); err != nil {
+	subject, err := c.subject(t.normalize(id))
+	if err != nil {
 		return "", err
 	}
-	key, ok := s.Key(ctx, &slot)
+	s := c.open(1, 0)
+	defer s.Close()
+	var record tiers.Record
+	s.Add(&record, subject)
+	key, ok := s.Key(ctx, &record)
 	if !ok {
 		return "", t.wrap(errors.Join(errors.New("the key holds generations, which the backend cannot give now"), ctx.Err()))
 	}

@@ -3,6 +3,8 @@ package engine
 import (
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/lamina/lamina/internal/tiers"
 )
 
 // A Miss says why no tier had a value to serve.
@@ -18,32 +20,15 @@ const (
 )
 
 // A NotStored says why a load's result is not in the backend.
-type NotStored uint8
+type NotStored = tiers.NotStored
 
-// The causes. cache.NotStored documents them.
+// The causes that a middleware gives to Load.DoNotStore.
 const (
-	NoStore NotStored = iota + 1
-	Undeclared
-	TooLarge
-	Rejected
-	NoLife
-	NotAdmitted
-	Unverified
-	Superseded
-	Outage
-	TooManyDependencies
-	notStoreds
-
-	bypassing // marks the frame of a load under Bypass; it is not counted
+	NoStore  = tiers.NoStore
+	TooLarge = tiers.TooLarge
 )
 
-// String returns the cause's name in metrics, or "" if there is no cause.
-func (n NotStored) String() string {
-	if n >= notStoreds {
-		return causeNames[NoStore]
-	}
-	return causeNames[n]
-}
+const notStoreds = len(tiers.NotStoredNames)
 
 // A Target is what an invalidation names.
 type Target uint8
@@ -69,7 +54,7 @@ type Counts struct {
 }
 
 type counters struct {
-	localHits     stripes // those of Table.Get's short path
+	localHits     stripedCounter // those of Table.Get's short path
 	reads         [sources]atomic.Uint64
 	misses        [misses]atomic.Uint64
 	notStored     [notStoreds]atomic.Uint64
@@ -95,14 +80,14 @@ func (c *counters) read() Counts {
 	return n
 }
 
-// stripes is a counter that many cores add to without sharing a cache line.
-type stripes [64]struct {
+// A stripedCounter is a counter that many cores add to without sharing a cache line.
+type stripedCounter [64]struct {
 	n atomic.Uint64
 	_ [56]byte
 }
 
 // add counts one. The address of a stack tells goroutines apart.
-func (s *stripes) add() {
+func (s *stripedCounter) add() {
 	var here byte
 	s[uint64(uintptr(unsafe.Pointer(&here))>>11)*0x9e3779b97f4a7c15>>58].n.Add(1)
 }

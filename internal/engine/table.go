@@ -15,8 +15,9 @@ import (
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/internal/local"
 	"github.com/lamina/lamina/keyspace"
-	"github.com/lamina/lamina/layer"
 )
 
 // A Coder turns values into payloads and back. *codec.Plan is one. Every caller gets a value
@@ -109,7 +110,7 @@ type entity struct {
 
 	variants   variants
 	tickets    atomic.Uint64 // orders callers and flights (ordering 6)
-	slots      chan struct{} // a token for each running load; nil: no cap
+	turns      chan struct{} // a token for each running load; nil: no cap
 	newKeys    *rate.Limiter // nil: no cap
 	backoff    backoff       // of background refreshes, while all of them fail
 	reported   sync.Map      // names of undeclared dimensions that have been logged
@@ -121,13 +122,9 @@ type entity struct {
 type Table[K comparable, V any] struct {
 	entity
 	def     Definition[K, V]
-	owner   layer.Owner[record[K, V]]
+	owner   local.Owner[content[K, V]]
 	ids     *grammar.IDEncoder[K]
 	flights [16]flightShard[K, V]
-
-	// A read that the tiers answer gives these back, and so leaves little garbage.
-	spareCalls   pool[call[K, V]]
-	spareFlights pool[flight[K, V]]
 }
 
 // Define checks def and registers a table. Its errors start with the field at fault, for the
@@ -154,8 +151,11 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 		wide:    [2]string{c.service.All(), c.service.Entity(def.Name)},
 		skipLog: rate.Sometimes{Interval: time.Minute},
 	}}
+	for i := range t.flights {
+		t.flights[i].active = make(map[flightKey]*flight[K, V])
+	}
 	if def.MaxConcurrentLoads > 0 {
-		t.slots = make(chan struct{}, def.MaxConcurrentLoads)
+		t.turns = make(chan struct{}, def.MaxConcurrentLoads)
 	}
 	if def.MaxNewKeysPerSecond > 0 {
 		t.newKeys = rate.NewLimiter(rate.Limit(def.MaxNewKeysPerSecond), def.MaxNewKeysPerSecond)
@@ -164,7 +164,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed() {
-		return nil, layer.ErrClosed
+		return nil, link.ErrClosed
 	}
 	if c.tables[def.Name] != nil {
 		return nil, fmt.Errorf("field Name: %q is already defined on this cache", def.Name)
@@ -178,6 +178,13 @@ func (e *entity) Undefine() {
 	e.core.mu.Lock()
 	defer e.core.mu.Unlock()
 	delete(e.core.tables, e.keys.Entity)
+}
+
+func (t *Table[K, V]) normalize(id K) K {
+	if t.def.Normalize != nil {
+		return t.def.Normalize(id)
+	}
+	return id
 }
 
 // wrap puts the entity's name before err.

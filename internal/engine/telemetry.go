@@ -13,7 +13,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/internal/tiers"
 )
 
 const instrumentation = "github.com/lamina/lamina"
@@ -22,13 +23,8 @@ const instrumentation = "github.com/lamina/lamina"
 var (
 	sourceNames = [sources]string{Local: "l1", Remote: "l2", Loaded: "loaded", Joined: "joined", Stale: "stale", Bypassed: "bypassed"}
 	missNames   = [misses]string{Absent: "absent", Expired: "expired", Invalidated: "invalidated", Damaged: "damaged"}
-	causeNames  = [notStoreds]string{
-		NoStore: "no_store", Undeclared: "undeclared_dimension", TooLarge: "too_large", Rejected: "rejected", NoLife: "expired",
-		NotAdmitted: "not_admitted", Unverified: "unverified", Superseded: "invalidated", Outage: "backend",
-		TooManyDependencies: "too_many_dependencies",
-	}
 	targetNames = [targets]string{TargetRecord: "record", TargetEntity: "entity", TargetScope: "scope", TargetTag: "tag", TargetAll: "all"}
-	steps       = [...]layer.Step{layer.StepGenerations, layer.StepLookup, layer.StepClaim, layer.StepStore, layer.StepInvalidate}
+	steps       = [...]link.Step{link.StepGenerations, link.StepLookup, link.StepClaim, link.StepStore, link.StepInvalidate}
 )
 
 // telemetry is a cache's side of OpenTelemetry. Counts are kept in plain counters and observed
@@ -95,7 +91,7 @@ func (t *telemetry) observe(c *Core) {
 			m, n := e.meter, e.meter.read()
 			m.report(o, t.reads, "lamina.outcome", sourceNames[:], n.Reads[:])
 			m.report(o, t.misses, "lamina.cause", missNames[:], n.Misses[:])
-			m.report(o, t.notStored, "lamina.cause", causeNames[:], n.NotStored[:])
+			m.report(o, t.notStored, "lamina.cause", tiers.NotStoredNames[:], n.NotStored[:])
 			m.report(o, t.invalidations, "lamina.target", targetNames[:TargetScope], n.Invalidations[:])
 		}
 		n := c.meter.read()
@@ -176,8 +172,8 @@ func index(failed bool) int {
 	return 0
 }
 
-// BackendCall implements layer.Observer. A round trip makes a span only inside a trace.
-func (m *meter) BackendCall(ctx context.Context, step layer.Step, start time.Time, took time.Duration, err error) {
+// BackendCall implements link.Observer. A round trip makes a span only inside a trace.
+func (m *meter) BackendCall(ctx context.Context, step link.Step, start time.Time, took time.Duration, err error) {
 	m.t.backendTime.Record(ctx, took.Seconds(), m.stepOptions[slices.Index(steps[:], step)][index(err != nil)]...)
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		_, span := m.t.tracer.Start(ctx, "lamina.backend."+string(step),

@@ -2,7 +2,10 @@ package engine
 
 import (
 	"encoding/binary"
+	"slices"
 	"sync/atomic"
+
+	"github.com/lamina/lamina/internal/grammar"
 )
 
 // A variant is one list of dimension values, with the parts of keys that follow from it.
@@ -23,12 +26,12 @@ const maxRemembered = 256
 
 // variant returns the variant with the given values, whose hash is dims.
 func (e *entity) variant(values []string, dims uint64) *variant {
-	slot := &e.variants[dims%uint64(len(e.variants))]
-	if v := slot.Load(); v != nil && packs(v.packed, values) {
+	place := &e.variants[dims%uint64(len(e.variants))]
+	if v := place.Load(); v != nil && slices.Equal(v.values, values) {
 		return v
 	}
 	b := make([]byte, 0, 64)
-	var ends [len(dimensionValues{})]int
+	var ends [grammar.MaxDimensions]int
 	for i, value := range values {
 		b = append(binary.AppendUvarint(b, uint64(len(value))), value...)
 		ends[i] = len(b)
@@ -44,25 +47,25 @@ func (e *entity) variant(values []string, dims uint64) *variant {
 	}
 	v.head = string(e.keys.AppendHead(make([]byte, 0, 128), values))
 	if len(v.packed) <= maxRemembered {
-		slot.Store(v)
+		place.Store(v)
 	}
 	return v
 }
 
-// packs reports whether packed holds exactly values, given that it holds as many.
-func packs(packed string, values []string) bool {
+// cutValues reports whether packed starts with exactly values, given that it holds as many, and returns the rest.
+func cutValues(packed string, values []string) (rest string, ok bool) {
 	for _, v := range values {
 		n := len(v)
 		for ; n >= 0x80; n >>= 7 {
 			if packed[0] != byte(n)|0x80 {
-				return false
+				return "", false
 			}
 			packed = packed[1:]
 		}
 		if packed[0] != byte(n) || packed[1:1+len(v)] != v {
-			return false
+			return "", false
 		}
 		packed = packed[1+len(v):]
 	}
-	return true
+	return packed, true
 }

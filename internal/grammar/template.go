@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -97,17 +98,23 @@ func CheckDimension(d *ambient.Dimension, scope bool) error {
 	return nil
 }
 
-// Values appends the values that ctx gives the first n of Dims.
-func (t *Template) Values(ctx context.Context, dst []string, n int) ([]string, error) {
-	state := ambient.From(ctx)
-	for _, d := range t.Dims[:n] {
+// Resolve fills values with what ctx, whose state is given, has for the first so many of Dims.
+// It returns a hash of them, which is the same throughout the process.
+func (t *Template) Resolve(ctx context.Context, state *ambient.State, values []string) (hash uint64, err error) {
+	for i, d := range t.Dims[:len(values)] {
 		v := state.Lookup(ctx, d)
 		if v.Text == "" {
-			return nil, d.Missing(v)
+			return 0, d.Missing(v)
 		}
-		dst = append(dst, v.Text)
+		values[i], hash = v.Text, Mix(hash, v.Hash)
 	}
-	return dst, nil
+	return hash, nil
+}
+
+// Mix folds n into the hash h.
+func Mix(h, n uint64) uint64 {
+	hi, lo := bits.Mul64(h^n, 0x9e3779b97f4a7c15)
+	return hi ^ lo
 }
 
 // Report tells the load that ctx belongs to, if any, that it depends on all of Dims.
@@ -117,31 +124,25 @@ func (t *Template) Report(state *ambient.State) {
 	}
 }
 
-// Prefix returns what all entry keys start with: service, entity, version and shape.
-func (t *Template) Prefix() string { return t.prefix }
-
-// AppendDimension appends Dims[i] with its value.
-func (t *Template) AppendDimension(dst []byte, i int, value string) []byte {
-	return AppendPart(append(dst, t.labels[i]...), value, t.Dims[i].Secret)
-}
-
-func (t *Template) appendScopes(dst []byte, values []string) []byte {
-	for i := range t.Scopes {
-		dst = t.AppendDimension(dst, i, values[i])
-	}
-	return dst
-}
+// An entry's key is written in this order, by a cache and by keyspace.Builder alike: AppendHead, the
+// digits of the generation, AppendIDMark, the id, AppendVariants, and then Clamp.
 
 // AppendHead appends an entry key up to the digits of its generation.
 func (t *Template) AppendHead(dst []byte, values []string) []byte {
-	return append(t.appendScopes(append(dst, t.prefix...), values), ":g"...)
+	return append(t.appendDimensions(append(dst, t.prefix...), values, 0, t.Scopes), ":g"...)
 }
 
-// AppendTail appends what follows the generation in an entry key. id is already encoded.
-func (t *Template) AppendTail(dst, id []byte, values []string) []byte {
-	dst = append(append(dst, ':'), id...)
-	for i := t.Scopes; i < len(t.Dims); i++ {
-		dst = t.AppendDimension(dst, i, values[i])
+// AppendIDMark appends what stands between the generation and the id.
+func AppendIDMark(dst []byte) []byte { return append(dst, ':') }
+
+// AppendVariants appends what follows the id.
+func (t *Template) AppendVariants(dst []byte, values []string) []byte {
+	return t.appendDimensions(dst, values, t.Scopes, len(t.Dims))
+}
+
+func (t *Template) appendDimensions(dst []byte, values []string, from, to int) []byte {
+	for i := from; i < to; i++ {
+		dst = AppendPart(append(dst, t.labels[i]...), values[i], t.Dims[i].Secret)
 	}
 	return dst
 }
@@ -149,7 +150,7 @@ func (t *Template) AppendTail(dst, id []byte, values []string) []byte {
 // Record names a record's generation. id is already encoded, and only the scopes' values are used.
 func (t *Template) Record(id []byte, values []string) string {
 	b := append(make([]byte, 0, MaxKey), t.Service...)
-	b = t.appendScopes(append(append(b, ":gen:record:"...), t.Entity...), values)
+	b = t.appendDimensions(append(append(b, ":gen:record:"...), t.Entity...), values, 0, t.Scopes)
 	return string(Clamp(append(append(b, ':'), id...), 0))
 }
 

@@ -1,4 +1,4 @@
-package layer
+package link
 
 import (
 	"context"
@@ -28,56 +28,56 @@ type queue struct {
 	drained chan struct{} // closed when pending falls to 0; nil while it is 0
 }
 
-func (t *Tiers) enqueue(keys []string, cause error) {
-	q := &t.queue
+func (l *Link) enqueue(keys []string, cause error) {
+	q := &l.queue
 	q.mu.Lock()
 	first := q.drained == nil
 	if first {
 		q.drained = make(chan struct{})
 	}
-	t.add(keys)
+	l.addToQueue(keys)
 	q.mu.Unlock()
 	if first {
-		t.cfg.Logger.Warn("cache: invalidations are being queued; the backend is not read until they are delivered", "error", cause)
+		l.cfg.Logger.Warn("cache: invalidations are being queued; the backend is not read until they are delivered", "error", cause)
 		signal(q.wake)
 	}
 }
 
-// add queues keys. The caller holds the queue's lock.
-func (t *Tiers) add(keys []string) {
-	q := &t.queue
+// addToQueue does just that. The caller holds the queue's lock.
+func (l *Link) addToQueue(keys []string) {
+	q := &l.queue
 	if q.waiting == nil {
 		q.waiting = make(grammar.Folding)
 	}
-	q.waiting.Add(t.cfg.Service, maxQueued, keys)
+	q.waiting.Add(l.cfg.Service, maxQueued, keys)
 	q.pending.Store(int64(len(q.waiting) + q.sending))
 }
 
 // replay delivers the queue in the background until Close.
-func (t *Tiers) replay() {
+func (l *Link) replay() {
 	var retry <-chan time.Time
 	for {
 		select {
-		case <-t.stopping.Done():
+		case <-l.stopping.Done():
 			return
-		case <-t.queue.wake:
+		case <-l.queue.wake:
 		case <-retry:
 		}
-		if retry = nil; t.stopping.Err() != nil {
+		if retry = nil; l.stopping.Err() != nil {
 			return // Close makes the last attempt
 		}
-		if t.replayOnce() != nil {
+		if l.replayOnce() != nil {
 			retry = time.After(replayInterval)
-		} else if t.queue.pending.Load() > 0 {
-			signal(t.queue.wake)
+		} else if l.queue.pending.Load() > 0 {
+			signal(l.queue.wake)
 		}
 	}
 }
 
 // replayOnce sends what is queued now. It takes the keys off first: an invalidation that comes
 // while they are on their way needs a delete of its own (ordering 4).
-func (t *Tiers) replayOnce() error {
-	q := &t.queue
+func (l *Link) replayOnce() error {
+	q := &l.queue
 	q.mu.Lock()
 	keys := slices.Collect(maps.Keys(q.waiting))
 	q.waiting, q.sending = nil, len(keys)
@@ -86,47 +86,50 @@ func (t *Tiers) replayOnce() error {
 		return nil
 	}
 
-	_, failed, err := t.remove(context.Background(), keys)
-	if len(failed) < len(keys) {
-		// A folded key's counter has not been changed yet, and its push may come after reads resume.
-		undelivered := make(map[string]bool, len(failed))
-		for _, key := range failed {
+	d := l.delete(context.Background(), keys)
+	if len(d.failed) < len(keys) {
+		// The mirror has not been told of a key that others were folded into, and its push may come after reads resume.
+		undelivered := make(map[string]bool, len(d.failed))
+		for _, key := range d.failed {
 			undelivered[key] = true
 		}
-		t.changeAll(slices.DeleteFunc(keys, func(key string) bool { return undelivered[key] }))
+		l.markChanged(slices.DeleteFunc(keys, func(key string) bool { return undelivered[key] }))
 	}
 
 	q.mu.Lock()
 	q.sending = 0
-	t.add(failed)
+	l.addToQueue(d.failed)
 	var drained chan struct{}
 	if q.pending.Load() == 0 {
 		drained, q.drained = q.drained, nil
 	}
 	q.mu.Unlock()
 	if drained != nil {
-		t.cfg.Logger.Info("cache: the queued invalidations are delivered")
+		l.cfg.Logger.Info("cache: the queued invalidations are delivered")
 		close(drained)
 	}
-	return err
+	return d.cause
 }
 
 // Drain waits until no invalidation is queued.
-func (t *Tiers) Drain(ctx context.Context) error {
-	t.queue.mu.Lock()
-	drained := t.queue.drained
-	t.queue.mu.Unlock()
+func (l *Link) Drain(ctx context.Context) error {
+	l.queue.mu.Lock()
+	drained := l.queue.drained
+	l.queue.mu.Unlock()
 	if drained == nil {
 		return nil
 	}
-	signal(t.queue.wake)
+	signal(l.queue.wake)
 	cause := ErrClosed
 	select {
 	case <-drained:
 		return nil
-	case <-t.stopping.Done():
+	case <-l.stopping.Done():
 	case <-ctx.Done():
 		cause = ctx.Err()
 	}
-	return fmt.Errorf("cache: %d invalidations are undelivered (%w): %w", t.queue.pending.Load(), cause, ErrQueued)
+	return fmt.Errorf("cache: %d invalidations are undelivered (%w): %w", l.queue.pending.Load(), cause, ErrQueued)
 }
+
+// AwaitReplication returns nil when the deletes made so far no longer need this instance.
+func (l *Link) AwaitReplication(ctx context.Context) error { return l.Drain(ctx) }

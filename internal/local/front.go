@@ -1,4 +1,4 @@
-package layer
+package local
 
 import (
 	"math/bits"
@@ -16,8 +16,8 @@ type front struct {
 
 // A bucket fills one cache line.
 type bucket struct {
-	tags  atomic.Uint64 // a byte of each slot's hash, so that a search fetches no other entry
-	slots [7]atomic.Pointer[Entry]
+	hashBytes atomic.Uint64 // a byte of each slot's hash, so that a search fetches no other entry
+	slots     [7]atomic.Pointer[Entry]
 }
 
 const (
@@ -36,11 +36,11 @@ func (f *front) bucket(hash uint64) *bucket {
 	return &buckets[hash&uint64(len(buckets)-1)]
 }
 
-func tagOf(hash uint64) uint64 { return hash >> 48 & 0xff }
+func byteOf(hash uint64) uint64 { return hash >> 48 & 0xff }
 
 func (f *front) find(hash uint64) *Entry {
 	b := f.bucket(hash)
-	diff := b.tags.Load() ^ tagOf(hash)*lowBits
+	diff := b.hashBytes.Load() ^ byteOf(hash)*lowBits
 	// A bit for each byte of diff that is zero, and now and then for one that is not.
 	for match := (diff - lowBits) &^ diff & (lowBits << 7); match != 0; match &= match - 1 {
 		if e := b.slots[bits.TrailingZeros64(match)>>3].Load(); e != nil && e.hash == hash {
@@ -63,9 +63,9 @@ func (f *front) add(e *Entry) {
 		}
 	}
 	b.slots[at].Store(e)
-	b.tags.And(^(uint64(0xff) << (8 * at)))
-	b.tags.Or(tagOf(e.hash) << (8 * at)) // if another add spoils it, the next read adds e again
-	if e.evicted.Load() {                // remove may have looked before the store
+	b.hashBytes.And(^(uint64(0xff) << (8 * at)))
+	b.hashBytes.Or(byteOf(e.hash) << (8 * at)) // if another add spoils it, the next read adds e again
+	if e.evicted.Load() {                      // remove may have looked before the store
 		b.slots[at].CompareAndSwap(e, nil)
 	}
 }

@@ -1,4 +1,4 @@
-package layer
+package local
 
 import (
 	"math/rand/v2"
@@ -11,7 +11,7 @@ func TestFrontFindsOnlyLiveEntriesOfTheHash(t *testing.T) {
 	f.init()
 	live := make(map[uint64]*Entry)
 	for range 20000 {
-		// Few buckets and few tags, so that both collide.
+		// Few buckets and few hash bytes, so that both collide.
 		hash := random.Uint64N(4)<<48 | random.Uint64N(8)<<16 | random.Uint64N(2)
 		if found := f.find(hash); found != nil && found != live[hash] {
 			t.Fatalf("find(%#x) gave an entry of hash %#x, evicted: %t", hash, found.hash, found.evicted.Load())

@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"hash/maphash"
+	"time"
+	"unsafe"
+
+	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/internal/local"
+)
+
+// A content is what a local entry, or a load's result, holds.
+type content[K comparable, V any] struct {
+	id        K             // as in identity
+	variant   string        // the dimensions' values, packed, and then the identity's text
+	refreshAt time.Duration // when it expires, or is due a refresh if that is sooner
+	absent    bool
+	value     V
+	backoff   backoff // of its refreshes
+}
+
+type item[K comparable, V any] = local.Item[content[K, V]]
+
+// An identity tells one id from the others in the local tier. Ids that hold no pointer are compared
+// as they are, which costs no allocation. The others are compared by their text in the key.
+type identity[K comparable] struct {
+	id   K      // the zero value if text is used
+	text string // "" if id is used
+	hash uint64 // of the id and the variant
+}
+
+// identify returns the identity of id, in the variant with the given hash.
+func (t *Table[K, V]) identify(id K, variant uint64) (identity[K], error) {
+	if !t.ids.ByText() {
+		return identity[K]{id: id, hash: grammar.Mix(variant, maphash.Comparable(t.seed, id))}, nil
+	}
+	text, err := t.ids.Append(make([]byte, 0, 128), id)
+	if err != nil {
+		return identity[K]{}, t.wrap(err)
+	}
+	return identity[K]{text: string(text), hash: grammar.Mix(variant, maphash.Bytes(t.seed, text))}, nil
+}
+
+// matches reports whether it, which was found by its hash, has this identity and these dimension values.
+func matches[K comparable, V any](it *item[K, V], who *identity[K], values []string) bool {
+	if it == nil || it.Content.id != who.id {
+		return false
+	}
+	text, ok := cutValues(it.Content.variant, values)
+	return ok && text == who.text
+}
+
+// newItem makes an item that has no value yet. The caller releases it.
+func (c *call[K, V]) newItem(who *identity[K], life local.Life, basis *generation.Basis, absent bool) *item[K, V] {
+	it := local.NewItem(&c.t.owner, who.hash, life, basis)
+	content := &it.Content
+	content.id, content.variant, content.absent, content.refreshAt = who.id, c.variant.packed+who.text, absent, life.Fresh
+	if ahead := c.t.def.RefreshAhead; ahead > 0 && !absent {
+		// Not before half its life, or an entry with a short one would be refreshed on every read.
+		content.refreshAt = min(life.Fresh, max(life.Fresh-ahead, life.Written+(life.Fresh-life.Written)/2))
+	}
+	return it
+}
+
+// put offers an item that nobody else has seen yet to the local tier.
+func (t *Table[K, V]) put(it *item[K, V]) {
+	content := &it.Content
+	size := 0
+	if !t.ids.ByText() {
+		content.id, size, _ = t.ids.Own(content.id)
+	}
+	size += int(unsafe.Sizeof(*it))*9/8 + len(content.variant) // an eighth for the allocator's rounding
+	if !content.absent {
+		size += t.def.Coder.Size(content.value)
+	}
+	t.core.Local.Put(&it.Entry, size)
+}
+
+// valueOf returns a caller's own copy of an item's value, or ErrNotFound.
+func (t *Table[K, V]) valueOf(it *item[K, V]) (v V, err error) {
+	switch {
+	case it.Content.absent:
+		return v, ErrNotFound
+	case t.def.Shared:
+		return it.Content.value, nil
+	}
+	return t.def.Coder.Copy(it.Content.value), nil
+}
+
+// copy returns a caller's own copy of a stored value.
+func (t *Table[K, V]) copy(v V) V {
+	if t.def.Shared {
+		return v
+	}
+	return t.def.Coder.Copy(v)
+}
+
+// rejects reports whether an item fails Validate.
+func (t *Table[K, V]) rejects(it *item[K, V]) bool {
+	return t.def.Validate != nil && !it.Content.absent && t.failsValidate(it.Content.value)
+}
+
+// failsValidate runs Validate, on a copy. A panic counts as a failure.
+func (t *Table[K, V]) failsValidate(v V) bool {
+	return t.guard("Validate", func() error { return t.def.Validate(t.copy(v)) }) != nil
+}

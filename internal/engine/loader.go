@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+)
+
+var (
+	errNoLoader = errors.New("it has no loader; set Spec.Load or Spec.LoadMany, or call GetOrLoad")
+	errGoexit   = errors.New("the loader ended its goroutine without returning")
+)
+
+// A loaded is what a loader gave for one id.
+type loaded[V any] struct {
+	value   V // decoded from payload
+	payload []byte
+	err     error
+}
+
+func failAll[V any](n int, err error) []loaded[V] {
+	results := make([]loaded[V], n)
+	for i := range results {
+		results[i].err = err
+	}
+	return results
+}
+
+// runLoader is the one place that runs a loader. It returns nil if the cache is closed first.
+//
+// An inline handler runs as if there were no cache. Any other loader gets LoadTimeout, and its panic
+// becomes an error. It also gets a goroutine of its own, so that runLoader returns on time whatever
+// the loader does, unless it may be using its caller's transaction or request.
+func (c *call[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
+	t := c.t
+	if c.req.Inline {
+		return c.invoke(ctx, ids, l)
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.def.LoadTimeout)
+	defer cancel()
+	done := make(chan []loaded[V], 1)
+	run := func() {
+		var results []loaded[V]
+		err := errGoexit
+		defer func() {
+			if err != nil {
+				results = failAll[V](len(ids), t.wrap(err))
+			}
+			done <- results
+		}()
+		err = t.guard("the loader", func() error { results = c.invoke(ctx, ids, l); return nil })
+	}
+	if l.active.bypassed || c.req.RefreshLater {
+		run()
+		return <-done
+	}
+	t.core.loaders.Go(run)
+	select {
+	case results := <-done:
+		return results
+	case <-ctx.Done():
+		return failAll[V](len(ids), t.wrap(fmt.Errorf("the load took longer than LoadTimeout, %v: %w", t.def.LoadTimeout, ctx.Err())))
+	case <-t.core.closing:
+		return nil
+	}
+}
+
+// invoke calls the loader, in the load's context and span, and encodes what it returns.
+func (c *call[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
+	t := c.t
+	ctx, end := t.meter.startLoad(l.active.enter(ctx, c.env), len(ids))
+	failed := true
+	defer func() { end(failed) }()
+
+	results := make([]loaded[V], len(ids))
+	switch {
+	case c.req.Load != nil:
+		results[0].value, results[0].err = c.req.Load(ctx, ids[0], l)
+	case t.def.Load != nil && (c.single || t.def.LoadMany == nil):
+		results[0].value, results[0].err = t.def.Load(ctx, ids[0])
+	case t.def.LoadMany != nil:
+		results = t.loadMany(ctx, ids)
+	default:
+		results[0].err = t.wrap(errNoLoader)
+	}
+	failed = results[0].err != nil && !errors.Is(results[0].err, ErrNotFound)
+
+	// A handler's result has gone to its caller already, so one that goes nowhere else needs no encoding.
+	if c.req.Inline && !l.Storable() {
+		return results
+	}
+	for i := range results {
+		if r := &results[i]; r.err == nil {
+			*r = t.recode(r.value)
+		}
+	}
+	return results
+}
+
+// loadMany calls LoadMany, whose map may spell an id in any way that gives the same key.
+func (t *Table[K, V]) loadMany(ctx context.Context, ids []K) []loaded[V] {
+	values, err := t.def.LoadMany(ctx, slices.Clone(ids))
+	if len(ids) > 1 && errors.Is(err, ErrNotFound) {
+		// That cannot mean all of them: it must not be cached as their absence.
+		err = t.wrap(fmt.Errorf("LoadMany failed with %q; it should leave an absent id out of its map", err.Error()))
+	}
+	results := failAll[V](len(ids), err)
+	var byText map[string]V
+	for i := 0; i < len(ids) && err == nil; i++ {
+		value, found := values[ids[i]]
+		if !found && byText == nil {
+			byText = make(map[string]V, len(values))
+			for id, value := range values {
+				if text, err := t.ids.Append(nil, t.normalize(id)); err == nil {
+					byText[string(text)] = value
+				}
+			}
+		}
+		if !found {
+			text, _ := t.ids.Append(nil, ids[i]) // it has been written before
+			value, found = byText[string(text)]
+		}
+		if results[i].value = value; !found {
+			results[i].err = ErrNotFound
+		}
+	}
+	return results
+}
+
+// recode encodes v and decodes it again. Serving that, in place of v, makes a miss equal a hit,
+// and leaves the loader no hold on what is cached.
+func (t *Table[K, V]) recode(v V) (r loaded[V]) {
+	err := t.guard("the codec", func() (err error) {
+		r.payload, err = t.def.Coder.Append(make([]byte, 0, 256), v)
+		return err
+	})
+	if err == nil {
+		r.value, err = t.decode(r.payload)
+	}
+	if err != nil {
+		return loaded[V]{err: t.wrap(err)}
+	}
+	return r
+}
+
+func (t *Table[K, V]) decode(payload []byte) (v V, err error) {
+	err = t.guard("the codec", func() (err error) {
+		v, err = t.def.Coder.Decode(payload)
+		return err
+	})
+	return v, err
+}
+
+// guard turns a panic in the application's code into an error, and logs its stack.
+func (e *entity) guard(what string, f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%s panicked: %v", what, p)
+			e.core.log.Error("cache: "+what+" panicked", "entity", e.keys.Entity, "stack", string(debug.Stack()))
+		}
+	}()
+	return f()
+}

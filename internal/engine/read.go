@@ -1,0 +1,244 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/internal/local"
+	"github.com/lamina/lamina/internal/tiers"
+)
+
+// A call is one caller's read of one or more ids. A load that it starts may outlive the caller, and
+// then reads only the fields that are set before run.
+type call[K comparable, V any] struct {
+	t       *Table[K, V]
+	ctx     context.Context
+	req     Request[K, V]
+	env     *env
+	variant *variant
+	start   time.Duration
+
+	check      bool // AlwaysCheck applies (ordering 8)
+	single     bool // it reads one id, and so prefers Load to LoadMany
+	background bool // it is a refresh, for which nobody waits
+	probe      bool // it is a Peek whose misses will be read again
+
+	arrived uint64      // its first ticket (ordering 6)
+	due     []due[K, V] // served, and due a refresh
+}
+
+// A want is one id of a call.
+type want[K comparable, V any] struct {
+	id  K // the caller's, which only the caller's goroutine may read
+	who identity[K]
+	Result[V]
+	err  error
+	done bool
+
+	counted bool          // the local tier has counted this use
+	old     *item[K, V]   // what the local tier holds, valid or not
+	flight  *flight[K, V] // that it is on
+	leads   bool          // it started that flight
+	alone   bool          // it may share no flight
+	refused int           // outcomes of others' flights that it could not take
+	spent   time.Duration // of its budget, by earlier rounds
+}
+
+// Read returns the value of id. If a dimension is missing, nothing is loaded and the error matches
+// keyspace.ErrMissingDimension.
+func (t *Table[K, V]) Read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
+	return t.read(ctx, t.normalize(id), req)
+}
+
+// read is Read for a normalized id.
+func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
+	t.keys.Report(ambient.From(ctx))
+	c, err := t.newCall(ctx, req)
+	if err != nil {
+		return Result[V]{}, err
+	}
+	w := want[K, V]{counted: req.AfterHit}
+	if c.single = true; c.want(&w, id) {
+		c.run([]*want[K, V]{&w})
+		w.Refresh = c.refreshDue()
+	}
+	return w.Result, w.err
+}
+
+// newCall reads the dimensions.
+func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (*call[K, V], error) {
+	if t.core.closed() {
+		return nil, link.ErrClosed
+	}
+	var room [grammar.MaxDimensions]string
+	state, values := ambient.From(ctx), room[:len(t.keys.Dims)]
+	hash, err := t.keys.Resolve(ctx, state, values)
+	if err != nil {
+		return nil, t.wrap(err)
+	}
+	env, _ := state.Env().(*env)
+	return t.callFor(ctx, req, t.variant(values, hash), env), nil
+}
+
+func (t *Table[K, V]) callFor(ctx context.Context, req Request[K, V], v *variant, env *env) *call[K, V] {
+	check := t.core.Link.HasBackend() && (t.def.AlwaysCheck || env.running().checks())
+	return &call[K, V]{t: t, ctx: ctx, req: req, env: env, variant: v, start: t.core.Mirror.Now(), check: check}
+}
+
+// want makes w the call's want of a normalized id. If the id cannot be written, it ends w and returns false.
+func (c *call[K, V]) want(w *want[K, V], id K) bool {
+	who, err := c.t.identify(id, c.variant.hash)
+	if w.id, w.who = id, who; err != nil {
+		c.fail(w, err)
+	}
+	return err == nil
+}
+
+// run gives every want an answer.
+func (c *call[K, V]) run(wants []*want[K, V]) {
+	if c.env != nil && c.env.bypass {
+		c.bypass(wants)
+		return
+	}
+	defer leaveAll(wants) // after a panic
+	for len(wants) > 0 {
+		c.round(wants)
+		var rest []*want[K, V]
+		for _, w := range wants {
+			if w.flight != nil {
+				c.await(w)
+			}
+			if !w.done {
+				rest = append(rest, w)
+			}
+		}
+		wants = rest
+	}
+}
+
+// round serves what the local tier can, and gives every other want a flight or an error.
+// The flights that it leads are finished or under way when it returns.
+func (c *call[K, V]) round(wants []*want[K, V]) {
+	b := &batch[K, V]{call: c}
+	defer func() {
+		if !b.launched { // nothing missed, or the application's code has panicked
+			b.close(c.ctx)
+		}
+	}()
+	for wants := range slices.Chunk(wants, link.ChunkSize) {
+		// The ticket is taken before anything is read that a flight could rest on (ordering 6).
+		ticket := c.t.tickets.Add(1)
+		if c.arrived == 0 {
+			c.arrived = ticket
+		}
+		ch := b.addChunk(wants)
+		b.serveLocal(ch, wants)
+		for _, w := range wants {
+			if !w.done && c.mayGoOn(w) {
+				b.join(ch, w, ticket)
+			}
+		}
+		b.lookUp(ch)
+	}
+	b.launch()
+}
+
+// serveLocal serves wants from the local tier. Entries that only lack a recent check share one round trip.
+func (b *batch[K, V]) serveLocal(ch *chunk[K, V], wants []*want[K, V]) {
+	core := b.t.core
+	serve := func(w *want[K, V]) {
+		if !b.t.rejects(w.old) {
+			b.serve(w, w.old, Local)
+		}
+	}
+	var unsure []*want[K, V]
+	var bases []*generation.Basis
+	for _, w := range wants {
+		if w.old, w.counted = b.findLocal(&w.who, w.counted), true; w.old == nil {
+			continue
+		}
+		switch now := core.Mirror.Now(); {
+		case !b.acceptable(w.old, now):
+		case !b.check && core.Local.Valid(&w.old.Entry, now):
+			serve(w)
+		case core.Mirror.WorthChecking(&w.old.Basis):
+			unsure, bases = append(unsure, w), append(bases, &w.old.Basis)
+		}
+	}
+	if len(unsure) > 0 {
+		b.session(ch).Check(b.ctx, bases...)
+	}
+	for _, w := range unsure {
+		if ch.session.Judge(&w.old.Basis) == generation.Valid {
+			serve(w)
+		}
+	}
+}
+
+// findLocal returns the local item with that identity, valid or not.
+func (c *call[K, V]) findLocal(who *identity[K], counted bool) (it *item[K, V]) {
+	if counted {
+		it = local.FindAgain(c.t.core.Local, &c.t.owner, who.hash)
+	} else {
+		it = local.Find(c.t.core.Local, &c.t.owner, who.hash)
+	}
+	if !matches(it, who, c.variant.values) {
+		return nil
+	}
+	return it
+}
+
+// mayGoOn reports whether w may go on to the backend and the loader. If not, it ends w.
+func (c *call[K, V]) mayGoOn(w *want[K, V]) bool {
+	err := c.ctx.Err()
+	if c.t.core.closed() {
+		err = link.ErrClosed
+	} else if err == nil && !c.req.Peek {
+		inBatch, cycle := c.env.running().mayRead(&c.t.entity, w.who.hash)
+		if w.alone = w.alone || inBatch; cycle != nil {
+			err = c.t.wrap(cycle)
+		}
+	}
+	if err != nil {
+		c.fail(w, err)
+	}
+	return err == nil
+}
+
+// open starts a session with the backend for about so many records, with some of its budget spent.
+func (c *call[K, V]) open(records int, spent time.Duration) *tiers.Session {
+	t := c.t
+	return t.core.Open(tiers.Plan{
+		Wide: c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, Observer: t.meter,
+		Life: t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError), LoadTime: t.def.LoadTimeout,
+		Spent: spent, Check: c.check, Strict: t.def.AlwaysCheck,
+	})
+}
+
+// subject returns the keys that follow from an id.
+func (c *call[K, V]) subject(id K) (tiers.Subject, error) {
+	encoded, err := c.t.ids.Append(make([]byte, 0, 128), id)
+	if err != nil {
+		return tiers.Subject{}, c.t.wrap(err)
+	}
+	keys, values := c.t.keys, c.variant.values
+	tail := keys.AppendVariants(append(grammar.AppendIDMark(make([]byte, 0, 128)), encoded...), values)
+	return tiers.Subject{Generation: keys.Record(encoded, values), Tail: string(tail)}, nil
+}
+
+// detached returns a context for work that may outlive the caller. It has the caller's values but not
+// its cancellation, and its own copy of all that the cache reads from a context: frameworks reuse theirs.
+func (c *call[K, V]) detached(env *env) context.Context {
+	ctx := context.WithoutCancel(c.ctx)
+	for i, d := range c.t.keys.Dims {
+		ctx = ambient.Pin(ctx, d, c.variant.values[i])
+	}
+	return ambient.WithEnv(trace.ContextWithSpan(ctx, trace.SpanFromContext(ctx)), env, false)
+}

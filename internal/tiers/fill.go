@@ -1,0 +1,82 @@
+package tiers
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/internal/link"
+)
+
+// A Fill is a running load of some of a session's records. It owns their leases, and renews them until Commit.
+type Fill struct {
+	s         *Session
+	records   []*Record
+	began     generation.Tick
+	seenUntil time.Duration
+	leases    *renewer
+}
+
+// Begin marks the start of the records' load. What the session knows now counts as captured before it.
+func (s *Session) Begin(records []*Record) *Fill {
+	for _, v := range s.views {
+		v.heldEarly, v.earlyValue = true, v.value
+	}
+	f := &Fill{s: s, records: records, began: s.t.Mirror.Tick(), seenUntil: generation.Forever}
+	if s.t.Link.HasBackend() {
+		f.seenUntil = s.t.Mirror.Now() + s.t.Mirror.MaxStaleness() // a result proved by ticks ages from here (ordering 9)
+	}
+	var leases []string
+	for _, r := range records {
+		if r.held {
+			leases = append(leases, r.lease)
+		}
+	}
+	f.leases = s.t.keepLeases(leases)
+	return f
+}
+
+// Yield gives up the leases before the load has ended. With dontWait, other processes all load at
+// once; otherwise one of them takes over. It does not block, and any goroutine may call it.
+func (f *Fill) Yield(dontWait bool) { f.leases.yield(dontWait) }
+
+// Overtaken reports whether r, one of the fill's records, has probably been invalidated since the
+// load began. Any goroutine may call it.
+func (f *Fill) Overtaken(r *Record) bool {
+	return r.own.state.ChangedSince(f.began) || f.s.wideChangedSince(f.began)
+}
+
+func (s *Session) wideChangedSince(tick generation.Tick) bool {
+	return slices.ContainsFunc(s.wide, func(v *view) bool { return v.state.ChangedSince(tick) })
+}
+
+// Write invalidates the record, and then commits result as if a load had given it. It returns the
+// invalidation's error. r must have been added with NoLease.
+func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome, error) {
+	records := []*Record{r}
+	// The wide generations are captured first, so that dropping a scope meanwhile covers this value too.
+	if s.captureWide(ctx) {
+		wide, _ := s.wideValues(nil)
+		s.setKeys(records, wide)
+	}
+	before := s.t.Mirror.Tick()
+	_, err := s.t.Link.Invalidate(ctx, s.plan.Observer, []string{r.subject.Generation})
+	if errors.Is(err, link.ErrClosed) {
+		return Outcome{}, err
+	}
+	s.Claim(ctx, records)
+	fill, nothing := s.Begin(records), s.t.Mirror.NewCollector(nil)
+	if s.wideChangedSince(before) {
+		nothing.DoubtTicks() // they vouch only for the time since Begin, which is too late for the wide generations
+	}
+	return fill.Commit(ctx, []Result{result}, &nothing)[0], err
+}
+
+// Foreseen returns what is known at the start of the load to keep the result for r out of the backend, or 0.
+func (f *Fill) Foreseen(r *Record) NotStored {
+	return decide(&facts{
+		quiet: r.subject.Quiet, embedded: !f.s.t.Link.HasBackend(), captured: r.key != "" && r.captured != 0, reachable: !f.s.budget.Ended(),
+	}).NotStored
+}

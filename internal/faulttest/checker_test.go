@@ -14,23 +14,32 @@ import (
 	"github.com/lamina/lamina/backend"
 )
 
-var seed = flag.Uint64("seed", 1, "seeds the workload and the order of the faults")
+var (
+	seed  = flag.Uint64("seed", 1, "seeds the workload and the order of the faults")
+	seeds = flag.Uint64("seeds", 1, "how many seeds TestFaultsSimulated runs, from -seed up")
+)
 
 // play runs the workload, and the stage's faults in a random order, each at least once and until
-// the time is up. After each fault it waits for recovery, and checks the history.
+// the time is up. Each round of faults follows a rush. After each fault it waits for recovery, and checks the history.
 func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) tally {
 	t.Helper()
-	s := openShop(t, seed, f, st.open)
+	s := openShop(t, seed, f, st)
 	s.awaitHealth(t, "the start")
 	r := rand.New(rand.NewPCG(seed, 0))
 	faults := 0
 	for n := len(st.faults); (faults < n || s.now() < length) && s.breaches[f.breaks] == 0; faults++ {
 		if faults%n == 0 {
 			r.Shuffle(n, func(i, j int) { st.faults[i], st.faults[j] = st.faults[j], st.faults[i] })
+			if faults > 0 {
+				time.Sleep(leaseLife) // so that the rush counts for P11
+			}
+			s.rush(t, r)
 		}
 		next := st.faults[faults%n]
-		next.run(r, s.history)
-		s.awaitHealth(t, next.name)
+		s.disturb(func() {
+			next.run(r, s.history)
+			s.awaitHealth(t, next.name)
+		})
 		time.Sleep(shopStaleness * 5 / 4)
 		s.check()
 	}
@@ -44,8 +53,11 @@ func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) ta
 	if s.invalidated == 0 {
 		t.Error("the workload invalidated nothing, so it shows nothing")
 	}
-	t.Logf("seed %d: %d faults, %d reads checked, %d local and %d shared hits, %d invalidations of which %d queued, %d excused after a failover",
-		seed, faults, s.checked, local, shared, s.invalidated, s.queued, s.excused)
+	if st.simulated && f.breaks == "" && s.revalidations.Load() == 0 {
+		t.Error("the workload revalidated no HTTP response")
+	}
+	t.Logf("seed %d: %d faults, %d reads checked, %d local and %d shared hits, %d revalidations, %d invalidations of which %d queued, %d excused after a failover",
+		seed, faults, s.checked, local, shared, s.revalidations.Load(), s.invalidated, s.queued, s.excused)
 	return s.tally
 }
 
@@ -70,9 +82,13 @@ func unwrapped(b backend.Pusher) backend.Pusher { return b }
 
 // Simulations never wait, so they are not parallel: they would starve the tests that run in real time.
 func TestFaultsSimulated(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		play(t, simulatedStage(unwrapped), *seed, flaw{}, 0).wantNoBreach(t)
-	})
+	for i := range *seeds {
+		t.Run(fmt.Sprint(*seed+i), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				play(t, simulatedStage(unwrapped), *seed+i, flaw{}, 0).wantNoBreach(t)
+			})
+		})
+	}
 }
 
 // A tampered backend has its operations changed before they run.
@@ -117,6 +133,11 @@ func TestCheckerFindsABreachWhenAGuardIsRemoved(t *testing.T) {
 		})},
 		"the deletes of tags are dropped": {promise: "P1", wrap: tampering(func(op *backend.Op) {
 			if op.Kind == backend.Delete && strings.HasPrefix(op.Key, "shop:gen:tag:") {
+				op.Kind = backend.Remaining
+			}
+		})},
+		"leases are never given up": {promise: "P11", wrap: tampering(func(op *backend.Op) {
+			if strings.HasPrefix(op.Key, "shop:lease:") && (op.Kind == backend.Delete || op.Kind == backend.Set) {
 				op.Kind = backend.Remaining
 			}
 		})},

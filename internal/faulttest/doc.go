@@ -6,6 +6,7 @@
 // looks for broken promises in the recorded history.
 //
 //	go test ./internal/faulttest -run TestFaults -seed 7
+//	go test ./internal/faulttest -run TestFaultsSimulated -seeds 100
 //	go test ./internal/faulttest -run TestSoak -timeout 20m -v -soak 10m
 //
 // A seed fixes the choices of the workload and the order of the faults, but not the scheduling.

@@ -1,9 +1,12 @@
 package faulttest
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	mathrand "math/rand/v2"
+	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -25,8 +28,9 @@ type fault struct {
 
 // A stage is a topology, and what can go wrong in it.
 type stage struct {
-	open   func() backend.Backend // each instance gets links of its own
-	faults []fault
+	open      func() backend.Backend // each instance gets links of its own
+	faults    []fault
+	simulated bool // it runs in a bubble
 }
 
 var stages = map[string]func(t *testing.T) *stage{
@@ -185,7 +189,7 @@ func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 	store := memory.NewStoreSize(256 << 10) // small enough to evict
 	var wires []*wire
 	healthy := wireState{trip: 2 * time.Millisecond}
-	st := &stage{open: func() backend.Backend {
+	st := &stage{simulated: true, open: func() backend.Backend {
 		w := &wire{Pusher: wrap(store.Open()), state: healthy}
 		wires = append(wires, w)
 		return w
@@ -193,7 +197,13 @@ func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 	for _, c := range []struct {
 		name  string
 		state wireState
-	}{{"silence", wireState{silent: true}}, {"slow link", wireState{trip: shopTimeout * 2 / 5}}, {"refused deletes", refusingDeletes}} {
+	}{
+		{"silence", wireState{silent: true}},
+		{"slow link", wireState{trip: shopTimeout * 2 / 5}},
+		{"refused deletes", refusingDeletes},
+		{"lost claims", wireState{trip: healthy.trip, do: loseClaims}},
+		{"panics", wireState{trip: healthy.trip, do: panicAtTimes}},
+	} {
 		st.add(c.name, func(r *mathrand.Rand, _ *history) {
 			w := pick(r, wires)
 			w.set(c.state)
@@ -202,4 +212,23 @@ func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 		})
 	}
 	return st
+}
+
+// loseClaims lets lookups work, and has each request for a lease fail after a while.
+func loseClaims(ctx context.Context, ops []backend.Op, pass func()) {
+	if !slices.ContainsFunc(ops, func(op backend.Op) bool { return op.Kind == backend.Add && strings.HasPrefix(op.Key, "shop:lease:") }) {
+		pass()
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, shopTimeout/4)
+	defer cancel()
+	<-ctx.Done()
+	failAll(ops, net.ErrClosed)
+}
+
+// panicAtTimes is a backend with a bug. It panics after about one call in sixteen has taken effect.
+func panicAtTimes(_ context.Context, _ []backend.Op, pass func()) {
+	if pass(); time.Now().UnixMicro()%16 == 0 {
+		panic("a bug in the backend")
+	}
 }

@@ -1,6 +1,8 @@
 package faulttest
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -11,7 +13,15 @@ import (
 // A moment is the time since the history began, on the monotonic clock.
 type moment = time.Duration
 
-const never = moment(math.MaxInt64 / 2)
+const (
+	never = moment(math.MaxInt64 / 2)
+
+	// slowestRead is P11's limit: five times the workload's longest load.
+	slowestRead = 5 * slowLoad
+
+	// leaseLife is how long others may wait for the lease of an instance that was cut off.
+	leaseLife = 3 * time.Second
+)
 
 // An Origin says what one load was for, and when it began.
 type Origin struct {
@@ -23,6 +33,10 @@ type Origin struct {
 	Tag     string
 	Began   moment
 	Written bool // by Set, so only its record's invalidations are known to cover it
+}
+
+func (o Origin) String() string {
+	return fmt.Sprintf("%s/v%d/%s/%s/%d@%v", o.Entity, o.Version, o.Tenant, o.Locale, o.ID, o.Began)
 }
 
 // A Value is its own origin, and then those of the values that it was built from.
@@ -53,11 +67,17 @@ func (o Origin) targets() []target {
 
 // A read is one value that an instance returned, or an error.
 type read struct {
-	instance int
-	asked    Origin
-	start    moment
-	value    Value
-	err      error
+	instance   int
+	asked      Origin
+	start, end moment
+	value      Value
+	err        error
+	overdue    bool // its own deadline had passed when it ended
+}
+
+// mayFail reports whether the read's error is its caller's or its loader's doing, and not the cache's.
+func (r read) mayFail() bool {
+	return r.overdue && errors.Is(r.err, context.DeadlineExceeded) || r.asked.Entity == flakyEntity && errors.Is(r.err, errFlaky)
 }
 
 // An invalidation is one call that returned nil or ErrQueued.
@@ -67,18 +87,20 @@ type invalidation struct {
 	delivered         moment // end after nil; after ErrQueued, when a later Drain returned
 }
 
-// A span is a time in which the server may lose a delete that it has acknowledged.
+// A span is a stretch of the history.
 type span struct{ from, to moment }
 
 // A history records what the instances did, and checks it against the promises.
 type history struct {
 	began        time.Time
 	maxStaleness time.Duration
+	simulated    bool // time is exact, and the backend is healthy except during a fault
 
 	mu            sync.Mutex
 	reads         []read // not checked yet
 	invalidations map[target][]*invalidation
-	lossy         []span
+	lossy         []span // in which the server may lose a delete that it has acknowledged
+	faults        []span // each to the instances' recovery
 	tally
 }
 
@@ -89,9 +111,9 @@ type tally struct {
 	examples                              []string
 }
 
-func newHistory(maxStaleness time.Duration) *history {
+func newHistory(maxStaleness time.Duration, simulated bool) *history {
 	return &history{
-		began: time.Now(), maxStaleness: maxStaleness,
+		began: time.Now(), maxStaleness: maxStaleness, simulated: simulated,
 		invalidations: map[target][]*invalidation{}, tally: tally{breaches: map[string]int{}},
 	}
 }
@@ -128,6 +150,19 @@ func (h *history) mayBeLost(inv *invalidation) bool {
 	return slices.ContainsFunc(h.lossy, func(s span) bool { return inv.start <= s.to && inv.delivered >= s.from })
 }
 
+// disturb runs a fault and waits for recovery, both in f. Call check only when it is not running.
+func (h *history) disturb(f func()) {
+	from := h.now()
+	f()
+	h.locked(func() { h.faults = append(h.faults, span{from, h.now()}) })
+}
+
+// wasHealthy reports whether the backend is known to have been healthy from one moment to another.
+// A real one never is: a busy machine can make any call time out.
+func (h *history) wasHealthy(from, to moment) bool {
+	return h.simulated && !slices.ContainsFunc(h.faults, func(s span) bool { return from <= s.to && to >= s.from })
+}
+
 // check judges the reads since the last call, and forgets what later checks will not need.
 func (h *history) check() {
 	h.mu.Lock()
@@ -141,8 +176,13 @@ func (h *history) check() {
 }
 
 func (h *history) judge(r read) {
-	if r.err != nil || len(r.value) == 0 {
+	if took := r.end - r.start; took > slowestRead && h.wasHealthy(r.start-leaseLife, r.end) {
+		h.breach("P11", r, "it took %v", took)
+	}
+	if (r.err != nil || len(r.value) == 0) && !r.mayFail() {
 		h.breach("P7", r, "it gave no value, but %v", r.err)
+	}
+	if len(r.value) == 0 {
 		return
 	}
 	switch own := r.value[0]; {
@@ -175,6 +215,8 @@ func (h *history) broken(r read, i int, inv *invalidation) string {
 	switch {
 	case o.Began >= inv.start || !own && r.start <= inv.delivered+allowed:
 		return ""
+	case o.Entity == flakyEntity && !own && !h.wasHealthy(r.start, r.end):
+		return "" // the exception that StaleIfError opts into
 	case h.mayBeLost(inv):
 		h.excused++
 		return ""

@@ -7,15 +7,18 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/httpcache"
 )
 
 // The workload is four instances of a shop. Two run the next version of every entity, as in a rolling deploy.
+// The last has its backend inside a wrapper that passes on no pushes.
 const (
 	instances      = 4
 	readersEach    = 2
@@ -25,15 +28,12 @@ const (
 	writeEvery     = 60 * time.Millisecond // and for each instance's writer
 	shopStaleness  = 400 * time.Millisecond
 	shopTimeout    = 400 * time.Millisecond
-	strictEntity   = "price" // has AlwaysCheck
-	writtenEntity  = "setting"
 	shopLocalBytes = 512 << 10 // the cold ids fill it, so the local tier evicts too
 )
 
 var (
-	tenants     = []string{"a", "b"}
-	locales     = []string{"de", "fr"}
-	entityNames = []string{"product", "page", strictEntity, writtenEntity}
+	tenants = []string{"a", "b"}
+	locales = []string{"de", "fr"}
 )
 
 // A flaw takes a guard away from outside the cache, to show that the checker notices.
@@ -52,6 +52,7 @@ type shop struct {
 	members        []*member
 	stop           func()
 	probes         int
+	revalidations  atomic.Int64
 }
 
 // A member is one instance.
@@ -60,21 +61,63 @@ type member struct {
 	index, version int
 	cache          *cache.Cache
 	entities       map[string]*cache.Entity[int, Value]
+	views          *httpcache.Middleware
+	flakes         atomic.Int64            // loads of flakyEntity
 	probe          *cache.Entity[int, int] // a value is the index of the instance that loaded it
 	undelivered    chan *invalidation
 }
 
-type localeKey struct{}
+// The application's own context values, from which the dimensions are read unless With has set them.
+type (
+	tenantKey struct{}
+	localeKey struct{}
+)
 
-// openShop starts the workload, with an instance on each backend that open gives.
-func openShop(t *testing.T, seed uint64, f flaw, open func() backend.Backend) *shop {
+func dimensionFrom[Key comparable](name string, key Key) *keyspace.Dimension {
+	return keyspace.NewDimension(name, &keyspace.DimensionOptions{From: func(ctx context.Context) (string, bool) {
+		value, ok := ctx.Value(key).(string)
+		return value, ok
+	}})
+}
+
+// A pooledContext is given to another tenant's request as soon as its call has returned, as frameworks do.
+type pooledContext struct {
+	context.Context
+	asked atomic.Pointer[Origin]
+}
+
+func (c *pooledContext) Value(key any) any {
+	switch key {
+	case tenantKey{}:
+		return c.asked.Load().Tenant
+	case localeKey{}:
+		return c.asked.Load().Locale
+	}
+	return c.Context.Value(key)
+}
+
+// wrapped hides all of b but the Backend interface, as a wrapper for logging might. Someone else
+// listens, so b goes on saying that it watches keys.
+func wrapped(b backend.Backend) backend.Backend {
+	if pusher, ok := b.(backend.Pusher); ok {
+		pusher.Listen(mute{})
+	}
+	return struct{ backend.Backend }{b}
+}
+
+// openShop starts the workload, with an instance on each backend that the stage opens.
+func openShop(t *testing.T, seed uint64, f flaw, st *stage) *shop {
 	t.Helper()
 	s := &shop{
-		history: newHistory(shopStaleness), flaw: f,
-		tenant: keyspace.NewDimension("tenant", nil), locale: keyspace.NewDimension("locale", nil),
+		history: newHistory(shopStaleness, st.simulated), flaw: f,
+		tenant: dimensionFrom("tenant", tenantKey{}), locale: dimensionFrom("locale", localeKey{}),
 	}
 	for i := range instances {
-		s.members = append(s.members, s.newMember(t, i, open()))
+		b := st.open()
+		if i == instances-1 {
+			b = wrapped(b)
+		}
+		s.members = append(s.members, s.newMember(t, i, b))
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var workers sync.WaitGroup
@@ -125,32 +168,7 @@ func (s *shop) newMember(t *testing.T, index int, b backend.Backend) *member {
 		shop: s, index: index, version: 1 + index/2, cache: c,
 		entities: map[string]*cache.Entity[int, Value]{}, undelivered: make(chan *invalidation, 1<<14),
 	}
-	for _, name := range entityNames {
-		spec := cache.Spec[int, Value]{
-			Name: name, Version: m.version, TTL: 20 * time.Second, AlwaysCheck: name == strictEntity,
-			Scope: []*keyspace.Dimension{s.tenant}, Vary: []*keyspace.Dimension{s.locale},
-			Load: func(ctx context.Context, id int) (Value, error) { return m.load(ctx, name, id) },
-		}
-		switch name {
-		case "page": // so that expired entries and background refreshes take part
-			spec.TTL, spec.StaleWhileRevalidate = time.Second, 10*time.Second
-		case writtenEntity:
-			spec.StoreOnSecondUse = true
-		case strictEntity:
-			spec.LoadMany = func(ctx context.Context, ids []int) (map[int]Value, error) {
-				values := map[int]Value{}
-				for _, id := range ids {
-					values[id] = Value{m.origin(ctx, name, id)}
-				}
-				return values, nil
-			}
-		}
-		if s.hiddenLocale {
-			spec.Vary = nil
-		}
-		m.entities[name], err = cache.Define(c, spec)
-		must(t, err)
-	}
+	m.defineEntities(t)
 	m.probe, err = cache.Define(c, cache.Spec[int, int]{
 		Name: "probe", TTL: time.Minute, Load: func(context.Context, int) (int, error) { return index, nil },
 	})
@@ -163,72 +181,61 @@ func (s *shop) context(tenant, locale string) context.Context {
 	return s.locale.With(s.tenant.With(ctx, tenant), locale)
 }
 
-func (m *member) origin(ctx context.Context, entity string, id int) Origin {
-	tenant, _ := m.tenant.Value(ctx)
-	locale, _ := ctx.Value(localeKey{}).(string)
-	return Origin{Entity: entity, Version: m.version, Tenant: tenant, Locale: locale, ID: id, Began: m.now()}
-}
-
-func tagName(n int) string { return fmt.Sprint("tag-", n%tagCount) }
-
-// load takes a moment, so that invalidations overlap it. A page shows two products, and some
-// show a price, or another page. Products and pages name a tag at the very end.
-func (m *member) load(ctx context.Context, entity string, id int) (Value, error) {
-	own := m.origin(ctx, entity, id)
-	value := Value{own}
-	time.Sleep(time.Duration(1+id%4*id%7) * 2 * time.Millisecond)
-	if entity == "page" {
-		inner := ctx
-		if m.detachedReads {
-			inner = m.context(own.Tenant, own.Locale)
-		}
-		parts, err := m.entities["product"].GetMany(inner, []int{id, (id + 7) % hotIDs})
-		if err == nil && id%4 == 0 {
-			parts[-1], err = m.entities[strictEntity].Get(inner, id)
-		} else if err == nil && id%4 == 3 {
-			parts[-1], err = m.entities["page"].Get(inner, id-1)
-		}
-		if err != nil {
-			return nil, err
-		}
-		for _, part := range parts {
-			value = append(value, part...)
-		}
-	}
-	if entity == "page" || entity == "product" {
-		value[0].Tag = tagName(id)
-		cache.Tag(ctx, value[0].Tag)
-	}
-	return value, nil
-}
-
 func pick[T any](r *rand.Rand, from []T) T { return from[r.IntN(len(from))] }
 
 // hotID favours low ids, so that readers and writers meet.
 func hotID(r *rand.Rand) int { return r.IntN(1 + r.IntN(hotIDs)) }
 
+// read makes one call. Some have a context that is used again, and some a deadline that may be too short for a load.
 func (m *member) read(r *rand.Rand) {
-	asked := Origin{Entity: pick(r, entityNames), Version: m.version, Tenant: pick(r, tenants), Locale: pick(r, locales), ID: hotID(r)}
+	asked := Origin{Entity: pick(r, entityNames), Tenant: pick(r, tenants), Locale: pick(r, locales), ID: hotID(r)}
 	kind := r.IntN(20)
 	if kind == 0 { // keys that never repeat, to show a leak
 		asked.Entity, asked.Tenant, asked.ID = "product", fmt.Sprint("passing-", r.Uint32()), hotIDs+r.IntN(1<<30)
 	}
-	ctx, e, start := m.context(asked.Tenant, asked.Locale), m.entities[asked.Entity], m.now()
-	switch kind {
-	case 1, 2:
+	ctx := m.context(asked.Tenant, asked.Locale)
+	if r.IntN(2) == 0 {
+		pooled := &pooledContext{Context: context.Background()}
+		pooled.asked.Store(new(asked))
+		defer pooled.asked.Store(&Origin{Tenant: pick(r, tenants), Locale: pick(r, locales)})
+		ctx = pooled
+	}
+	if r.IntN(5) == 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(1+r.Int64N(int64(time.Millisecond)<<r.IntN(7))))
+		defer cancel()
+	}
+	e, start := m.entities[asked.Entity], m.now()
+	switch {
+	case e != nil && (kind == 1 || kind == 2):
 		ids := []int{asked.ID, hotID(r), hotID(r)}
 		values, err := e.GetMany(ctx, ids)
 		for _, asked.ID = range ids {
-			m.addRead(read{m.index, asked, start, values[asked.ID], err})
+			m.noteRead(ctx, asked, start, values[asked.ID], err)
 		}
-	case 3:
+	case e != nil && kind == 3:
 		if value, ok, err := e.Peek(ctx, asked.ID); ok || err != nil {
-			m.addRead(read{m.index, asked, start, value, err})
+			m.noteRead(ctx, asked, start, value, err)
 		}
 	default:
-		value, err := e.Get(ctx, asked.ID)
-		m.addRead(read{m.index, asked, start, value, err})
+		m.readOne(ctx, asked)
 	}
+}
+
+func (m *member) readOne(ctx context.Context, asked Origin) {
+	start := m.now()
+	value, err := m.get(ctx, asked.Entity, asked.ID)
+	m.noteRead(ctx, asked, start, value, err)
+}
+
+// noteRead records a read that has just ended.
+func (m *member) noteRead(ctx context.Context, asked Origin, start moment, value Value, err error) {
+	deadline, ok := ctx.Deadline()
+	asked.Version = m.versionOf(asked.Entity)
+	m.addRead(read{
+		instance: m.index, asked: asked, start: start, end: m.now(), value: value, err: err,
+		overdue: ok && !time.Now().Before(deadline),
+	})
 }
 
 // write makes one invalidation, and often reads the record at once.
@@ -237,26 +244,37 @@ func (m *member) write(r *rand.Rand) error {
 	if o.Entity == writtenEntity {
 		o.ID = o.ID/instances*instances + m.index // Set is for a record's only writer
 	}
-	ctx, e := m.context(o.Tenant, o.Locale), m.entities[o.Entity]
-	inv := &invalidation{instance: m.index, version: m.version, start: m.now()}
-	what := o.record()
+	ctx := m.context(o.Tenant, o.Locale)
 	var err error
 	switch n := r.IntN(500); {
 	case n < 1:
-		what, err = target{}, m.cache.InvalidateAll(ctx)
+		err = m.invalidate(target{}, func() error { return m.cache.InvalidateAll(ctx) })
 	case n < 4:
-		what, err = target{entity: o.Entity}, e.InvalidateAll(ctx)
+		err = m.invalidate(target{entity: o.Entity}, func() error { return m.invalidateEntity(ctx, o.Entity) })
 	case n < 7:
-		what, err = target{tenant: o.Tenant}, m.cache.InvalidateScope(ctx, m.tenant, o.Tenant)
+		err = m.invalidate(target{tenant: o.Tenant}, func() error { return m.cache.InvalidateScope(ctx, m.tenant, o.Tenant) })
 	case n < 40:
-		what, err = target{tag: tagName(o.ID)}, m.cache.InvalidateTags(ctx, tagName(o.ID))
+		err = m.invalidate(target{tag: tagName(o.ID)}, func() error { return m.cache.InvalidateTags(ctx, tagName(o.ID)) })
 	case o.Entity == writtenEntity:
-		written := o
-		written.Began, written.Written = inv.start, true
-		err = e.Set(ctx, o.ID, Value{written})
+		err = m.invalidate(o.record(), func() error {
+			written := o
+			written.Began, written.Written = m.now(), true
+			return m.entities[o.Entity].Set(ctx, o.ID, Value{written})
+		})
 	default:
-		err = e.Invalidate(ctx, o.ID)
+		err = m.invalidate(o.record(), func() error { return m.invalidateRecord(ctx, o.Entity, o.ID) })
 	}
+	if err == nil && r.IntN(2) == 0 {
+		time.Sleep(time.Nanosecond) // in a bubble, the read would otherwise start at the same moment
+		m.readOne(ctx, o)
+	}
+	return err
+}
+
+// invalidate makes the call, and records that it has invalidated what.
+func (m *member) invalidate(what target, call func() error) error {
+	inv := &invalidation{instance: m.index, version: m.version, start: m.now()}
+	err := call()
 	inv.end = m.now()
 	switch inv.delivered = inv.end; {
 	case errors.Is(err, cache.ErrQueued):
@@ -266,13 +284,6 @@ func (m *member) write(r *rand.Rand) error {
 		return err
 	}
 	m.addInvalidation(what, inv)
-
-	if r.IntN(2) == 0 {
-		time.Sleep(time.Nanosecond) // in a bubble, the read would otherwise start at the same moment
-		start := m.now()
-		value, err := e.Get(ctx, o.ID)
-		m.addRead(read{m.index, o, start, value, err})
-	}
 	return nil
 }
 

@@ -1,0 +1,57 @@
+package rowtag_test
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/internal/rowtag"
+)
+
+// The names are a stored format. If this fails, fix the code.
+func TestGoldenNames(t *testing.T) {
+	long := strings.Repeat("abcdefghij", 7)
+	for _, c := range [][2]string{
+		{rowtag.Table("issues"), "sql/issues"},
+		{rowtag.Table("Billing.a/b é"), "sql/Billing.a_b é"},
+		{rowtag.Table(long), "sql/" + long[:58] + ".."},
+		{rowtag.Rows("issues", "", ""), "sql/issues//8ee3bd865f57"},
+		{rowtag.Rows("issues", "org_id+project_id", "3432,null"), "sql/issues/org_id+project_id/1cbdfe4a4c59"},
+		{rowtag.Rows(long, "id", "31"), "sql/" + long[:42] + "../id/f29a8f7baa7e"},
+		{rowtag.Rows(long, long, "31"), "sql/" + long[:21] + "../" + long[:21] + "../d8aab26c053d"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %s, want %s", c[0], c[1])
+		}
+	}
+}
+
+func TestEveryTagStaysReadableInAKey(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		table, columns := rapid.StringN(1, 80, -1).Draw(t, "table"), rapid.String().Draw(t, "columns")
+		for _, tag := range []string{rowtag.Table(table), rowtag.Rows(table, columns, "31")} {
+			if _, ok := rowtag.Parse(tag); !ok || strings.Contains(grammar.Service("s").Tag(tag), grammar.DigestMark) {
+				t.Fatalf("%q is not parsed, or is digested", tag)
+			}
+		}
+	})
+}
+
+func TestParse(t *testing.T) {
+	for tag, want := range map[string]rowtag.Name{
+		"sql/issues":                  {Table: "issues"},
+		"sql/issues//0123456789ab":    {Table: "issues", Digest: "0123456789ab"},
+		"sql/issues/a+b/0123456789ab": {Table: "issues", Columns: []string{"a", "b"}, Digest: "0123456789ab"},
+		"sale":                        {},
+		"sql/":                        {},
+		"sql/a/b":                     {},
+		"sql/a/b/not-a-digest":        {},
+	} {
+		if got, ok := rowtag.Parse(tag); !reflect.DeepEqual(got, want) || ok != (want.Table != "") {
+			t.Errorf("%s: got %+v, %v", tag, got, ok)
+		}
+	}
+}

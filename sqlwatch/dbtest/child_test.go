@@ -1,0 +1,5 @@
+package dbtest
+
+const childEnv = "LAMINA_TEST_CHILD"
+
+func runChild(string) {}

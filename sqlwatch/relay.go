@@ -1,0 +1,206 @@
+package sqlwatch
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/cache"
+)
+
+// Relays take turns, so the database sees these intervals however many there are.
+const (
+	pollEvery  = 40 * time.Millisecond
+	checkEvery = time.Second
+)
+
+const (
+	retryPause  = 250 * time.Millisecond
+	adoptAfter  = 2 * time.Second // beyond ReplicaLag: a row that is still there has probably lost its relay
+	tagsPerCall = 1_000
+)
+
+// A relay is the goroutine that reads the outbox. It alone uses these fields.
+//
+// No change is lost because of one rule: a relay removes a row only after it has itself invalidated the
+// row's tag, done so again once the replicas showed the change, and seen those deletes become safe.
+// Nothing is locked or claimed meanwhile, so a relay that dies or freezes holds up no other.
+//
+// The shared position head.sent only keeps relays from repeating each other's work. A poll starts
+// there. Sync, and the adoption of rows that a dead relay left behind, start from owned.
+type relay struct {
+	*Watcher
+	id   string
+	head head // the last that was read
+
+	owned  position   // all its rows have left the outbox, or are in this watcher's queues
+	recent []sighting // later than owned: oldest first, about one for each second
+	last   *batch     // the newest in the queues
+
+	checked time.Time // when the last check was tried
+	renewAt time.Time // when to renew the lease on a turn, at the latest
+}
+
+// A sighting is the outbox's newest position at some time.
+type sighting struct {
+	at  time.Time
+	now position
+}
+
+func newRelay(w *Watcher) *relay { return &relay{Watcher: w, id: rand.Text(), head: head{fleet: 1}} }
+
+func (r *relay) run() {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-r.running.Done():
+			return
+		case first := <-r.requests:
+			r.serveSyncs(first)
+		case <-timer.C:
+			err := r.takeTurn()
+			if r.running.Err() != nil {
+				return
+			}
+			r.status.report(relayFailed, err)
+			after := time.Now()
+			if err != nil {
+				after = after.Add(retryPause)
+			}
+			timer.Reset(time.Until(r.nextTurn(after, pollEvery)))
+		}
+	}
+}
+
+// nextTurn returns the first time past after at which it is this relay's turn, if the fleet takes one
+// every interval. Hosts whose clocks disagree only take their turns less evenly.
+func (r *relay) nextTurn(after time.Time, interval time.Duration) time.Time {
+	round := interval * time.Duration(r.head.fleet)
+	into := (time.Duration(after.UnixNano()) - interval*time.Duration(r.head.earlier)) % round
+	return after.Add(round - into)
+}
+
+// takeTurn relays what is new, and does the slower duties when they are due.
+func (r *relay) takeTurn() error {
+	now := time.Now()
+	due := now.After(r.renewAt) || now.After(r.nextTurn(r.checked, checkEvery))
+	if r.backendOut() {
+		// More deletes would only fill the cache's queue, which folds into a drop of the whole service.
+		if due {
+			r.checked, r.renewAt = now, now.Add(r.lease()/2)
+			if rows, age, err := r.outbox.unsent(r.running, r.id); err == nil {
+				r.status.found(now, rows, age)
+			}
+		}
+		return errors.New("the cache's backend is out, so changes wait in the outbox")
+	}
+	epoch := r.head.now.epoch
+	err := r.relaySpan(func(h head) span { return span{h.sent, h.now} }, false)
+	if err != nil || !due && r.head.now.epoch == epoch {
+		return err
+	}
+	r.checked, r.renewAt = now, now.Add(r.lease()/2)
+	err = errors.Join(r.dialect.join(r.running, r.id, r.lease()), r.check(r.running), r.adopt())
+	r.status.report("the periodic check failed", err)
+	return nil
+}
+
+// lease returns how long the others should keep a turn for this relay.
+func (r *relay) lease() time.Duration {
+	return 3*checkEvery*time.Duration(r.head.fleet) + 5*time.Second
+}
+
+// adopt relays the rows that should have left the outbox by now.
+func (r *relay) adopt() error {
+	deadline := time.Now().Add(-r.core.ReplicaLag() - adoptAfter)
+	overdue := 0
+	for overdue < len(r.recent) && r.recent[overdue].at.Before(deadline) {
+		overdue++
+	}
+	if overdue == 0 {
+		return nil
+	}
+	until := r.recent[overdue-1].now
+	r.recent = slices.Delete(r.recent, 0, overdue)
+	if r.repeats.hasOlder(deadline) || r.removals.hasOlder(deadline) {
+		return nil // whatever holds up this watcher's batches, such as a slow replica, holds up the others' too
+	}
+	return r.relaySpan(func(h head) span {
+		if until.epoch != h.now.epoch {
+			return span{r.owned, h.now}
+		}
+		return span{r.owned, until}
+	}, true)
+}
+
+// relaySpan invalidates the tags of the span that choose picks, a batch at a time, and queues the
+// batches to be finished. If own is set, the span starts at r.owned, which it moves on.
+func (r *relay) relaySpan(choose func(head) span, own bool) error {
+	for more := true; more; {
+		if r.repeats.full() || r.removals.full() {
+			return errors.New("too many relayed changes are waiting to leave the outbox")
+		}
+		h, b, rest, err := r.outbox.read(r.running, r.id, choose)
+		if err != nil {
+			return fmt.Errorf("reading the outbox: %w", err)
+		}
+		r.saw(h, b.read)
+		r.status.found(b.read, b.rows, b.age)
+		if b.rows > 0 {
+			if err := r.invalidate(b.tags); err != nil {
+				if own && rest { // Sync holds on this instance, also for the rows that it has not read
+					_ = r.invalidate(tableTags(r.tables()))
+				}
+				return err
+			}
+			if len(r.replicas) > 0 {
+				if b.mark, err = r.writeMark(r.running); err != nil {
+					return fmt.Errorf("writing the mark for the replicas: %w", err)
+				}
+			}
+			r.status.sent(b.rows)
+			r.enqueue(b)
+		}
+		if own {
+			r.owned = b.to
+		}
+		if more = rest; b.rows > 0 || more {
+			// Without the mark, a poll would read the same batch again.
+			if err := r.outbox.markSent(r.running, b.to); err != nil {
+				return fmt.Errorf("noting what was relayed: %w", err)
+			}
+			more = more && own // the rest of a poll is for the next turn, so that Sync gets in between
+		}
+	}
+	return nil
+}
+
+func (r *relay) saw(h head, at time.Time) {
+	r.head = h
+	r.fleet.Store(h.fleet)
+	if len(r.recent) == 0 || at.Sub(r.recent[len(r.recent)-1].at) > time.Second {
+		r.recent = append(r.recent, sighting{at, h.now})
+	}
+}
+
+// invalidate drops tags. It does not use a caller's context, under which the cache might defer them.
+// After ErrQueued it goes on, so that all the tags are dropped on this instance at least.
+func (w *Watcher) invalidate(tags []string) (err error) {
+	for chunk := range slices.Chunk(tags, tagsPerCall) {
+		if failure := w.core.InvalidateTags(context.Background(), chunk...); failure != nil {
+			if err = failure; !errors.Is(err, cache.ErrQueued) {
+				break
+			}
+		}
+	}
+	return err
+}
+
+func (w *Watcher) backendOut() bool {
+	status := w.core.Status()
+	return status.BreakerOpen || status.Queued > 0
+}

@@ -20,8 +20,9 @@ func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain KEY",
 		Short: "Say what a key is, whether it is still valid, and why not",
-		Long: `Explain shows a key's parts, TTL, size and freshness, each generation that it rests on, and
-whether a reader would accept it. KEY names an entry, a generation or a lease. It changes nothing.
+		Long: `Explain shows a key's parts, TTL, size and freshness, each generation and each set of database
+rows that it rests on, and whether a reader would accept it. KEY names an entry, a generation or a
+lease. It changes nothing.
 
 To find a record's keys, ask each primary: redis-cli --scan --pattern 'catalog:product:*:915*'`,
 		Example: `  lamina explain 'catalog:product:v1-fcbhlq9d:tenant=42:g0k3f0a1x9k3f:915'
@@ -109,6 +110,7 @@ func writeExplanation(w io.Writer, r *inspect.Report) {
 		}
 	}
 	writeGenerations(w, r.Generations)
+	writeRows(w, r.Rows)
 	if r.Value != nil {
 		heading := "VALUE"
 		if r.ValueError != "" {
@@ -132,6 +134,25 @@ func writeGenerations(w io.Writer, gens []inspect.Generation) {
 			value += fmt.Sprintf(" (the entry has %d)", g.Captured)
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\n", g.Key, g.State, value)
+	}
+}
+
+func writeRows(w io.Writer, rows []inspect.Rows) {
+	if len(rows) > 0 {
+		fmt.Fprint(w, "\nTABLE\tSTATE\tROWS\n")
+	}
+	for _, r := range rows {
+		which := "all at once: by TRUNCATE, a large change or a migration"
+		if len(r.Columns) > 0 {
+			names := make([]string, len(r.Columns))
+			for i, column := range r.Columns {
+				names[i] = column.String()
+			}
+			which = fmt.Sprintf("where %s = #%s (a digest)", strings.Join(names, ", "), r.Digest)
+		} else if r.Digest != "" {
+			which = "any"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\n", r.Table, r.State, which)
 	}
 }
 

@@ -31,12 +31,15 @@ func Key(ctx context.Context, store backend.Backend, key string, k keyspace.Key,
 	}
 	switch k.Kind {
 	case keyspace.KindEntry:
-		return r, r.entry(ctx, store, k, stored, withValue)
+		if err := r.entry(ctx, store, k, stored, withValue); err != nil {
+			return nil, err
+		}
 	case keyspace.KindLease:
 		r.lease(stored)
 	default:
 		r.generation(stored)
 	}
+	r.Rows = rowsOf(r.Generations)
 	return r, nil
 }
 

@@ -44,6 +44,7 @@ type Report struct {
 
 	Entry       *Entry       `json:"entry,omitempty"`
 	Generations []Generation `json:"generations,omitempty"`
+	Rows        []Rows       `json:"rows,omitempty"`
 	CurrentKey  string       `json:"current_key,omitempty"` // where readers look, if not at Key
 
 	Value      json.RawMessage `json:"value,omitempty"`

@@ -1,0 +1,31 @@
+package inspect
+
+import (
+	"github.com/lamina/lamina/cmd/lamina/internal/display"
+	"github.com/lamina/lamina/internal/rowtag"
+	"github.com/lamina/lamina/keyspace"
+)
+
+// Rows are those of a database's table that a key rests on, through a tag of package sqlwatch.
+type Rows struct {
+	Table   display.Text   `json:"table"`
+	Columns []display.Text `json:"columns,omitempty"` // none: any row
+	Digest  string         `json:"digest,omitempty"`  // of the columns' values; empty for the tag of the whole table
+	State   State          `json:"state"`
+}
+
+func rowsOf(gens []Generation) (all []Rows) {
+	for _, g := range gens {
+		k, err := keyspace.Parse(string(g.Key))
+		name, ok := rowtag.Parse(k.Tag.Value)
+		if err != nil || !ok {
+			continue
+		}
+		rows := Rows{Table: display.Text(name.Table), Digest: name.Digest, State: g.State}
+		for _, column := range name.Columns {
+			rows.Columns = append(rows.Columns, display.Text(column))
+		}
+		all = append(all, rows)
+	}
+	return all
+}

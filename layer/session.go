@@ -51,15 +51,15 @@ func (s *Session) Unreachable() bool { return s.inner.Outage() }
 
 // Add makes slot the place of the record whose generation has the given key. tail ends the entry's key.
 func (s *Session) Add(slot *Slot, record, tail string) {
-	s.inner.Add(&slot.record, tiers.Subject{Generation: record, Tail: tail})
+	slot.record = s.inner.Add(tiers.Subject{Generation: record, Tail: tail})
 }
 
 // Hint has the next load of slot capture up front the tags that e has.
-func (s *Session) Hint(slot *Slot, e *Entry) { s.inner.Hint(&slot.record, &e.inner.Basis) }
+func (s *Session) Hint(slot *Slot, e *Entry) { s.inner.Hint(slot.record, &e.inner.Basis) }
 
 // Key returns the key that an entry has now, or false if the backend cannot say.
 func (s *Session) Key(ctx context.Context, slot *Slot) (string, bool) {
-	return s.inner.Key(ctx, &slot.record)
+	return s.inner.Key(ctx, slot.record)
 }
 
 // Lookup reads the slots' entries, and sets their Finding.
@@ -101,7 +101,8 @@ func (l *Lease) Yield(dontWait bool) {
 // Begin marks the start of the slots' load. It renews their leases until Commit.
 func (s *Session) Begin(slots []*Slot) *Lease {
 	fill := s.inner.Begin(records(slots))
-	for _, slot := range slots {
+	for i, slot := range slots {
+		slot.index = i
 		slot.fill.Store(fill)
 	}
 	return &Lease{fill}

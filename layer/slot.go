@@ -22,7 +22,8 @@ type Slot struct {
 	Absent  bool // the record does not exist
 	Payload []byte
 
-	record tiers.Record
+	record *tiers.Record
+	index  int // among the records of fill
 	basis  generation.Basis
 	fill   atomic.Pointer[tiers.Fill]
 }
@@ -34,7 +35,7 @@ func (slot *Slot) Repeated() bool { return slot.record.Exists() }
 // it began. Any goroutine may call it.
 func (slot *Slot) Overtaken() bool {
 	fill := slot.fill.Load()
-	return fill != nil && fill.Overtaken(&slot.record)
+	return fill != nil && fill.Overtaken(slot.index)
 }
 
 // A Finding is what a Lookup found.
@@ -79,7 +80,7 @@ const (
 func records(slots []*Slot) []*tiers.Record {
 	all := make([]*tiers.Record, len(slots))
 	for i, slot := range slots {
-		all[i] = &slot.record
+		all[i] = slot.record
 		if all[i].SetTreatment(tiers.Treatment{Quiet: slot.Quiet, NoLease: slot.NoLease}); slot.Finding == Damaged {
 			all[i].Reject()
 		}

@@ -10,18 +10,18 @@ import (
 
 // mayBeTurnedAway comes before a flight's lookup, and reports whether the limits on new keys might
 // keep its result from being stored. The lookup must then leave nothing in the backend.
-func (b *batch[K, V]) mayBeTurnedAway(f *flight[K, V]) bool {
-	t := b.t
-	if f.old != nil || b.req.Warm || !t.def.StoreOnSecondUse && t.newKeys == nil {
+func (c *call[K, V]) mayBeTurnedAway(f *flight[K, V]) bool {
+	t := c.t
+	if f.old != nil || c.req.Warm || !t.def.StoreOnSecondUse && t.newKeys == nil {
 		return false
 	}
-	f.askedFor = !t.def.StoreOnSecondUse || !b.req.Peek && t.core.seenKeys().add(f.who.hash)
+	f.askedFor = !t.def.StoreOnSecondUse || !c.req.Peek && t.core.seenKeys().add(f.who.hash)
 	return !f.askedFor || t.newKeys != nil
 }
 
 // admit comes after a miss, and lets the result be stored if the key is not new or the limits allow it.
-func (b *batch[K, V]) admit(f *flight[K, V]) {
-	if t := f.record.Treatment(); t.Quiet && (f.record.Exists() || f.askedFor && b.t.newKeys.Allow()) {
+func (c *call[K, V]) admit(f *flight[K, V]) {
+	if t := f.record.Treatment(); t.Quiet && (f.record.Exists() || f.askedFor && c.t.newKeys.Allow()) {
 		f.record.SetTreatment(tiers.Treatment{NoLease: t.NoLease})
 	}
 }

@@ -15,14 +15,14 @@ func Bypass(ctx context.Context) context.Context {
 
 // bypass loads the wants for this caller only. The loader runs on the caller's goroutine and
 // under its context, which may hold a transaction.
-func (c *call[K, V]) bypass(wants []*want[K, V]) {
+func (c *call[K, V]) bypass(wants []want[K, V]) {
 	c.env.running().keepPrivate(NoStore)
 	var ids []K
 	var hashes []uint64
-	var loading []*want[K, V]
-	for _, w := range wants {
-		if !c.req.Peek && c.mayGoOn(w) {
-			ids, hashes, loading = append(ids, w.id), append(hashes, w.who.hash), append(loading, w)
+	var loading []int
+	for i := range wants {
+		if w := &wants[i]; !w.done && !c.req.Peek && c.mayGoOn(w) {
+			ids, hashes, loading = append(ids, w.id), append(hashes, w.who.hash), append(loading, i)
 		}
 	}
 	if len(ids) == 0 {
@@ -33,12 +33,14 @@ func (c *call[K, V]) bypass(wants []*want[K, V]) {
 	defer active.collector.Release()
 	defer active.close() // if an inline load panics
 
-	results := c.runLoader(c.ctx, ids, &Load[V]{active: active, freeTurn: func() {}, release: func(next) {}})
+	b := batch[K, V]{call: *c}
+	results := b.runLoader(c.ctx, ids, &Load[V]{active: active, freeTurn: func() {}, release: func(next) {}})
 	if active.close(); active.err != nil && !c.req.Inline {
 		results = failAll[V](len(ids), active.err)
 	}
 	c.t.meter.reads[Bypassed].Add(uint64(len(ids)))
-	for i, w := range loading {
+	for i, at := range loading {
+		w := &wants[at]
 		if w.Source, w.err = Bypassed, results[i].err; w.err == nil {
 			w.Value = results[i].value
 		}

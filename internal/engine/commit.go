@@ -14,7 +14,7 @@ import (
 )
 
 // load runs the loader once for the flights of all the chunks, commits the results, and finishes the flights.
-func (b *batch[K, V]) load(ctx context.Context, chunks []*chunk[K, V], turn turn) {
+func (b *batch[K, V]) load(ctx context.Context, chunks []chunk[K, V], turn turn) {
 	var ids []K
 	var hashes []uint64
 	for _, ch := range chunks {
@@ -26,7 +26,8 @@ func (b *batch[K, V]) load(ctx context.Context, chunks []*chunk[K, V], turn turn
 	active.flight = &first.flightState
 	for _, ch := range chunks {
 		fill := ch.session.Begin(recordsOf(ch.flights))
-		for _, f := range ch.flights {
+		for i, f := range ch.flights {
+			f.indexInFill = i
 			f.fill.Store(fill)
 			f.load.Store(active)
 		}
@@ -51,7 +52,7 @@ func (b *batch[K, V]) load(ctx context.Context, chunks []*chunk[K, V], turn turn
 
 // commit stores what may be stored of a load's n results, and finishes its flights.
 // results is nil if the load was cut short.
-func (b *batch[K, V]) commit(ctx context.Context, chunks []*chunk[K, V], active *activeLoad, results []loaded[V], n int) {
+func (b *batch[K, V]) commit(ctx context.Context, chunks []chunk[K, V], active *activeLoad, results []loaded[V], n int) {
 	active.close()
 	defer active.collector.Release()
 	abandoned := results == nil || b.req.Inline && results[0].err != nil && hasEnded(b.ctx) // that error is the caller's, not the key's
@@ -70,7 +71,7 @@ func (b *batch[K, V]) commit(ctx context.Context, chunks []*chunk[K, V], active 
 			described[i].Abandoned = abandoned
 		}
 		outcomes := ch.flights[0].fill.Load().Commit(ctx, described, &active.collector)
-		b.checkStandIns(ctx, ch, described)
+		b.checkStandIns(ctx, &ch, described)
 		for i, f := range ch.flights {
 			b.finishLoad(ch.session, f, &mine[i], &described[i], &outcomes[i])
 		}
@@ -89,10 +90,9 @@ func (b *batch[K, V]) spoiled(f *flight[K, V], active *activeLoad) error {
 	if b.req.Inline {
 		return nil // it has gone to its caller already
 	}
-	if f.sharesID {
-		if now, err := b.t.identify(f.id, b.variant.hash); err != nil || now.text != f.who.text {
-			return b.t.wrap(errIDChanged)
-		}
+	var now identity[K]
+	if f.sharesID && (b.t.identify(&now, f.id, b.variant.hash) != nil || now.text != f.who.text) {
+		return b.t.wrap(errIDChanged)
 	}
 	return active.err
 }

@@ -18,18 +18,23 @@ const (
 	maxPoll   = 100 * time.Millisecond
 )
 
-// launch fills the flights that have missed. An inline call or a refresh does so at once. Any other
-// leaves it to a new goroutine, so that its caller's cancellation fails nobody else.
+// A batch loads the flights that have missed in one round of a call. It has its own copy of the
+// call, since it may outlive the caller.
+type batch[K comparable, V any] struct {
+	call[K, V]
+	chunks []chunk[K, V]
+	hurry  chan struct{} // signalled when a caller joins that cannot wait as long
+}
+
+// launch fills the batch. An inline call or a refresh does so at once. Any other leaves it to a
+// new goroutine, so that its caller's cancellation fails nobody else.
 func (b *batch[K, V]) launch() {
-	if !slices.ContainsFunc(b.chunks, func(ch *chunk[K, V]) bool { return len(ch.flights) > 0 }) {
-		return
-	}
 	inPlace := b.req.Inline || b.background
 	ctx := context.WithoutCancel(b.ctx)
 	if !inPlace {
-		ctx = b.detached(b.env)
+		ctx = b.detached()
 	}
-	if b.launched = true; inPlace || !b.t.core.spawn(func() { b.fill(ctx) }) {
+	if inPlace || !b.t.core.spawn(func() { b.fill(ctx) }) {
 		b.fill(ctx)
 	}
 }
@@ -37,7 +42,7 @@ func (b *batch[K, V]) launch() {
 // fill loads the flights whose leases it gets, in one call of the loader. It waits for leases only
 // while it has none, so two batches cannot wait for each other.
 func (b *batch[K, V]) fill(ctx context.Context) {
-	defer b.close(ctx)
+	defer closeAll(ctx, b.chunks)
 	core := b.t.core
 	limit := core.Mirror.Now() + b.t.def.LoadTimeout
 	if b.req.Inline {
@@ -47,9 +52,13 @@ func (b *batch[K, V]) fill(ctx context.Context) {
 		if b.claimAndLoad(ctx, pause > firstPoll, limit) || b.background {
 			return
 		}
+		if b.hurry == nil {
+			b.hurry = make(chan struct{}, 1)
+		}
 		wake := min(limit, core.Mirror.Now()+pause/2+rand.N(pause/2))
 		for _, ch := range b.chunks {
 			for _, f := range ch.flights {
+				f.hurry.Store(&b.hurry)
 				wake = min(wake, time.Duration(f.loadBy.Load()))
 			}
 		}
@@ -64,30 +73,36 @@ func (b *batch[K, V]) fill(ctx context.Context) {
 func (b *batch[K, V]) claimAndLoad(ctx context.Context, polling bool, limit time.Duration) (done bool) {
 	turn := b.takeTurn(ctx)
 	defer turn.free()
-	var granted []*chunk[K, V]
-	for _, ch := range b.chunks {
-		mine := slices.Clone(ch.flights) // without a turn, they all fail
-		if turn.err == nil {
-			mine = b.claim(ctx, ch, polling, limit)
+	var granted []chunk[K, V]
+	done = true
+	for i := range b.chunks {
+		ch := &b.chunks[i]
+		for _, f := range ch.flights {
+			f.waiting = false
 		}
-		if len(mine) > 0 {
-			granted = append(granted, &chunk[K, V]{session: ch.session, flights: mine})
+		if turn.err == nil { // otherwise they all go on, to fail
+			b.claim(ctx, ch, polling, limit)
 		}
+		if mine := slices.DeleteFunc(slices.Clone(ch.flights), isWaiting); len(mine) > 0 {
+			granted = append(granted, chunk[K, V]{session: ch.session, flights: mine})
+		}
+		done = done && len(ch.flights) == 0
 	}
 	if len(granted) == 0 {
-		return !slices.ContainsFunc(b.chunks, func(ch *chunk[K, V]) bool { return len(ch.flights) > 0 })
+		return done
 	}
 	for _, ch := range b.chunks { // nobody should wait for the others behind a load that is not theirs
-		others := slices.DeleteFunc(slices.Clone(ch.flights), func(f *flight[K, V]) bool { return turn.err != nil || f.granted })
-		b.giveUp(ctx, &chunk[K, V]{session: ch.session, flights: others})
+		ch.giveUp(ctx, slices.DeleteFunc(slices.Clone(ch.flights), func(f *flight[K, V]) bool { return !f.waiting }))
 	}
 	b.load(ctx, granted, turn)
 	return true
 }
 
-// claim returns the chunk's flights that may be loaded now. It finishes those that another process
-// has filled, and leaves those that one is loading, unless their callers cannot wait.
-func (b *batch[K, V]) claim(ctx context.Context, ch *chunk[K, V], polling bool, limit time.Duration) (granted []*flight[K, V]) {
+func isWaiting[K comparable, V any](f *flight[K, V]) bool { return f.waiting }
+
+// claim asks for the leases of the chunk's flights. It finishes those that another process has
+// filled, and marks as waiting those that one is loading, unless their callers cannot wait.
+func (b *batch[K, V]) claim(ctx context.Context, ch *chunk[K, V], polling bool, limit time.Duration) {
 	ask := (*tiers.Session).Claim
 	if polling {
 		ask = (*tiers.Session).Poll
@@ -100,16 +115,14 @@ func (b *batch[K, V]) claim(ctx context.Context, ch *chunk[K, V], polling bool, 
 			case claim == tiers.Written && attempt < 2:
 				written = append(written, f)
 			case claim == tiers.Busy && (b.background || b.t.core.Mirror.Now() < min(limit, time.Duration(f.loadBy.Load()))):
-			default:
-				f.granted, granted = true, append(granted, f)
+				f.waiting = true
 			}
 		}
 		if len(written) > 0 {
 			b.serveFromTiers(ctx, ch, written)
 		}
-		asking = slices.DeleteFunc(written, func(f *flight[K, V]) bool { return f.finished })
+		asking = slices.DeleteFunc(written, isFinished)
 	}
-	return granted
 }
 
 // sleep waits for d at most, and reports whether the batch should go on.

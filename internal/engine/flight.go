@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lamina/lamina/internal/local"
 	"github.com/lamina/lamina/internal/tiers"
 )
 
@@ -15,22 +16,24 @@ const maxOverlap = 4
 // A flight is one lookup of one key, and the load that follows a miss. Callers share it.
 type flight[K comparable, V any] struct {
 	flightState
-	table  *Table[K, V]
+	shard  *flightShard[K, V]
+	store  *local.Store
 	key    flightKey
 	ticket uint64 // taken before it read anything
 	check  bool   // it believes nothing that only the mirror says
-	done   chan struct{}
 
-	users atomic.Int32               // its leader's batch, and each want that is on it
-	stale atomic.Pointer[item[K, V]] // an entry that is too old to serve, but may stand in for the load
-	fill  atomic.Pointer[tiers.Fill] // set when the load begins
+	users       atomic.Int32               // its leader's batch, and each want that is on it
+	stale       atomic.Pointer[item[K, V]] // an entry that is too old to serve, but may stand in for the load
+	fill        atomic.Pointer[tiers.Fill] // set when the load begins, after indexInFill
+	indexInFill int
+	hurry       atomic.Pointer[chan struct{}] // wakes the leader when loadBy is lowered
 
 	// The shard's lock guards these.
 	woken   bool
+	done    chan struct{} // made when a caller first has to wait, and closed by wake
 	overlap *int          // running flights of this key, once one has taken another's place
-	hurry   chan struct{} // wakes the leader when loadBy is lowered
 
-	// Waiters may read next once done is closed, and the outcome if next is takeOutcome or they led.
+	// Waiters may read next once it has woken them, and the outcome if next is takeOutcome or they led.
 	next next
 	outcome[K, V]
 
@@ -38,13 +41,13 @@ type flight[K comparable, V any] struct {
 	id        K // its own copy, from the first miss on
 	sharesID  bool
 	who       identity[K]
-	record    tiers.Record
+	record    *tiers.Record
 	old       *item[K, V]    // what the local tier held
 	made      [2]*item[K, V] // from the backend and from the load; released when the last user leaves
 	staleOK   bool           // stale is known to be valid
 	askedFor  bool           // the id has been asked for before
 	missed    bool           // a lookup has missed
-	granted   bool           // its load may begin
+	waiting   bool           // for another process's lease
 	finished  bool
 	missCause Miss
 }
@@ -87,26 +90,22 @@ type flightShard[K comparable, V any] struct {
 	active map[flightKey]*flight[K, V] // those that may be joined
 }
 
-func (t *Table[K, V]) shard(key flightKey) *flightShard[K, V] {
-	return &t.flights[maphash.String(t.seed, key.tail)%uint64(len(t.flights))]
-}
-
 // join puts w on its key's flight. If there is none that it can share, it leads a new one, in ch.
-func (b *batch[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
-	t := b.t
-	subject, err := b.subject(w.id)
+func (c *call[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
+	t := c.t
+	subject, err := c.subject(w.id)
 	if err != nil {
-		b.fail(w, err)
+		c.fail(w, err)
 		return
 	}
-	key, loadBy := flightKey{b.variant.packed, subject.Tail}, b.loadBy(w)
+	key, loadBy := flightKey{c.variant.packed, subject.Tail}, c.loadBy(w)
 	w.alone = w.alone || t.core.unshared.has(w.who.hash, t.core.Mirror.Now())
-	shard := t.shard(key)
+	shard := &t.flights[maphash.String(t.seed, key.tail)%uint64(len(t.flights))]
 	shard.mu.Lock()
 	var overlap *int
 	switch f := shard.active[key]; {
-	case f == nil || w.alone || b.req.Peek:
-	case t.turns != nil && f.load.Load() == nil && b.env.running().within(&t.entity):
+	case f == nil || w.alone || c.req.Peek:
+	case t.turns != nil && f.load.Load() == nil && c.env.running().within(&t.entity):
 		w.alone = true // the flight may be waiting for the turn that this caller's load has
 	case f.overtaken() && *f.running() < maxOverlap:
 		overlap = f.overlap // its result would be refused, so do not wait for it
@@ -118,22 +117,22 @@ func (b *batch[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
 		w.flight, w.leads = f, false
 		return
 	}
-	f := &flight[K, V]{table: t, key: key, ticket: ticket, check: b.check, done: make(chan struct{}), overlap: overlap}
+	f := &flight[K, V]{shard: shard, store: t.core.Local, key: key, ticket: ticket, check: c.check, overlap: overlap}
 	f.users.Store(2)
 	f.loadBy.Store(int64(loadBy))
-	if !w.alone && !b.req.Peek {
+	if !w.alone && !c.req.Peek {
 		shard.active[key] = f
 	}
 	shard.mu.Unlock()
 	w.flight, w.leads, ch.flights = f, true, append(ch.flights, f)
 
 	// A flight that has ended since the caller looked has left its result in the local tier.
-	if f.id, f.who, f.old = w.id, w.who, b.findLocal(&w.who, true); f.old == nil {
+	if f.id, f.who, f.old = w.id, w.who, c.findLocal(&w.who, true); f.old == nil {
 		f.old = w.old
 	}
-	subject.NoLease, subject.Quiet = w.alone, b.mayBeTurnedAway(f)
-	if b.session(ch).Add(&f.record, subject); f.old != nil {
-		ch.session.Hint(&f.record, &f.old.Basis)
+	subject.NoLease, subject.Quiet = w.alone, c.mayBeTurnedAway(f)
+	if f.record = c.session(ch).Add(subject); f.old != nil {
+		ch.session.Hint(f.record, &f.old.Basis)
 	}
 }
 
@@ -151,10 +150,13 @@ func (c *call[K, V]) loadBy(w *want[K, V]) time.Duration {
 
 // waitNoLongerThan lowers loadBy. The caller holds the shard's lock.
 func (f *flight[K, V]) waitNoLongerThan(loadBy time.Duration) {
-	if int64(loadBy) < f.loadBy.Load() {
-		f.loadBy.Store(int64(loadBy))
+	if int64(loadBy) >= f.loadBy.Load() {
+		return
+	}
+	f.loadBy.Store(int64(loadBy))
+	if hurry := f.hurry.Load(); hurry != nil {
 		select {
-		case f.hurry <- struct{}{}:
+		case *hurry <- struct{}{}:
 		default:
 		}
 	}
@@ -163,7 +165,7 @@ func (f *flight[K, V]) waitNoLongerThan(loadBy time.Duration) {
 // overtaken reports whether the flight's load is running, and has probably been invalidated.
 func (f *flight[K, V]) overtaken() bool {
 	fill := f.fill.Load()
-	return fill != nil && fill.Overtaken(&f.record)
+	return fill != nil && fill.Overtaken(f.indexInFill)
 }
 
 // running returns the count of the key's running flights. The caller holds the shard's lock.
@@ -176,20 +178,34 @@ func (f *flight[K, V]) running() *int {
 
 // wake closes the flight to newcomers and wakes its waiters. Only the first call counts.
 func (f *flight[K, V]) wake(n next) {
-	shard := f.table.shard(f.key)
-	shard.mu.Lock()
-	defer shard.mu.Unlock()
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	if f.woken {
 		return
 	}
-	if shard.active[f.key] == f {
-		delete(shard.active, f.key)
+	if f.shard.active[f.key] == f {
+		delete(f.shard.active, f.key)
 	}
 	if f.overlap != nil {
 		*f.overlap--
 	}
 	f.woken, f.next = true, n
-	close(f.done)
+	if f.done != nil {
+		close(f.done)
+	}
+}
+
+// pending returns nil if the flight has woken its waiters, and otherwise a channel that is closed when it does.
+func (f *flight[K, V]) pending() <-chan struct{} {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	if f.woken {
+		return nil
+	}
+	if f.done == nil {
+		f.done = make(chan struct{})
+	}
+	return f.done
 }
 
 // finish ends the leader's work on the flight.
@@ -205,16 +221,16 @@ func (f *flight[K, V]) leave() {
 	}
 	for _, it := range f.made {
 		if it != nil {
-			f.table.core.Local.Release(&it.Entry)
+			f.store.Release(&it.Entry)
 		}
 	}
 }
 
 // leaveAll takes wants off the flights that they are on.
-func leaveAll[K comparable, V any](wants []*want[K, V]) {
-	for _, w := range wants {
-		if w.flight != nil {
-			w.flight.leave()
+func leaveAll[K comparable, V any](wants []want[K, V]) {
+	for i := range wants {
+		if f := wants[i].flight; f != nil {
+			f.leave()
 		}
 	}
 }

@@ -16,10 +16,13 @@ func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) 
 	if it == nil {
 		return t.get(ctx, id, load)
 	}
-	if t.def.Shared && !it.Content.absent {
-		v = it.Content.value // as valueOf would, with one copy less
-	} else {
-		v, err = t.valueOf(it)
+	switch { // as valueOf would, but without passing a large value from one function to the next
+	case it.Content.absent:
+		err = ErrNotFound
+	case t.def.Shared:
+		v = it.Content.value
+	default:
+		v = t.def.Coder.Copy(it.Content.value)
 	}
 	t.countHit(it, parent) // last: an atomic add holds up the fetch of the value
 	return v, err
@@ -65,16 +68,12 @@ func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *act
 	now = t.core.Mirror.Now() // before the entry is fetched: reading the clock waits for every earlier fetch
 	var room [grammar.MaxDimensions]string
 	values := room[:len(t.keys.Dims)]
-	variant, err := t.keys.Resolve(ctx, state, values)
-	if err != nil {
-		return nil, nil, now
-	}
-	who, err := t.identify(id, variant)
-	if err != nil {
+	var who identity[K]
+	if variant, err := t.keys.Resolve(ctx, state, values); err != nil || t.identify(&who, id, variant) != nil {
 		return nil, nil, now
 	}
 	it := local.Find(store, &t.owner, who.hash)
-	if !matches(it, &who, values) || now >= it.Content.refreshAt || !store.Valid(&it.Entry, now) {
+	if !matches(it, &who, values) || now >= it.Content.refreshAt || !store.Valid(&it.Entry, now) || t.def.Validate != nil && t.rejects(it) {
 		return nil, nil, now
 	}
 	if env, _ := state.Env().(*env); env != nil {
@@ -82,9 +81,6 @@ func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *act
 			return nil, nil, now
 		}
 		t.keys.Report(state)
-	}
-	if t.rejects(it) {
-		return nil, nil, now
 	}
 	return it, parent, now
 }

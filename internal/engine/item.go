@@ -30,16 +30,26 @@ type identity[K comparable] struct {
 	hash uint64 // of the id and the variant
 }
 
-// identify returns the identity of id, in the variant with the given hash.
-func (t *Table[K, V]) identify(id K, variant uint64) (identity[K], error) {
-	if !t.ids.ByText() {
-		return identity[K]{id: id, hash: grammar.Mix(variant, maphash.Comparable(t.seed, id))}, nil
+// identify sets who to the identity of id, in the variant with the given hash.
+func (t *Table[K, V]) identify(who *identity[K], id K, variant uint64) error {
+	switch {
+	case unsafe.Sizeof(id) == 8 && t.wordSeed != 0: // maphash would take a tenth of a hit's time
+		who.id, who.hash = id, grammar.Mix(grammar.Mix(*(*uint64)(unsafe.Pointer(&id)), t.wordSeed), variant)
+	case t.ids.ByText():
+		return t.identifyByText(who, id, variant)
+	default:
+		who.id, who.hash = id, grammar.Mix(variant, maphash.Comparable(t.seed, id))
 	}
+	return nil
+}
+
+func (t *Table[K, V]) identifyByText(who *identity[K], id K, variant uint64) error {
 	text, err := t.ids.Append(make([]byte, 0, 128), id)
 	if err != nil {
-		return identity[K]{}, t.wrap(err)
+		return t.wrap(err)
 	}
-	return identity[K]{text: string(text), hash: grammar.Mix(variant, maphash.Bytes(t.seed, text))}, nil
+	who.text, who.hash = string(text), grammar.Mix(variant, maphash.Bytes(t.seed, text))
+	return nil
 }
 
 // matches reports whether it, which was found by its hash, has this identity and these dimension values.
@@ -79,13 +89,10 @@ func (t *Table[K, V]) put(it *item[K, V]) {
 
 // valueOf returns a caller's own copy of an item's value, or ErrNotFound.
 func (t *Table[K, V]) valueOf(it *item[K, V]) (v V, err error) {
-	switch {
-	case it.Content.absent:
+	if it.Content.absent {
 		return v, ErrNotFound
-	case t.def.Shared:
-		return it.Content.value, nil
 	}
-	return t.def.Coder.Copy(it.Content.value), nil
+	return t.copy(it.Content.value), nil
 }
 
 // copy returns a caller's own copy of a stored value.

@@ -28,7 +28,7 @@ func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Lo
 		return l
 	}
 	stale, fill := f.stale.Load(), f.fill.Load()
-	l.standIn, l.foreseen = b.canStandIn(stale), fill.Foreseen(&f.record)
+	l.standIn, l.foreseen = b.canStandIn(stale), fill.Foreseen(f.record)
 	if f.staleOK && !stale.Content.absent {
 		l.previous, l.value = &stale.Basis, stale.Content.value
 	}

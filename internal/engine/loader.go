@@ -33,10 +33,10 @@ func failAll[V any](n int, err error) []loaded[V] {
 // An inline handler runs as if there were no cache. Any other loader gets LoadTimeout, and its panic
 // becomes an error. It also gets a goroutine of its own, so that runLoader returns on time whatever
 // the loader does, unless it may be using its caller's transaction or request.
-func (c *call[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
-	t := c.t
-	if c.req.Inline {
-		return c.invoke(ctx, ids, l)
+func (b *batch[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
+	t := b.t
+	if b.req.Inline {
+		return b.invoke(ctx, ids, l)
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.def.LoadTimeout)
 	defer cancel()
@@ -50,9 +50,9 @@ func (c *call[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []loade
 			}
 			done <- results
 		}()
-		err = t.guard("the loader", func() error { results = c.invoke(ctx, ids, l); return nil })
+		err = t.guard("the loader", func() error { results = b.invoke(ctx, ids, l); return nil })
 	}
-	if l.active.bypassed || c.req.RefreshLater {
+	if l.active.bypassed || b.req.RefreshLater {
 		run()
 		return <-done
 	}
@@ -68,17 +68,17 @@ func (c *call[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []loade
 }
 
 // invoke calls the loader, in the load's context and span, and encodes what it returns.
-func (c *call[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
-	t := c.t
-	ctx, end := t.meter.startLoad(l.active.enter(ctx, c.env), len(ids))
+func (b *batch[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
+	t := b.t
+	ctx, end := t.meter.startLoad(l.active.enter(ctx, b.env), len(ids))
 	failed := true
 	defer func() { end(failed) }()
 
 	results := make([]loaded[V], len(ids))
 	switch {
-	case c.req.Load != nil:
-		results[0].value, results[0].err = c.req.Load(ctx, ids[0], l)
-	case t.def.Load != nil && (c.single || t.def.LoadMany == nil):
+	case b.req.Load != nil:
+		results[0].value, results[0].err = b.req.Load(ctx, ids[0], l)
+	case t.def.Load != nil && (b.single || t.def.LoadMany == nil):
 		results[0].value, results[0].err = t.def.Load(ctx, ids[0])
 	case t.def.LoadMany != nil:
 		results = t.loadMany(ctx, ids)
@@ -88,7 +88,7 @@ func (c *call[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[V
 	failed = results[0].err != nil && !errors.Is(results[0].err, ErrNotFound)
 
 	// A handler's result has gone to its caller already, so one that goes nowhere else needs no encoding.
-	if c.req.Inline && !l.Storable() {
+	if b.req.Inline && !l.Storable() {
 		return results
 	}
 	for i := range results {

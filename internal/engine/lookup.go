@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/internal/tiers"
 )
 
@@ -13,19 +14,7 @@ import (
 // milliseconds of wall-clock time.
 const sameEntry = 2 * time.Millisecond
 
-// A batch takes the flights that one round of a call leads through the backend and the loader.
-// It belongs to the caller's goroutine until launch, and then to the one that fills it.
-type batch[K comparable, V any] struct {
-	*call[K, V]
-	chunks   []*chunk[K, V]
-	launched bool
-	hurry    chan struct{} // signalled when a caller joins that cannot wait as long
-
-	first     chunk[K, V] // most batches have no other
-	chunkRoom [1]*chunk[K, V]
-}
-
-// A chunk is a part of a batch that has one session.
+// A chunk is the flights that a call leads for some of its wants. They share a session.
 type chunk[K comparable, V any] struct {
 	session *tiers.Session  // nil until it is needed
 	flights []*flight[K, V] // that are not finished
@@ -33,24 +22,20 @@ type chunk[K comparable, V any] struct {
 	spent   time.Duration // of the budget, before the session
 }
 
-func (b *batch[K, V]) addChunk(wants []*want[K, V]) *chunk[K, V] {
-	ch := &b.first
-	if b.chunks == nil {
-		b.chunks = b.chunkRoom[:0]
-	} else {
-		ch = new(chunk[K, V])
+// take returns as many of the wants as one round trip can serve, not counting those that are done.
+func (ch *chunk[K, V]) take(wants []want[K, V]) []want[K, V] {
+	n := 0
+	for ; n < len(wants) && ch.size < link.ChunkSize; n++ {
+		if !wants[n].done {
+			ch.size, ch.spent = ch.size+1, max(ch.spent, wants[n].spent)
+		}
 	}
-	ch.size = len(wants)
-	for _, w := range wants {
-		ch.spent = max(ch.spent, w.spent)
-	}
-	b.chunks = append(b.chunks, ch)
-	return ch
+	return wants[:n]
 }
 
-func (b *batch[K, V]) session(ch *chunk[K, V]) *tiers.Session {
+func (c *call[K, V]) session(ch *chunk[K, V]) *tiers.Session {
 	if ch.session == nil {
-		ch.session = b.open(ch.size, ch.spent)
+		ch.session = c.open(ch.size, ch.spent)
 	}
 	return ch.session
 }
@@ -58,44 +43,37 @@ func (b *batch[K, V]) session(ch *chunk[K, V]) *tiers.Session {
 func recordsOf[K comparable, V any](flights []*flight[K, V]) []*tiers.Record {
 	records := make([]*tiers.Record, len(flights))
 	for i, f := range flights {
-		records[i] = &f.record
+		records[i] = f.record
 	}
 	return records
 }
 
 // lookUp finishes the chunk's flights that a tier can answer, and readies the others for their load.
-func (b *batch[K, V]) lookUp(ch *chunk[K, V]) {
-	if len(ch.flights) == 0 {
-		return
+func (c *call[K, V]) lookUp(ch *chunk[K, V]) {
+	if len(ch.flights) > 0 {
+		c.serveFromTiers(c.ctx, ch, ch.flights)
 	}
-	if b.serveFromTiers(b.ctx, ch, ch.flights); b.req.Peek || b.ctx.Err() != nil {
-		b.giveUp(b.ctx, ch)
+	if len(ch.flights) > 0 && (c.req.Peek || c.ctx.Err() != nil) {
+		ch.close(c.ctx)
 	}
 	for _, f := range ch.flights {
-		if b.admit(f); b.hurry == nil {
-			b.hurry = make(chan struct{}, 1)
-		}
+		c.admit(f)
 		var whole bool
-		f.id, _, whole = b.t.ids.Own(f.id)
-		if f.sharesID = !whole; !b.t.ids.ByText() {
+		f.id, _, whole = c.t.ids.Own(f.id) // the load may outlive the caller
+		if f.sharesID = !whole; !c.t.ids.ByText() {
 			f.who.id = f.id
 		}
-		shard := b.t.shard(f.key)
-		shard.mu.Lock()
-		f.hurry = b.hurry
-		shard.mu.Unlock()
 	}
 }
 
 // serveFromTiers reads the entries of some of the chunk's flights from the backend. It finishes
 // the flights that either tier has an acceptable entry for, and takes them out of the chunk.
-func (b *batch[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flights []*flight[K, V]) {
-	defer ch.dropFinished()
+func (c *call[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flights []*flight[K, V]) {
 	var claimed []*flight[K, V]
-	for i, found := range ch.session.Lookup(ctx, recordsOf(flights)) {
-		f := flights[i]
-		it, source := b.newest(ch.session, f, &found)
-		if it != nil && b.acceptable(it, b.t.core.Mirror.Now()) {
+	found := ch.session.Lookup(ctx, recordsOf(flights))
+	for i, f := range flights {
+		it, source := c.newest(ch.session, f, &found[i])
+		if it != nil && c.acceptable(it, c.t.core.Mirror.Now()) {
 			if f.missed {
 				claimed = append(claimed, f)
 			}
@@ -106,20 +84,21 @@ func (b *batch[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], fligh
 			f.stale.Store(it)
 			f.missCause = Expired
 		}
-		if !f.missed && !b.probe && !b.background {
-			b.t.meter.misses[f.missCause].Add(1)
+		if !f.missed && !c.probe && !c.background {
+			c.t.meter.misses[f.missCause].Add(1)
 		}
 		f.missed = true
 	}
 	if len(claimed) > 0 {
 		ch.session.Abandon(ctx, recordsOf(claimed))
 	}
+	ch.flights = slices.DeleteFunc(ch.flights, isFinished)
 }
 
 // newest returns the later of the flight's valid entries, local and remote. If there is none, it
 // sets f.missCause, and f.stale if the local one may yet stand in for a failed load.
-func (b *batch[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Found) (*item[K, V], Source) {
-	t := b.t
+func (c *call[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Found) (*item[K, V], Source) {
+	t := c.t
 	f.missCause = Absent
 	f.stale.Store(nil)
 	var old *item[K, V]
@@ -142,7 +121,7 @@ func (b *batch[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Fou
 		f.missCause = Damaged
 	case found.Finding == tiers.Nothing || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
 	default:
-		it := b.newItem(&f.who, life, &found.Basis, found.Absent)
+		it := c.newItem(&f.who, life, &found.Basis, found.Absent)
 		if f.made[0] != nil {
 			t.core.Local.Release(&f.made[0].Entry)
 		}
@@ -160,29 +139,29 @@ func (b *batch[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Fou
 	return old, Local
 }
 
-func (ch *chunk[K, V]) dropFinished() {
-	ch.flights = slices.DeleteFunc(ch.flights, func(f *flight[K, V]) bool { return f.finished })
-}
+func isFinished[K comparable, V any](f *flight[K, V]) bool { return f.finished }
 
-// giveUp ends the flights that are left in ch, and their leases. Their callers go round again.
-func (b *batch[K, V]) giveUp(ctx context.Context, ch *chunk[K, V]) {
-	if ch.dropFinished(); len(ch.flights) > 0 {
-		flights := ch.flights
-		ch.flights = nil
-		defer func() {
-			for _, f := range flights {
-				f.finish(tryAgain, outcome[K, V]{})
-			}
-		}()
-		b.session(ch).Abandon(ctx, recordsOf(flights))
+// giveUp ends some of the chunk's flights, and their leases. Their callers go round again.
+func (ch *chunk[K, V]) giveUp(ctx context.Context, flights []*flight[K, V]) {
+	for _, f := range flights {
+		defer f.finish(tryAgain, outcome[K, V]{})
+	}
+	if len(flights) > 0 {
+		ch.session.Abandon(ctx, recordsOf(flights))
 	}
 }
 
-// close ends all that is left of the batch.
-func (b *batch[K, V]) close(ctx context.Context) {
-	for _, ch := range b.chunks {
-		if b.giveUp(ctx, ch); ch.session != nil {
-			ch.session.Close()
-		}
+// close ends all that is left of the chunk, and empties it.
+func (ch *chunk[K, V]) close(ctx context.Context) {
+	left := *ch
+	*ch = chunk[K, V]{}
+	if left.giveUp(ctx, slices.DeleteFunc(left.flights, isFinished)); left.session != nil {
+		left.session.Close()
+	}
+}
+
+func closeAll[K comparable, V any](ctx context.Context, chunks []chunk[K, V]) {
+	for i := range chunks {
+		chunks[i].close(ctx)
 	}
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,19 +22,14 @@ func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], 
 	if err != nil {
 		return err
 	}
-	byHash := make(map[uint64]*want[K, V], len(ids))
-	storage := make([]want[K, V], len(ids))
-	asked := make([]*want[K, V], len(ids))
-	wants := make([]*want[K, V], 0, len(ids))
+	byHash, asked := make(map[uint64]int, len(ids)), make([]int, len(ids))
+	wants := make([]want[K, V], 0, len(ids))
 	for i, id := range ids {
-		w := &storage[i]
-		if asked[i] = w; !c.want(w, t.normalize(id)) {
-			continue
-		}
-		if first := byHash[w.who.hash]; first != nil && first.who == w.who {
-			asked[i] = first
-		} else {
-			byHash[w.who.hash], wants = w, append(wants, w)
+		var w want[K, V]
+		c.want(&w, t.normalize(id))
+		first, seen := byHash[w.who.hash]
+		if asked[i] = first; !seen || w.done || wants[first].who != w.who {
+			byHash[w.who.hash], asked[i], wants = len(wants), len(wants), append(wants, w)
 		}
 	}
 	c.req.Peek, c.probe = !t.Batches(), !t.Batches()
@@ -43,32 +37,39 @@ func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], 
 	if c.refreshDue(); c.probe {
 		c.readEach(req, wants)
 	}
-	for i, w := range asked {
-		res := w.Result
-		if w != &storage[i] && w.err == nil {
-			res.Value = t.copy(res.Value)
+	given := 0
+	for i, at := range asked {
+		w := &wants[at]
+		if at < given && w.err == nil {
+			w.Value = t.copy(w.Value)
 		}
-		each(ids[i], res, w.err)
+		given = max(given, at+1)
+		each(ids[i], w.Result, w.err)
 	}
 	return nil
 }
 
 // readEach reads each want that the call's lookup missed in a call of its own, so that every load
 // has its own tags, TTL and dependencies.
-func (c *call[K, V]) readEach(req Request[K, V], wants []*want[K, V]) {
+func (c *call[K, V]) readEach(req Request[K, V], wants []want[K, V]) {
 	// The reads of one worker wait in turn, so between them they get one budget for each chunk.
 	chunks := time.Duration((len(wants) + link.ChunkSize - 1) / link.ChunkSize)
 	looking := c.t.core.Mirror.Now() - c.start
-	missed := slices.DeleteFunc(wants, func(w *want[K, V]) bool { return w.Source != None || w.err != nil })
+	var missed []int
+	for i := range wants {
+		if wants[i].Source == None && wants[i].err == nil {
+			missed = append(missed, i)
+		}
+	}
 	var next atomic.Int64
 	work := func() {
 		spent := looking
-		for i := next.Add(1) - 1; i < int64(len(missed)); i = next.Add(1) - 1 {
-			single, w := c.t.callFor(c.ctx, req, c.variant, c.env), missed[i]
-			single.single, w.done, w.spent = true, false, spent/chunks
-			single.run(missed[i : i+1])
+		for n := next.Add(1) - 1; n < int64(len(missed)); n = next.Add(1) - 1 {
+			single, one := c.t.callFor(c.ctx, req, c.variant, c.env), wants[missed[n]:][:1]
+			single.single, one[0].done, one[0].spent = true, false, spent/chunks
+			single.run(one)
 			single.refreshDue()
-			spent += w.spent - spent/chunks
+			spent += one[0].spent - spent/chunks
 		}
 	}
 	var workers sync.WaitGroup

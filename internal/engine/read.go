@@ -1,8 +1,8 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -15,8 +15,7 @@ import (
 	"github.com/lamina/lamina/internal/tiers"
 )
 
-// A call is one caller's read of one or more ids. A load that it starts may outlive the caller, and
-// then reads only the fields that are set before run.
+// A call is one caller's read of one or more ids. Only the caller's goroutine uses it, and its wants.
 type call[K comparable, V any] struct {
 	t       *Table[K, V]
 	ctx     context.Context
@@ -64,120 +63,121 @@ func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result
 	if err != nil {
 		return Result[V]{}, err
 	}
-	w := want[K, V]{counted: req.AfterHit}
-	if c.single = true; c.want(&w, id) {
-		c.run([]*want[K, V]{&w})
-		w.Refresh = c.refreshDue()
-	}
+	wants := [1]want[K, V]{{counted: req.AfterHit}}
+	w := &wants[0]
+	c.single = true
+	c.want(w, id)
+	c.run(wants[:])
+	w.Refresh = c.refreshDue()
 	return w.Result, w.err
 }
 
 // newCall reads the dimensions.
-func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (*call[K, V], error) {
-	if t.core.closed() {
-		return nil, link.ErrClosed
-	}
+func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (call[K, V], error) {
 	var room [grammar.MaxDimensions]string
 	state, values := ambient.From(ctx), room[:len(t.keys.Dims)]
 	hash, err := t.keys.Resolve(ctx, state, values)
-	if err != nil {
-		return nil, t.wrap(err)
+	if t.core.closed() {
+		return call[K, V]{}, link.ErrClosed
+	} else if err != nil {
+		return call[K, V]{}, t.wrap(err)
 	}
 	env, _ := state.Env().(*env)
 	return t.callFor(ctx, req, t.variant(values, hash), env), nil
 }
 
-func (t *Table[K, V]) callFor(ctx context.Context, req Request[K, V], v *variant, env *env) *call[K, V] {
+func (t *Table[K, V]) callFor(ctx context.Context, req Request[K, V], v *variant, env *env) call[K, V] {
 	check := t.core.Link.HasBackend() && (t.def.AlwaysCheck || env.running().checks())
-	return &call[K, V]{t: t, ctx: ctx, req: req, env: env, variant: v, start: t.core.Mirror.Now(), check: check}
+	return call[K, V]{t: t, ctx: ctx, req: req, env: env, variant: v, start: t.core.Mirror.Now(), check: check}
 }
 
-// want makes w the call's want of a normalized id. If the id cannot be written, it ends w and returns false.
-func (c *call[K, V]) want(w *want[K, V], id K) bool {
-	who, err := c.t.identify(id, c.variant.hash)
-	if w.id, w.who = id, who; err != nil {
+// want makes w the call's want of a normalized id. If the id cannot be written, it ends w.
+func (c *call[K, V]) want(w *want[K, V], id K) {
+	w.id = id
+	if err := c.t.identify(&w.who, id, c.variant.hash); err != nil {
 		c.fail(w, err)
 	}
-	return err == nil
 }
 
 // run gives every want an answer.
-func (c *call[K, V]) run(wants []*want[K, V]) {
+func (c *call[K, V]) run(wants []want[K, V]) {
 	if c.env != nil && c.env.bypass {
 		c.bypass(wants)
 		return
 	}
 	defer leaveAll(wants) // after a panic
-	for len(wants) > 0 {
+	for again := true; again; {
 		c.round(wants)
-		var rest []*want[K, V]
-		for _, w := range wants {
-			if w.flight != nil {
-				c.await(w)
+		again = false
+		for i := range wants {
+			if wants[i].flight != nil {
+				c.await(&wants[i])
 			}
-			if !w.done {
-				rest = append(rest, w)
-			}
+			again = again || !wants[i].done
 		}
-		wants = rest
 	}
 }
 
 // round serves what the local tier can, and gives every other want a flight or an error.
 // The flights that it leads are finished or under way when it returns.
-func (c *call[K, V]) round(wants []*want[K, V]) {
-	b := &batch[K, V]{call: c}
-	defer func() {
-		if !b.launched { // nothing missed, or the application's code has panicked
-			b.close(c.ctx)
-		}
+func (c *call[K, V]) round(wants []want[K, V]) {
+	var ch chunk[K, V]
+	var missed []chunk[K, V]
+	defer func() { // there is something left only if the application's code has panicked
+		ch.close(c.ctx)
+		closeAll(c.ctx, missed)
 	}()
-	for wants := range slices.Chunk(wants, link.ChunkSize) {
+	for len(wants) > 0 {
+		some := ch.take(wants)
+		wants = wants[len(some):]
 		// The ticket is taken before anything is read that a flight could rest on (ordering 6).
 		ticket := c.t.tickets.Add(1)
-		if c.arrived == 0 {
-			c.arrived = ticket
-		}
-		ch := b.addChunk(wants)
-		b.serveLocal(ch, wants)
-		for _, w := range wants {
-			if !w.done && c.mayGoOn(w) {
-				b.join(ch, w, ticket)
+		c.arrived = cmp.Or(c.arrived, ticket)
+		c.serveLocal(&ch, some)
+		for i := range some {
+			if w := &some[i]; !w.done && c.mayGoOn(w) {
+				c.join(&ch, w, ticket)
 			}
 		}
-		b.lookUp(ch)
+		if c.lookUp(&ch); len(ch.flights) > 0 {
+			missed, ch = append(missed, ch), chunk[K, V]{}
+		}
+		ch.close(c.ctx)
 	}
-	b.launch()
+	if len(missed) > 0 {
+		b := &batch[K, V]{call: *c, chunks: missed}
+		missed = nil
+		b.launch()
+	}
 }
 
 // serveLocal serves wants from the local tier. Entries that only lack a recent check share one round trip.
-func (b *batch[K, V]) serveLocal(ch *chunk[K, V], wants []*want[K, V]) {
-	core := b.t.core
-	serve := func(w *want[K, V]) {
-		if !b.t.rejects(w.old) {
-			b.serve(w, w.old, Local)
-		}
-	}
-	var unsure []*want[K, V]
+func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
+	core := c.t.core
+	var unsure []int
 	var bases []*generation.Basis
-	for _, w := range wants {
-		if w.old, w.counted = b.findLocal(&w.who, w.counted), true; w.old == nil {
+	for i := range wants {
+		w := &wants[i]
+		if w.done {
 			continue
 		}
+		w.old, w.counted = c.findLocal(&w.who, w.counted), true
 		switch now := core.Mirror.Now(); {
-		case !b.acceptable(w.old, now):
-		case !b.check && core.Local.Valid(&w.old.Entry, now):
-			serve(w)
-		case core.Mirror.WorthChecking(&w.old.Basis):
-			unsure, bases = append(unsure, w), append(bases, &w.old.Basis)
+		case w.old == nil || !c.acceptable(w.old, now):
+		case c.check || !core.Local.Valid(&w.old.Entry, now):
+			if core.Mirror.WorthChecking(&w.old.Basis) {
+				unsure, bases = append(unsure, i), append(bases, &w.old.Basis)
+			}
+		case !c.t.rejects(w.old):
+			c.serve(w, w.old, Local)
 		}
 	}
 	if len(unsure) > 0 {
-		b.session(ch).Check(b.ctx, bases...)
+		c.session(ch).Check(c.ctx, bases...)
 	}
-	for _, w := range unsure {
-		if ch.session.Judge(&w.old.Basis) == generation.Valid {
-			serve(w)
+	for _, i := range unsure {
+		if w := &wants[i]; ch.session.Judge(&w.old.Basis) == generation.Valid && !c.t.rejects(w.old) {
+			c.serve(w, w.old, Local)
 		}
 	}
 }
@@ -235,10 +235,10 @@ func (c *call[K, V]) subject(id K) (tiers.Subject, error) {
 
 // detached returns a context for work that may outlive the caller. It has the caller's values but not
 // its cancellation, and its own copy of all that the cache reads from a context: frameworks reuse theirs.
-func (c *call[K, V]) detached(env *env) context.Context {
+func (c *call[K, V]) detached() context.Context {
 	ctx := context.WithoutCancel(c.ctx)
 	for i, d := range c.t.keys.Dims {
 		ctx = ambient.Pin(ctx, d, c.variant.values[i])
 	}
-	return ambient.WithEnv(trace.ContextWithSpan(ctx, trace.SpanFromContext(ctx)), env, false)
+	return ambient.WithEnv(trace.ContextWithSpan(ctx, trace.SpanFromContext(ctx)), c.env, false)
 }

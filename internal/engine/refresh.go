@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -65,15 +64,15 @@ func (c *call[K, V]) refreshDue() (later func()) {
 		if entries = c.reserve(entries); len(entries) == 0 {
 			continue
 		}
-		ctx := c.detached(nil) // it belongs to no load of the caller's
+		r := c.refresher()
 		if c.req.RefreshLater {
-			return func() { c.refresh(ctx, entries) }
+			return func() { r.refresh(entries) }
 		}
 		select {
 		case core.refreshing <- struct{}{}:
 			core.spawn(func() {
 				defer func() { <-core.refreshing }()
-				c.refresh(ctx, entries)
+				r.refresh(entries)
 			})
 		default:
 		}
@@ -95,28 +94,34 @@ func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
 	return reserved
 }
 
-// refresh loads reserved entries again. It takes a fresher one from the backend if another process
-// has made one, and leaves alone any that is being loaded already, here or there.
-func (c *call[K, V]) refresh(ctx context.Context, entries []due[K, V]) {
-	t := c.t
-	entries = slices.DeleteFunc(entries, func(d due[K, V]) bool { // unless it was so slow that another read has taken over
-		return !d.item.Content.backoff.until.CompareAndSwap(d.reserved, d.reserved+int64(maxDuration))
-	})
+// refresher returns a call that refreshes what c found due. It belongs to no load of the caller's.
+func (c *call[K, V]) refresher() *call[K, V] {
 	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms, RefreshLater: c.req.RefreshLater}
 	if c.req.Inline {
 		req.Load = c.req.Refresh
 	}
-	ctx, end := t.meter.startRefresh(ambient.WithEnv(ctx, new(env), true))
+	r := c.t.callFor(ambient.WithEnv(c.detached(), new(env), true), req, c.variant, nil)
+	r.background = true
+	return &r
+}
+
+// refresh loads reserved entries again. It takes a fresher one from the backend if another process
+// has made one, and leaves alone any that is being loaded already, here or there.
+func (c *call[K, V]) refresh(entries []due[K, V]) {
+	t := c.t
+	entries = slices.DeleteFunc(entries, func(d due[K, V]) bool { // unless it was so slow that another read has taken over
+		return !d.item.Content.backoff.until.CompareAndSwap(d.reserved, d.reserved+int64(maxDuration))
+	})
+	ctx, end := t.meter.startRefresh(c.ctx)
 	defer end()
-	r := t.callFor(ctx, req, c.variant, nil)
-	r.background, r.single = true, len(entries) == 1
-	wants := make([]*want[K, V], len(entries))
+	c.ctx, c.single = ctx, len(entries) == 1
+	wants := make([]want[K, V], len(entries))
 	for i, d := range entries {
-		wants[i] = &want[K, V]{counted: true}
-		r.want(wants[i], d.id)
+		wants[i].counted = true
+		c.want(&wants[i], d.id)
 	}
 	defer leaveAll(wants)
-	r.round(wants)
+	c.round(wants)
 
 	now := t.core.Mirror.Now()
 	var failed, worked bool

@@ -6,7 +6,6 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/tiers"
 )
 
 // Set invalidates the record, and stores v as this variant. Whatever keeps v from being stored,
@@ -35,15 +34,14 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	if err != nil {
 		return err
 	}
-	who, _ := t.identify(id, c.variant.hash) // subject has written the id
+	var who identity[K]
+	_ = t.identify(&who, id, c.variant.hash) // subject has written the id
 	s := c.open(1, 0)
 	defer s.Close()
-	var record tiers.Record
 	subject.NoLease = true
-	s.Add(&record, subject)
 	t.meter.invalidations[TargetRecord].Add(1)
 	result := c.describe(c.newActiveLoad(nil), &r)
-	outcome, err := s.Write(context.WithoutCancel(ctx), &record, result)
+	outcome, err := s.Write(context.WithoutCancel(ctx), s.Add(subject), result)
 	t.core.Local.Release(&c.storeLocally(&who, r.value, &result, &outcome).Entry)
 	return err
 }
@@ -61,9 +59,7 @@ func (t *Table[K, V]) Key(ctx context.Context, id K) (string, error) {
 	}
 	s := c.open(1, 0)
 	defer s.Close()
-	var record tiers.Record
-	s.Add(&record, subject)
-	key, ok := s.Key(ctx, &record)
+	key, ok := s.Key(ctx, s.Add(subject))
 	if !ok {
 		return "", t.wrap(errors.Join(errors.New("the key holds generations, which the backend cannot give now"), ctx.Err()))
 	}

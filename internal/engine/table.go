@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -96,11 +97,12 @@ type Definition[K comparable, V any] struct {
 
 // An entity is the part of a Table that does not depend on its types.
 type entity struct {
-	core   *Core
-	keys   *grammar.Template
-	policy Policy
-	seed   maphash.Seed
-	meter  *meter
+	core     *Core
+	keys     *grammar.Template
+	policy   Policy
+	seed     maphash.Seed
+	wordSeed uint64 // not 0 if ids are integers
+	meter    *meter
 
 	idShape string
 	idForm  grammar.IDForm
@@ -151,6 +153,9 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 		wide:    [2]string{c.service.All(), c.service.Entity(def.Name)},
 		skipLog: rate.Sometimes{Interval: time.Minute},
 	}}
+	if ids.Shape() == "int" {
+		t.wordSeed = rand.Uint64() | 1
+	}
 	for i := range t.flights {
 		t.flights[i].active = make(map[flightKey]*flight[K, V])
 	}

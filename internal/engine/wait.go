@@ -72,10 +72,9 @@ func (c *call[K, V]) take(w *want[K, V], f *flight[K, V], from Source) {
 
 // wait reports whether f has woken its waiters. If not, w has ended, or is to load alone.
 func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
-	select {
-	case <-f.done:
+	done := f.pending()
+	if done == nil {
 		return true
-	default:
 	}
 	if parent := c.env.running(); parent != nil && !w.leads {
 		if w.alone = !parent.startWaiting(&f.flightState); w.alone {
@@ -93,7 +92,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 	}
 	for {
 		select {
-		case <-f.done:
+		case <-done:
 			return true
 		case <-c.ctx.Done():
 			c.fail(w, c.ctx.Err())

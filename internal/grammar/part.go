@@ -94,6 +94,9 @@ func AppendEscaped(dst []byte, text string) []byte {
 
 // AppendPart appends text as one part of a key: escaped, or digested if secret or long.
 func AppendPart(dst []byte, text string, secret bool) []byte {
+	if !secret && len(text) <= MaxPart && consistsOf(text, inText) {
+		return append(dst, text...)
+	}
 	start := len(dst)
 	dst = AppendEscaped(dst, text)
 	if secret || len(dst)-start > MaxPart {

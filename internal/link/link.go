@@ -51,6 +51,8 @@ type Link struct {
 	breaker breaker
 	queue   queue
 
+	deadlines deadlines
+
 	listening atomic.Bool // the backend's pushes come to this link
 	noPushLog sync.Once
 

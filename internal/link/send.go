@@ -93,7 +93,7 @@ func (l *Link) SendAside(ops []backend.Op) {
 // call runs ops within limit, and tells the breaker how it went. It returns an error only if the
 // backend was not reached.
 func (l *Link) call(ctx context.Context, ops []backend.Op, limit time.Duration) error {
-	bounded, cancel := context.WithTimeout(ctx, limit)
+	bounded, cancel := l.withTimeout(ctx, limit)
 	defer cancel()
 	l.do(bounded, ops)
 	for i := range ops {

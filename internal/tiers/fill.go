@@ -17,6 +17,7 @@ type Fill struct {
 	began     generation.Tick
 	seenUntil time.Duration
 	leases    *renewer
+	states    []*generation.State // the wide ones, and then each record's; for Overtaken, which may not read the session
 }
 
 // Begin marks the start of the records' load. What the session knows now counts as captured before it.
@@ -28,9 +29,13 @@ func (s *Session) Begin(records []*Record) *Fill {
 	if s.t.Link.HasBackend() {
 		f.seenUntil = s.t.Mirror.Now() + s.t.Mirror.MaxStaleness() // a result proved by ticks ages from here (ordering 9)
 	}
+	f.states = make([]*generation.State, 0, len(s.wide)+len(records))
+	for _, v := range s.wide {
+		f.states = append(f.states, v.state)
+	}
 	var leases []string
 	for _, r := range records {
-		if r.held {
+		if f.states = append(f.states, r.own.state); r.held {
 			leases = append(leases, r.lease)
 		}
 	}
@@ -42,14 +47,11 @@ func (s *Session) Begin(records []*Record) *Fill {
 // once; otherwise one of them takes over. It does not block, and any goroutine may call it.
 func (f *Fill) Yield(dontWait bool) { f.leases.yield(dontWait) }
 
-// Overtaken reports whether r, one of the fill's records, has probably been invalidated since the
-// load began. Any goroutine may call it.
-func (f *Fill) Overtaken(r *Record) bool {
-	return r.own.state.ChangedSince(f.began) || f.s.wideChangedSince(f.began)
-}
-
-func (s *Session) wideChangedSince(tick generation.Tick) bool {
-	return slices.ContainsFunc(s.wide, func(v *view) bool { return v.state.ChangedSince(tick) })
+// Overtaken reports whether the fill's i-th record has probably been invalidated since the load
+// began. Any goroutine may call it.
+func (f *Fill) Overtaken(i int) bool {
+	wide := len(f.states) - len(f.records)
+	return f.states[wide+i].ChangedSince(f.began) || slices.ContainsFunc(f.states[:wide], func(s *generation.State) bool { return s.ChangedSince(f.began) })
 }
 
 // Write invalidates the record, and then commits result as if a load had given it. It returns the
@@ -68,7 +70,7 @@ func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome,
 	}
 	s.Claim(ctx, records)
 	fill, nothing := s.Begin(records), s.t.Mirror.NewCollector(nil)
-	if s.wideChangedSince(before) {
+	if slices.ContainsFunc(s.wide, func(v *view) bool { return v.state.ChangedSince(before) }) {
 		nothing.DoubtTicks() // they vouch only for the time since Begin, which is too late for the wide generations
 	}
 	return fill.Commit(ctx, []Result{result}, &nothing)[0], err

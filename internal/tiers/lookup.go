@@ -37,9 +37,9 @@ type Found struct {
 
 // Lookup reads the records' entries, each with its record's generation, in one round trip. Wide
 // generations that the process has never seen add one before it, and dependencies that it does
-// not watch add one after.
+// not watch add one after. The results are good until the next Lookup.
 func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
-	found := make([]Found, len(records))
+	found := append(s.foundRoom[:0], make([]Found, len(records))...)
 	again := slices.ContainsFunc(records, func(r *Record) bool { return r.key != "" })
 	// The wide generations that the process last saw are nearly always right.
 	if !s.fetch(ctx, records) && (s.budget.Ended() || !s.captureWide(ctx) || !s.fetch(ctx, records)) {

@@ -22,7 +22,7 @@ type Treatment struct {
 	NoLease bool // load it without a lease
 }
 
-// A Record is what a session remembers of one entry between round trips. It must not be copied.
+// A Record is what a session remembers of one entry between round trips.
 type Record struct {
 	subject Subject
 	own     *view    // the record's generation
@@ -46,9 +46,14 @@ type Record struct {
 	dependencyRoom             [4]generation.Dependency
 }
 
-// Add makes r the session's record of a subject.
-func (s *Session) Add(r *Record, subject Subject) {
+// Add returns a new record for a subject.
+func (s *Session) Add(subject Subject) *Record {
+	r := &s.first
+	if r.own != nil {
+		r = new(Record)
+	}
 	r.subject, r.own = subject, s.view(subject.Generation)
+	return r
 }
 
 // Treatment returns the record's treatment.

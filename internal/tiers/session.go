@@ -3,6 +3,7 @@ package tiers
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lamina/lamina/internal/envelope"
@@ -41,6 +42,8 @@ type Session struct {
 	// Room for a read of one record.
 	viewRoom  [6]*view
 	spareRoom [5]view
+	first     Record
+	foundRoom [1]Found
 }
 
 // A view is what a session knows of one generation. The session holds its state.
@@ -66,9 +69,13 @@ const (
 	fromBackend
 )
 
+// sessions recycles sessions, which are large. Only the goroutine that has a session ever reads it or its records.
+var sessions = sync.Pool{New: func() any { return new(Session) }}
+
 // Open starts a session. End it with Close.
 func (t *Tiers) Open(plan Plan) *Session {
-	s := &Session{t: t, plan: plan, budget: t.Link.NewBudget(plan.Spent), seenUntil: generation.Forever}
+	s := sessions.Get().(*Session)
+	s.t, s.plan, s.budget, s.seenUntil = t, plan, t.Link.NewBudget(plan.Spent), generation.Forever
 	if !t.Link.HasBackend() {
 		s.plan.Check, s.plan.Strict = false, false // the mirror is all there is
 	}
@@ -84,11 +91,13 @@ func (t *Tiers) Open(plan Plan) *Session {
 	return s
 }
 
-// Close lets go of the session's states. It and its records may not be used afterwards.
+// Close lets go of the session's states. It, its records and all that it has returned may not be used afterwards.
 func (s *Session) Close() {
 	for _, v := range s.views {
 		s.t.Mirror.Release(v.state)
 	}
+	*s = Session{}
+	sessions.Put(s)
 }
 
 // Spent returns how much of the budget this session has used.

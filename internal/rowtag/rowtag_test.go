@@ -1,11 +1,10 @@
 package rowtag_test
 
 import (
+	"math/rand/v2"
 	"reflect"
 	"strings"
 	"testing"
-
-	"pgregory.net/rapid"
 
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/rowtag"
@@ -30,14 +29,21 @@ func TestGoldenNames(t *testing.T) {
 }
 
 func TestEveryTagStaysReadableInAKey(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		table, columns := rapid.StringN(1, 80, -1).Draw(t, "table"), rapid.String().Draw(t, "columns")
+	random, letters := rand.New(rand.NewPCG(1, 2)), []string{"a", "b", "c", "_", "/", "+", " ", "é", "表", "\xff"}
+	name := func(least int) (s string) {
+		for range least + random.IntN(70) {
+			s += letters[random.IntN(len(letters))]
+		}
+		return s
+	}
+	for range 1000 {
+		table, columns := name(1), name(0)
 		for _, tag := range []string{rowtag.Table(table), rowtag.Rows(table, columns, "31")} {
 			if _, ok := rowtag.Parse(tag); !ok || strings.Contains(grammar.Service("s").Tag(tag), grammar.DigestMark) {
 				t.Fatalf("%q is not parsed, or is digested", tag)
 			}
 		}
-	})
+	}
 }
 
 func TestParse(t *testing.T) {

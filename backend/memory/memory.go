@@ -22,7 +22,7 @@ type Backend struct {
 	store *Store
 
 	// Guarded by store.mu.
-	listeners []backend.Listener
+	listeners *[]backend.Listener // a pointer, so that a Backend is comparable
 	closed    bool
 }
 
@@ -36,7 +36,10 @@ func (s *Store) Open() *Backend { return &Backend{store: s} }
 func (b *Backend) Listen(l backend.Listener) {
 	b.store.mu.Lock()
 	defer b.store.mu.Unlock()
-	b.listeners = append(b.listeners, l)
+	if b.listeners == nil {
+		b.listeners = new([]backend.Listener)
+	}
+	*b.listeners = append(*b.listeners, l)
 }
 
 // Do runs ops in order, with no other call in between.

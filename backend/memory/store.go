@@ -135,7 +135,7 @@ func (s *Store) unwatch(b *Backend) {
 
 // watch reports whether b will hear of the next change.
 func (it *item) watch(b *Backend) bool {
-	if len(b.listeners) == 0 {
+	if b.listeners == nil {
 		return false
 	}
 	if !slices.Contains(it.watchers, b) {
@@ -147,7 +147,7 @@ func (it *item) watch(b *Backend) bool {
 // announce runs under the store's lock, so that no call can see a change before its watchers have.
 func (it *item) announce() {
 	for _, b := range it.watchers {
-		for _, l := range b.listeners {
+		for _, l := range *b.listeners {
 			l.Changed(it.key)
 		}
 	}

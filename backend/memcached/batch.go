@@ -3,7 +3,6 @@ package memcached
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -12,7 +11,11 @@ import (
 	"github.com/lamina/lamina/backend"
 )
 
-const keysPerGet = 256
+// The limits of one get. Some serverless providers refuse a command of over 16 KB.
+const (
+	keysPerGet  = 256
+	bytesPerGet = 8 << 10
+)
 
 // A request is what one command carries: any number of reads, or one write.
 type request []*backend.Op
@@ -35,9 +38,23 @@ func plan(ops []*backend.Op) [][]request {
 		}
 	}
 	for round := range rounds {
-		rounds[round] = slices.AppendSeq(rounds[round], slices.Chunk(reads[round], keysPerGet))
+		for rest := reads[round]; len(rest) > 0; {
+			n := rest.fitOneGet()
+			rounds[round], rest = append(rounds[round], rest[:n]), rest[n:]
+		}
 	}
 	return rounds
+}
+
+// fitOneGet returns how many of the first reads fit in one command.
+func (r request) fitOneGet() int {
+	size := len("gets\r\n")
+	for i, op := range r {
+		if size += 1 + len(op.Key); i == keysPerGet || size > bytesPerGet {
+			return i
+		}
+	}
+	return len(r)
 }
 
 // A batch is one server's share of a call.

@@ -88,6 +88,8 @@ func classify(err error) error {
 		return fmt.Errorf("%w: check the user and password in the URL", backend.ErrAuth)
 	case strings.Contains(text, "object too large"):
 		return fmt.Errorf("%w: the value is over the item size, which memcached's -I option sets", backend.ErrRefused)
+	case strings.Contains(text, "SERVER_ERROR") && !strings.Contains(strings.ToLower(text), "memory") && !strings.Contains(text, "too "):
+		return err // memcached's own are about room; a proxy says this when its server is gone
 	case strings.Contains(text, "SERVER_ERROR"), strings.Contains(text, "CLIENT_ERROR"), errors.Is(err, memcache.ErrNotStored):
 		return fmt.Errorf("%w: %w", backend.ErrRefused, err)
 	}

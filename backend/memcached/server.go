@@ -28,9 +28,13 @@ type server struct {
 	closed bool
 }
 
+// mayBeClosedAfter is well below the shortest idle_timeout, which is a second on a coarse clock.
+const mayBeClosedAfter = 500 * time.Millisecond
+
 type conn struct {
-	socket net.Conn
-	client *memcache.Client
+	socket    net.Conn
+	client    *memcache.Client
+	idleSince time.Time
 }
 
 // acquire takes a slot, which permits calls of use until release.
@@ -60,19 +64,29 @@ func (s *server) tryAcquire() bool {
 func (s *server) release() { <-s.slots }
 
 // use runs request on a connection. If an idle one turns out to have been closed, a request that
-// is repeatable runs again on a new one.
+// is repeatable runs again on a new one. Any other must not be sent twice, so it first tests a
+// connection that the server's idle_timeout may have closed.
 func (s *server) use(ctx context.Context, repeatable bool, request func(*memcache.Client) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if c := s.takeIdle(); c != nil {
+	c := s.takeIdle()
+	if c != nil && !repeatable && time.Since(c.idleSince) > mayBeClosedAfter {
+		if err := c.run(ctx, (*memcache.Client).Ping); err != nil {
+			if err := s.finish(c, err); ctx.Err() != nil || timedOut(err) {
+				return err
+			}
+			s.dropIdle()
+			c = nil
+		}
+	}
+	if c != nil {
 		err := s.finish(c, c.run(ctx, request))
 		if err == nil || answered(err) || ctx.Err() != nil {
 			return err
 		}
 		s.dropIdle() // they would fail in the same way, one call each
-		var netErr net.Error
-		if !repeatable || errors.As(err, &netErr) && netErr.Timeout() {
+		if !repeatable || timedOut(err) {
 			return err
 		}
 	}
@@ -81,6 +95,11 @@ func (s *server) use(ctx context.Context, repeatable bool, request func(*memcach
 		return err
 	}
 	return s.finish(c, c.run(ctx, request))
+}
+
+func timedOut(err error) bool {
+	netErr, ok := errors.AsType[net.Error](err)
+	return ok && netErr.Timeout()
 }
 
 // run leaves c unusable if it returns an error.
@@ -119,6 +138,7 @@ func (s *server) finish(c *conn, err error) error {
 	s.mu.Lock()
 	keep := err == nil && !s.closed
 	if keep {
+		c.idleSince = time.Now()
 		s.idle = append(s.idle, c)
 	}
 	s.mu.Unlock()

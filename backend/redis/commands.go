@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,8 +29,9 @@ type exchange struct {
 
 // A place says where an operation's reply is.
 type place struct {
-	reply  int // its index, or -1 if nothing was sent
-	exists int // for a Get of the start of a value, the index of the reply to PTTL; otherwise 0
+	reply  int  // its index, or -1 if nothing was sent
+	start  bool // it is the start of a value
+	exists int  // the index of the reply to a PTTL that goes with that, or 0
 }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
@@ -115,9 +117,12 @@ func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
 // singly sends a command for each operation. With starts, a Get asks only for the start of its value.
 func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (lost error) {
 	size := startSize(ops)
-	written := map[string]bool{} // a Get of such a key cannot be sent again, out of its turn
+	var written map[string]bool // a Get of such a key cannot be sent again, out of its turn
 	for i := range ops {
 		if kind := ops[i].Kind; kind != backend.Get && kind != backend.Watch && kind != backend.Remaining {
+			if written == nil {
+				written = map[string]bool{}
+			}
 			written[ops[i].Key] = true
 		}
 	}
@@ -128,8 +133,11 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 		case op.Err != nil:
 			x.places = append(x.places, place{reply: -1})
 		case op.Kind == backend.Get && starts && !written[op.Key] && generationPrefix(op.Key) == "":
-			// GETRANGE gives the same for a missing key as for an empty value. PTTL tells them apart.
-			x.places = append(x.places, place{x.add(true, "GETRANGE", op.Key, "0", lastIndex(size)), x.add(true, "PTTL", op.Key)})
+			at := place{reply: x.add(true, "GETRANGE", op.Key, "0", lastIndex(size)), start: true}
+			if !isEntry(ops, i) { // GETRANGE gives the same for an empty value as for none
+				at.exists = x.add(true, "PTTL", op.Key)
+			}
+			x.places = append(x.places, at)
 		default:
 			x.places = append(x.places, place{reply: x.addWhole(op)})
 		}
@@ -148,12 +156,22 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 			ops[i].Err = lost
 		default:
 			x.read(&ops[i], &results[at.reply])
-			if at.exists > 0 && !x.isWhole(&ops[i], size, &results[at.exists]) {
+			if at.start && !x.isWhole(&ops[i], size, at, results) {
 				x.again = append(x.again, i)
 			}
 		}
 	}
 	return lost
+}
+
+// isEntry reports whether ops[i] is a cache's lookup, which the read of a generation of the same
+// service follows. A cache stores no empty value, so its most frequent read is spared a command.
+func isEntry(ops []backend.Op, i int) bool {
+	if i+1 == len(ops) {
+		return false
+	}
+	prefix := generationPrefix(ops[i+1].Key)
+	return prefix != "" && strings.HasPrefix(ops[i].Key, prefix[:len(prefix)-len("gen:")])
 }
 
 var lastOfLargeValue = strconv.Itoa(largeValue - 1)
@@ -166,15 +184,19 @@ func lastIndex(size int) string {
 }
 
 // isWhole reports whether op, which asked for the first size bytes of its value, has its final result.
-func (x *exchange) isWhole(op *backend.Op, size int, exists *rueidis.RedisResult) bool {
+func (x *exchange) isWhole(op *backend.Op, size int, at place, results []rueidis.RedisResult) bool {
 	const missing = -2 // what PTTL answers
 	err := op.Err
 	if err == nil && len(op.Value) == 0 {
-		var ttl int64
-		if ttl, err = exists.AsInt64(); ttl == missing {
+		ttl := int64(missing)
+		if at.exists > 0 {
+			ttl, err = results[at.exists].AsInt64()
+		}
+		if ttl == missing {
 			op.Value, op.OK = nil, false
 			return true
-		} else if err != nil {
+		}
+		if err != nil {
 			err = x.conn.Explain(err)
 		}
 	}

@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -70,6 +71,44 @@ func TestConformanceOnOneServer(t *testing.T) {
 			opts.CannotPush = c.cannotPush
 			opts.OpenUnauthorized = opener(withUser(s.URL(), c.user+"-not")+c.query, nil)
 			backendtest.Run(t, opener(withUser(link.URL(), c.user)+c.query, nil), opts)
+		})
+	}
+}
+
+// asGenerations puts every key under a cache's prefix for generations.
+type asGenerations struct{ backend.Pusher }
+
+const generations = "shop:gen:"
+
+func (g asGenerations) Do(ctx context.Context, ops []backend.Op) {
+	for i := range ops {
+		ops[i].Key = generations + ops[i].Key
+	}
+	g.Pusher.Do(ctx, ops)
+	for i := range ops {
+		ops[i].Key = ops[i].Key[len(generations):]
+	}
+}
+
+func (g asGenerations) Listen(l backend.Listener) { g.Pusher.Listen(withoutPrefix{l}) }
+
+type withoutPrefix struct{ backend.Listener }
+
+func (w withoutPrefix) Changed(key string) { w.Listener.Changed(strings.TrimPrefix(key, generations)) }
+
+func TestConformanceOfGenerations(t *testing.T) {
+	t.Parallel()
+	for _, query := range []string{"", "?tracking=keys"} {
+		t.Run(query, func(t *testing.T) {
+			t.Parallel()
+			s := testserver.Redis(t, user("~shop:* "+documented)...)
+			link := testserver.Link(t, s.Addr())
+			opts := disturb([]*testserver.Relay{link}, s)
+			opts.PutWrongType = nil
+			backendtest.Run(t, func() (backend.Backend, error) {
+				b, err := redis.Open(withUser(link.URL(), "app:sesame")+query, nil)
+				return asGenerations{b}, err
+			}, opts)
 		})
 	}
 }

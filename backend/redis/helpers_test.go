@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"flag"
@@ -195,4 +196,52 @@ func through(t *testing.T, servers ...*testserver.RedisServer) (*redis.Options, 
 		}
 		return dialTCP(ctx, addr)
 	}), links
+}
+
+// A tap is a connection whose reads and writes pass through functions, which may be nil.
+type tap struct {
+	net.Conn
+	read, write func(data []byte) []byte
+	unread      []byte
+}
+
+func (c *tap) Read(p []byte) (int, error) {
+	for len(c.unread) == 0 {
+		n, err := c.Conn.Read(p)
+		if err != nil || c.read == nil {
+			return n, err
+		}
+		c.unread = c.read(bytes.Clone(p[:n]))
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+func (c *tap) Write(p []byte) (int, error) {
+	data := p
+	if c.write != nil {
+		data = c.write(p)
+	}
+	_, err := c.Conn.Write(data)
+	return len(p), err
+}
+
+// tapping returns options that set up a tap on each connection.
+func tapping(setUp func(*tap)) *redis.Options {
+	return dialing(func(ctx context.Context, addr string) (net.Conn, error) {
+		conn, err := dialTCP(ctx, addr)
+		if err != nil {
+			return nil, err
+		}
+		c := &tap{Conn: conn}
+		setUp(c)
+		return c, nil
+	})
+}
+
+// rewriting returns options that replace text in both directions.
+func rewriting(old, replacement string) *redis.Options {
+	replace := func(data []byte) []byte { return bytes.ReplaceAll(data, []byte(old), []byte(replacement)) }
+	return tapping(func(c *tap) { c.read, c.write = replace, replace })
 }

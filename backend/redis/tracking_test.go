@@ -16,6 +16,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/backend/redis"
+	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -37,6 +38,74 @@ func TestOnlyWatchTakesATrackingSlot(t *testing.T) {
 	}
 }
 
+// A slot of the tracking table lasts until its key is written, which a missing key may never be.
+// A full table pushes out other keys, whose readers then take them for changed.
+func TestGenerationsTakeNoTrackingSlot(t *testing.T) {
+	t.Parallel()
+	for query, byPrefix := range map[string]bool{"": true, "?tracking=keys": false} {
+		s := testserver.Redis(t, "--tracking-table-max-keys", "100")
+		c := open(t, s.URL()+query, nil)
+		all := grammar.Service("shop").All()
+		s.Do("SET", all, "1")
+		for i := range 200 {
+			c.do(append(each(20, gen+strconv.Itoa(i)+":", watch), watch(all), get("shop:entry"))...)
+		}
+		c.ping()
+		slots, pushes := stat(s, "tracking_total_keys:"), c.changes(all)
+		if (slots == 0) != byPrefix || (pushes == 0) != byPrefix {
+			t.Errorf("%q: %d slots, and %d pushes for a key that never changed", query, slots, pushes)
+		}
+	}
+}
+
+func TestEachServiceIsTracked(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	c := open(t, s.URL(), nil)
+	for _, key := range []string{"shop:gen:all", "shop2:gen:all", "shop:gen:tags"} {
+		s.Do("SET", key, "1")
+		c.ping()
+		watched, before := c.do(watch(key))[0].Watched, c.changes(key)
+		s.Do("DEL", key)
+		if c.ping(); !watched || c.changes(key) == before {
+			t.Errorf("%s: watched %v, and no push", key, watched)
+		}
+	}
+	if c.do(set("plain", "v"), watch("plain"))[1].Watched {
+		t.Error("a key outside the tracked prefixes is reported as watched")
+	}
+}
+
+// Dragonfly, for one, tracks keys but no prefix.
+func TestServerWithoutPrefixesTracksKeys(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	c := open(t, s.URL(), rewriting("BCAST", "BCASX"))
+	c.watch(gen)
+	s.Do("DEL", gen)
+	if c.ping(); c.changes(gen) != 1 {
+		t.Errorf("%d pushes, want 1", c.changes(gen))
+	}
+}
+
+func TestReadsWorkWhileWritesAreRefused(t *testing.T) {
+	t.Parallel()
+	for name, refuse := range map[string][]string{
+		"NOREPLICAS": {"CONFIG", "SET", "min-replicas-to-write", "1"},
+		"paused":     {"CLIENT", "PAUSE", "600000", "WRITE"},
+	} {
+		s := testserver.Redis(t)
+		c := open(t, s.URL(), nil)
+		c.do(set("shop:entry", "v"), set(gen, "1"))
+		s.Do(refuse...)
+		for _, op := range c.try(get("shop:entry"), watch(gen), get("shop:entry")) {
+			if !op.OK {
+				t.Errorf("%s: %+v", name, op)
+			}
+		}
+	}
+}
+
 func TestCommandsOnTheWire(t *testing.T) {
 	t.Parallel()
 	s := testserver.Redis(t)
@@ -47,7 +116,8 @@ func TestCommandsOnTheWire(t *testing.T) {
 		ops  []backend.Op
 		want string
 	}{
-		{[]backend.Op{get("e"), watch(gen)}, "GETRANGE PTTL GET"},
+		{[]backend.Op{get("shop:product:1"), watch(gen)}, "GETRANGE GET"},
+		{[]backend.Op{get("e")}, "GETRANGE PTTL"},
 		{[]backend.Op{add(gen, "1"), watch(gen), add("lease", "1"), get("lease")}, "SET GET SET GET"},
 		{[]backend.Op{set("e", "1"), watch(gen), del("lease")}, "SET GET DEL"},
 		{[]backend.Op{del(gen)}, "DEL"},
@@ -141,7 +211,8 @@ func TestIndirectChangesAreAnnounced(t *testing.T) {
 	for name, change := range map[string]func(*testserver.RedisServer, *client){
 		"extension": func(s *testserver.RedisServer, _ *client) { s.Do("PEXPIRE", "k", "100000") },
 		"eviction by an own write": func(s *testserver.RedisServer, c *client) {
-			s.Do("CONFIG", "SET", "maxmemory", "4mb", "maxmemory-policy", "volatile-ttl")
+			s.Do("CONFIG", "SET", "maxmemory-policy", "volatile-ttl")
+			s.Do("CONFIG", "SET", "maxmemory", "4mb")
 			for i := 0; s.Do("EXISTS", "k").Int == 1; i++ {
 				filler := set("filler"+strconv.Itoa(i), strings.Repeat("x", 100<<10))
 				filler.TTL *= 2

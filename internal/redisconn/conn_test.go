@@ -1,0 +1,114 @@
+package redisconn
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"io"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/rueidis"
+)
+
+// echoServer answers ECHO with its argument and all else with an error, each after delay.
+func echoServer(conn net.Conn, delay time.Duration) {
+	type reply struct {
+		text string
+		due  time.Time
+	}
+	replies := make(chan reply, 1<<16)
+	defer close(replies)
+	go func() {
+		for r := range replies {
+			time.Sleep(time.Until(r.due))
+			_, _ = io.WriteString(conn, r.text)
+		}
+	}()
+	commands := replyFilter{in: bufio.NewReader(conn)}
+	commands.subscribed.Store(true)
+	commands.heard.Store(new(func(p *push) {
+		text := "-ERR unknown command '" + p.words[0] + "'\r\n"
+		if p.words[0] == "ECHO" || p.words[0] == "PING" {
+			text = "+" + p.words[len(p.words)-1] + "\r\n"
+		}
+		replies <- reply{text, time.Now().Add(delay)}
+	}))
+	_, _ = commands.Read(make([]byte, 1))
+}
+
+// With a place for each call, 3,000 calls would take 12 round trips.
+func TestCallsBeyondThePlacesShareThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const roundTrip = 20 * time.Millisecond
+		config, err := Parse("redis://server.test", &rueidis.ClientOption{
+			DialCtxFn: func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error) {
+				client, server := net.Pipe()
+				go echoServer(server, roundTrip)
+				return client, nil
+			},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, err := config.Dial(t.Context(), config.Seeds()[0], Plain, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer time.Sleep(time.Minute)
+		defer c.Close()
+		start := time.Now()
+		var callers sync.WaitGroup
+		for i := range 3000 {
+			callers.Go(func() {
+				want := strconv.Itoa(i)
+				results, err := c.DoMulti(t.Context(), []rueidis.Completed{c.B().Ping().Build(), c.B().Echo().Message(want).Build()})
+				if err != nil {
+					t.Error(err)
+				} else if got, _ := results[1].ToString(); got != want {
+					t.Errorf("call %s got the reply %q", want, got)
+				}
+			})
+		}
+		callers.Wait()
+		if took := time.Since(start); took > 2*roundTrip {
+			t.Errorf("the calls took %d round trips, want 2", took/roundTrip)
+		}
+	})
+}
+
+func TestFilterPassesRepliesHoweverTheyAreCut(t *testing.T) {
+	const invalidation = ">2\r\n$10\r\ninvalidate\r\n*1\r\n$1\r\nk\r\n"
+	const stream = "+OK\r\n|$-1\r\n|*3\r\n|$3\r\n*\r\n\r\n|*0\r\n|%1\r\n+a\r\n|*1\r\n|_\r\n|$0\r\n\r\n:-1\r\n|#t\r\n"
+	in := strings.NewReader(strings.ReplaceAll(stream, "|", invalidation))
+	f := replyFilter{in: bufio.NewReader(iotest.OneByteReader(in))}
+	f.owed.Store(6)
+	pushes := 0
+	f.heard.Store(new(func(*push) { pushes++ }))
+	got, err := io.ReadAll(iotest.OneByteReader(&f))
+	if want := strings.ReplaceAll(stream, "|", ""); string(got) != want || err != nil || pushes != 9 || f.owed.Load() != 0 {
+		t.Errorf("got %q, %v, %d pushes and %d replies owed; want %q and 9 pushes", got, err, pushes, f.owed.Load(), want)
+	}
+}
+
+func TestCommandsAreCountedHoweverTheyAreCut(t *testing.T) {
+	stream := bytes.Repeat([]byte("*3\r\n$3\r\nSET\r\n$0\r\n\r\n$12\r\n*1\r\n$2\r\n*\n\r\n\r\n"), 100)
+	random := rand.New(rand.NewPCG(1, 2))
+	var counter commandCounter
+	var commands int64
+	for len(stream) > 0 {
+		n := min(len(stream), random.IntN(20))
+		commands, stream = commands+counter.count(stream[:n]), stream[n:]
+	}
+	if commands != 100 {
+		t.Errorf("counted %d commands, want 100", commands)
+	}
+}

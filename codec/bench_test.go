@@ -69,3 +69,33 @@ func BenchmarkProduct(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkDocument does the same for a JSON column in a map[string]any.
+func BenchmarkDocument(b *testing.B) {
+	v := map[string]any{
+		"color": "black", "layout": "de", "weight": 0.9, "wireless": false, "keys": 88.0,
+		"size": map[string]any{"w": 36.0, "d": 14.0}, "switches": []any{"red", "brown"},
+	}
+	p, data := plan[map[string]any](b, nil), encode(b, nil, v)
+	theirs, err := msgpack.Marshal(v)
+	if err != nil {
+		b.Fatal(err)
+	}
+	for name, run := range map[string]func() error{
+		"Append/plan":        func() error { _, err := p.Append(make([]byte, 0, 256), v); return err },
+		"Append/vmihailenco": func() error { _, err := msgpack.Marshal(v); return err },
+		"Decode/plan":        func() error { _, err := p.Decode(data); return err },
+		"Decode/vmihailenco": func() error { return msgpack.Unmarshal(theirs, new(map[string]any)) },
+		"Copy/plan":          func() error { p.Copy(v); return nil },
+		"Size/plan":          func() error { p.Size(v); return nil },
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if err := run(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"encoding/gob"
 	"fmt"
 	"log"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -109,4 +110,77 @@ func ExampleCodec() {
 	}
 	fmt.Println(plan.Decode(data))
 	// Output: [a b] <nil>
+}
+
+type (
+	Payment interface{ Fee() int }
+	Card    struct{ Last4 string }
+	Invoice struct{ Days int }
+)
+
+func (Card) Fee() int    { return 30 }
+func (Invoice) Fee() int { return 0 }
+
+func ExampleTypes() {
+	payments := codec.Msgpack{Types: &codec.Types{"card": Card{}, "invoice": Invoice{}}}
+	plan, err := codec.For[[]Payment](payments)
+	if err != nil {
+		log.Fatal(err)
+	}
+	data, err := plan.Append(nil, []Payment{Card{"4242"}, &Invoice{30}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	decoded, err := plan.Decode(data)
+	fmt.Printf("%T %T %v\n", decoded[0], decoded[1], err)
+	// Output: codec_test.Card *codec_test.Invoice <nil>
+}
+
+type (
+	Order struct {
+		Number int
+		Lines  []Line
+	}
+	Line struct {
+		SKU   string
+		Order *Order
+	}
+)
+
+func ExamplePaths() {
+	order := &Order{Number: 7}
+	order.Lines = []Line{{"kettle", order}}
+
+	orders := codec.Msgpack{LeaveOut: &codec.Paths{"Lines[].Order"}}
+	plan, err := codec.For[*Order](orders)
+	if err != nil {
+		log.Fatal(err)
+	}
+	data, err := plan.Append(nil, order)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(plan.Decode(data))
+	// Output: &{7 [{kettle <nil>}]} <nil>
+}
+
+// An Event has an interface, whose types this program registers with package gob.
+type Event struct{ Payment Payment }
+
+type eventCodec struct{ gobCodec }
+
+func (eventCodec) Keeps(t reflect.Type) bool { return t == reflect.TypeFor[Event]() }
+
+func ExampleKeeper() {
+	gob.Register(Card{})
+	plan, err := codec.For[[]Event](eventCodec{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	data, err := plan.Append(nil, []Event{{Card{"4242"}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(plan.Decode(data))
+	// Output: [{{4242}}] <nil>
 }

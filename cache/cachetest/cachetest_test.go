@@ -81,3 +81,14 @@ func TestRoundTripNamesTheLoss(t *testing.T) {
 	wantIn(t, cachetest.RoundTrip(codec.JSON{}, math.Inf(1)), "float64 does not survive", "Inf")
 	wantIn(t, cachetest.RoundTrip(nil, struct{ cents int }{1}), "cents", "unexported")
 }
+
+func TestRoundTripOfInterfacesAndLocations(t *testing.T) {
+	type sample struct {
+		Attrs map[string]any
+		Zone  *time.Location
+	}
+	if err := cachetest.RoundTrip(nil, sample{map[string]any{"n": int8(1), "at": time.Now()}, time.FixedZone("CET", 3600)}); err != nil {
+		t.Error(err)
+	}
+	wantIn(t, cachetest.RoundTrip(nil, sample{Attrs: map[string]any{"month": time.May}}), "field Attrs", "time.Month", "not listed")
+}

@@ -14,9 +14,9 @@ import (
 
 // RoundTrip stores sample with c, or with the default codec if c is nil, and reads it back. If the
 // result differs, or the copy that a caller would get does, the error names the first such field.
-// Use it for what cache.Define must take on trust: a marshaler or a codec of your own.
+// Use it for what cache.Define cannot see: a marshaler, a codec of your own, or the types in an interface.
 //
-// Give each field of sample a value, except those tagged to be left out. Nil differs from empty.
+// Give each field of sample a value, except those that are left out. Nil differs from empty.
 // Times are compared by instant and offset, messages with [proto.Equal], and a type with
 // unexported fields by its Equal or Cmp method if it has one.
 func RoundTrip[V any](c codec.Codec, sample V) error {
@@ -137,6 +137,9 @@ func ownEquality(want, got reflect.Value) (same, known bool) {
 		_, offsetA := a.Zone()
 		_, offsetB := b.Zone()
 		return a.Equal(b) && offsetA == offsetB, true
+	case *time.Location: // its other fields are caches
+		b, _ := reflect.TypeAssert[*time.Location](got.Addr())
+		return a.String() == b.String(), true
 	case proto.Message:
 		// A struct that embeds a message has its methods, and fields of its own.
 		if reflect.TypeOf(a.ProtoReflect().Interface()) == want.Addr().Type() {

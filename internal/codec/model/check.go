@@ -111,15 +111,16 @@ func (c *checker) value(n *Node, p unsafe.Pointer, depth int) error {
 			return c.reference(n, p, depth)
 		}
 	case Interface:
-		if v := n.Held(p); v != nil && (c.json || !isScalar(v)) {
-			return c.held(n, v, depth)
-		}
+		return c.held(n, n.Held(p), depth)
 	default:
 	}
 	return nil
 }
 
 func (c *checker) held(n *Node, v any, depth int) error {
+	if v == nil || !c.json && isScalar(v) {
+		return nil
+	}
 	if c.json && !keptByJSON(v) {
 		return fmt.Errorf("an interface holds a %T that JSON would give back as another type; use codec.Msgpack", v)
 	}
@@ -165,6 +166,9 @@ func (c *checker) reference(n *Node, p unsafe.Pointer, depth int) error {
 	case Slice:
 		return c.run(n.Elem, target, (*SliceHeader)(p).Len, depth+1)
 	case Map:
+		if n.IsAnyMap() && !c.json {
+			return c.object(n.Elem, *(*map[string]any)(p), depth+1)
+		}
 		return n.Entries(p, func(key, elem unsafe.Pointer) error {
 			if err := c.value(n.Key, key, depth+1); err != nil {
 				return err
@@ -177,6 +181,15 @@ func (c *checker) reference(n *Node, p unsafe.Pointer, depth int) error {
 		}
 		return c.value(n.Elem, target, depth+1)
 	}
+}
+
+func (c *checker) object(elem *Node, object map[string]any, depth int) error {
+	for _, v := range object {
+		if err := c.held(elem, v, depth); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *checker) run(n *Node, p unsafe.Pointer, count, depth int) error {

@@ -74,9 +74,25 @@ func (n *Node) reach(p unsafe.Pointer) (size int) {
 	return size
 }
 
-func (n *Node) reachHeld(v any) int {
-	if v == nil {
+// reachHeld is reach for what the interface n holds. JSON's types take no reflection.
+func (n *Node) reachHeld(v any) (size int) {
+	switch v := v.(type) {
+	case nil, bool:
 		return 0
+	case float64:
+		return block(8)
+	case string:
+		return block(2*word) + block(len(v))
+	case []any:
+		for _, elem := range v {
+			size += n.reachHeld(elem)
+		}
+		return size + block(3*word) + block(cap(v)*2*word)
+	case map[string]any:
+		for key, elem := range v {
+			size += block(len(key)) + n.reachHeld(elem)
+		}
+		return size + mapSize(len(v), 4*word)
 	}
 	m, err := n.Members.Of(v)
 	if err != nil {
@@ -100,6 +116,9 @@ func (n *Node) reachTarget(p, target unsafe.Pointer) int {
 	case Message:
 		return messageSize(n.message(target).ProtoReflect())
 	case Map:
+		if n.IsAnyMap() {
+			return n.Elem.reachHeld(*(*map[string]any)(p))
+		}
 		size := mapSize(n.At(p).Len(), int(n.Key.Size+n.Elem.Size))
 		if n.Key.pointers || n.Elem.pointers {
 			_ = n.Entries(p, func(key, elem unsafe.Pointer) error { // fails only if this function does

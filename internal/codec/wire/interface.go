@@ -74,7 +74,9 @@ func (d *decoder) held(members *model.Members) any {
 	case tag&0xe0 == fixStr, tag-str8 < 3, tag-bin8 < 3:
 		return d.string()
 	case tag&0xf0 == fixMap, tag-map16 < 2:
-		return d.member(members.Object)
+		var object map[string]any
+		d.nillable(members.Object.Node, unsafe.Pointer(&object))
+		return object
 	case tag == fixArray|2:
 		d.pos++
 		m := members.Named(d.raw())

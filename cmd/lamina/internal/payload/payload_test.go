@@ -44,6 +44,7 @@ func TestDecode(t *testing.T) {
 		{envelope.Msgpack, string(sample(t)), `[null,true,-9223372036854775808,18446744073709551615,[0.1,"NaN"],{"hex":"ff"},"",` +
 			`{"\"\\xff\"":"<a>"},[1,false],["1970-01-01T00:00:00.000000005Z",60,"X",""]]`},
 		{envelope.Protobuf, "\x08\x96\x01\x12\x02\x08\x01\x12\x02hi\x1d\x01\x00\x00\x00", `[{"1":150},{"2":[{"1":1}]},{"2":"hi"},{"3":1}]`},
+		{envelope.Msgpack, "\x81\xa1a\x92\xa7[]int32\x91\x01", `{"a":["[]int32",[1]]}`},
 		{envelope.Protobuf, "", `[]`},
 		{envelope.Protobuf, "\x00", `null`},
 		{envelope.Other, "text", `"text"`},

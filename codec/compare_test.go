@@ -113,7 +113,6 @@ func TestAnotherInnerFormIsNoLoss(t *testing.T) {
 
 	round := &circle{memo: 1}
 	round.self = &circle{self: round}
-	round.mu.Lock()
 	wantChange(t, nil, round, "")
 
 	// These codecs are known to turn what is empty into nil.
@@ -122,6 +121,30 @@ func TestAnotherInnerFormIsNoLoss(t *testing.T) {
 	}
 	wantChange(t, codec.JSON{}, sparse{[]secret{}}, "")
 	wantChange(t, gobCodec{}, struct{ N []*big.Int }{[]*big.Int{}}, "")
+}
+
+// liveSet is changed by other goroutines, under its lock.
+type liveSet struct {
+	mu    sync.RWMutex
+	items map[string]probe
+}
+
+// probe calls a function when it is compared.
+type probe struct{ compared func() }
+
+func (p probe) Equal(probe) bool { p.compared(); return true }
+
+func (*liveSet) MarshalBinary() ([]byte, error) { return nil, nil }
+func (s *liveSet) UnmarshalBinary([]byte) error { s.items = map[string]probe{"a": {}}; return nil }
+
+func TestChangedHoldsTheOriginalsLock(t *testing.T) {
+	set, writable := new(liveSet), true
+	set.items = map[string]probe{"a": {func() { writable = set.mu.TryLock() }}}
+	wantChange(t, nil, set, "")
+	if writable || !set.mu.TryLock() {
+		t.Fatal("the lock must be held while the map is read, and not afterwards")
+	}
+	wantChange(t, nil, set, ".")
 }
 
 func TestChangedIsFreeWithoutAMarshaler(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -36,6 +37,8 @@ type comparer struct {
 	steps []string
 	// open has the pairs of references that were followed inside types with a marshaler, which may hold cycles.
 	open map[visit]bool
+	// held has the locks of the structs inside the original that are being compared.
+	held []sync.Locker
 }
 
 func (c *comparer) result(same bool) (path string, differ bool) {

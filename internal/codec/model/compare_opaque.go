@@ -2,6 +2,8 @@ package model
 
 import (
 	"reflect"
+	"slices"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -82,19 +84,66 @@ func (in inside) sameParts(a, b reflect.Value) bool {
 }
 
 func (in inside) sameFields(a, b reflect.Value) bool {
+	if in.roundTrip {
+		defer in.release(len(in.held))
+		if !in.lock(a) {
+			return false
+		}
+	}
 	for i := range a.NumField() {
 		f, below := a.Type().Field(i), in
 		if f.Name == "_" || in.rules.leavesOut(f) {
 			continue
 		}
 		below.loose = in.loose || !f.IsExported()
-		x := reflect.NewAt(f.Type, unsafe.Add(a.Addr().UnsafePointer(), f.Offset)).Elem()
-		y := reflect.NewAt(f.Type, unsafe.Add(b.Addr().UnsafePointer(), f.Offset)).Elem()
-		if !below.same(x, y) {
+		if !below.same(fieldOf(a, f), fieldOf(b, f)) {
 			return in.differsAt("." + f.Name)
 		}
 	}
 	return true
+}
+
+func fieldOf(v reflect.Value, f reflect.StructField) reflect.Value {
+	return reflect.NewAt(f.Type, unsafe.Add(v.Addr().UnsafePointer(), f.Offset)).Elem()
+}
+
+// lock takes the locks of a struct. A loader may return a value that other goroutines change under its lock, which
+// is safe for the marshaler, and reading a map meanwhile would end the process. Waiting for a lock could deadlock,
+// so lock reports false if one is busy, and the value is then not stored.
+func (c *comparer) lock(v reflect.Value) bool {
+	for f := range v.Type().Fields() {
+		if !isLock(indirect(f.Type)) {
+			continue
+		}
+		field := reflect.Indirect(fieldOf(v, f))
+		if !field.IsValid() {
+			continue
+		}
+		var l sync.Locker
+		var try func() bool
+		switch mu := field.Addr().Interface().(type) {
+		case *sync.Mutex:
+			l, try = mu, mu.TryLock
+		case *sync.RWMutex:
+			l, try = mu.RLocker(), mu.TryRLock
+		}
+		if l == nil || slices.Contains(c.held, l) {
+			continue
+		}
+		if !try() {
+			return false
+		}
+		c.held = append(c.held, l)
+	}
+	return true
+}
+
+// release unlocks all but the first keep of the locks that are held.
+func (c *comparer) release(keep int) {
+	for _, l := range c.held[keep:] {
+		l.Unlock()
+	}
+	c.held = c.held[:keep]
 }
 
 // sameTargets compares what two references that are not nil lead to.

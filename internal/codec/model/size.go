@@ -96,7 +96,7 @@ func (n *Node) reachHeld(v any) (size int) {
 	}
 	m, err := n.Members.Of(v)
 	if err != nil {
-		return reachValue(reflect.ValueOf(&v).Elem(), map[unsafe.Pointer]bool{})
+		return reachValue(reflect.ValueOf(v), map[unsafe.Pointer]bool{})
 	}
 	if !m.pointers {
 		return block(int(m.Size))

@@ -114,6 +114,9 @@ func TestAnotherInnerFormIsNoLoss(t *testing.T) {
 	round := &circle{memo: 1}
 	round.self = &circle{self: round}
 	wantChange(t, nil, round, "")
+	if !round.mu.TryLock() {
+		t.Error("the comparison left the value locked")
+	}
 
 	// These codecs are known to turn what is empty into nil.
 	type sparse struct {

@@ -133,14 +133,13 @@ func TestLeaveOut(t *testing.T) {
 	v := review{full, map[string][]*person{"a": {&full}}}
 	for path, want := range map[string][2]person{
 		"Author.Email":      {{Base: full.Base}, full},
-		" Author.Email\r\n": {{Base: full.Base}, full},
 		"Others[][].Email":  {full, {Base: full.Base}},
 		"Others.Token":      {full, {Email: "e"}},
 		"Others.Base.Token": {full, {Email: "e"}},
 		"*.Token":           {{Email: "e"}, {Email: "e"}},
 		"*.Author.Base":     {{Email: "e"}, full},
 	} {
-		if got := served(t, without(path), v); got.Author != want[0] || *got.Others["a"][0] != want[1] {
+		if got := served(t, without(" "+path+"\r\n"), v); got.Author != want[0] || *got.Others["a"][0] != want[1] {
 			t.Errorf("without %q: got %v and %v", path, got.Author, got.Others["a"][0])
 		}
 	}

@@ -66,8 +66,8 @@ func (b *builder) refusals(root *Node) error {
 			s.reach(m.Node, m.path(), &place{several: true}, nil)
 		}
 	}
-	for i := 0; i < len(s.queue); i++ {
-		p := s.queue[i]
+	for ; len(s.queue) > 0; s.queue = s.queue[1:] {
+		p := s.queue[0]
 		for _, f := range p.node.Fields {
 			s.reach(f.Node, join(p.path, f.Name), p, nil)
 		}

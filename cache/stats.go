@@ -1,9 +1,6 @@
 package cache
 
-import (
-	"github.com/lamina/lamina/internal/engine"
-	"github.com/lamina/lamina/internal/tiers"
-)
+import "github.com/lamina/lamina/internal/engine"
 
 // Stats are a cache's counts since it was made, and its state now. OpenTelemetry reads the same counters.
 type Stats struct {
@@ -13,48 +10,6 @@ type Stats struct {
 	BreakerOpen   bool   // the backend is taken to be down
 	QueueLength   int    // invalidations that the backend has not acknowledged
 	LocalBytes    int64  // the estimated size of the local tier
-}
-
-// EntityStats are the counts of one entity. Each id of a batch is a read.
-type EntityStats struct {
-	Reads     Reads
-	Misses    Misses
-	NotStored NotStored
-
-	Loads         uint64 // calls of the loader or handler, background ones included
-	LoadErrors    uint64 // those that failed, other than with ErrNotFound
-	Invalidations uint64 // of its records, and of the whole entity
-}
-
-// Reads counts reads by where their result came from.
-type Reads struct {
-	L1       uint64 // the process
-	L2       uint64 // the backend
-	Loaded   uint64 // the caller's own load
-	Joined   uint64 // another caller's load on this instance
-	Stale    uint64 // an expired entry, or one that stood in for a failed load
-	Bypassed uint64 // the loader or handler, with the cache left out
-}
-
-// Misses counts lookups that found nothing to serve. Callers that share a lookup count once.
-type Misses struct {
-	Absent      uint64 // no entry was seen
-	Expired     uint64 // an entry was past its TTL
-	Invalidated uint64 // an entry rested on a generation that has changed
-	Damaged     uint64 // bytes that are not ours, or a value that fails Validate
-}
-
-// NotStored counts results that were returned, but not written to the backend.
-type NotStored struct {
-	NoStore             uint64 // SetTTL or the response said so, or it was built from such a result or a bypassed read
-	UndeclaredDimension uint64 // its load read a dimension that its key lacks
-	TooLarge            uint64 // it is over MaxValueBytes, or a middleware's limit
-	Rejected            uint64 // it fails Validate
-	Expired             uint64 // it was built from an entry that had expired
-	NotAdmitted         uint64 // StoreOnSecondUse or MaxNewKeysPerSecond
-	Unverified          uint64 // its generations are in doubt, or too many
-	Invalidated         uint64 // during its load
-	Backend             uint64 // the backend was down or refused it; the process keeps it
 }
 
 // Stats returns the cache's counts and state.
@@ -72,28 +27,4 @@ func (c *Cache) Stats() Stats {
 		}
 	}
 	return stats
-}
-
-func entityStats(n *engine.Counts) EntityStats {
-	e := EntityStats{
-		Reads: Reads{
-			L1: n.Reads[engine.Local], L2: n.Reads[engine.Remote], Loaded: n.Reads[engine.Loaded],
-			Joined: n.Reads[engine.Joined], Stale: n.Reads[engine.Stale], Bypassed: n.Reads[engine.Bypassed],
-		},
-		Misses: Misses{
-			Absent: n.Misses[engine.Absent], Expired: n.Misses[engine.Expired],
-			Invalidated: n.Misses[engine.Invalidated], Damaged: n.Misses[engine.Damaged],
-		},
-		NotStored: NotStored{
-			NoStore: n.NotStored[tiers.NoStore], UndeclaredDimension: n.NotStored[tiers.UndeclaredDimension],
-			TooLarge: n.NotStored[tiers.TooLarge], Rejected: n.NotStored[tiers.Rejected], Expired: n.NotStored[tiers.Expired],
-			NotAdmitted: n.NotStored[tiers.NotAdmitted], Unverified: n.NotStored[tiers.Unverified] + n.NotStored[tiers.TooManyDependencies],
-			Invalidated: n.NotStored[tiers.InvalidatedDuringLoad], Backend: n.NotStored[tiers.BackendFailed],
-		},
-		Loads: n.Loads, LoadErrors: n.LoadErrors,
-	}
-	for _, count := range n.Invalidations {
-		e.Invalidations += count
-	}
-	return e
 }

@@ -75,7 +75,7 @@ func (e *Entity[K, V]) Warm(ctx context.Context, ids iter.Seq[K], opts *WarmOpti
 		if running.Err() != nil {
 			break
 		}
-		if batch = append(batch, id); len(batch) == size {
+		if batch = append(batch, e.table.OwnID(id)); len(batch) == size {
 			flush()
 		}
 	}

@@ -82,5 +82,11 @@ func (c *call[K, V]) readEach(req Request[K, V], wants []want[K, V]) {
 	workers.Wait()
 }
 
+// OwnID returns a copy of id that does not change with anything that the caller does.
+func (t *Table[K, V]) OwnID(id K) K {
+	id, _, _ = t.ids.Own(id)
+	return id
+}
+
 // Batches reports whether the table has a LoadMany.
 func (t *Table[K, V]) Batches() bool { return t.def.LoadMany != nil }

@@ -87,7 +87,7 @@ func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
 		until := d.item.Content.backoff.until.Load()
 		d.reserved = now + int64(reservedFor)
 		if now >= max(until, c.t.backoff.until.Load()) && d.item.Content.backoff.until.CompareAndSwap(until, d.reserved) {
-			d.id, _, _ = c.t.ids.Own(d.id)
+			d.id = c.t.OwnID(d.id)
 			reserved = append(reserved, d)
 		}
 	}

@@ -139,6 +139,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	if err != nil {
 		return nil, err
 	}
+	def.Normalize = ids.GuardNormalize(def.Normalize)
 	keys, err := grammar.NewTemplate(grammar.Schema{
 		Service: c.Service(), Entity: def.Name, Version: def.Version, ValueShape: def.Coder.Shape(), IDShape: ids.Shape(),
 		Scope: ambient.UnwrapAll(def.Scope), Vary: ambient.UnwrapAll(def.Vary),

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -67,6 +68,14 @@ type Config struct {
 	// ReplicaLag is for loaders that read a database replica: it is how far behind that may be.
 	// Each invalidation is repeated after it, to drop what was loaded from the replica meanwhile.
 	ReplicaLag time.Duration
+
+	// Verify is the share of hits, from 0 to 1, that are checked against the loader in the background.
+	// An entry that differs, and that nothing invalidates within a few seconds, is counted, logged and
+	// invalidated. The checks are limited to 100 a second and 4 at once.
+	Verify float64
+
+	// Encryption, if not nil, encrypts all that entities and middlewares store in the backend.
+	Encryption *Encryption
 }
 
 type handle = engine.Handle
@@ -81,7 +90,18 @@ type Cache struct{ handle }
 // New returns a cache. It does not wait for the backend, which may be down.
 // If it fails, closing cfg.Backend is left to the caller.
 func New(cfg Config) (*Cache, error) {
-	core, err := engine.New(engine.Config(cfg))
+	var keys Encryption
+	if cfg.Encryption != nil {
+		if keys = *cfg.Encryption; keys.Keys == nil && keys.IDKey == nil {
+			return nil, errors.New("cache: field Encryption has neither Keys nor an IDKey")
+		}
+	}
+	core, err := engine.New(engine.Config{
+		Service: cfg.Service, Backend: cfg.Backend, LocalBytes: cfg.LocalBytes, MaxStaleness: cfg.MaxStaleness,
+		Logger: cfg.Logger, BackendTimeout: cfg.BackendTimeout, MaxValueBytes: cfg.MaxValueBytes,
+		MeterProvider: cfg.MeterProvider, TracerProvider: cfg.TracerProvider,
+		ReplicaLag: cfg.ReplicaLag, Verify: cfg.Verify, Keys: keys.Keys, IDKey: keys.IDKey,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -136,5 +156,5 @@ func (c *Cache) Close() error { return engine.Of(c).Close() }
 // the entity's are. Otherwise nothing can check its name, scope or id type: a wrong one drops
 // nothing, and is no error. So keep them in a package that both programs import.
 func Invalidate[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
-	return engine.Invalidate(ctx, engine.Of(c), entity, scope, ids)
+	return engine.Invalidate(ctx, engine.Of(c), entity, scope, false, ids)
 }

@@ -58,7 +58,8 @@ func (e *Entity[K, V]) Peek(ctx context.Context, id K) (V, bool, error) {
 // Set invalidates the record, and then stores v as the variant that ctx selects.
 //
 // It is for a record's only writer: of two writers, the older value may stay. It knows no tags or
-// dependencies. Invalidate is always safe. Like that, Set returns [ErrQueued] while the backend is down.
+// dependencies, and with Spec.Tags it only invalidates. Invalidate is always safe.
+// Like Invalidate, Set returns [ErrQueued] while the backend is down.
 func (e *Entity[K, V]) Set(ctx context.Context, id K, v V) error { return e.table.Set(ctx, id, v) }
 
 // Invalidate drops the records in all their variants and versions, and everything built from them.

@@ -14,9 +14,19 @@ type EntityStats struct {
 	Loads         uint64 // calls of the loader or handler, background ones included
 	LoadErrors    uint64 // those that failed, other than with ErrNotFound
 	Invalidations uint64 // of its records, and of the whole entity
+
+	Verified Verified
+	Mode     Mode
 }
 
-// Reads counts reads by where their result came from.
+// Verified counts the hits that were checked against the source, under Config.Verify or [ModeShadow].
+type Verified struct {
+	Same      uint64
+	Different uint64 // it differed, and was still valid after the grace period: an invalidation is missing
+	Skipped   uint64 // a limit was reached, the load failed, or the entry was invalidated meanwhile
+}
+
+// Reads counts reads by where their result came from. In [ModeShadow], L1 and L2 count the hits that there would have been.
 type Reads struct {
 	L1       uint64 // the process
 	L2       uint64 // the backend
@@ -45,6 +55,9 @@ type NotStored struct {
 	Unverified          uint64 // its generations are in doubt, or too many
 	Invalidated         uint64 // during its load
 	Backend             uint64 // the backend was down or refused it; the process keeps it
+	OverBudget          uint64 // a middleware's MaxBytesInFlight was used up
+	Unencodable         uint64 // the codec failed on it, as on a cycle
+	ChangedByCodec      uint64 // a marshaler did not give back what it was given
 }
 
 func entityStats(n *engine.Counts) EntityStats {
@@ -62,8 +75,11 @@ func entityStats(n *engine.Counts) EntityStats {
 			TooLarge: n.NotStored[tiers.TooLarge], Rejected: n.NotStored[tiers.Rejected], Expired: n.NotStored[tiers.Expired],
 			NotAdmitted: n.NotStored[tiers.NotAdmitted], Unverified: n.NotStored[tiers.Unverified] + n.NotStored[tiers.TooManyDependencies],
 			Invalidated: n.NotStored[tiers.InvalidatedDuringLoad], Backend: n.NotStored[tiers.BackendFailed],
+			OverBudget: n.NotStored[tiers.OverBudget], Unencodable: n.NotStored[tiers.Unencodable],
+			ChangedByCodec: n.NotStored[tiers.ChangedByCodec],
 		},
-		Loads: n.Loads, LoadErrors: n.LoadErrors,
+		Loads: n.Loads, LoadErrors: n.LoadErrors, Mode: Mode(n.Mode),
+		Verified: Verified{Same: n.Verified[engine.Same], Different: n.Verified[engine.Different], Skipped: n.Verified[engine.Skipped]},
 	}
 	for _, count := range n.Invalidations {
 		e.Invalidations += count

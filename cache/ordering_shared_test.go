@@ -8,6 +8,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/envelope"
 )
 
 // These tests force orderings 6 to 8 of docs/architecture.md: who may share a result, and what a parent inherits.
@@ -127,7 +128,10 @@ func TestOrdering7Unverified(t *testing.T) {
 	for name, cause := range map[string]func(*fleet, *node) func(context.Context) error{
 		"too many dependencies": func(_ *fleet, n *node) func(context.Context) error {
 			parts := defineOn(n, revSpec{Name: "part", LoadMany: new(origin).loadMany})
-			return func(ctx context.Context) error { _, err := parts.GetMany(ctx, idsBelow(1025)); return err }
+			return func(ctx context.Context) error {
+				_, err := parts.GetMany(ctx, idsBelow(envelope.MaxDependencies+1))
+				return err
+			}
 		},
 		"another cache": func(f *fleet, _ *node) func(context.Context) error {
 			other := defineOn(f.node(), revSpec{Name: "part", Load: new(origin).load})

@@ -14,10 +14,10 @@ import (
 
 // A Spec describes an entity. Name and TTL are required.
 //
-// K is an integer, string, bool, byte array or text marshaler, or a struct of those. Ids that marshal
-// to different text are different records, so Normalize a time.Time to UTC.
+// K is an integer, string, bool, text marshaler or [Query], or an array or struct of those. Ids that
+// marshal to different text are different records, so Normalize a time.Time to UTC.
 //
-// V is plain data: exported fields, and no interface. Package codec has the rules.
+// V is any type that Codec keeps; package codec has the rules. With LocalOnly it is any type.
 type Spec[K comparable, V any] struct {
 	// Name is the entity's segment in keys, under the rules for Config.Service.
 	// "gen" and "lease" are reserved.
@@ -110,6 +110,32 @@ type Spec[K comparable, V any] struct {
 	// Shared says that callers never modify a value, so that they may share one instead of each
 	// getting a copy.
 	Shared bool
+
+	// Tags, if not nil, returns tags that follow from the id and the dimensions, such as those of
+	// sqlwatch.Rows. Unlike tags from [Tag], they are known before the load, so they cost no round trip,
+	// and other tags' invalidations never keep a result from being stored. A stored entry that lacks one
+	// is a miss. Tags is not called on a local hit. With it, [Entity.Set] only invalidates.
+	Tags func(ctx context.Context, id K) []string
+
+	// LocalOnly keeps values in the process, so that V can be anything: a template, a policy engine, a
+	// client. Callers share one value, as under Shared, and each instance loads its own. Invalidations
+	// and dependencies work across instances as usual.
+	LocalOnly bool
+
+	// Size returns the bytes that a LocalOnly value counts against Config.LocalBytes. nil means 4 KiB.
+	Size func(V) int
+
+	// HideIDs puts a keyed digest of each id in key names, for ids such as email addresses. It needs
+	// Encryption.IDKey. It renames the entity's generations, so give the entity a new Name when you set it.
+	HideIDs bool
+
+	// NoVerify leaves the entity out of Config.Verify and of the comparisons of [ModeShadow], for
+	// values that change by themselves.
+	NoVerify bool
+
+	// Equal, if not nil, says whether a cached value is as good as a loaded one, for Config.Verify
+	// and ModeShadow. It may modify neither. nil compares every stored field, or with LocalOnly, nothing.
+	Equal func(cached, loaded V) bool
 }
 
 // Define adds an entity to c. It refuses bad options, and types that would lose data, with an
@@ -129,27 +155,67 @@ func (s *Spec[K, V]) define(c *Cache) (*engine.Table[K, V], error) {
 	if s.TTL == 0 {
 		return nil, errors.New("field TTL is required: every key must expire")
 	}
-	if s.Codec == nil {
-		s.Codec = codec.Msgpack{}
-	}
-	if err := engine.CheckNotNilPointer("Codec", s.Codec); err != nil {
-		return nil, err
-	}
-	plan, err := codec.For[V](s.Codec)
-	if err != nil {
-		return nil, err
-	}
-	return engine.Define(engine.Of(c), engine.Definition[K, V]{
+	def := engine.Definition[K, V]{
 		Policy: engine.Policy{
-			Kind: "entity", Name: s.Name, Version: s.Version, VersionNote: s.VersionNote, Codec: s.Codec.Name(),
+			Kind: "entity", Name: s.Name, Version: s.Version, VersionNote: s.VersionNote,
 			Scope: slices.Clone(s.Scope), Vary: slices.Clone(s.Vary),
 			TTL: s.TTL, Jitter: s.Jitter, NotFoundTTL: s.NotFoundTTL,
 			StaleWhileRevalidate: s.StaleWhileRevalidate, StaleIfError: s.StaleIfError,
 			SoftTimeout: s.SoftTimeout, RefreshAhead: s.RefreshAhead,
 			LoadTimeout: s.LoadTimeout, MaxConcurrentLoads: s.MaxConcurrentLoads,
 			StoreOnSecondUse: s.StoreOnSecondUse, MaxNewKeysPerSecond: s.MaxNewKeysPerSecond,
-			AlwaysCheck: s.AlwaysCheck, Shared: s.Shared,
+			AlwaysCheck: s.AlwaysCheck, Shared: s.Shared || s.LocalOnly, LocalOnly: s.LocalOnly, HideIDs: s.HideIDs,
 		},
-		Coder: plan, Load: s.Load, LoadMany: s.LoadMany, Validate: s.Validate, Normalize: s.Normalize,
-	})
+		Load: s.Load, LoadMany: s.LoadMany, Validate: s.Validate, Normalize: s.Normalize, Tags: s.Tags,
+	}
+	if err := s.chooseCoder(&def); err != nil {
+		return nil, err
+	}
+	def.Diff = s.diff(def.Diff)
+	return engine.Define(engine.Of(c), def)
+}
+
+// chooseCoder sets the fields of def that say how values are stored.
+func (s *Spec[K, V]) chooseCoder(def *engine.Definition[K, V]) error {
+	switch {
+	case s.LocalOnly && s.Codec != nil:
+		return errors.New("field Codec has no use with LocalOnly, whose values are never encoded")
+	case s.LocalOnly:
+		def.Codec, def.Coder = "local-only", localCoder[V]{size: s.Size}
+		return nil
+	case s.Size != nil:
+		return errors.New("field Size needs LocalOnly; the codec measures other values")
+	case s.Codec == nil:
+		s.Codec = codec.Msgpack{}
+	}
+	if err := engine.CheckNotNilPointer("Codec", s.Codec); err != nil {
+		return err
+	}
+	plan, err := codec.For[V](s.Codec)
+	if err != nil {
+		return err
+	}
+	def.Codec, def.Coder, def.Changed, def.Diff = s.Codec.Name(), plan, plan.Changed, plan.Diff
+	return nil
+}
+
+// diff returns how verification compares two values, given how the codec does. Either may be nil.
+func (s *Spec[K, V]) diff(byField func(a, b V) (string, bool)) func(cached, loaded V) (path string, differ bool) {
+	switch {
+	case s.NoVerify:
+		return nil
+	case s.Equal == nil:
+		return byField
+	}
+	return func(cached, loaded V) (string, bool) {
+		if s.Equal(cached, loaded) {
+			return "", false
+		}
+		if byField != nil {
+			if path, differ := byField(cached, loaded); differ {
+				return path, true
+			}
+		}
+		return ".", true
+	}
 }

@@ -136,13 +136,15 @@ func TestLargeValues(t *testing.T) {
 	wantCached(ctx, t, y, 300_000, false)
 }
 
-func TestCyclicValueIsAnError(t *testing.T) {
+func TestCyclicValueIsReturnedButNeverStored(t *testing.T) {
 	type link struct{ Next *link }
 	ring, ctx := new(link), t.Context()
 	ring.Next = ring
 	e := defineOn(onRedis(t).node(), cache.Spec[int, *link]{Load: func(context.Context, int) (*link, error) { return ring, nil }})
-	_, err := e.Get(ctx, 1)
-	wantMention(t, err, "cycl")
+	got, err := e.Get(ctx, 1)
+	noErr(t, err)
+	wantEqual(t, "the loader's own value", got == ring, true)
+	wantCached(ctx, t, e, 1, false)
 	noErr(t, e.Set(ctx, 1, new(link)))
 	wantMention(t, e.Set(ctx, 1, ring), "cycl")
 	wantCached(ctx, t, e, 1, false)

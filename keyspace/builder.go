@@ -25,7 +25,7 @@ type Schema struct {
 
 // A Builder writes the entry keys of one entity, exactly as a cache does. It is safe for concurrent use.
 //
-// K is an integer, string, bool, byte array or text marshaler, or a struct of those.
+// K is an integer, string, bool, text marshaler or cache.Query, or an array or struct of those.
 type Builder[K comparable] struct {
 	template *grammar.Template
 	ids      *grammar.IDEncoder[K]

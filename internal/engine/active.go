@@ -66,24 +66,26 @@ type activeLoad struct {
 	hashes   []uint64 // of the identities being loaded, sorted
 	check    bool     // AlwaysCheck applies to what it reads
 	bypassed bool
+	shadow   bool // its entity is in shadow mode
 
 	waitingFor map[*flightState]int // guarded by waitsMu
 
 	closed atomic.Bool
 	mu     sync.Mutex // guards what follows, until closed
 
-	collector generation.Collector
-	deadline  time.Duration // when the first of the entries that it read expires
-	ttl       time.Duration // from SetTTL, if positive
-	life      *life         // from Load.SetLife
-	private   NotStored     // why the result is for its own caller only; 0 if it is not
-	err       error         // fails the read, whatever the loader returns
+	collector   generation.Collector
+	deadline    time.Duration // when the first of the entries that it read expires
+	ttl         time.Duration // from SetTTL, if positive
+	life        *life         // from Load.SetLife
+	private     NotStored     // why the result is for its own caller only; 0 if it is not
+	passThrough bool          // it is private, but says nothing about the load around it
+	err         error         // fails the read, whatever the loader returns
 }
 
 func (c *call[K, V]) newActiveLoad(hashes []uint64) *activeLoad {
 	slices.Sort(hashes)
 	a := &activeLoad{
-		entity: &c.t.entity, parent: c.env.running(), hashes: hashes, check: c.check,
+		entity: &c.t.entity, parent: c.env.running(), hashes: hashes, check: c.check, shadow: c.mode == ModeShadow,
 		collector: c.t.core.Mirror.NewCollector(c.variant.wide), deadline: generation.Forever / 2,
 	}
 	if a.parent != nil {

@@ -16,7 +16,7 @@ func Bypass(ctx context.Context) context.Context {
 // bypass loads the wants for this caller only. The loader runs on the caller's goroutine and
 // under its context, which may hold a transaction.
 func (c *call[K, V]) bypass(wants []want[K, V]) {
-	c.env.running().keepPrivate(NoStore)
+	parent := c.env.running()
 	var ids []K
 	var hashes []uint64
 	var loading []int
@@ -26,15 +26,20 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 		}
 	}
 	if len(ids) == 0 {
+		parent.keepPrivate(NoStore)
 		return
 	}
 	active := c.newActiveLoad(hashes)
 	active.bypassed, active.private = true, NoStore
 	defer active.collector.Release()
-	defer active.close() // if an inline load panics
+	defer func() {
+		if active.close(); !active.passThrough {
+			parent.keepPrivate(NoStore)
+		}
+	}()
 
 	b := batch[K, V]{call: *c}
-	results := b.runLoader(c.ctx, ids, &Load[V]{active: active, freeTurn: func() {}, release: func(next) {}})
+	results := b.runLoader(c.ctx, ids, newLoad[V](active))
 	if active.close(); active.err != nil && !c.req.Inline {
 		results = failAll[V](len(ids), active.err)
 	}
@@ -42,7 +47,10 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 	for i, at := range loading {
 		w := &wants[at]
 		if w.Source, w.err = Bypassed, results[i].err; w.err == nil {
-			w.Value = results[i].value
+			w.Value, w.uncopied = results[i].value, results[i].private != 0
+		}
+		if cause := results[i].private; cause != 0 {
+			c.t.meter.notStored[cause].Add(1)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -68,7 +69,7 @@ func (b *batch[K, V]) commit(ctx context.Context, chunks []chunk[K, V], active *
 				mine[i] = loaded[V]{err: err}
 			}
 			described[i] = b.describe(active, &mine[i])
-			described[i].Abandoned = abandoned
+			described[i].Abandoned, described[i].Redundant = abandoned, f.shadowed != nil && described[i].Life.Written < f.shadowed.Content.refreshAt
 		}
 		outcomes := ch.flights[0].fill.Load().Commit(ctx, described, &active.collector)
 		b.checkStandIns(ctx, &ch, described)
@@ -101,8 +102,8 @@ func (b *batch[K, V]) spoiled(f *flight[K, V], active *activeLoad) error {
 func (c *call[K, V]) describe(active *activeLoad, r *loaded[V]) tiers.Result {
 	absent := errors.Is(r.err, ErrNotFound)
 	return tiers.Result{
-		Private: active.private, Failed: r.err != nil && !absent, Absent: absent, Forget: c.t.def.NotFoundTTL == 0,
-		Rejected: r.err == nil && active.private == 0 && c.t.def.Validate != nil && c.t.failsValidate(r.value),
+		Private: cmp.Or(r.private, active.private), Failed: r.err != nil && !absent, Absent: absent, Forget: c.t.def.NotFoundTTL == 0,
+		Rejected: r.err == nil && active.private+r.private == 0 && c.t.def.Validate != nil && c.t.failsValidate(r.value),
 		Life:     active.lifeOf(c.t.core.Mirror.Now(), r.err != nil, absent), Payload: r.payload,
 	}
 }
@@ -162,7 +163,10 @@ func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], result
 func (b *batch[K, V]) finishLoad(s *tiers.Session, f *flight[K, V], r *loaded[V], result *tiers.Result, o *tiers.Outcome) {
 	core := b.t.core
 	f.made[1] = b.storeLocally(&f.who, r.value, result, o)
-	out := outcome[K, V]{item: f.made[1], err: r.err, source: Loaded, decision: o.Decision}
+	out := outcome[K, V]{item: f.made[1], err: r.err, source: Loaded, decision: o.Decision, counted: f.shadowed != nil}
+	if result.Redundant {
+		b.compare(f.shadowed, r, f.load.Load())
+	}
 	if it := b.standIn(f, result); it != nil {
 		// An unconfirmed entry is the one exception to P2: the backend and the loader have both failed.
 		if verdict := s.Judge(&it.Basis); verdict == generation.Valid || verdict == generation.Unconfirmed && s.Outage() {
@@ -176,8 +180,8 @@ func (b *batch[K, V]) finishLoad(s *tiers.Session, f *flight[K, V], r *loaded[V]
 	case result.Abandoned:
 		f.finish(tryAgain, out)
 	case result.Private != 0:
-		core.unshared.add(f.who.hash, core.Mirror.Now())
-		out.private = true
+		core.unshared.add(f.who.hash, core.Mirror.Now()+unsharedFor)
+		out.private, out.passThrough = true, f.load.Load().passThrough
 		f.finish(loadAlone, out)
 	default:
 		core.unshared.remove(f.who.hash)

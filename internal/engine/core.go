@@ -7,89 +7,28 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/trace"
-
-	"github.com/lamina/lamina/backend"
-	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/internal/tiers"
 )
 
 // ErrNotFound is cache.ErrNotFound.
 var ErrNotFound = errors.New("cache: not found")
 
-// Defaults and limits. docs/limits.md lists them for users.
-const (
-	defaultLocalBytes    = 64 << 20
-	defaultMaxValueBytes = 8 << 20
-	defaultMaxStaleness  = 5 * time.Second
-	defaultTimeout       = 250 * time.Millisecond
-	defaultLoadTimeout   = 30 * time.Second
-
-	minMaxStaleness = 10 * time.Millisecond
-	maxDuration     = 10 * 365 * 24 * time.Hour
-	closeGrace      = time.Second // for loaders to notice that they are cancelled
-)
-
-// Config is cache.Config.
-type Config struct {
-	Service        string
-	Backend        backend.Backend
-	LocalBytes     int64
-	MaxStaleness   time.Duration
-	Logger         *slog.Logger
-	BackendTimeout time.Duration
-	MaxValueBytes  int
-	MeterProvider  metric.MeterProvider
-	TracerProvider trace.TracerProvider
-	ReplicaLag     time.Duration
-}
-
-// CheckNotNilPointer refuses an interface that holds a nil pointer, which == nil does not notice.
-func CheckNotNilPointer[T any](field string, value T) error {
-	if v := reflect.ValueOf(value); v.Kind() == reflect.Pointer && v.IsNil() {
-		return fmt.Errorf("field %s is a nil %s; check the error of what made it, or leave the field unset", field, v.Type())
-	}
-	return nil
-}
-
-func (cfg *Config) check() error {
-	if err := grammar.CheckName(cfg.Service); err != nil {
-		return fmt.Errorf("field Service %w", err)
-	}
-	switch {
-	case cfg.LocalBytes < 0:
-		return fmt.Errorf("field LocalBytes is %d; it may not be negative", cfg.LocalBytes)
-	case cfg.MaxValueBytes < 0 || cfg.MaxValueBytes > envelope.MaxPayload:
-		return fmt.Errorf("field MaxValueBytes is %d; it must be from 0 to %d", cfg.MaxValueBytes, envelope.MaxPayload)
-	case cfg.MaxStaleness > 0 && cfg.MaxStaleness < minMaxStaleness:
-		return fmt.Errorf("field MaxStaleness is %v; the least is %v, and Spec.AlwaysCheck allows none", cfg.MaxStaleness, minMaxStaleness)
-	}
-	return cmp.Or(
-		CheckDuration("MaxStaleness", cfg.MaxStaleness), CheckDuration("BackendTimeout", cfg.BackendTimeout),
-		CheckDuration("ReplicaLag", cfg.ReplicaLag), CheckNotNilPointer("Backend", cfg.Backend),
-		CheckNotNilPointer("MeterProvider", cfg.MeterProvider), CheckNotNilPointer("TracerProvider", cfg.TracerProvider),
-	)
-}
-
-// CheckDuration checks the option of that name.
-func CheckDuration(field string, d time.Duration) error {
-	if d < 0 || d > maxDuration {
-		return fmt.Errorf("field %s is %v; it may be neither negative nor over ten years", field, d)
-	}
-	return nil
-}
-
 // A Core is the inside of a cache.Cache.
 type Core struct {
 	*tiers.Tiers
+	sampler atomic.Pointer[sampler]
+	notOn   atomic.Pointer[modes] // nil while every entity is on
+
+	digester   *seal.Digester // for hidden ids; nil without Encryption.IDKey
+	verifier   verifier
 	service    grammar.Service
 	log        *slog.Logger
 	localBytes int64
@@ -98,22 +37,27 @@ type Core struct {
 	meter      *meter // for work that belongs to no entity
 
 	seenKeys   func() seenKeys // for StoreOnSecondUse, made when first needed
-	unshared   unsharedKeys
-	refreshing chan struct{} // a token for each background refresh
+	unshared   keyMarks        // keys whose last result could not be shared, so that their callers do not wait for each other
+	refreshing chan struct{}   // a token for each background refresh
 
 	closing chan struct{}
 	stopped chan struct{}  // closed when Close has ended
 	work    sync.WaitGroup // flights running detached
 	loaders sync.WaitGroup // their loaders, which may ignore cancellation
 
-	mu     sync.RWMutex // guards tables and feeds, and orders work.Add before Close's work.Wait
-	tables map[string]*entity
-	feeds  map[string]func() FeedStats
+	mu          sync.RWMutex // guards what follows, and orders work.Add before Close's work.Wait
+	tables      map[string]*entity
+	defaultMode Mode // of tables that are defined later
+	feeds       map[string]func() FeedStats
 }
 
 // New checks cfg and starts a core. On an error the backend is left open.
 func New(cfg Config) (*Core, error) {
 	if err := cfg.check(); err != nil {
+		return nil, fmt.Errorf("cache: %w", err)
+	}
+	keyring, digester, err := cfg.ciphers()
+	if err != nil {
 		return nil, fmt.Errorf("cache: %w", err)
 	}
 	localBytes := cmp.Or(cfg.LocalBytes, defaultLocalBytes)
@@ -128,8 +72,10 @@ func New(cfg Config) (*Core, error) {
 		tables:     make(map[string]*entity),
 		feeds:      make(map[string]func() FeedStats),
 		replicaLag: cfg.ReplicaLag,
+		digester:   digester,
 	}
-	var err error
+	c.verifier.init(cfg)
+	c.sampler.Store(&sampler{share: cfg.Verify, below: threshold(cfg.Verify)})
 	if c.telemetry, err = newTelemetry(cfg); err != nil {
 		return nil, err
 	}
@@ -142,6 +88,7 @@ func New(cfg Config) (*Core, error) {
 		LocalBytes:    localBytes,
 		MaxValueBytes: cmp.Or(cfg.MaxValueBytes, defaultMaxValueBytes),
 		MaxStaleness:  cmp.Or(cfg.MaxStaleness, defaultMaxStaleness),
+		Keyring:       keyring,
 	})
 	if err != nil {
 		return nil, err

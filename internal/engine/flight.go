@@ -13,6 +13,9 @@ import (
 // maxOverlap limits the loads of one key that run at once because each was invalidated in turn.
 const maxOverlap = 4
 
+// unsharedFor is how long callers of a key do not wait for each other, after a result that could not be shared.
+const unsharedFor = 10 * time.Second
+
 // A flight is one lookup of one key, and the load that follows a miss. Callers share it.
 type flight[K comparable, V any] struct {
 	flightState
@@ -44,6 +47,7 @@ type flight[K comparable, V any] struct {
 	record    *tiers.Record
 	old       *item[K, V]    // what the local tier held
 	made      [2]*item[K, V] // from the backend and from the load; released when the last user leaves
+	shadowed  *item[K, V]    // what would have been served, but for shadow mode
 	staleOK   bool           // stale is known to be valid
 	askedFor  bool           // the id has been asked for before
 	missed    bool           // a lookup has missed
@@ -76,13 +80,15 @@ const (
 
 // An outcome is how a flight ended.
 type outcome[K comparable, V any] struct {
-	item     *item[K, V] // the value, or what the error rests on; nil after a Peek's miss, or if the leader gave up
-	err      error       // the load's, even if a stale item stands in
-	source   Source      // as its leader sees it
-	decision tiers.Decision
-	private  bool          // nor may a load around the leader be stored
-	unsure   bool          // a stale item stands in, and the backend could not confirm it
-	spent    time.Duration // waiting on the backend
+	item        *item[K, V] // the value, or what the error rests on; nil after a Peek's miss, or if the leader gave up
+	err         error       // the load's, even if a stale item stands in
+	source      Source      // as its leader sees it
+	decision    tiers.Decision
+	private     bool          // nor may a load around the leader be stored
+	passThrough bool          // unless this is set: see Load.PassThrough
+	counted     bool          // the read has been counted, as the hit that it would have been
+	unsure      bool          // a stale item stands in, and the backend could not confirm it
+	spent       time.Duration // waiting on the backend
 }
 
 type flightShard[K comparable, V any] struct {
@@ -94,12 +100,15 @@ type flightShard[K comparable, V any] struct {
 func (c *call[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
 	t := c.t
 	subject, err := c.subject(w.id)
+	if err == nil {
+		subject.Known, err = c.knownGenerations(w.id)
+	}
 	if err != nil {
 		c.fail(w, err)
 		return
 	}
 	key, loadBy := flightKey{c.variant.packed, subject.Tail}, c.loadBy(w)
-	w.alone = w.alone || t.core.unshared.has(w.who.hash, t.core.Mirror.Now())
+	w.alone = w.alone || c.mode == ModeShadow || t.core.unshared.has(w.who.hash, t.core.Mirror.Now())
 	shard := &t.flights[maphash.String(t.seed, key.tail)%uint64(len(t.flights))]
 	shard.mu.Lock()
 	var overlap *int

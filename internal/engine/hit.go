@@ -76,6 +76,9 @@ func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *act
 	if !matches(it, &who, values) || now >= it.Content.refreshAt || !store.Valid(&it.Entry, now) || t.def.Validate != nil && t.rejects(it) {
 		return nil, nil, now
 	}
+	if notOn := t.core.notOn.Load(); notOn != nil && notOn.bar(&it.Basis, false) || t.pickSample(uint64(now)^who.hash) {
+		return nil, nil, now
+	}
 	if env, _ := state.Env().(*env); env != nil {
 		if parent = env.running(); env.bypass || parent.checks() {
 			return nil, nil, now

@@ -105,12 +105,18 @@ func (t *Table[K, V]) Invalidate(ctx context.Context, ids ...K) error {
 	return invalidateRecords(ctx, t.core, t.meter, t.keys, t.ids, ids)
 }
 
-// Invalidate is cache.Invalidate.
-func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope []*keyspace.Dimension, ids []K) error {
+// Invalidate is cache.Invalidate, or with hidden set, cache.InvalidateHidden.
+func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope []*keyspace.Dimension, hidden bool, ids []K) error {
+	c.mu.RLock()
+	e := c.tables[name]
+	c.mu.RUnlock()
+	if e != nil {
+		hidden = e.policy.HideIDs
+	}
 	if err := grammar.CheckEntity(name); err != nil {
 		return fmt.Errorf("cache: Invalidate: entity %w", err)
 	}
-	encoder, err := grammar.NewIDEncoder[K]()
+	encoder, err := newIDEncoder[K](c, name, hidden)
 	if err != nil {
 		return fmt.Errorf("cache: entity %q: %w", name, err)
 	}
@@ -120,9 +126,6 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 	}
 	var mismatch error
 	m := c.meter
-	c.mu.RLock()
-	e := c.tables[name]
-	c.mu.RUnlock()
 	if e != nil {
 		if !slices.EqualFunc(e.keys.Dims[:e.keys.Scopes], keys.Dims, func(a, b *ambient.Dimension) bool {
 			return a.Name == b.Name && a.Secret == b.Secret

@@ -82,7 +82,7 @@ func (t *Table[K, V]) put(it *item[K, V]) {
 	}
 	size += int(unsafe.Sizeof(*it))*9/8 + len(content.variant) // an eighth for the allocator's rounding
 	if !content.absent {
-		size += t.def.Coder.Size(content.value)
+		_ = t.guard("Size", func() error { size += t.def.Coder.Size(content.value); return nil }) // a panic is logged
 	}
 	t.core.Local.Put(&it.Entry, size)
 }

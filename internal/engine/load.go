@@ -21,10 +21,17 @@ type Load[V any] struct {
 	release    func(next) // wakes the waiters and gives up the lease before the load has ended
 }
 
+func newLoad[V any](active *activeLoad) *Load[V] {
+	return &Load[V]{active: active, freeTurn: noTurn, release: noWaiters}
+}
+
+func noTurn()        {}
+func noWaiters(next) {}
+
 // handle returns the loader's view of a load, of which f is the only flight if the loader looks.
 func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Load[V] {
-	l := &Load[V]{active: active, background: b.background, miss: f.missCause, freeTurn: func() {}, release: func(next) {}}
-	if b.req.Load == nil {
+	l := newLoad[V](active)
+	if l.background, l.miss = b.background, f.missCause; b.req.Load == nil {
 		return l
 	}
 	stale, fill := f.stale.Load(), f.fill.Load()
@@ -38,7 +45,7 @@ func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Lo
 	if hash := f.who.hash; b.req.Inline || b.background {
 		l.release = func(n next) {
 			if n == loadAlone {
-				b.t.core.unshared.add(hash, b.t.core.Mirror.Now())
+				b.t.core.unshared.add(hash, b.t.core.Mirror.Now()+unsharedFor)
 			}
 			f.wake(n)
 			fill.Yield(n == loadAlone)
@@ -109,6 +116,13 @@ func (l *Load[V]) NotStored() (cause NotStored) {
 func (l *Load[V]) DoNotStore(cause NotStored) {
 	l.active.keepPrivate(cause)
 	l.release(loadAlone)
+}
+
+// PassThrough is DoNotStore for a result that is no entry at all, such as an upstream's response
+// without caching headers. The load around this one, if any, may still be stored.
+func (l *Load[V]) PassThrough() {
+	l.active.update(func() { l.active.passThrough = true })
+	l.DoNotStore(NoStore)
 }
 
 // Yield lets a waiter take over from an inline load that has become slow. The result may still be stored.

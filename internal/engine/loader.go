@@ -18,6 +18,7 @@ type loaded[V any] struct {
 	value   V // decoded from payload
 	payload []byte
 	err     error
+	private NotStored // if not 0, the codec cannot keep value, which is the loader's own
 }
 
 func failAll[V any](n int, err error) []loaded[V] {
@@ -93,7 +94,7 @@ func (b *batch[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[
 	}
 	for i := range results {
 		if r := &results[i]; r.err == nil {
-			*r = t.recode(r.value)
+			*r, _ = t.recode(r.value) // a value that cannot be stored does not fail the read
 		}
 	}
 	return results
@@ -127,30 +128,6 @@ func (t *Table[K, V]) loadMany(ctx context.Context, ids []K) []loaded[V] {
 		}
 	}
 	return results
-}
-
-// recode encodes v and decodes it again. Serving that, in place of v, makes a miss equal a hit,
-// and leaves the loader no hold on what is cached.
-func (t *Table[K, V]) recode(v V) (r loaded[V]) {
-	err := t.guard("the codec", func() (err error) {
-		r.payload, err = t.def.Coder.Append(make([]byte, 0, 256), v)
-		return err
-	})
-	if err == nil {
-		r.value, err = t.decode(r.payload)
-	}
-	if err != nil {
-		return loaded[V]{err: t.wrap(err)}
-	}
-	return r
-}
-
-func (t *Table[K, V]) decode(payload []byte) (v V, err error) {
-	err = t.guard("the codec", func() (err error) {
-		v, err = t.def.Coder.Decode(payload)
-		return err
-	})
-	return v, err
 }
 
 // guard turns a panic in the application's code into an error, and logs its stack.

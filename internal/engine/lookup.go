@@ -73,7 +73,12 @@ func (c *call[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flight
 	found := ch.session.Lookup(ctx, recordsOf(flights))
 	for i, f := range flights {
 		it, source := c.newest(ch.session, f, &found[i])
-		if it != nil && c.acceptable(it, c.t.core.Mirror.Now()) {
+		acceptable := it != nil && c.acceptable(it, c.t.core.Mirror.Now())
+		if c.mode == ModeShadow && !(acceptable && c.terms(it).Uncounted) {
+			c.shadowLookup(f, it, source, acceptable)
+			continue
+		}
+		if acceptable {
 			if f.missed {
 				claimed = append(claimed, f)
 			}
@@ -119,7 +124,7 @@ func (c *call[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Foun
 		f.missCause = Invalidated
 	case found.Finding == tiers.Damaged:
 		f.missCause = Damaged
-	case found.Finding == tiers.Nothing || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
+	case found.Finding == tiers.Nothing || c.barred(&found.Basis) || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
 	default:
 		it := c.newItem(&f.who, life, &found.Basis, found.Absent)
 		if f.made[0] != nil {

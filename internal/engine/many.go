@@ -32,15 +32,16 @@ func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], 
 			byHash[w.who.hash], asked[i], wants = len(wants), len(wants), append(wants, w)
 		}
 	}
-	c.req.Peek, c.probe = !t.Batches(), !t.Batches()
-	c.run(wants)
+	if c.req.Peek, c.probe = !t.Batches(), !t.Batches(); !c.probe || c.mode == ModeOn {
+		c.run(wants)
+	}
 	if c.refreshDue(); c.probe {
 		c.readEach(req, wants)
 	}
 	given := 0
 	for i, at := range asked {
 		w := &wants[at]
-		if at < given && w.err == nil {
+		if at < given && w.err == nil && !w.uncopied {
 			w.Value = t.copy(w.Value)
 		}
 		given = max(given, at+1)

@@ -25,6 +25,7 @@ type call[K comparable, V any] struct {
 	start   time.Duration
 
 	check      bool // AlwaysCheck applies (ordering 8)
+	mode       Mode
 	single     bool // it reads one id, and so prefers Load to LoadMany
 	background bool // it is a refresh, for which nobody waits
 	probe      bool // it is a Peek whose misses will be read again
@@ -41,13 +42,15 @@ type want[K comparable, V any] struct {
 	err  error
 	done bool
 
-	counted bool          // the local tier has counted this use
-	old     *item[K, V]   // what the local tier holds, valid or not
-	flight  *flight[K, V] // that it is on
-	leads   bool          // it started that flight
-	alone   bool          // it may share no flight
-	refused int           // outcomes of others' flights that it could not take
-	spent   time.Duration // of its budget, by earlier rounds
+	countedRead bool          // its flight has counted it
+	uncopied    bool          // Value is the loader's own, since the codec cannot copy it
+	counted     bool          // the local tier has counted this use
+	old         *item[K, V]   // what the local tier holds, valid or not
+	flight      *flight[K, V] // that it is on
+	leads       bool          // it started that flight
+	alone       bool          // it may share no flight
+	refused     int           // outcomes of others' flights that it could not take
+	spent       time.Duration // of its budget, by earlier rounds
 }
 
 // Read returns the value of id. If a dimension is missing, nothing is loaded and the error matches
@@ -88,7 +91,11 @@ func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (call[K, V
 
 func (t *Table[K, V]) callFor(ctx context.Context, req Request[K, V], v *variant, env *env) call[K, V] {
 	check := t.core.Link.HasBackend() && (t.def.AlwaysCheck || env.running().checks())
-	return call[K, V]{t: t, ctx: ctx, req: req, env: env, variant: v, start: t.core.Mirror.Now(), check: check}
+	c := call[K, V]{t: t, ctx: ctx, req: req, env: env, variant: v, start: t.core.Mirror.Now(), check: check}
+	if !req.Warm { // which serves nothing
+		c.mode = t.core.notOn.Load().of(t.wide[1])
+	}
+	return c
 }
 
 // want makes w the call's want of a normalized id. If the id cannot be written, it ends w.
@@ -101,9 +108,12 @@ func (c *call[K, V]) want(w *want[K, V], id K) {
 
 // run gives every want an answer.
 func (c *call[K, V]) run(wants []want[K, V]) {
-	if c.env != nil && c.env.bypass {
+	if c.mode == ModeOff || c.mode == ModeShadow && c.req.Peek || c.env != nil && c.env.bypass {
 		c.bypass(wants)
 		return
+	}
+	if parent := c.env.running(); c.mode == ModeShadow && parent != nil && !parent.shadow {
+		parent.keepPrivate(NoStore) // it could not be served
 	}
 	defer leaveAll(wants) // after a panic
 	for again := true; again; {
@@ -163,7 +173,7 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 		}
 		w.old, w.counted = c.findLocal(&w.who, w.counted), true
 		switch now := core.Mirror.Now(); {
-		case w.old == nil || !c.acceptable(w.old, now):
+		case w.old == nil || c.mode == ModeShadow || !c.acceptable(w.old, now):
 		case c.check || !core.Local.Valid(&w.old.Entry, now):
 			if core.Mirror.WorthChecking(&w.old.Basis) {
 				unsure, bases = append(unsure, i), append(bases, &w.old.Basis)
@@ -189,7 +199,7 @@ func (c *call[K, V]) findLocal(who *identity[K], counted bool) (it *item[K, V]) 
 	} else {
 		it = local.Find(c.t.core.Local, &c.t.owner, who.hash)
 	}
-	if !matches(it, who, c.variant.values) {
+	if !matches(it, who, c.variant.values) || c.barred(&it.Basis) {
 		return nil
 	}
 	return it
@@ -218,7 +228,7 @@ func (c *call[K, V]) open(records int, spent time.Duration) *tiers.Session {
 	return t.core.Open(tiers.Plan{
 		Wide: c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, Observer: t.meter,
 		Life: t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError), LoadTime: t.def.LoadTimeout,
-		Spent: spent, Check: c.check, Strict: t.def.AlwaysCheck,
+		Spent: spent, Check: c.check, Strict: t.def.AlwaysCheck, LocalOnly: t.def.LocalOnly,
 	})
 }
 

@@ -41,7 +41,7 @@ type due[K comparable, V any] struct {
 }
 
 func (c *call[K, V]) canRefresh() bool {
-	if c.req.Peek && !c.probe || c.req.Warm {
+	if c.mode == ModeOff || c.req.Peek && !c.probe || c.req.Warm {
 		return false
 	}
 	if c.req.Inline {
@@ -96,7 +96,7 @@ func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
 
 // refresher returns a call that refreshes what c found due. It belongs to no load of the caller's.
 func (c *call[K, V]) refresher() *call[K, V] {
-	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms, RefreshLater: c.req.RefreshLater}
+	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms, Aliases: c.req.Aliases, RefreshLater: c.req.RefreshLater}
 	if c.req.Inline {
 		req.Load = c.req.Refresh
 	}

@@ -26,6 +26,12 @@ type Request[K comparable, V any] struct {
 	// RefreshLater leaves it to the caller to run Refresh, on its own goroutine: see Result.Refresh.
 	RefreshLater bool
 
+	// Verify loads in the background for an Inline request, to check a hit. If it is nil, none is checked.
+	Verify LoadFunc[K, V]
+
+	// Aliases are other ids of the table. Invalidating one of them drops this entry too.
+	Aliases []K
+
 	// Terms, if not nil, says when a value may be served, in place of the table's policy. It is
 	// also asked about the result of another caller's load, and if that will not do, this caller
 	// runs its own at once. It must not modify the value, and may run on another goroutine.
@@ -66,11 +72,15 @@ const (
 	sources
 )
 
+// String returns the source's name in metrics, or "" for None.
+func (s Source) String() string { return sourceNames[s] }
+
 // A Result is what a read gives. Source and the rest are set with a load's error and with ErrNotFound too.
 type Result[V any] struct {
 	Value  V
 	Source Source
 	TTL    time.Duration // until it expires; negative if it has
+	Age    time.Duration // since its load ended
 	Stored bool          // a load gave it, and it is now in every tier that the cache has
 
 	NotStored NotStored // why a load gave it and it is not; 0 for an error or an absence that is never stored

@@ -56,10 +56,17 @@ func (c *call[K, V]) serve(w *want[K, V], it *item[K, V], from Source) {
 // deliver ends w with an item's value, or with err. The caller's own load, if any, inherits from the item.
 func (c *call[K, V]) deliver(w *want[K, V], it *item[K, V], from Source, err error) {
 	c.env.running().inherit(c.t.core, &it.Entry)
-	if !c.background && (from == Loaded || err != nil || c.req.Terms == nil || !c.terms(it).Uncounted) {
+	if !c.background && !w.countedRead && (from == Loaded || err != nil || c.req.Terms == nil || !c.terms(it).Uncounted) {
 		c.t.meter.reads[from].Add(1)
+		c.sample(w.id, it, from)
 	}
-	if w.done, w.Source, w.TTL, w.err = true, from, it.Fresh-c.t.core.Mirror.Now(), err; err == nil {
+	now := c.t.core.Mirror.Now()
+	w.done, w.Source, w.TTL, w.Age = true, from, it.Fresh-now, max(now-it.Written, 0)
+	switch w.err, w.uncopied = err, isUncopyable(w.NotStored); {
+	case err != nil:
+	case w.uncopied:
+		w.Value = it.Content.value // nobody else gets it
+	default:
 		w.Value, w.err = c.t.valueOf(it)
 	}
 }

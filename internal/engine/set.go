@@ -13,14 +13,13 @@ import (
 func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	id = t.normalize(id)
 	invalidate := func() error { return invalidateRecords(ctx, t.core, t.meter, t.keys, t.ids, []K{id}) }
-	if e := envOf(ctx); e != nil && e.deferral != nil {
-		return invalidate()
+	if e := envOf(ctx); t.def.Tags != nil || e != nil && e.deferral != nil {
+		return invalidate() // under Tags, v may be older than a change whose invalidation has come and gone
 	}
 	c, err := t.newCall(ctx, Request[K, V]{})
 	var r loaded[V]
 	if err == nil {
-		r = t.recode(v)
-		err = r.err
+		r, err = t.recode(v)
 	}
 	if err != nil {
 		result := invalidate()

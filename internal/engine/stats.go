@@ -24,9 +24,16 @@ type NotStored = tiers.NotStored
 
 // The causes that a middleware gives to Load.DoNotStore.
 const (
-	NoStore  = tiers.NoStore
-	TooLarge = tiers.TooLarge
+	NoStore    = tiers.NoStore
+	TooLarge   = tiers.TooLarge
+	OverBudget = tiers.OverBudget
 )
+
+// NotAdmitted is a cause that a middleware looks for.
+const NotAdmitted = tiers.NotAdmitted
+
+// LoadTimeBounds are the upper bounds of the histograms' buckets, in seconds.
+var LoadTimeBounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30}
 
 const notStoreds = len(tiers.NotStoredNames)
 
@@ -51,6 +58,12 @@ type Counts struct {
 	Invalidations [targets]uint64
 	Loads         uint64
 	LoadErrors    uint64
+	LoadTimes     [len(LoadTimeBounds) + 1]uint64 // the last is for longer loads
+	Verified      [verifications]uint64
+
+	Mode                     Mode
+	LastDifference           string // the path of the field that verification last found to differ
+	LocalBytes, LocalEntries int64
 }
 
 type counters struct {
@@ -61,6 +74,8 @@ type counters struct {
 	invalidations [targets]atomic.Uint64
 	loads         atomic.Uint64
 	loadErrors    atomic.Uint64
+	loadTimes     [len(LoadTimeBounds) + 1]atomic.Uint64
+	verified      [verifications]atomic.Uint64
 }
 
 func (c *counters) read() Counts {
@@ -74,6 +89,8 @@ func (c *counters) read() Counts {
 	load(n.Misses[:], c.misses[:])
 	load(n.NotStored[:], c.notStored[:])
 	load(n.Invalidations[:], c.invalidations[:])
+	load(n.LoadTimes[:], c.loadTimes[:])
+	load(n.Verified[:], c.verified[:])
 	for i := range c.localHits {
 		n.Reads[Local] += c.localHits[i].n.Load()
 	}
@@ -96,7 +113,12 @@ func (s *stripedCounter) add() {
 func (c *Core) Counts() map[string]Counts {
 	all := map[string]Counts{"": c.meter.read()}
 	for _, e := range c.entities() {
-		all[e.keys.Entity] = e.meter.read()
+		n := e.meter.read()
+		n.Mode, n.LocalBytes, n.LocalEntries = c.notOn.Load().of(e.wide[1]), e.usage.Bytes.Load(), e.usage.Entries.Load()
+		if path := e.lastDifference.Load(); path != nil {
+			n.LastDifference = *path
+		}
+		all[e.keys.Entity] = n
 	}
 	return all
 }

@@ -36,6 +36,7 @@ type Coder[V any] interface {
 type Policy struct {
 	Kind        string // "entity", "http" or "grpc"
 	Name        string
+	OtherName   string // by which SetMode also knows it, such as a gRPC method's full name
 	Version     int
 	VersionNote string
 	Codec       string // the codec's name
@@ -54,6 +55,8 @@ type Policy struct {
 	MaxNewKeysPerSecond  int
 	AlwaysCheck          bool
 	Shared               bool
+	LocalOnly            bool // Coder is asked only for Size, Shape and Fields
+	HideIDs              bool
 }
 
 func (p *Policy) check() error {
@@ -93,6 +96,13 @@ type Definition[K comparable, V any] struct {
 	LoadMany  func(ctx context.Context, ids []K) (map[K]V, error)
 	Validate  func(V) error
 	Normalize func(K) K
+	Tags      func(ctx context.Context, id K) []string
+
+	// Changed returns the first field that the codec did not give back as it was. If it is nil, none is looked for.
+	Changed func(original, decoded V) (path string, changed bool)
+	// Diff returns the first field in which a stored value differs from a loaded one. It may modify
+	// neither. If it is nil, the table is not verified.
+	Diff func(stored, loaded V) (path string, differ bool)
 }
 
 // An entity is the part of a Table that does not depend on its types.
@@ -110,12 +120,19 @@ type entity struct {
 	codec   envelope.Codec
 	wide    [2]string // the service's and the entity's generations
 
+	mode           Mode // guarded by core.mu; reads go by core.notOn
+	usage          *local.Usage
+	sampleDue      atomic.Bool // a hit has been sent down the full read path, to be sampled
+	lastDifference atomic.Pointer[string]
+	differenceLog  rate.Sometimes
+	codecLogs      atomic.Int32 // fields that have been logged as not surviving the codec
+
 	variants   variants
 	tickets    atomic.Uint64 // orders callers and flights (ordering 6)
 	turns      chan struct{} // a token for each running load; nil: no cap
 	newKeys    *rate.Limiter // nil: no cap
 	backoff    backoff       // of background refreshes, while all of them fail
-	reported   sync.Map      // names of undeclared dimensions that have been logged
+	reported   sync.Map      // undeclared dimensions and fields that have been logged
 	skipLog    rate.Sometimes
 	tooManyLog sync.Once
 }
@@ -135,7 +152,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	if err := def.check(); err != nil {
 		return nil, err
 	}
-	ids, err := grammar.NewIDEncoder[K]()
+	ids, err := newIDEncoder[K](c, def.Name, def.HideIDs)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +169,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 		core: c, keys: keys, policy: def.Policy, seed: maphash.MakeSeed(), meter: c.telemetry.meter(def.Name),
 		idShape: ids.Shape(), idForm: ids.Form(), fields: def.Coder.Fields(), codec: envelope.CodecNamed(def.Codec),
 		wide:    [2]string{c.service.All(), c.service.Entity(def.Name)},
-		skipLog: rate.Sometimes{Interval: time.Minute},
+		skipLog: rate.Sometimes{Interval: time.Minute}, differenceLog: rate.Sometimes{First: 100, Interval: time.Second},
 	}}
 	if ids.Shape() == "int" {
 		t.wordSeed = rand.Uint64() | 1
@@ -175,8 +192,20 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	if c.tables[def.Name] != nil {
 		return nil, fmt.Errorf("field Name: %q is already defined on this cache", def.Name)
 	}
-	c.tables[def.Name] = &t.entity
+	c.tables[def.Name], t.usage, t.mode = &t.entity, &t.owner.Usage, c.defaultMode
+	c.publishModes()
 	return t, nil
+}
+
+func newIDEncoder[K comparable](c *Core, entity string, hidden bool) (*grammar.IDEncoder[K], error) {
+	ids, err := grammar.NewIDEncoder[K]()
+	switch {
+	case err != nil || !hidden:
+		return ids, err
+	case c.digester == nil:
+		return nil, errors.New("hidden ids need Config.Encryption with an IDKey")
+	}
+	return ids.Hidden(c.digester, entity), nil
 }
 
 // Undefine frees the table's name, for a constructor that fails after defining some of its tables.

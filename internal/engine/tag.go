@@ -3,6 +3,8 @@ package engine
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -24,4 +26,33 @@ func checkTag(tag string) error {
 		return errEmptyTag
 	}
 	return nil
+}
+
+// knownGenerations returns the keys of the generations that the entry of id is known to rest on
+// before its load: those of its Spec.Tags and of the request's aliases.
+func (c *call[K, V]) knownGenerations(id K) (keys []string, err error) {
+	t, ctx := c.t, c.ctx
+	for _, alias := range c.req.Aliases {
+		subject, err := c.subject(alias)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, subject.Generation)
+	}
+	if t.def.Tags != nil {
+		err = t.guard("the function", func() error {
+			for _, tag := range t.def.Tags(ctx, id) {
+				if err := checkTag(tag); err != nil {
+					return err
+				}
+				keys = append(keys, t.core.service.Tag(tag))
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, t.wrap(fmt.Errorf("field Tags: %w", err))
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), nil
 }

@@ -38,6 +38,7 @@ type telemetry struct {
 
 	loadTime, backendTime                   metric.Float64Histogram
 	reads, misses, notStored, invalidations metric.Int64ObservableCounter
+	verified                                metric.Int64ObservableCounter
 	breaker, queued, localBytes             metric.Int64ObservableGauge
 }
 
@@ -54,7 +55,7 @@ func newTelemetry(cfg Config) (*telemetry, error) {
 	var errs []error
 	histogram := func(name, about string) metric.Float64Histogram {
 		h, err := m.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about),
-			metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30))
+			metric.WithExplicitBucketBoundaries(LoadTimeBounds[:]...))
 		errs = append(errs, err)
 		return h
 	}
@@ -74,6 +75,7 @@ func newTelemetry(cfg Config) (*telemetry, error) {
 	t.misses = counter("lamina.misses", "{miss}", "Lookups that found nothing to serve, by cause.")
 	t.notStored = counter("lamina.not_stored", "{result}", "Results that were not written to the backend, by cause.")
 	t.invalidations = counter("lamina.invalidations", "{invalidation}", "Invalidations asked for, by what they name.")
+	t.verified = counter("lamina.verifications", "{verification}", "Hits that were picked for a check against the source, by result.")
 	t.breaker = gauge("lamina.breaker.open", "{state}", "1 while the backend is taken to be down.")
 	t.queued = gauge("lamina.queue.length", "{invalidation}", "Invalidations that the backend has not acknowledged.")
 	t.localBytes = gauge("lamina.local.size", "By", "Estimated size of the local tier.")
@@ -92,6 +94,7 @@ func (t *telemetry) observe(c *Core) {
 			m.report(o, t.reads, "lamina.outcome", sourceNames[:], n.Reads[:])
 			m.report(o, t.misses, "lamina.cause", missNames[:], n.Misses[:])
 			m.report(o, t.notStored, "lamina.cause", tiers.NotStoredNames[:], n.NotStored[:])
+			m.report(o, t.verified, "lamina.result", []string{Same: "same", Different: "different", Skipped: "skipped"}, n.Verified[:])
 			m.report(o, t.invalidations, "lamina.target", targetNames[:TargetScope], n.Invalidations[:])
 		}
 		n := c.meter.read()
@@ -105,7 +108,7 @@ func (t *telemetry) observe(c *Core) {
 		o.ObserveInt64(t.queued, int64(status.Queued), service)
 		o.ObserveInt64(t.localBytes, status.LocalBytes, service)
 		return nil
-	}, t.reads, t.misses, t.notStored, t.invalidations, t.breaker, t.queued, t.localBytes)
+	}, t.verified, t.reads, t.misses, t.notStored, t.invalidations, t.breaker, t.queued, t.localBytes)
 	if err != nil {
 		otel.Handle(err)
 	}
@@ -192,7 +195,10 @@ func (m *meter) startLoad(ctx context.Context, ids int) (_ context.Context, end 
 	}
 	return ctx, func(failed bool) {
 		m.loadErrors.Add(uint64(index(failed)))
-		m.t.loadTime.Record(ctx, time.Since(start).Seconds(), m.loadOptions[index(failed)]...)
+		took := time.Since(start).Seconds()
+		bucket, _ := slices.BinarySearch(LoadTimeBounds[:], took)
+		m.loadTimes[bucket].Add(1)
+		m.t.loadTime.Record(ctx, took, m.loadOptions[index(failed)]...)
 		endSpan(span, failed)
 	}
 }

@@ -20,13 +20,15 @@ func (c *call[K, V]) await(w *want[K, V]) {
 	case w.leads && f.item == nil:
 		w.done = c.req.Peek && c.ctx.Err() == nil
 	case w.leads:
-		if w.spent += f.spent; f.private {
+		if w.spent += f.spent; f.passThrough {
+			c.env = nil // the load around this call inherits nothing
+		} else if f.private {
 			c.env.running().keepPrivate(NoStore)
 		}
 		c.take(w, f, f.source)
 	case f.next != takeOutcome:
 		w.alone = f.next == loadAlone
-	case !c.mayTake(f):
+	case !c.mayTake(f) || c.barred(&f.item.Basis):
 		c.refuse(w, f)
 	case f.source == Loaded:
 		w.alone = c.req.Terms != nil && f.err == nil && !c.acceptable(f.item, max(c.start, f.item.Written))
@@ -66,6 +68,7 @@ func (c *call[K, V]) take(w *want[K, V], f *flight[K, V], from Source) {
 		c.deliver(w, f.item, from, nil)
 	default:
 		w.Stored, w.NotStored = f.decision.Stored(), f.decision.NotStored
+		w.countedRead = f.counted
 		c.deliver(w, f.item, from, f.err)
 	}
 }

@@ -15,7 +15,7 @@ import (
 // Limits.
 const (
 	MaxPayload      = 64 << 20 // bytes, before compression
-	MaxDependencies = 1024
+	MaxDependencies = 4096     // the first release reads 1,024 at most, and takes an entry with more for a miss
 
 	compressFrom = 1024
 	maxMillis    = 1 << 48

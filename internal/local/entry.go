@@ -20,7 +20,7 @@ type Entry struct {
 	*details
 
 	hash     uint64
-	owner    *byte
+	owner    *Usage
 	memo     generation.Memo
 	reported atomic.Uint32 // see Store.reportHit
 }
@@ -32,9 +32,13 @@ type details struct {
 	Basis generation.Basis
 	room  [4]generation.Dependency // for a Basis with few
 
+	cost    int64 // once it is stored
 	refs    atomic.Int32
 	evicted atomic.Bool
 }
+
+// Hash returns the hash that the entry is stored under.
+func (e *Entry) Hash() uint64 { return e.hash }
 
 // An Item is an Entry with its content.
 type Item[T any] struct {
@@ -43,14 +47,17 @@ type Item[T any] struct {
 }
 
 // An Owner tells its items from those of all others, whatever their hashes. It must not be copied.
-type Owner[T any] struct{ id byte }
+type Owner[T any] struct{ Usage }
+
+// Usage is what the entries of one owner take of the store.
+type Usage struct{ Bytes, Entries atomic.Int64 }
 
 // NewItem makes an item with a copy of basis, whose states the caller must be holding. The caller
 // has a reference to the item, which [Store.Release] gives up.
 func NewItem[T any](owner *Owner[T], hash uint64, life Life, basis *generation.Basis) *Item[T] {
 	it := new(Item[T])
 	e := &it.Entry
-	e.hash, e.owner, e.details = hash, &owner.id, &details{Life: life, Basis: *basis}
+	e.hash, e.owner, e.details = hash, &owner.Usage, &details{Life: life, Basis: *basis}
 	e.Basis.Dependencies = append(e.room[:0], basis.Dependencies...)
 	for _, d := range basis.Dependencies {
 		d.State.Retain()

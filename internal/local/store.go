@@ -86,7 +86,7 @@ func Find[T any](s *Store, owner *Owner[T], hash uint64) *Item[T] {
 	} else if e.reported.Load() != s.period.Load()|maxUses {
 		s.reportHit(e)
 	}
-	if e.owner != &owner.id {
+	if e.owner != &owner.Usage {
 		return nil
 	}
 	// NewItem made e as the start of an Item[T]. A pointer in e would cost the hit one more wait for memory.
@@ -148,6 +148,8 @@ func (s *Store) evicted(e *Entry) {
 	s.stripe(e.hash).last.CompareAndSwap(e, nil)
 	s.front.remove(e)
 	s.front.count(-1)
+	e.owner.Bytes.Add(-e.cost)
+	e.owner.Entries.Add(-1)
 	s.Release(e)
 }
 
@@ -167,6 +169,9 @@ func (s *Store) Put(e *Entry, size int) {
 	}
 	e.refs.Add(1)
 	s.front.count(1)
+	e.cost = cost
+	e.owner.Bytes.Add(cost)
+	e.owner.Entries.Add(1)
 	stripe.last.Store(e)
 	if !s.ristretto.Set(e.hash, e, cost) {
 		s.evicted(e)

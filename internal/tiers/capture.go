@@ -39,6 +39,17 @@ func (s *Session) capture(v *view, least time.Duration) {
 	}
 }
 
+// captureLatest is capture for a tag. It also replaces an answer that has been overtaken, and
+// learns when the tag expires, so that Commit needs no round trip for either.
+func (s *Session) captureLatest(v *view) {
+	if v.value != 0 && !s.mirrored(v.state, v.value) {
+		v.source = noAnswer
+	}
+	if s.capture(v, groupTTL); !v.dated && !v.state.Outlasts(v.value, s.t.Mirror.Now()+s.plan.Life) {
+		s.date(v)
+	}
+}
+
 // captureNow gets values for the views, and reports whether it has them all. first is the index
 // that the first of them has in a basis.
 func (s *Session) captureNow(ctx context.Context, views []*view, first int) bool {

@@ -3,6 +3,7 @@ package tiers
 import (
 	"bytes"
 	"context"
+	"slices"
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/internal/link"
@@ -81,9 +82,9 @@ func (s *Session) request(r *Record, allTags *view) {
 		r.key = ""
 		return
 	}
-	for _, key := range r.hints {
+	for _, key := range slices.Concat(r.subject.Known, r.hints) {
 		if v := s.view(key); r.key != "" { // without the backend, holding the state is all that can be done
-			s.capture(v, groupTTL)
+			s.captureLatest(v)
 		}
 	}
 	if r.key == "" {

@@ -87,10 +87,10 @@ func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool
 	s, b := c.s, &o.Basis
 	f := facts{
 		Result: *result, expired: result.Life.Keep <= result.Life.Written, tooLarge: len(result.Payload) > s.t.maxValueBytes,
-		quiet: r.subject.Quiet, embedded: !s.t.Link.HasBackend(), unverified: c.summary.Unverified,
+		quiet: r.subject.Quiet, embedded: !s.t.Link.HasBackend(), localOnly: s.plan.LocalOnly, unverified: c.summary.Unverified,
 		tooMany:   c.summary.TooMany || len(b.Dependencies)-1-len(s.wide) > envelope.MaxDependencies,
 		captured:  !slices.ContainsFunc(b.Dependencies, func(d generation.Dependency) bool { return d.Value == 0 }),
-		reachable: !s.budget.Ended(), writeRefused: writeRefused, hinted: len(r.hints) > 0,
+		reachable: !s.budget.Ended(), writeRefused: writeRefused, hinted: len(r.hints) > len(r.subject.Known),
 		byValue: c.byValue, byTick: c.byTick,
 	}
 	f.unverified = f.unverified || f.tooMany
@@ -123,7 +123,7 @@ func (c *commit) prepareGenerations(ctx context.Context, results []Result, outco
 	s := c.s
 	each := func(do func(d generation.Dependency, short bool, ttl time.Duration)) {
 		for i := range outcomes {
-			if outcomes[i].Remote != StoreValue {
+			if outcomes[i].Local != StoreValue || outcomes[i].Proof != generation.ByValue {
 				continue
 			}
 			life := results[i].Life
@@ -166,7 +166,7 @@ func (c *commit) write(r *Record, result *Result, o *Outcome) {
 		}
 	}
 	switch {
-	case r.key == "":
+	case r.key == "" || s.plan.LocalOnly:
 	case o.Remote == StoreValue || o.Remote == StoreTags:
 		r.entryOp = s.trip.add(s.pack(r, result, o))
 	case o.Remote == Remove && r.seen != nil || r.damaged:
@@ -197,5 +197,5 @@ func (s *Session) pack(r *Record, result *Result, o *Outcome) backend.Op {
 			env.Flags |= envelope.AlwaysCheck
 		}
 	}
-	return backend.Op{Kind: backend.Set, Key: r.key, Value: env.Encode(r.key), TTL: ttl}
+	return backend.Op{Kind: backend.Set, Key: r.key, Value: env.Seal(s.t.keyring, r.key), TTL: ttl}
 }

@@ -13,6 +13,7 @@ type Result struct {
 	Absent    bool      // the record does not exist
 	Forget    bool      // it is an absence, and the entity does not cache those
 	Rejected  bool      // it fails Validate
+	Redundant bool      // a valid entry exists, and the load ran only because of shadow mode
 
 	Life    local.Life
 	Payload []byte
@@ -33,13 +34,17 @@ const (
 	TooManyDependencies
 	InvalidatedDuringLoad
 	BackendFailed
+	OverBudget
+	Unencodable
+	ChangedByCodec
 )
 
 // NotStoredNames holds each cause's name in metrics.
 var NotStoredNames = [...]string{
 	NoStore: "no_store", UndeclaredDimension: "undeclared_dimension", TooLarge: "too_large", Rejected: "rejected",
 	Expired: "expired", NotAdmitted: "not_admitted", Unverified: "unverified", TooManyDependencies: "too_many_dependencies",
-	InvalidatedDuringLoad: "invalidated", BackendFailed: "backend",
+	InvalidatedDuringLoad: "invalidated", BackendFailed: "backend", OverBudget: "over_budget",
+	Unencodable: "unencodable", ChangedByCodec: "changed_by_codec",
 }
 
 // String returns the cause's name in metrics, or "" for 0.
@@ -74,6 +79,7 @@ type facts struct {
 	expired, tooLarge bool
 	quiet             bool // the limits on new keys turned it away
 	embedded          bool // the cache has no backend
+	localOnly         bool // the entity keeps its values out of the backend
 	unverified        bool // the load's collector says so
 	tooMany           bool // because of the number of its dependencies
 
@@ -112,6 +118,8 @@ func decide(f *facts) Decision {
 		d.NotStored = f.Private
 	case f.Failed:
 		return d // the next process may have better luck
+	case f.Redundant:
+		return d
 	case f.Absent && (f.Forget || f.expired):
 		d.Local, d.Remote = Remove, Remove
 	case f.expired:
@@ -132,7 +140,7 @@ func decide(f *facts) Decision {
 		return d
 	case proof.invalidated:
 		d.NotStored = InvalidatedDuringLoad // storing it could only displace a valid entry
-	case f.embedded:
+	case f.embedded || f.localOnly && d.Proof == generation.ByValue:
 		d.Local = StoreValue
 		return d
 	case d.Proof == generation.ByTick || f.writeRefused:

@@ -42,7 +42,7 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 	found := append(s.foundRoom[:0], make([]Found, len(records))...)
 	again := slices.ContainsFunc(records, func(r *Record) bool { return r.key != "" })
 	// The wide generations that the process last saw are nearly always right.
-	if !s.fetch(ctx, records) && (s.budget.Ended() || !s.captureWide(ctx) || !s.fetch(ctx, records)) {
+	if !s.fetch(ctx, records) && (s.budget.Ended() || !s.captureWide(ctx) || !s.fetch(ctx, records)) || s.plan.LocalOnly {
 		return found
 	}
 	now := time.Now()
@@ -86,10 +86,18 @@ func (s *Session) fetch(ctx context.Context, records []*Record) bool {
 		}
 		s.setKeys(records, wide)
 		for _, r := range records {
-			if r.entryOp = s.trip.add(backend.Op{Kind: backend.Get, Key: r.key}); r.subject.Quiet {
+			if !s.plan.LocalOnly {
+				r.entryOp = s.trip.add(backend.Op{Kind: backend.Get, Key: r.key})
+			}
+			if r.subject.Quiet {
 				s.read(r.own, backend.Get)
-			} else {
-				s.watch(r.own)
+				continue
+			}
+			s.watch(r.own)
+			for _, key := range r.subject.Known {
+				if v := s.view(key); !s.known(v) {
+					s.watch(v)
+				}
 			}
 		}
 		if s.send(ctx, link.StepLookup) && slices.EqualFunc(s.wide, wide, func(v *view, value uint64) bool { return v.value == value }) {
@@ -112,7 +120,10 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 		return
 	}
 	r.seen = op.Value
-	env, err := envelope.Decode(r.key, op.Value, s.t.maxValueBytes)
+	env, err := envelope.Open(s.t.keyring, r.key, op.Value, s.t.maxValueBytes)
+	if errors.Is(err, envelope.ErrOtherKey) {
+		return // it is another build's, during a change of keys
+	}
 	if err != nil || slices.ContainsFunc(env.Dependencies, s.badlyNamed) {
 		f.Finding = Damaged
 		return
@@ -123,7 +134,7 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 	if env.Flags&envelope.TagsOnly != 0 {
 		return
 	}
-	if generation.Compare(env.Record, r.own.value) == generation.Invalid {
+	if generation.Compare(env.Record, r.own.value) == generation.Invalid || s.lacksKnown(r, env.Dependencies) {
 		f.Finding = Invalidated // its dependencies are not worth a round trip
 		return
 	}
@@ -141,6 +152,13 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 		Dependencies: deps, Proof: generation.ByValue, Lasts: f.Life.Keep,
 		Strict: s.plan.Strict || env.Flags&envelope.AlwaysCheck != 0,
 	}
+}
+
+// lacksKnown reports whether an entry was stored without a generation that it should rest on, as an older build would.
+func (s *Session) lacksKnown(r *Record, stored []envelope.Dependency) bool {
+	return slices.ContainsFunc(r.subject.Known, func(key string) bool {
+		return !slices.ContainsFunc(stored, func(d envelope.Dependency) bool { return d.Name == key[len(s.t.prefix):] })
+	})
 }
 
 // badlyNamed reports whether a dependency's name is unsafe to send to the backend.

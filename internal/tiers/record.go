@@ -13,6 +13,9 @@ import (
 type Subject struct {
 	Generation string // the key of its record's generation
 	Tail       string // its entry's key, after the digest of the wide generations
+	// Known are the keys of further generations that the entry rests on, and that are known before its
+	// load. They are read and captured with its record's, so an entry that lacks one is a miss.
+	Known []string
 	Treatment
 }
 
@@ -52,6 +55,7 @@ func (s *Session) Add(subject Subject) *Record {
 	if r.own != nil {
 		r = new(Record)
 	}
+	subject.NoLease = subject.NoLease || s.plan.LocalOnly
 	r.subject, r.own = subject, s.view(subject.Generation)
 	return r
 }

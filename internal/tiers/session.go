@@ -13,13 +13,14 @@ import (
 
 // A Plan describes the records that a Session reads: those of one entity, under one context.
 type Plan struct {
-	Wide     []string      // the keys of the service's, the entity's and each scope's generation
-	Head     string        // entry keys, up to the digits of their generation
-	Life     time.Duration // how long an entry is usually kept
-	LoadTime time.Duration // how long a load may take
-	Records  int           // about how many there will be
-	Codec    envelope.Codec
-	Observer link.Observer
+	Wide      []string      // the keys of the service's, the entity's and each scope's generation
+	Head      string        // entry keys, up to the digits of their generation
+	Life      time.Duration // how long an entry is usually kept
+	LoadTime  time.Duration // how long a load may take
+	Records   int           // about how many there will be
+	Codec     envelope.Codec
+	Observer  link.Observer
+	LocalOnly bool // the backend has their generations, but no entries and no leases
 
 	Spent  time.Duration // of the budget, by the same read's earlier sessions
 	Check  bool          // believe nothing that only the mirror says (ordering 8)

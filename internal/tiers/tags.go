@@ -42,6 +42,10 @@ func (c *commit) captureTags(ctx context.Context, worthIt bool) {
 // dependencies returns what the result for r rests on: its own generations, those inherited, and the tags.
 func (c *commit) dependencies(r *Record) []generation.Dependency {
 	deps := c.s.ownDependencies(r, r.captured)
+	for _, key := range r.subject.Known {
+		v := c.s.view(key)
+		deps = append(deps, generation.Dependency{State: v.state, Value: v.earlyValue})
+	}
 	own := len(deps)
 	add := func(d generation.Dependency) {
 		if !slices.Contains(deps[:own], d) {

@@ -21,6 +21,7 @@ import (
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/internal/local"
+	"github.com/lamina/lamina/internal/seal"
 )
 
 // Config configures the tiers.
@@ -29,6 +30,7 @@ type Config struct {
 	LocalBytes    int64
 	MaxValueBytes int
 	MaxStaleness  time.Duration
+	Keyring       *seal.Keyring // nil: entries are not encrypted
 }
 
 // Tiers are the parts of one cache that hold state.
@@ -41,6 +43,7 @@ type Tiers struct {
 	tagsKey       string // gen:tags
 	prefix        string // of every generation's key
 	maxValueBytes int
+	keyring       *seal.Keyring
 }
 
 // New starts the tiers. It does not wait for the backend.
@@ -53,6 +56,7 @@ func New(cfg Config) (*Tiers, error) {
 	return &Tiers{
 		Mirror: mirror, Local: store, Link: link.New(cfg.Config, mirror),
 		service: cfg.Service, tagsKey: cfg.Service.Tags(), prefix: cfg.Service.Generations(), maxValueBytes: cfg.MaxValueBytes,
+		keyring: cfg.Keyring,
 	}, nil
 }
 

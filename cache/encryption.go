@@ -1,0 +1,35 @@
+package cache
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+// Encryption keeps what a cache stores in its backend from those who can read the backend.
+// Every key is 32 random bytes. At least one field must be set.
+type Encryption struct {
+	// Keys encrypt the entries, with AES-256-GCM. The first encrypts, and all decrypt. An entry
+	// under any other key, or under none, is a miss.
+	Keys [][]byte
+
+	// IDKey hides the ids of entities that set Spec.HideIDs. Generations are named by it, so it
+	// can never change, and whatever invalidates those entities needs it too.
+	IDKey []byte
+}
+
+// String keeps the keys out of a printed Config.
+func (Encryption) String() string { return "cache.Encryption" }
+
+// GoString is String for the verb %#v.
+func (e Encryption) GoString() string { return e.String() }
+
+// LogValue is String for package slog.
+func (e Encryption) LogValue() slog.Value { return slog.StringValue(e.String()) }
+
+// InvalidateHidden is [Invalidate] for an entity that sets Spec.HideIDs. c needs the same Encryption.IDKey.
+func InvalidateHidden[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
+	return engine.Invalidate(ctx, engine.Of(c), entity, scope, true, ids)
+}

@@ -1,0 +1,52 @@
+package cache
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lamina/lamina/internal/engine"
+)
+
+// A Mode says how far an instance trusts the cache. Invalidations go on in every mode, so it is
+// always safe to switch back on.
+type Mode uint8
+
+const (
+	// ModeOn answers from the cache. It is the default.
+	ModeOn = Mode(engine.ModeOn)
+	// ModeShadow answers from the source, but also looks up, fills and compares. [EntityStats] then
+	// shows the hits that ModeOn would have had, and those that would have been wrong.
+	ModeShadow = Mode(engine.ModeShadow)
+	// ModeOff answers from the source, and reads and stores nothing.
+	ModeOff = Mode(engine.ModeOff)
+)
+
+// SetMode sets the mode of an entity, HTTP middleware or gRPC method on this instance, from its next
+// read on. The name "" stands for all, including those that are defined later.
+//
+// What was built from an entity that is not on is not served from the cache either.
+func (c *Cache) SetMode(name string, mode Mode) error {
+	return engine.Of(c).SetMode(name, engine.Mode(mode))
+}
+
+// String returns "on", "shadow" or "off".
+func (m Mode) String() string {
+	if int(m) >= len(engine.ModeNames) {
+		return fmt.Sprintf("Mode(%d)", m)
+	}
+	return engine.ModeNames[m]
+}
+
+// MarshalText returns what String does.
+func (m Mode) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
+
+// UnmarshalText reads "on", "shadow" or "off", in any letter case, as from a flag or a configuration file.
+func (m *Mode) UnmarshalText(text []byte) error {
+	i := slices.Index(engine.ModeNames[:], strings.ToLower(strings.TrimSpace(string(text))))
+	if i < 0 {
+		return fmt.Errorf("cache: %q is not a mode; use on, shadow or off", text)
+	}
+	*m = Mode(i)
+	return nil
+}

@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"math"
+	"math/rand/v2"
+)
+
+// A sampler picks a share of the reads, for verification and for an observer. It does not change once it is published.
+type sampler struct {
+	share   float64 // the greater of what the two ask for
+	below   uint64  // that share of all 64-bit numbers is below it
+	observe func(entity, key string, weight float64)
+}
+
+func threshold(share float64) uint64 {
+	if share >= 1 {
+		return math.MaxUint64
+	}
+	return uint64(share * (1 << 64))
+}
+
+// SampleReads has observe called for at least that share of reads, on the reader's goroutine. key is
+// the entry's, with "*" for its generation, and weight is how many reads the call stands for.
+// It replaces the last call's observer, and nil removes that.
+func (c *Core) SampleReads(share float64, observe func(entity, key string, weight float64)) {
+	share = min(max(share, c.verifier.share), 1)
+	c.sampler.Store(&sampler{share, threshold(share), observe})
+}
+
+// pickSample decides whether a local hit is sampled, by a number that differs from hit to hit.
+// If so, the hit is left to the full read path, which has all that sample needs.
+func (e *entity) pickSample(n uint64) bool {
+	if n*0x9e3779b97f4a7c15 >= e.core.sampler.Load().below {
+		return false
+	}
+	e.sampleDue.Store(true)
+	return true
+}
+
+// sample is told of each read that takes the full path, and passes on those that are picked.
+func (c *call[K, V]) sample(id K, it *item[K, V], from Source) {
+	t := c.t
+	s := t.core.sampler.Load()
+	if s.below == 0 || !(from == Local && t.sampleDue.CompareAndSwap(true, false)) && rand.Uint64() >= s.below {
+		return
+	}
+	if s.observe != nil {
+		if subject, err := c.subject(id); err == nil {
+			s.observe(t.keys.Entity, c.variant.head+"*"+subject.Tail, 1/s.share)
+		}
+	}
+	if (from == Local || from == Remote) && rand.Float64()*s.share < t.core.verifier.share {
+		c.verify(id, it)
+	}
+}

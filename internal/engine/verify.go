@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/internal/tiers"
+)
+
+// Limits on verification, for a whole cache.
+const (
+	verifyLoadsAtOnce    = 4
+	verifyLoadsPerSecond = 100
+	verifyKeyEvery       = 2 * time.Second // at most, so that a hot key does not take all the loads
+	maxSuspects          = 1000            // differences that are waiting out their grace period
+
+	// verifyGrace is how long a writer has to invalidate what it has changed, beyond ReplicaLag.
+	verifyGrace = 3 * time.Second
+)
+
+// A Verification is the result of checking one hit.
+type Verification uint8
+
+// The results.
+const (
+	Same Verification = iota
+	Different
+	Skipped
+	verifications
+)
+
+// A verifier bounds the checks of hits against the source.
+type verifier struct {
+	share    float64
+	grace    time.Duration
+	rate     *rate.Limiter
+	loading  chan struct{} // a token for each load
+	suspects chan struct{} // a token for each difference that is waiting
+	recent   keyMarks      // keys that were loaded lately
+	waiting  keyMarks      // keys that have a difference waiting
+}
+
+func (v *verifier) init(cfg Config) {
+	v.share, v.grace, v.rate = cfg.Verify, verifyGrace+cfg.ReplicaLag, rate.NewLimiter(verifyLoadsPerSecond, verifyLoadsPerSecond)
+	v.loading, v.suspects = make(chan struct{}, verifyLoadsAtOnce), make(chan struct{}, maxSuspects)
+}
+
+// tryTake takes a token if there is one. A nil channel has any number.
+func tryTake(tokens chan struct{}) bool {
+	select {
+	case tokens <- struct{}{}:
+		return true
+	default:
+		return tokens == nil
+	}
+}
+
+// verify loads id again in the background, and compares the result with the entry that was served.
+func (c *call[K, V]) verify(id K, it *item[K, V]) {
+	t, v, now := c.t, &c.t.core.verifier, c.t.core.Mirror.Now()
+	load := c.req.Load
+	if c.req.Inline {
+		load = c.req.Verify
+	}
+	if t.def.Diff == nil || c.req.Warm || now >= it.Fresh || load == nil && (c.req.Inline || t.def.Load == nil && !t.Batches()) {
+		return
+	}
+	if v.recent.has(it.Hash(), now) || !v.rate.Allow() || !tryTake(v.loading) {
+		t.meter.verified[Skipped].Add(1)
+		return
+	}
+	v.recent.add(it.Hash(), now+verifyKeyEvery)
+	b, ids := &batch[K, V]{call: *c.refresher()}, []K{t.OwnID(id)}
+	b.req, b.single = Request[K, V]{Load: load}, true
+	t.core.spawn(func() {
+		defer func() { <-v.loading }()
+		if !tryTake(t.turns) {
+			t.meter.verified[Skipped].Add(1)
+			return
+		}
+		ctx, end := t.meter.startRefresh(b.ctx)
+		defer end()
+		active := b.newActiveLoad([]uint64{it.Hash()})
+		defer active.collector.Release()
+		l := newLoad[V](active)
+		l.background = true
+		results := b.runLoader(ctx, ids, l)
+		if active.close(); t.turns != nil {
+			<-t.turns
+		}
+		if results != nil {
+			b.compare(it, &results[0], active)
+		}
+	})
+}
+
+// compare counts whether a load that has ended gave what an entry holds. It does not block.
+func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
+	t, v, absent := c.t, &c.t.core.verifier, errors.Is(r.err, ErrNotFound)
+	if t.def.Diff == nil {
+		return
+	}
+	path, differ := ".", absent != it.Content.absent
+	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !active.collector.Summary().Unverified
+	if sound && !differ && !absent {
+		sound = t.guard("Equal", func() error { path, differ = t.def.Diff(it.Content.value, r.value); return nil }) == nil
+	}
+	switch now := t.core.Mirror.Now(); {
+	case sound && !differ:
+		t.meter.verified[Same].Add(1)
+	case !sound || v.waiting.has(it.Hash(), now) || !tryTake(v.suspects):
+		t.meter.verified[Skipped].Add(1)
+	default:
+		v.waiting.add(it.Hash(), now+v.grace+time.Second)
+		basis := &it.Basis
+		t.core.spawn(func() {
+			defer func() { <-v.suspects }()
+			select {
+			case <-time.After(v.grace):
+				t.meter.verified[t.confirmDifference(basis, path)].Add(1)
+			case <-t.core.closing:
+			}
+		})
+	}
+}
+
+// confirmDifference comes a grace period after an entry was found to differ from the source. A write
+// comes before its invalidation, so the difference counts only if the entry is valid still.
+func (e *entity) confirmDifference(basis *generation.Basis, path string) Verification {
+	core, ctx := e.core, context.Background()
+	for _, feed := range core.Feeds() {
+		if feed.Err != nil || feed.Lag > core.verifier.grace/2 {
+			return Skipped // the invalidation may still be on its way
+		}
+	}
+	s := core.Open(tiers.Plan{Observer: e.meter, Check: true})
+	defer s.Close()
+	if s.Check(ctx, basis); s.Judge(basis) != generation.Valid {
+		return Skipped
+	}
+	e.lastDifference.Store(&path)
+	e.differenceLog.Do(func() {
+		core.log.Error("cache: a cached value differs from its source, and nothing invalidated it; it is invalidated now",
+			"entity", e.keys.Entity, "field", path)
+	})
+	_, _ = core.invalidate(ctx, e.meter, TargetRecord, []string{basis.Dependencies[0].State.Key()}) // it is queued if need be
+	return Different
+}

@@ -23,7 +23,7 @@ build: ## Compile every module
 cross: ## Compile without cgo for Linux, macOS, Windows and 32-bit
 	@scripts/cross
 
-demo: ## Run the catalogue example, on Redis if REDIS_URL is set
+demo: ## Run the catalogue example, on Redis if REDIS_URL is set, and on PostgreSQL if DATABASE_URL is
 	@cd examples && go run ./catalog
 
 bench: ## Run the benchmarks against other caches

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/sqlwatch"
 )
 
 var (
@@ -33,17 +34,48 @@ type Category struct {
 	Products []Product `json:"products"`
 }
 
-// A Catalog is one instance of the service.
+// A Catalog is one instance of the service. It never invalidates: each entry says which rows it
+// reads, and the database reports every change to them.
 type Catalog struct {
 	Products   *cache.Entity[int64, Product]
 	Categories *cache.Entity[string, Category]
 
-	db    *sql.DB
-	cache *cache.Cache
+	db      database
+	cache   *cache.Cache
+	watcher *sqlwatch.Watcher
+
+	productByID, productsByCategory, saleByName *sqlwatch.Rows
 }
 
-func newCatalog(db *sql.DB, shared *cache.Cache) (_ *Catalog, err error) {
-	c := &Catalog{db: db, cache: shared}
+// newCatalog returns a catalogue that is ready to be read. Close it before the cache and the database.
+func newCatalog(ctx context.Context, db database, shared *cache.Cache) (*Catalog, error) {
+	w, err := sqlwatch.New(shared, db.DB, sqlwatch.Options{Dialect: db.dialect})
+	if err != nil {
+		return nil, err
+	}
+	c := &Catalog{
+		db: db, cache: shared, watcher: w,
+		productByID:        w.Rows("products", "tenant", "id"),
+		productsByCategory: w.Rows("products", "tenant", "category"),
+		saleByName:         w.Rows("sales", "name"),
+	}
+	if err := c.define(); err != nil {
+		return nil, err
+	}
+	// A service with a migration tool gives it w.Schema() instead.
+	if err := w.Install(ctx); err != nil {
+		return nil, err
+	}
+	if err := w.Start(ctx); err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+	return c, nil
+}
+
+// Close stops relaying the database's changes.
+func (c *Catalog) Close() error { return c.watcher.Close() }
+
+func (c *Catalog) define() (err error) {
 	c.Products, err = cache.Define(c.cache, cache.Spec[int64, Product]{
 		Name:        "product",
 		Version:     1,
@@ -51,10 +83,11 @@ func newCatalog(db *sql.DB, shared *cache.Cache) (_ *Catalog, err error) {
 		NotFoundTTL: time.Minute,
 		Scope:       []*keyspace.Dimension{tenant},
 		Vary:        []*keyspace.Dimension{locale},
+		Tags:        c.productTags,
 		Load:        c.loadProduct,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	c.Categories, err = cache.Define(c.cache, cache.Spec[string, Category]{
 		Name:    "category",
@@ -62,12 +95,20 @@ func newCatalog(db *sql.DB, shared *cache.Cache) (_ *Catalog, err error) {
 		TTL:     time.Hour,
 		Scope:   []*keyspace.Dimension{tenant},
 		Vary:    []*keyspace.Dimension{locale},
+		Tags:    c.categoryTags,
 		Load:    c.loadCategory,
 	})
-	if err != nil {
-		return nil, err
-	}
-	return c, nil
+	return err
+}
+
+func (c *Catalog) productTags(ctx context.Context, id int64) []string {
+	tenantID, _ := tenant.Value(ctx)
+	return c.productByID.Tags(tenantID, id)
+}
+
+func (c *Catalog) categoryTags(ctx context.Context, name string) []string {
+	tenantID, _ := tenant.Value(ctx)
+	return c.productsByCategory.Tags(tenantID, name)
 }
 
 func (c *Catalog) loadProduct(ctx context.Context, id int64) (Product, error) {
@@ -76,14 +117,14 @@ func (c *Catalog) loadProduct(ctx context.Context, id int64) (Product, error) {
 	p := Product{ID: id}
 	var sale sql.NullString
 	err := c.conn(ctx).QueryRowContext(ctx, `
-		SELECT iif(? = 'de', name_de, name_en), cents * (100 - ifnull(percent, 0)) / 100, sale
+		SELECT CASE $1 WHEN 'de' THEN name_de ELSE name_en END, cents * (100 - coalesce(percent, 0)) / 100, sale
 		FROM products LEFT JOIN sales ON sales.name = sale
-		WHERE tenant = ? AND id = ?`, language, tenantID, id).Scan(&p.Name, &p.Cents, &sale)
+		WHERE tenant = $2 AND id = $3`, language, tenantID, id).Scan(&p.Name, &p.Cents, &sale)
 	if errors.Is(err, sql.ErrNoRows) {
 		return Product{}, cache.ErrNotFound
 	}
 	if sale.Valid {
-		cache.Tag(ctx, sale.String)
+		cache.Tag(ctx, c.saleByName.Tags(sale.String)...) // only the product's row says which sale
 	}
 	return p, err
 }
@@ -112,7 +153,7 @@ func (c *Catalog) loadCategory(ctx context.Context, name string) (Category, erro
 
 func (c *Catalog) productsIn(ctx context.Context, category string) (ids []int64, err error) {
 	tenantID, _ := tenant.Value(ctx)
-	rows, err := c.conn(ctx).QueryContext(ctx, `SELECT id FROM products WHERE tenant = ? AND category = ? ORDER BY id`, tenantID, category)
+	rows, err := c.conn(ctx).QueryContext(ctx, `SELECT id FROM products WHERE tenant = $1 AND category = $2 ORDER BY id`, tenantID, category)
 	if err != nil {
 		return nil, err
 	}
@@ -127,8 +168,8 @@ func (c *Catalog) productsIn(ctx context.Context, category string) (ids []int64,
 	return ids, rows.Err()
 }
 
-// SetPrice changes the source, and then invalidates. That one call drops the product in every
-// locale, and each category, HTTP page and gRPC reply that showed it.
+// SetPrice only changes the row. That drops the product in every locale, and each category, HTTP page
+// and gRPC reply that showed it.
 func (c *Catalog) SetPrice(ctx context.Context, id, cents int64) error {
 	tenantID, ok := tenant.Value(ctx)
 	if !ok {
@@ -137,30 +178,20 @@ func (c *Catalog) SetPrice(ctx context.Context, id, cents int64) error {
 	if cents < 1 || cents > maxCents {
 		return errBadPrice
 	}
-	ctx = context.WithoutCancel(ctx) // a cancelled write may have happened all the same
-	result, err := c.conn(ctx).ExecContext(ctx, `UPDATE products SET cents = ? WHERE tenant = ? AND id = ?`, cents, tenantID, id)
+	result, err := c.conn(ctx).ExecContext(ctx, `UPDATE products SET cents = $1 WHERE tenant = $2 AND id = $3`, cents, tenantID, id)
 	if err != nil {
 		return err
 	}
 	if n, err := result.RowsAffected(); err == nil && n == 0 {
 		return cache.ErrNotFound
 	}
-	return ignoreQueued(c.Products.Invalidate(ctx, id))
+	return c.showWrites(ctx)
 }
 
 // EndSale restores the prices of a sale's products, whichever tenants they belong to.
 func (c *Catalog) EndSale(ctx context.Context, sale string) error {
-	ctx = context.WithoutCancel(ctx)
-	if _, err := c.conn(ctx).ExecContext(ctx, `UPDATE sales SET percent = 0 WHERE name = ?`, sale); err != nil {
+	if _, err := c.conn(ctx).ExecContext(ctx, `UPDATE sales SET percent = 0 WHERE name = $1`, sale); err != nil {
 		return err
 	}
-	return ignoreQueued(c.cache.InvalidateTags(ctx, sale))
-}
-
-// ignoreQueued lets a write succeed while Redis is down. The cache delivers the invalidation later.
-func ignoreQueued(err error) error {
-	if errors.Is(err, cache.ErrQueued) {
-		return nil
-	}
-	return err
+	return c.showWrites(ctx)
 }

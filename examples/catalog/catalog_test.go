@@ -18,11 +18,12 @@ func must(t *testing.T, err error) {
 }
 
 func newTestCatalog(t *testing.T) *Catalog {
-	db, err := openDB(t.Context(), filepath.Join(t.TempDir(), "a catalog?#%.db"))
+	db, err := openSQLite(t.Context(), filepath.Join(t.TempDir(), "a catalog?#%.db"))
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
-	c, err := newCatalog(db, cachetest.New(t, cache.Config{Service: "catalog"}))
+	c, err := newCatalog(t.Context(), db, cachetest.New(t, cache.Config{Service: "catalog"}))
 	must(t, err)
+	t.Cleanup(func() { c.Close() })
 	return c
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +23,7 @@ type productWithCurrency struct {
 }
 
 // runDemo plays instances A and B, and the next release as C, on one database and one backend.
-func runDemo(ctx context.Context, db *sql.DB, open func() (backend.Backend, error), out io.Writer) error {
+func runDemo(ctx context.Context, db database, open func() (backend.Backend, error), out io.Writer) error {
 	var caches [3]*cache.Cache
 	for i := range caches {
 		backend, err := open()
@@ -41,22 +40,30 @@ func runDemo(ctx context.Context, db *sql.DB, open func() (backend.Backend, erro
 	if err := caches[0].Health(ctx); err != nil {
 		return fmt.Errorf("check REDIS_URL, or unset it: %w", err)
 	}
-	a, errA := newCatalog(db, caches[0])
-	b, errB := newCatalog(db, caches[1])
-	next, errC := cache.Define(caches[2], cache.Spec[int64, productWithCurrency]{
+	var instances [2]*Catalog
+	for i := range instances {
+		var err error
+		if instances[i], err = newCatalog(ctx, db, caches[i]); err != nil {
+			return err
+		}
+		defer instances[i].Close()
+	}
+	a, b := instances[0], instances[1]
+	next, err := cache.Define(caches[2], cache.Spec[int64, productWithCurrency]{
 		Name: "product", Version: 1, TTL: time.Hour,
 		Scope: []*keyspace.Dimension{tenant}, Vary: []*keyspace.Dimension{locale},
+		Tags: a.productTags,
 		Load: func(ctx context.Context, id int64) (productWithCurrency, error) {
 			p, err := a.loadProduct(ctx, id)
 			return productWithCurrency{p.ID, p.Name, p.Cents, "EUR"}, err
 		},
 	})
-	// The database is new, so whatever an earlier run left in Redis must go.
-	if err := errors.Join(errA, errB, errC, caches[0].InvalidateAll(ctx)); err != nil {
+	if err != nil {
 		return err
 	}
 
-	s := &stage{out: out}
+	s := &stage{out: out, instances: instances[:]}
+	s.quiet(ctx)
 	onA := view[int64, Product]{s, "A", a.cache, "product", a.Products}
 	onB := view[int64, Product]{s, "B", b.cache, "product", b.Products}
 	onC := view[int64, productWithCurrency]{s, "C", caches[2], "product", next}
@@ -81,14 +88,23 @@ func runDemo(ctx context.Context, db *sql.DB, open func() (backend.Backend, erro
 	pageOnB.get(shop, "kitchen")
 	pageOnB.get(shop, "kitchen")
 
-	s.scene("A invalidates one product, and the page goes with it")
+	s.scene("A changes one product, and the page goes with it")
 	s.check(a.SetPrice(shop, pan, 3900))
 	pageOnB.getOnceDropped(shop, "kitchen")
 
-	s.scene("A product on sale has a tag")
+	s.scene("Plain SQL renames a product and adds another. Nobody invalidates, and both instances see it")
+	onA.get(shop, pan)
+	_, err = db.ExecContext(ctx, `
+		UPDATE products SET name_en = 'Skillet' WHERE tenant = '42' AND id = 916;
+		INSERT INTO products VALUES ('42', 918, 'kitchen', 'Whisk', 'Schneebesen', 700, NULL)`)
+	s.check(err)
+	onA.getOnceDropped(shop, pan)
+	pageOnB.getOnceDropped(shop, "kitchen")
+
+	s.scene("A product on sale also rests on the sale's row")
 	onB.get(shop, parasol)
 
-	s.scene("A ends the sale, which drops only what has the tag")
+	s.scene("A ends the sale, which drops only what rests on that row")
 	s.check(a.EndSale(ctx, "summer-sale"))
 	onB.getOnceDropped(shop, parasol)
 	onB.get(shop, kettle)
@@ -116,7 +132,7 @@ func runDemo(ctx context.Context, db *sql.DB, open func() (backend.Backend, erro
 	onC.get(shop, kettle)
 	onB.get(shop, kettle)
 
-	s.scene("One invalidation reaches both releases")
+	s.scene("One change reaches both releases")
 	s.check(a.SetPrice(shop, kettle, 2100))
 	onC.getOnceDropped(shop, kettle)
 	onB.getOnceDropped(shop, kettle)

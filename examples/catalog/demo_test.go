@@ -1,6 +1,7 @@
 package main
 
 import (
+	"database/sql"
 	"io"
 	"regexp"
 	"strings"
@@ -18,6 +19,9 @@ B miss {915 Wasserkocher 2500}
 B miss {kitchen [{915 Kettle 2500} {916 Pan 4500}]}
 B L1 hit {kitchen [{915 Kettle 2500} {916 Pan 4500}]}
 B miss {kitchen [{915 Kettle 2500} {916 Pan 3900}]}
+A L2 hit {916 Pan 3900}
+A miss {916 Skillet 3900}
+B miss {kitchen [{915 Kettle 2500} {916 Skillet 3900} {918 Whisk 700}]}
 B miss {917 Parasol 4000}
 B miss {917 Parasol 5000}
 B L1 hit {915 Kettle 2500}
@@ -54,13 +58,29 @@ func TestDemoTwiceOnOneRedis(t *testing.T) {
 	checkDemo(t, opts)
 }
 
+func TestDemoOnPostgres(t *testing.T) {
+	server := testserver.Postgres(t)
+	checkDemo(t, options{databaseURL: server.URL()})
+
+	db, err := sql.Open("pgx", server.URL())
+	must(t, err)
+	defer db.Close()
+	var left int
+	must(t, db.QueryRow("SELECT count(*) FROM pg_tables WHERE schemaname NOT IN ('pg_catalog', 'information_schema')").Scan(&left))
+	if left > 0 {
+		t.Errorf("the demo left %d tables", left)
+	}
+}
+
 func TestBadOptions(t *testing.T) {
 	for want, opts := range map[string]options{
-		"check REDIS_URL": {redisURL: "redis://" + testserver.FreeAddr(t)},
-		"-db needs":       {dbPath: "catalog.db"},
-		"database":        {dbPath: t.TempDir(), httpAddr: "127.0.0.1:0"},
-		"-listen:":        {httpAddr: "no port"},
-		"-grpc:":          {httpAddr: "127.0.0.1:0", grpcAddr: "no port"},
+		"check REDIS_URL":     {redisURL: "redis://" + testserver.FreeAddr(t)},
+		"check DATABASE_URL":  {databaseURL: "postgres://" + testserver.FreeAddr(t)},
+		"DATABASE_URL is not": {databaseURL: "mysql://root@/shop"},
+		"-db needs":           {dbPath: "catalog.db"},
+		"database":            {dbPath: t.TempDir(), httpAddr: "127.0.0.1:0"},
+		"-listen:":            {httpAddr: "no port"},
+		"-grpc:":              {httpAddr: "127.0.0.1:0", grpcAddr: "no port"},
 	} {
 		if err := run(t.Context(), opts, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want an error with %q", opts, err, want)

@@ -1,11 +1,13 @@
-// Catalog is a multi-tenant product catalogue over SQLite, cached with lamina.
+// Catalog is a multi-tenant product catalogue over SQLite or PostgreSQL, cached with lamina.
 //
 // With no flags it runs a demo and exits. With -listen or -grpc it serves until interrupted.
 // Its backend is Redis if REDIS_URL is set, and otherwise lives in the process.
+// Its database is PostgreSQL if DATABASE_URL is set, and otherwise SQLite.
 package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -25,13 +27,14 @@ type options struct {
 	httpAddr, grpcAddr string
 	dbPath             string
 	redisURL           string
+	databaseURL        string
 }
 
 func main() {
-	opts := options{redisURL: strings.TrimSpace(os.Getenv("REDIS_URL"))}
+	opts := options{redisURL: strings.TrimSpace(os.Getenv("REDIS_URL")), databaseURL: strings.TrimSpace(os.Getenv("DATABASE_URL"))}
 	flag.StringVar(&opts.httpAddr, "listen", "", "serve pages and /metrics on this `address`, such as localhost:8080")
 	flag.StringVar(&opts.grpcAddr, "grpc", "", "serve gRPC on this `address`, such as localhost:9090")
-	flag.StringVar(&opts.dbPath, "db", "", "serve this SQLite `file`, which instances can share (default: a temporary one)")
+	flag.StringVar(&opts.dbPath, "db", "", "serve this SQLite `file`, which instances can share (default: DATABASE_URL, or a temporary file)")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "catalog: unexpected argument %q\n", flag.Arg(0))
@@ -47,29 +50,49 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, opts options, out io.Writer) error {
+func run(ctx context.Context, opts options, out io.Writer) (err error) {
 	serving := opts.httpAddr != "" || opts.grpcAddr != ""
 	if opts.dbPath != "" && !serving {
 		return errors.New("-db needs -listen or -grpc; the demo changes prices, so it has a database of its own")
 	}
-	if opts.dbPath == "" {
-		dir, err := os.MkdirTemp("", "catalog")
-		if err != nil {
-			return err
-		}
-		defer os.RemoveAll(dir)
-		opts.dbPath = filepath.Join(dir, "catalog.db")
-	}
-	db, err := openDB(ctx, opts.dbPath)
+	db, discard, err := openDatabase(ctx, opts, serving)
 	if err != nil {
 		return err
 	}
-	defer db.Close()
+	defer func() { err = errors.Join(err, discard()) }()
 
 	if serving {
 		return serve(ctx, opts, db, out)
 	}
 	return runDemo(ctx, db, backends(opts.redisURL), out)
+}
+
+// openDatabase returns the database that opts ask for, and a function that closes it and removes it if it is temporary.
+func openDatabase(ctx context.Context, opts options, serving bool) (_ database, discard func() error, _ error) {
+	switch {
+	case opts.dbPath != "":
+		db, err := openSQLite(ctx, opts.dbPath)
+		return db, db.Close, err
+	case opts.databaseURL != "" && serving:
+		db, err := openPostgres(ctx, opts.databaseURL, "lamina_catalog")
+		return db, db.Close, err
+	case opts.databaseURL != "":
+		schema := "lamina_demo_" + strings.ToLower(rand.Text())
+		db, err := openPostgres(ctx, opts.databaseURL, schema)
+		return db, func() error {
+			_, err := db.Exec("DROP SCHEMA " + schema + " CASCADE")
+			return errors.Join(err, db.Close())
+		}, err
+	}
+	dir, err := os.MkdirTemp("", "catalog")
+	if err != nil {
+		return database{}, nil, err
+	}
+	db, err := openSQLite(ctx, filepath.Join(dir, "catalog.db"))
+	if err != nil {
+		return database{}, nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	return db, func() error { return errors.Join(db.Close(), os.RemoveAll(dir)) }, nil
 }
 
 // backends returns a function that opens the shared tier, once for each instance.

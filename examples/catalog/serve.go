@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +21,7 @@ import (
 const shutdownTimeout = 10 * time.Second
 
 // serve runs one instance until ctx ends.
-func serve(ctx context.Context, opts options, db *sql.DB, out io.Writer) (err error) {
+func serve(ctx context.Context, opts options, db database, out io.Writer) (err error) {
 	registry := prometheus.NewRegistry()
 	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
 	if err != nil {
@@ -40,16 +39,13 @@ func serve(ctx context.Context, opts options, db *sql.DB, out io.Writer) (err er
 	if err != nil {
 		return errors.Join(err, backend.Close())
 	}
-	defer func() { err = errors.Join(err, c.Close()) }() // Close reports invalidations that never reached Redis
+	defer func() { err = errors.Join(err, c.Close()) }()
 
-	// Redis may hold entries from another run's database. A real service keeps its database, and its cache.
-	if err := ignoreQueued(c.InvalidateAll(ctx)); err != nil {
-		return err
-	}
-	catalog, err := newCatalog(db, c)
+	catalog, err := newCatalog(ctx, db, c)
 	if err != nil {
 		return err
 	}
+	defer catalog.Close()
 
 	group, ctx := errgroup.WithContext(ctx)
 	if opts.httpAddr != "" {

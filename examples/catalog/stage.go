@@ -11,8 +11,9 @@ import (
 
 // A stage prints the demo, up to its first error.
 type stage struct {
-	out io.Writer
-	err error
+	out       io.Writer
+	instances []*Catalog
+	err       error
 }
 
 func (s *stage) check(err error) bool {
@@ -25,6 +26,14 @@ func (s *stage) check(err error) bool {
 func (s *stage) scene(title string) {
 	if s.err == nil {
 		fmt.Fprintf(s.out, "\n%s\n", title)
+	}
+}
+
+// quiet waits until no instance has a change left to relay. Two may relay the same change, and the
+// later one would turn one of the demo's hits into a miss.
+func (s *stage) quiet(ctx context.Context) {
+	for _, c := range s.instances {
+		s.check(c.watcher.Sync(ctx))
 	}
 }
 
@@ -58,10 +67,11 @@ func (v view[K, V]) get(ctx context.Context, id K) {
 	fmt.Fprintf(v.out, "  %s  %-6s  %-75s  %v\n", v.instance, source, key, value)
 }
 
-// getOnceDropped first waits for another instance's invalidation, which takes a push from Redis to arrive.
+// getOnceDropped first waits for a change to reach this instance by itself.
 func (v view[K, V]) getOnceDropped(ctx context.Context, id K) {
 	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if _, cached, err := v.entity.Peek(ctx, id); !v.check(err) || !cached {
+			v.quiet(ctx)
 			v.get(ctx, id)
 			return
 		}

@@ -120,7 +120,8 @@ type entity struct {
 	codec   envelope.Codec
 	wide    [2]string // the service's and the entity's generations
 
-	mode           Mode // guarded by core.mu; reads go by core.notOn
+	mode           Mode      // guarded by core.mu; reads go by core.notOn
+	inspector      inspector // guarded by core.mu
 	usage          *local.Usage
 	sampleDue      atomic.Bool // a hit has been sent down the full read path, to be sampled
 	lastDifference atomic.Pointer[string]
@@ -174,6 +175,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	if ids.Shape() == "int" {
 		t.wordSeed = rand.Uint64() | 1
 	}
+	t.inspector = newInspector(t)
 	for i := range t.flights {
 		t.flights[i].active = make(map[flightKey]*flight[K, V])
 	}

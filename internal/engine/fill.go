@@ -49,6 +49,7 @@ func (b *batch[K, V]) fill(ctx context.Context) {
 		limit = b.start + b.t.def.LoadTimeout
 	}
 	for pause := firstPoll; !core.closed(); pause = min(pause*3/2, maxPoll) {
+		limit = min(limit, b.env.running().loadBy()) // a caller in a hurry may have joined the load around this one
 		if b.claimAndLoad(ctx, pause > firstPoll, limit) || b.background {
 			return
 		}

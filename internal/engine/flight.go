@@ -150,11 +150,12 @@ func (c *call[K, V]) loadBy(w *want[K, V]) time.Duration {
 	if w.refused > 0 {
 		return 0 // it has waited for one load that was invalidated, and the next may be too
 	}
-	by := c.env.running().loadBy()
+	parent := c.env.running()
+	wait := parent.longestWait(&c.t.entity)
 	if deadline, ok := c.ctx.Deadline(); ok {
-		by = min(by, c.t.core.Mirror.Now()+time.Until(deadline)/2)
+		wait = min(wait, time.Until(deadline)/2)
 	}
-	return by
+	return min(parent.loadBy(), c.t.core.Mirror.Now()+wait)
 }
 
 // waitNoLongerThan lowers loadBy. The caller holds the shard's lock.

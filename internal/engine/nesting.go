@@ -46,18 +46,31 @@ func (a *activeLoad) mayRead(e *entity, hash uint64) (inBatch bool, err error) {
 	return inner != nil, nil
 }
 
-// loadBy returns until when a read by the loader may wait for another process's load.
+// loadBy returns until when the callers of this load, and of those around it, can wait for another process's load.
 func (a *activeLoad) loadBy() time.Duration {
 	by := generation.Forever
 	for ; a != nil; a = a.parent {
-		if len(a.hashes) > 1 {
-			return 0 // that load may itself be waiting for one of this batch's leases
-		}
 		if a.flight != nil {
 			by = min(by, time.Duration(a.flight.loadBy.Load()))
 		}
 	}
 	return by
+}
+
+// longestWait returns how long the loader's read of e may wait for another process's load. Inside a
+// batch, that load may be waiting for one of the batch's leases, although no entry needs itself.
+func (a *activeLoad) longestWait(e *entity) time.Duration {
+	longest := generation.Forever / 2
+	for ; a != nil; a = a.parent {
+		switch {
+		case len(a.hashes) == 1:
+		case a.entity == e:
+			return 0
+		default:
+			longest = time.Second // it takes two entities that read each other, which is rare
+		}
+	}
+	return longest
 }
 
 // waitsMu guards the graph of which loads wait for which flights. There is one for the process,

@@ -1,6 +1,8 @@
 package tiers
 
 import (
+	"time"
+
 	"github.com/lamina/lamina/internal/generation"
 	"github.com/lamina/lamina/internal/local"
 )
@@ -98,6 +100,9 @@ type evidence struct {
 	invalidated bool // it shows that a generation changed during the load
 }
 
+// briefLife is the freshness below which an entry may expire before a waiting process looks for it again.
+const briefLife = 200 * time.Millisecond
+
 // decide says what becomes of a result. It is the only place that does, and it has no side effects.
 func decide(f *facts) Decision {
 	// Which proof is there? Captured values are the better one. Ticks serve when the backend is out of reach.
@@ -147,6 +152,7 @@ func decide(f *facts) Decision {
 		d.Local, d.NotStored = StoreValue, BackendFailed
 	default:
 		d.Local, d.Remote = StoreValue, StoreValue
+		d.DontWait = f.Life.Fresh-f.Life.Written < briefLife
 		return d
 	}
 	// What kept this result out of the backend will probably keep out the next. If processes went on

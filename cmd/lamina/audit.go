@@ -12,6 +12,7 @@ import (
 	"github.com/lamina/lamina/cmd/lamina/internal/census"
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
 	"github.com/lamina/lamina/cmd/lamina/internal/scan"
+	"github.com/lamina/lamina/internal/redisconn"
 )
 
 type auditOptions struct {
@@ -27,6 +28,7 @@ func auditCommand() *cobra.Command {
 		Long: `Audit scans every primary, and counts keys and memory by service, entity and version. It shows
 the entries that no reader can reach, keys with no TTL, overlong keys, the dimensions with the most
 values and the most crowded hash tags. Keys that are not lamina's are grouped by prefix.
+It warns of an eviction policy that does not suit a cache, and of a full tracking table.
 
 It only reads. Ctrl-C ends it with the result so far, marked as partial.`,
 		Example: `  lamina audit
@@ -66,8 +68,24 @@ func (o *auditOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	report := totals.Report(o.top)
-	report.Partial = err != nil
+	report.Partial, report.Warnings = err != nil, o.warnings(cmd.Context())
 	return cmp.Or(printResult(cmd, &o.commonOptions, report, writeAudit), partialError(err))
+}
+
+// warnings checks the settings of each primary. The walk has reported any failure to reach them.
+func (o *auditOptions) warnings(ctx context.Context) (warnings []scan.Warning) {
+	config, err := redisconn.Parse(o.url, o.clientOption())
+	if err != nil {
+		return nil
+	}
+	conns, _ := config.Primaries(ctx)
+	for _, conn := range conns {
+		if !conn.Fragile {
+			warnings = append(warnings, scan.Redis{Conn: conn, Timeout: o.timeout}.Warnings(ctx)...)
+		}
+		conn.Close()
+	}
+	return warnings
 }
 
 func usageText(u census.Usage) string {
@@ -121,6 +139,9 @@ func writeAudit(w io.Writer, r census.Report) {
 	writeDimensions(w, r.Dimensions)
 	if r.Trimmed {
 		fmt.Fprint(w, "\nA list had too many rows to keep, so its counts are lower bounds. The totals are exact.\n")
+	}
+	for _, warning := range r.Warnings {
+		fmt.Fprintf(w, "\nWARNING: %s: %s.\n", display.Escape(warning.Server), warning.Text)
 	}
 }
 

@@ -171,6 +171,36 @@ func evictDeletesOnlyWhatItNames(lamina tool, nodes []*testserver.RedisServer) {
 	evicts(under("shop:"), "not lamina's: 3 keys", "--yes")
 }
 
+func TestAuditWarnsOfABadPolicyAndAFullTable(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t, "--tracking-table-max-keys", "50")
+	lamina := tool{t, server.URL()}
+	wantKinds := func(want ...string) {
+		t.Helper()
+		var got []string
+		for _, warning := range toolJSON[struct{ Warnings []struct{ Kind string } }](lamina, "audit").Warnings {
+			got = append(got, warning.Kind)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("warnings of %q, want %q", got, want)
+		}
+	}
+	lamina.has(lamina.ok("audit"), "WARNING: "+server.Addr()+": maxmemory is not set")
+	server.Do("CONFIG", "SET", "maxmemory", "64mb")
+	lamina.has(lamina.ok("audit"), "maxmemory-policy is noeviction", "use allkeys-lru")
+	server.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-random")
+	wantKinds("eviction-policy")
+	server.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	wantKinds()
+
+	byKey := tool{t, server.URL() + "?tracking=keys"}
+	products := defineRevisions(byKey, byKey.service("shop"), cache.Spec[int, int64]{Name: "product"})
+	for id := range 100 {
+		products.get(t.Context(), id)
+	}
+	wantKinds("tracking-table")
+}
+
 func TestLookingSendsNoWrite(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)

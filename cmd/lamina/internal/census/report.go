@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
+	"github.com/lamina/lamina/cmd/lamina/internal/scan"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -26,6 +27,8 @@ type Report struct {
 	Prefixes   []Named     `json:"foreign_prefixes"`
 	Dimensions []Dimension `json:"dimensions"`
 	HashTags   []Named     `json:"hash_tags"`
+
+	Warnings []scan.Warning `json:"warnings,omitempty"` // about the servers themselves
 }
 
 // A Finding counts keys that deserve a look, and names a few.

@@ -22,7 +22,7 @@ func BenchmarkDo(b *testing.B) {
 	value := strings.Repeat("x", 256)
 	s := testserver.Redis(b)
 	c := open(b, s.URL(), nil)
-	c.do(set(entry, value), set(gen, "1234567890123456789"))
+	c.do(set(entry, value), set(gen, "1234567890123456789"), watch(gen))
 	c.do(each(500, entry, func(key string) backend.Op { return set(key, value) })...)
 	c.do(each(500, gen, func(key string) backend.Op { return set(key, "1234567890123456789") })...)
 	peer, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{s.Addr()}, ForceSingleClient: true})

@@ -162,3 +162,47 @@ func ExampleMiddleware_Invalidate() {
 	// rendering /items?page=2
 	// rendering /items?page=2
 }
+
+// All users of a tenant share its responses, and no other tenant sees them.
+func Example_perTenant() {
+	c, err := cache.New(cache.Config{Service: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	tenantOf := map[string]string{"Bearer ann": "acme", "Bearer bob": "acme", "Bearer eve": "globex"}
+
+	tenant := keyspace.NewDimension("tenant", nil)
+	api, err := httpcache.New(c, httpcache.Options{
+		Name: "api", TTL: time.Minute,
+		Scope:  []*keyspace.Dimension{tenant}, // no tenant sees another's responses
+		Public: true,                          // within a tenant, every user gets the same
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	cached := api.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, _ := tenant.Value(r.Context())
+		fmt.Fprint(w, "orders of ", id)
+	}))
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, ok := tenantOf[r.Header.Get("Authorization")]
+		if !ok {
+			http.Error(w, "sign in", http.StatusForbidden)
+			return
+		}
+		w.Header().Set("Cache-Control", "private") // for caches in front, which do not know the tenant
+		cached.ServeHTTP(w, r.WithContext(tenant.With(r.Context(), id)))
+	})
+
+	for _, token := range []string{"ann", "bob", "eve"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/orders", nil)
+		r.Header.Set("Authorization", "Bearer "+token)
+		handler.ServeHTTP(w, r)
+		fmt.Println(w.Body, "| from the cache:", w.Header().Get("Age") != "")
+	}
+	// Output:
+	// orders of acme | from the cache: false
+	// orders of acme | from the cache: true
+	// orders of globex | from the cache: false
+}

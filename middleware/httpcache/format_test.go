@@ -2,6 +2,7 @@ package httpcache
 
 import (
 	"encoding/hex"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -33,6 +34,24 @@ func TestStoredKeys(t *testing.T) {
 	const generation = "shop:gen:record:pages:http,example.com,/items,page%3D2"
 	if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), engine.TargetRecord, generation); existed != 1 || err != nil {
 		t.Errorf("%s did not exist: %v", generation, err)
+	}
+}
+
+func TestStoredVariantsAndIDs(t *testing.T) {
+	r := httptest.NewRequest(http.MethodGet, "https://api.test/items?b=2&a=1", nil)
+	r.Header = http.Header{
+		"X-Forwarded-Proto": {"https"}, "X-Forwarded-For": {"192.0.2.1"}, "Forwarded": {"for=192.0.2.1;host=shop.test"}, "Authorization": {"Bearer 1"},
+	}
+	s := &store{opts: Options{CredentialHeaders: []string{"Authorization"}}}
+	id, spelling := s.locateOutbound(r)
+	for _, c := range [][2]string{
+		{forwardedSpelling(r.Header), " Forwarded=18:for;host=shop.test X-Forwarded-Proto=5:https"},
+		{fmt.Sprint(page{"http", "shop.test.", "/a/../b//", "b=%32&&a=x%20y&c="}.normal()), "{http shop.test /b/ a=x+y&b=2&c}"},
+		{fmt.Sprint(id, spelling), "{https api.test 1726e40bc139815e6d613c4fbbae249e }-74560f43a2ff7d8ecc9e50dc374407af"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %q, want %q", c[0], c[1])
+		}
 	}
 }
 

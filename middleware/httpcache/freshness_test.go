@@ -203,6 +203,37 @@ func TestValidation(t *testing.T) {
 	}
 }
 
+func TestA304AboutAnotherResponseRenewsNothing(t *testing.T) {
+	for _, tt := range []struct{ stored, notModified, want string }{
+		{`ETag: "a"`, `ETag: "b"`, "3"},
+		{`ETag: W/"a"`, `ETag: W/"b"`, "3"},
+		{"Last-Modified: " + aYearAgo, `ETag: "b"`, "3"},
+		{"Last-Modified: " + aYearAgo, "Last-Modified: " + anHourAgo, "3"},
+		{`ETag: W/"a"`, `ETag: "a"`, "1"},
+		{`ETag: "a"`, "", "1"},
+	} {
+		for _, stale := range []time.Duration{0, time.Hour} {
+			eitherWay(t, httpcache.Options{TTL: time.Minute, StaleWhileRevalidate: stale}, func(t *testing.T, opts httpcache.Options) {
+				s := newSite(t, opts, func(w http.ResponseWriter, r *http.Request) {
+					if r.Header.Get("If-None-Match")+r.Header.Get("If-Modified-Since") != "" {
+						addLines(w.Header(), tt.notModified)
+						w.WriteHeader(http.StatusNotModified)
+						return
+					}
+					counting(tt.stored)(w, r)
+				})
+				s.get("/")
+				if time.Sleep(2 * time.Minute); stale > 0 {
+					s.expect("1", "/")
+					synctest.Wait()
+				}
+				s.expect(tt.want, "/")
+				expectHeader(t, s.expect(tt.want, "/").Header(), "Cache-Status: lamina; hit; ttl=60")
+			})
+		}
+	}
+}
+
 func TestCookieInA304ReachesOneClient(t *testing.T) {
 	s := newSite(t, httpcache.Options{}, func(w http.ResponseWriter, r *http.Request) {
 		if run := r.Header.Get("Run"); run != "1" {
@@ -311,7 +342,7 @@ func TestPartialAnswersToAMissAreNotStored(t *testing.T) {
 	s.expect("wh", "/", "Range: bytes=0-1")
 	s.expect("whole", "/")
 	s.expect("whole", "/")
-	s.expectRuns(4)
+	s.expectRuns(3) // the HEAD, the 304, and the whole page after that
 }
 
 func FuzzHeaders(f *testing.F) {

@@ -3,10 +3,14 @@ package httpcache
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 // maxURLBytes limits a cached URL's host, path and query together.
@@ -17,11 +21,11 @@ const maxURLBytes = 16 << 10
 type page struct{ Scheme, Host, Path, Query string }
 
 // locate returns the page of r. If the handler could tell r from the plain way to ask for that page
-// (by the host's case, an unusual escape, an absolute or rewritten URL), it also returns a
-// spelling, which makes a variant: no entry is shared, and one purge covers them all.
-func (m *Middleware) locate(r *http.Request) (p page, spelling string) {
+// (by the host's case, an unusual escape, an absolute or rewritten URL, a forwarding header), it also
+// returns a spelling, which makes a variant: no entry is shared, and one purge covers them all.
+func (s *store) locate(r *http.Request) (p page, spelling string) {
 	asked := requested(r)
-	p = m.pageOf("http", r.Host, asked)
+	p = s.pageOf("http", r.Host, asked)
 	if r.TLS != nil {
 		p.Scheme = "https"
 	}
@@ -29,16 +33,16 @@ func (m *Middleware) locate(r *http.Request) (p page, spelling string) {
 	if r.Host != p.Host || u.Scheme != "" || u.Host != "" || u.Opaque != "" || u.Path != p.Path ||
 		u.RawPath != "" || asked.RawPath != "" || u.ForceQuery || u.Path != asked.Path || u.RawQuery != asked.RawQuery {
 		seen := *u
-		seen.RawQuery = m.filterQuery(u.RawQuery)
+		seen.RawQuery = s.filterQuery(u.RawQuery)
 		spelling = fmt.Sprintf("%q%q%q%q", r.Host, asked.RawPath, u.RawPath, seen.String())
 	}
-	return p, spelling
+	return p, spelling + forwardedSpelling(r.Header)
 }
 
 // requested returns the URL as the client sent it, before the likes of [http.StripPrefix].
 func requested(r *http.Request) *url.URL {
-	path, query, _ := strings.Cut(r.RequestURI, "?")
-	if path == r.URL.Path && query == r.URL.RawQuery && !strings.Contains(path, "%") {
+	target, query, _ := strings.Cut(r.RequestURI, "?")
+	if target == r.URL.Path && query == r.URL.RawQuery && !strings.Contains(target, "%") {
 		return r.URL
 	}
 	u, err := url.ParseRequestURI(r.RequestURI)
@@ -48,17 +52,70 @@ func requested(r *http.Request) *url.URL {
 	return u
 }
 
-func (m *Middleware) pageOf(scheme, host string, u *url.URL) page {
-	return page{scheme, canonicalHost(host), cmp.Or(u.Path, "/"), m.filterQuery(u.RawQuery)}
+func (s *store) pageOf(scheme, host string, u *url.URL) page {
+	return page{scheme, canonicalHost(host), cmp.Or(u.Path, "/"), s.filterQuery(u.RawQuery)}
 }
 
-// appendPages adds what a purge of u drops. It takes both schemes, because behind a load balancer
-// that ends TLS the scheme that users know is not the one in the key.
-func (m *Middleware) appendPages(pages []page, host string, u *url.URL) []page {
-	if p := m.pageOf("http", host, u); !slices.Contains(pages, p) {
-		return append(pages, p, m.pageOf("https", host, u))
+// appendPurged adds what a purge of u drops: its page as it is spelled, and its normal page, which the
+// entries of other spellings rest on. It takes both schemes, because behind a load balancer that ends
+// TLS the scheme that users know is not the one in the key.
+func (s *store) appendPurged(pages []page, host string, u *url.URL) []page {
+	for _, scheme := range []string{"http", "https"} {
+		spelled := s.pageOf(scheme, host, u)
+		forms := []page{spelled, spelled.normal()}
+		if s.outbound {
+			forms = []page{spelled.outboundID()}
+		}
+		for _, p := range forms {
+			if !slices.Contains(pages, p) {
+				pages = append(pages, p)
+			}
+		}
 	}
 	return pages
+}
+
+// normal returns the one page that stands for all the ways to write p's URL: with a final dot or
+// Unicode in the host, with dot segments or doubled slashes, with other escapes, or with its parameters
+// in another order. It is for purges only, where taking two URLs for one is safe.
+func (p page) normal() page {
+	if host, err := httpguts.PunycodeHostPort(p.Host); err == nil {
+		p.Host = strings.Replace(strings.TrimSuffix(host, "."), ".:", ":", 1)
+	}
+	if clean := path.Clean(p.Path); strings.HasSuffix(p.Path, "/") && clean != "/" {
+		p.Path = clean + "/"
+	} else {
+		p.Path = clean
+	}
+	pairs := strings.FieldsFunc(p.Query, func(c rune) bool { return c == '&' })
+	for i, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		pairs[i] = strings.TrimSuffix(reescape(name)+"="+reescape(value), "=")
+	}
+	slices.Sort(pairs)
+	p.Query = strings.Join(pairs, "&")
+	return p
+}
+
+func reescape(text string) string {
+	if decoded, err := url.QueryUnescape(text); err == nil {
+		text = decoded
+	}
+	return url.QueryEscape(text)
+}
+
+// aliases returns the other pages whose purge must drop the entries of p, when r asks for it: its
+// normal page, and that of the URL which the client gave to a load balancer.
+func aliases(p page, r *http.Request) (others []page) {
+	public := p
+	public.Host = canonicalHost(cmp.Or(forwardedHost(r.Header), p.Host))
+	public.Path = strings.TrimSuffix(firstMember(r.Header["X-Forwarded-Prefix"]), "/") + p.Path
+	for _, other := range []page{p.normal(), public.normal()} {
+		if other != p && !slices.Contains(others, other) {
+			others = append(others, other)
+		}
+	}
+	return others
 }
 
 func canonicalHost(host string) string {
@@ -66,8 +123,8 @@ func canonicalHost(host string) string {
 }
 
 // filterQuery applies KeepQuery and DropQuery. What stays keeps its order and its bytes.
-func (m *Middleware) filterQuery(query string) string {
-	keep, drop := m.opts.KeepQuery, m.opts.DropQuery
+func (s *store) filterQuery(query string) string {
+	keep, drop := s.opts.KeepQuery, s.opts.DropQuery
 	if query == "" || len(keep)+len(drop) == 0 {
 		return query
 	}
@@ -80,22 +137,41 @@ func (m *Middleware) filterQuery(query string) string {
 	}), "&")
 }
 
-func matchesAny(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		prefix, wild := strings.CutSuffix(pattern, "*")
-		return name == pattern || wild && strings.HasPrefix(name, prefix)
-	})
-}
-
 // hideQuery takes out of r, which is the caller's own copy, the parameters that the key lacks.
-func (m *Middleware) hideQuery(r *http.Request) {
-	if query := m.filterQuery(r.URL.RawQuery); query != r.URL.RawQuery {
+func (s *store) hideQuery(r *http.Request) {
+	if query := s.filterQuery(r.URL.RawQuery); query != r.URL.RawQuery {
 		r.URL.RawQuery, r.Form = query, nil
 	}
 	target, sent, _ := strings.Cut(r.RequestURI, "?")
-	if query := m.filterQuery(sent); query != sent {
+	if query := s.filterQuery(sent); query != sent {
 		if r.RequestURI = target; query != "" {
 			r.RequestURI += "?" + query
 		}
 	}
+}
+
+// withoutIgnoredCookies applies IgnoreCookies. It returns r itself, or a copy: what stays keeps its bytes.
+func (s *store) withoutIgnoredCookies(r *http.Request) *http.Request {
+	if len(s.opts.IgnoreCookies) == 0 || len(r.Header["Cookie"]) == 0 {
+		return r
+	}
+	var lines []string
+	for _, line := range r.Header["Cookie"] {
+		kept := slices.DeleteFunc(strings.Split(line, ";"), func(pair string) bool {
+			name, _, _ := strings.Cut(pair, "=")
+			return trim(pair) == "" || matchesAny(s.opts.IgnoreCookies, trim(name))
+		})
+		if len(kept) > 0 {
+			lines = append(lines, trim(strings.Join(kept, ";")))
+		}
+	}
+	if slices.Equal(lines, r.Header["Cookie"]) {
+		return r
+	}
+	r = r.WithContext(r.Context())
+	r.Header = maps.Clone(r.Header)
+	if r.Header["Cookie"] = lines; lines == nil {
+		delete(r.Header, "Cookie")
+	}
+	return r
 }

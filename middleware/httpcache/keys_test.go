@@ -111,6 +111,16 @@ func TestVary(t *testing.T) {
 	}
 }
 
+func TestSpacesInAListOfTokens(t *testing.T) {
+	for _, tt := range []struct{ first, second, want string }{
+		{"a,b", "a ,  b", "1"}, {"a, b", "a,b", "1"}, {"a,b", "b,a", "2"}, {"a,b", "a,,b", "2"}, {`"a,b"`, `"a, b"`, "2"},
+	} {
+		s := newSite(t, minute, counting("Vary: Service"))
+		s.get("/", "Service: "+tt.first)
+		s.expect(tt.want, "/", "Service: "+tt.second)
+	}
+}
+
 func TestRareEncodingNeedsTheSameHeader(t *testing.T) {
 	s := newSite(t, minute, counting("Content-Encoding: rare"))
 	s.expect("1", "/", "Accept-Encoding: gzip, rare")
@@ -193,6 +203,9 @@ func TestBadOptions(t *testing.T) {
 		"CredentialHeaders": {Name: "a", CredentialHeaders: []string{"X-Key: 1"}},
 		"KeepQuery":         {Name: "a", KeepQuery: []string{""}},
 		"DropQuery":         {Name: "a", DropQuery: []string{"*_id"}},
+		"IgnoreCookies":     {Name: "a", IgnoreCookies: []string{" "}},
+		"ReadOnlyPaths":     {Name: "a", ReadOnlyPaths: []string{"graphql"}},
+		"MaxBytesInFlight":  {Name: "a", MaxBytesInFlight: -1},
 		"Vary":              {Name: "a", Vary: []*keyspace.Dimension{nil}},
 	} {
 		if _, err := httpcache.New(c, opts); err == nil || !strings.Contains(err.Error(), field) {

@@ -21,7 +21,7 @@ const (
 	defaultLoadTimeout      = 30 * time.Second
 )
 
-// Options configure a [Middleware]. Only Name is required.
+// Options configure a [Middleware] or a [Transport]. Only Name is required.
 type Options struct {
 	// Name is the middleware's segment in keys, and its entity in statistics, as [cache.Spec.Name].
 	Name string
@@ -41,8 +41,14 @@ type Options struct {
 	// required one bypasses the cache.
 	Scope, Vary []*keyspace.Dimension
 
-	// Public says that responses are the same whoever asks, so that cookies and credentials do not
-	// keep a request from the cache. A response that is private or sets a cookie is still not stored.
+	// Public says that everyone who gets as far as the middleware, with the same Scope and Vary values,
+	// may have the same response. Cookies and credentials then do not keep a request from the cache.
+	// It publishes nothing: it adds no header, and authentication outside the middleware still runs.
+	//
+	// An API whose responses are the same for all users of a tenant puts the tenant in Scope, sets it
+	// from what authentication has verified, and sets Public. If responses differ by user or role, put
+	// that in an Identity dimension instead. A response that is private or sets a cookie is still not
+	// stored. A Transport refuses Public.
 	Public bool
 
 	// CredentialHeaders are the request headers that count as Authorization does.
@@ -53,6 +59,14 @@ type Options struct {
 	// those that it leaves out. A name that ends in * is a prefix, as in "utm_*". The handler of a
 	// GET or HEAD sees only the parameters that the key holds.
 	KeepQuery, DropQuery []string
+
+	// IgnoreCookies names cookies that do not affect a response, such as "_ga*". They are taken out of
+	// every request, so the handler never sees them, and they do not keep a request from the cache.
+	IgnoreCookies []string
+
+	// ReadOnlyPaths names the paths at which a POST or other unsafe request changes nothing, and so
+	// purges nothing, such as "/graphql". One that ends in * is a prefix.
+	ReadOnlyPaths []string
 
 	// MaxHeuristicTTL, if positive, turns on heuristic freshness and limits it: where TTL is 0, a
 	// response that states no freshness is fresh for a tenth of the time since its Last-Modified.
@@ -77,7 +91,7 @@ type Options struct {
 	//
 	// Set it only if nothing outside the middleware reuses what the handler reads of a request. A
 	// router that pools its route parameters does, as chi, gin and echo do: inside one, a refresh
-	// could store another request's page.
+	// could store another request's page. A Transport always refreshes in the background.
 	BackgroundRefresh bool
 
 	// LoadTimeout limits a request's wait for another's handler, after which it runs its own, and
@@ -103,23 +117,32 @@ type Options struct {
 	// [cache.Config.MaxValueBytes] applies too.
 	MaxResponseBytes int
 
+	// MaxBytesInFlight limits the memory of bodies over 64 KiB that are being copied for the cache, or
+	// sent from it, at one time. Beyond it, responses come from the handler and pass through unstored.
+	// The default is [cache.Config.LocalBytes], and at least twice MaxResponseBytes.
+	MaxBytesInFlight int64
+
 	// MaxVariants limits the responses that one URL has by the handler's own Vary header.
 	// Beyond it they replace each other. The default is 32.
 	MaxVariants int
 }
 
-// settle checks the options that the engine does not, fills in defaults, and copies the lists.
-func (o *Options) settle() error {
+// validate checks the options that the engine does not, fills in defaults, and copies the lists.
+func (o *Options) validate(localBytes int64) error {
 	if err := engine.CheckDuration("MaxHeuristicTTL", o.MaxHeuristicTTL); err != nil {
 		return err
 	}
 	if o.MaxResponseBytes < 0 {
 		return fmt.Errorf("field MaxResponseBytes is %d; it may not be negative", o.MaxResponseBytes)
 	}
+	if o.MaxBytesInFlight < 0 {
+		return fmt.Errorf("field MaxBytesInFlight is %d; it may not be negative", o.MaxBytesInFlight)
+	}
 	if o.MaxVariants < 0 {
 		return fmt.Errorf("field MaxVariants is %d; it may not be negative", o.MaxVariants)
 	}
 	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, defaultMaxResponseBytes)
+	o.MaxBytesInFlight = cmp.Or(o.MaxBytesInFlight, max(localBytes, 2*int64(o.MaxResponseBytes)))
 	o.MaxVariants = cmp.Or(o.MaxVariants, defaultMaxVariants)
 	o.LoadTimeout = cmp.Or(o.LoadTimeout, defaultLoadTimeout)
 	o.Scope, o.Vary = slices.Clone(o.Scope), slices.Clone(o.Vary)
@@ -135,19 +158,32 @@ func (o *Options) settle() error {
 		o.CredentialHeaders[i] = http.CanonicalHeaderKey(name)
 	}
 
-	var keepErr, dropErr error
-	o.KeepQuery, keepErr = queryPatterns("KeepQuery", o.KeepQuery)
-	o.DropQuery, dropErr = queryPatterns("DropQuery", o.DropQuery)
-	return errors.Join(keepErr, dropErr)
+	return errors.Join(
+		cleanPatterns(&o.KeepQuery, "KeepQuery", "a parameter's name", "utm_*"),
+		cleanPatterns(&o.DropQuery, "DropQuery", "a parameter's name", "utm_*"),
+		cleanPatterns(&o.IgnoreCookies, "IgnoreCookies", "a cookie's name", "_ga*"),
+		cleanPatterns(&o.ReadOnlyPaths, "ReadOnlyPaths", "a path", "/query/*"),
+	)
 }
 
-func queryPatterns(field string, given []string) ([]string, error) {
+// cleanPatterns replaces a list of names and prefixes with a trimmed copy.
+func cleanPatterns(list *[]string, field, what, example string) error {
 	var patterns []string
-	for _, p := range given {
-		if p = strings.TrimSpace(p); p == "" || strings.Contains(strings.TrimSuffix(p, "*"), "*") {
-			return nil, fmt.Errorf(`field %s holds %q; give a parameter's name, or a prefix and a final *, as in "utm_*"`, field, p)
+	for _, p := range *list {
+		p = strings.TrimSpace(p)
+		relative := example[0] == '/' && p != "*" && !strings.HasPrefix(p, "/")
+		if p == "" || relative || strings.Contains(strings.TrimSuffix(p, "*"), "*") {
+			return fmt.Errorf("field %s holds %q; give %s, or a prefix and a final *, as in %q", field, p, what, example)
 		}
 		patterns = append(patterns, p)
 	}
-	return patterns, nil
+	*list = patterns
+	return nil
+}
+
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		prefix, wild := strings.CutSuffix(pattern, "*")
+		return name == pattern || wild && strings.HasPrefix(name, prefix)
+	})
 }

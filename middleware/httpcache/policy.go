@@ -16,21 +16,21 @@ const (
 	heuristicShare = 10
 )
 
-// A standing is how much a request says about who is asking. A response has the highest one that
-// may have it: it is not stored from, served to or shared with a request above that.
-type standing uint8
+// A credentialLevel is how much a request says about who is asking. A response's Audience is the highest
+// level that may have it: it is not stored from, served to or shared with a request above that.
+type credentialLevel uint8
 
 const (
-	anonymous standing = iota
+	anonymous credentialLevel = iota
 	withCookies
 	withCredentials
 )
 
-func (m *Middleware) standingOf(r *http.Request) standing {
+func (s *store) levelOf(r *http.Request) credentialLevel {
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
 		return withCredentials
 	}
-	for _, name := range m.opts.CredentialHeaders {
+	for _, name := range s.opts.CredentialHeaders {
 		if len(r.Header[name]) > 0 {
 			return withCredentials
 		}
@@ -46,34 +46,32 @@ type head struct {
 	status          int
 	header          http.Header // with canonical names
 	asked, answered time.Time
-	standing        standing      // of the request
-	ttl             time.Duration // from cache.SetTTL; 0 if it was not called
+	level           credentialLevel // of the request
+	ttl             time.Duration   // from cache.SetTTL; 0 if it was not called
+	part            bool            // it is a 206 that may be stored for requests with the same Range
 }
 
-// A ruling says how a response may be reused.
-type ruling struct {
+// A decision says how a response may be reused.
+type decision struct {
 	refusal string // why it may not be stored, as a token for Cache-Status; "" if it may
 
 	reuse
 	fresh, spare time.Duration // from now
 }
 
-// rule decides whether a shared cache may store a response, for whom and for how long
+// decide says whether a shared cache may store a response, for whom and for how long
 // (RFC 9111, sections 3 and 4.2).
-func (m *Middleware) rule(h head, now time.Time) ruling {
+func (s *store) decide(h head, now time.Time) decision {
 	general := cacheControl(h.header)
-	d, targeted := cdnCacheControl(h.header)
-	if !targeted {
-		// A malformed one is ignored, but not so far as to store what it meant to forbid.
-		meant := cacheControl(http.Header{"Cache-Control": h.header["Cdn-Cache-Control"]})
-		d = general
-		d.private, d.noStore = d.private || meant.private, d.noStore || meant.noStore
+	if s.isPrivateCache() {
+		general.private, general.proxyRevalidate, general.sMaxAge = false, false, delta{}
 	}
+	d, targeted := s.governing(general, h.header)
 	date, dated := httpDate(h.header["Date"], now)
 	if !dated {
 		date = h.answered
 	}
-	var r ruling
+	var r decision
 	r.Born = h.answered.Add(-initialAge(h, date)).UnixNano()
 	lifetime, stated := statedLifetime(d, h.header, targeted, date)
 
@@ -83,17 +81,17 @@ func (m *Middleware) rule(h head, now time.Time) ruling {
 	noStore := d.noStore && !understood || general.noStore && lifetime <= 0 || d.mustUnderstand && !understood
 	switch {
 	case endless(h.header):
-		return ruling{refusal: stream}
+		return decision{refusal: stream}
 	case d.private || general.private:
-		return ruling{refusal: "private"}
+		return decision{refusal: "private"}
 	case noStore:
-		return ruling{refusal: "no-store"}
+		return decision{refusal: "no-store"}
 	}
 	if refusal := unstorable(h); refusal != "" {
-		return ruling{refusal: refusal}
+		return decision{refusal: refusal}
 	}
 
-	ttl := m.opts.TTL
+	ttl := s.opts.TTL
 	if h.ttl > 0 {
 		ttl = h.ttl
 	}
@@ -108,40 +106,62 @@ func (m *Middleware) rule(h head, now time.Time) ruling {
 		if r.fresh = lifetime - age; h.ttl > 0 {
 			r.fresh = min(r.fresh, h.ttl)
 		}
-		r.Audience = m.audience(d, lifetime > 0 && !general.noStore)
+		r.Audience = s.audience(d, lifetime > 0 && !general.noStore)
 	case ttl > 0 && byDefault && h.status < http.StatusInternalServerError:
-		r.fresh, r.Audience = ttl, m.audience(d, false)
-	case m.opts.MaxHeuristicTTL > 0 && hasModified && (byDefault || d.public):
-		r.fresh = min(date.Sub(modified)/heuristicShare, m.opts.MaxHeuristicTTL) - age
+		r.fresh, r.Audience = ttl, s.audience(d, false)
+	case s.opts.MaxHeuristicTTL > 0 && hasModified && (byDefault || d.public):
+		r.fresh = min(date.Sub(modified)/heuristicShare, s.opts.MaxHeuristicTTL) - age
 	default:
-		return ruling{refusal: "no-freshness"}
+		return decision{refusal: noFreshness}
 	}
-	if h.standing > r.Audience {
-		return ruling{refusal: "credentials"}
+	if h.level > r.Audience || s.outbound && !s.trusted && h.level > anonymous {
+		return decision{refusal: "credentials"}
 	}
 
 	// s-maxage forbids stale responses too (section 5.2.2.10), unless a directive beside it asks for them.
 	r.Revalidate = d.noCache || d.mustRevalidate || d.proxyRevalidate || d.sMaxAge.set
 	switch {
 	case !r.Revalidate:
-		r.WhileRevalidate, r.IfError = d.whileRevalidate.or(m.opts.StaleWhileRevalidate), d.ifError.or(m.opts.StaleIfError)
+		r.WhileRevalidate, r.IfError = d.whileRevalidate.or(s.opts.StaleWhileRevalidate), d.ifError.or(s.opts.StaleIfError)
 	case !d.noCache && !d.mustRevalidate && !d.proxyRevalidate:
 		r.WhileRevalidate, r.IfError = d.whileRevalidate.Duration, d.ifError.Duration
 	}
 	if r.spare = max(r.WhileRevalidate, r.IfError); hasModified || h.header.Get("Etag") != "" {
 		r.spare = max(r.spare, keepToValidate)
 	}
+	if h.part { // a part is never validated, nor served stale
+		r.Revalidate, r.WhileRevalidate, r.IfError, r.spare = true, 0, 0, 0
+	}
 	if r.fresh+r.spare <= 0 {
-		return ruling{refusal: "expired"}
+		return decision{refusal: "expired"}
 	}
 	return r
 }
 
+// isPrivateCache reports whether the store serves one user in RFC 9111's sense: it is on the client's
+// side, and its key says who asks.
+func (s *store) isPrivateCache() bool { return s.outbound && s.trusted }
+
+// governing returns the directives that apply to this cache, and whether they are CDN-Cache-Control's.
+// That field is for the caches that a site's owner runs and can purge, which a Transport is not.
+func (s *store) governing(general directives, h http.Header) (d directives, targeted bool) {
+	if s.isPrivateCache() {
+		return general, false
+	}
+	if d, targeted = cdnCacheControl(h); targeted && !s.outbound {
+		return d, true
+	}
+	// A field that does not govern is ignored, but not so far as to store what it meant to forbid.
+	meant := cacheControl(http.Header{"Cache-Control": h["Cdn-Cache-Control"]})
+	general.private, general.noStore = general.private || meant.private, general.noStore || meant.noStore
+	return general, false
+}
+
 // audience returns who may have a response. allowed says that its own headers give it a lifetime.
 // Without one, even a validator is no proof: the handler may give every user the same Last-Modified.
-func (m *Middleware) audience(d directives, allowed bool) standing {
+func (s *store) audience(d directives, allowed bool) credentialLevel {
 	switch {
-	case m.trusted, allowed && (d.public || d.mustRevalidate || d.sMaxAge.set): // section 3.5
+	case s.trusted, allowed && (d.public || d.mustRevalidate || d.sMaxAge.set): // section 3.5
 		return withCredentials
 	case allowed:
 		return withCookies
@@ -176,8 +196,8 @@ func unstorable(h head) string {
 	switch {
 	case len(h.header["Set-Cookie"])+len(h.header["Set-Cookie2"]) > 0:
 		return "set-cookie"
-	case slices.Contains(neverStored, h.status):
-		return "status"
+	case slices.Contains(neverStored, h.status) && !h.part:
+		return badStatus
 	case slices.Contains(varyNames(h.header), "*"):
 		return "vary"
 	case size > maxHeaderBytes:
@@ -186,10 +206,13 @@ func unstorable(h head) string {
 	return ""
 }
 
-// The refusals that a fill acts on.
+// The refusals that the code acts on.
 const (
-	tooLarge = "too-large"
-	stream   = "stream"
+	tooLarge    = "too-large"
+	overBudget  = "over-budget"
+	noFreshness = "no-freshness"
+	badStatus   = "status"
+	stream      = "stream"
 )
 
 // statedLifetime is RFC 9111, section 4.2.1. A malformed Expires has passed.

@@ -2,15 +2,19 @@ package httpcache_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/lamina/lamina/backend/memory"
+	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/testserver"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/httpcache"
 )
@@ -162,4 +166,103 @@ func TestUnsafeMethodThatWritesNothing(t *testing.T) {
 	s.get("/item")
 	expectHeader(t, s.do(request("POST", "/")).Header(), "Cache-Status: lamina; fwd=method")
 	s.expect("3", "/item")
+}
+
+func TestSurrogateKeysAsPeopleWriteThem(t *testing.T) {
+	for _, line := range []string{"shop-1, product-7", "product-7,shop-1", `"shop-1" "product-7"`, "shop-1; product-7", "product-7\tshop-1"} {
+		for _, tag := range []string{"shop-1", "product-7", strings.Fields(line)[0]} {
+			s := newSite(t, minute, counting("Surrogate-Key: "+line))
+			s.expect("1", "/")
+			s.expect("1", "/")
+			check(t, s.cache.InvalidateTags(t.Context(), tag))
+			s.expect("2", "/")
+		}
+	}
+}
+
+func TestPurgeCoversEverySpellingOfAURL(t *testing.T) {
+	spellings := []string{
+		"http://xn--caf-dma.test/a/b?x=1+2&y=%C3%A9", "http://xn--caf-dma.test/a/b?y=%c3%a9&x=1%202", "https://XN--CAF-DMA.test./a/%62?x=%31+2&y=é&",
+		"http://xn--caf-dma.test:80/a/./c/..//b?x=1+2&y=%C3%A9",
+	}
+	for _, purged := range append(spellings, "https://café.test/a/b?y=é&x=1 2") {
+		store := memory.NewStore()
+		x, y := siteOn(t, newCache(t, store.Open()), minute, counting()), siteOn(t, newCache(t, store.Open()), minute, counting())
+		getAll := func() {
+			for _, target := range spellings {
+				y.get(target)
+			}
+			y.get("http://10.0.0.1/b?x=1+2&y=%C3%A9", "X-Forwarded-Host: xn--caf-dma.test", "X-Forwarded-Prefix: /a")
+			y.get("http://10.0.0.1/a/b?x=1+2&y=%C3%A9", "Forwarded: for=192.0.2.1;host=xn--caf-dma.test")
+		}
+		getAll()
+		getAll()
+		y.expectRuns(6)
+		check(t, x.pages.Invalidate(t.Context(), purged))
+		getAll()
+		y.expectRuns(12)
+	}
+}
+
+func TestQueuedPurgeDoesNotHideABadURL(t *testing.T) {
+	s := siteOn(t, newCache(t, must(redis.Open("redis://"+testserver.FreeAddr(t), nil))), minute, counting())
+	if err := s.pages.Invalidate(t.Context(), "http://example.com/"); !errors.Is(err, cache.ErrQueued) {
+		t.Errorf("a good URL alone gives %v", err)
+	}
+	if err := s.pages.Invalidate(t.Context(), "http://example.com/", "/relative"); err == nil || errors.Is(err, cache.ErrQueued) {
+		t.Errorf("with a bad URL the error is %v", err)
+	}
+}
+
+// A watchedClient calls a function when its header arrives.
+type watchedClient struct {
+	*httptest.ResponseRecorder
+	onHeader func()
+}
+
+func (c watchedClient) WriteHeader(status int) {
+	c.onHeader()
+	c.ResponseRecorder.WriteHeader(status)
+}
+
+func TestHowOftenAPOSTPurges(t *testing.T) {
+	for name, tt := range map[string]struct {
+		target        string
+		size          int
+		flush         bool
+		before, total uint64 // deletes before the client has the status, and in all
+	}{
+		"small":     {"/items", 100, false, 2, 2},
+		"flushed":   {"/items", 100, true, 2, 4},
+		"large":     {"/items", 100 << 10, false, 2, 4},
+		"read-only": {"/graphql?a=1", 100, false, 0, 0},
+		"by prefix": {"/shop.v1.Shop/GetItem", 100, true, 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			opts := httpcache.Options{ReadOnlyPaths: []string{"/graphql", "/shop.v1.Shop/Get*"}}
+			s := newSite(t, opts, func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Trailer", "Sum")
+				w.WriteHeader(http.StatusCreated)
+				for range 10 {
+					w.Write(make([]byte, tt.size/10))
+				}
+				if addLines(w.Header(), "Late: 1", "Sum: 7"); tt.flush {
+					w.(http.Flusher).Flush()
+				}
+			})
+			expectDeletes := func(want uint64) {
+				if got := s.cache.Stats().Invalidations; got != want {
+					t.Errorf("%d deletes, want %d", got, want)
+				}
+			}
+			w := watchedClient{httptest.NewRecorder(), func() { expectDeletes(tt.before) }}
+			s.ServeHTTP(w, request("POST", tt.target))
+			expectDeletes(tt.total)
+			if w.Code != http.StatusCreated || w.Body.Len() != tt.size {
+				t.Errorf("got %d with %d bytes", w.Code, w.Body.Len())
+			}
+			expectHeader(t, w.Result().Header, "Late:", "Sum:", "Cache-Status: lamina; fwd=method")
+			expectHeader(t, w.Result().Trailer, "Sum: 7")
+		})
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/middleware/httpcache"
@@ -121,6 +122,36 @@ func TestHandlerNeverOutlivesItsRequestByDefault(t *testing.T) {
 	}
 }
 
+// fasthttp, and so fiber, makes a request's strings from buffers that it reuses.
+func TestBackgroundRefreshOwnsItsRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := staleForAnHour
+		opts.BackgroundRefresh = true
+		s := newSite(t, opts, func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(time.Second)
+			fmt.Fprintln(w, r.Header.Get("Run"), r.Host, r.URL, r.Header.Get("Shop"), r.PathValue("id"))
+		})
+		mux := http.NewServeMux()
+		mux.Handle("/{id}", s.Handler)
+		get := func() string {
+			buffer := []byte("shop.test/915?a=1 berlin")
+			defer clear(buffer)
+			text := unsafe.String(&buffer[0], len(buffer))
+			w, r := httptest.NewRecorder(), request("GET", "/")
+			r.Host, r.RequestURI, r.URL.Path, r.URL.RawQuery, r.Header["Shop"] = text[:9], text[9:17], text[9:13], text[14:17], []string{text[18:]}
+			mux.ServeHTTP(w, r)
+			return w.Body.String()
+		}
+		get()
+		time.Sleep(time.Minute)
+		get()
+		time.Sleep(2 * time.Second)
+		if got, want := get(), "2 shop.test /915?a=1 berlin 915\n"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
 func TestClientDoesNotWaitForItsRefresh(t *testing.T) {
 	finish := make(chan struct{})
 	s := newSite(t, httpcache.Options{}, func(w http.ResponseWriter, r *http.Request) {
@@ -226,4 +257,30 @@ func TestPurgeDuringARefresh(t *testing.T) {
 			s.expect("3", "/")
 		})
 	}
+}
+
+func TestBackgroundRefreshRestsOnItsOwnURL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := staleForAnHour
+		opts.BackgroundRefresh = true
+		s := newSite(t, opts, counting())
+		get := func() string {
+			buffer := []byte("shop.test")
+			defer clear(buffer)
+			r := request("GET", "http://10.0.0.1/915")
+			r.Header["X-Forwarded-Host"] = []string{unsafe.String(&buffer[0], len(buffer))}
+			return s.do(r).Body.String()
+		}
+		for range 20 { // the refresh races with clear
+			get()
+			time.Sleep(time.Minute)
+			get()
+			synctest.Wait()
+			refreshed := get()
+			check(t, s.pages.Invalidate(t.Context(), "https://shop.test/915"))
+			if get() == refreshed {
+				t.Fatal("the refreshed page survived a purge of its public URL")
+			}
+		}
+	})
 }

@@ -16,12 +16,12 @@ var errUnwanted = errors.New("httpcache: the response of a refresh cannot be sto
 // A relay is the ResponseWriter of a wrapped handler. It passes everything on as it is written,
 // unless the response is held back.
 type relay struct {
-	client http.ResponseWriter // nil in a refresh
-	ctx    context.Context
-	header http.Header // the handler's
-	direct bool        // header is the client's own map
-	decide func()      // if not nil, runs once the status is known and before it is sent
-	fill   *fill       // if not nil, sees the body
+	client   http.ResponseWriter // nil in a refresh
+	ctx      context.Context
+	header   http.Header // the handler's
+	direct   bool        // header is the client's own map
+	onStatus func()      // if not nil, runs once the status is known and before it is sent
+	fill     *fill       // if not nil, sees the body
 
 	note     string // the Cache-Status to send
 	status   int    // 0 until the handler has chosen a final one
@@ -39,7 +39,7 @@ func (o *relay) run(next http.Handler, r *http.Request) (trailers bool) {
 		return false
 	}
 	if o.status == 0 {
-		o.handOver()
+		o.endUnwritten()
 		return false
 	}
 	var declared []string
@@ -56,13 +56,13 @@ func (o *relay) run(next http.Handler, r *http.Request) (trailers bool) {
 	return trailers
 }
 
-// handOver ends a response of which the handler wrote nothing. That is not an empty 200 yet: an
+// endUnwritten ends a response of which the handler wrote nothing. That is not an empty 200 yet: an
 // outer layer may still write an error that the handler gave it, even through o.
-func (o *relay) handOver() {
+func (o *relay) endUnwritten() {
 	if o.fill != nil {
 		o.fill.refuse("unwritten")
 	}
-	o.decide = nil
+	o.onStatus = nil
 	if o.client != nil && !o.direct {
 		o.header, o.direct, o.fill = o.mergeHeader(o.header), true, nil
 		appendField(o.header, "Cache-Status", o.note)
@@ -88,8 +88,8 @@ func (o *relay) WriteHeader(status int) {
 	case status >= 100 && status < 200 && status != http.StatusSwitchingProtocols:
 		o.sendInterim(status)
 	default:
-		if o.status = status; o.decide != nil {
-			o.decide()
+		if o.status = status; o.onStatus != nil {
+			o.onStatus()
 		}
 		if o.open() {
 			o.sendHeader(o.header)
@@ -123,7 +123,7 @@ func (o *relay) sendInterim(status int) {
 		h := o.mergeHeader(o.header)
 		defer func() { clear(h); maps.Copy(h, outer) }()
 	}
-	defer o.fill.watch()()
+	defer o.fill.timeBlocking()()
 	o.client.WriteHeader(status)
 }
 
@@ -133,7 +133,7 @@ func (o *relay) Write(p []byte) (int, error) {
 		return 0, http.ErrHijacked
 	}
 	if o.start(); o.fill != nil {
-		o.fill.observe(p)
+		o.fill.copyBody(p)
 	}
 	if o.client == nil && o.fill.state == refused {
 		return 0, errUnwanted
@@ -141,7 +141,7 @@ func (o *relay) Write(p []byte) (int, error) {
 	if !o.open() {
 		return len(p), nil
 	}
-	defer o.fill.watch()()
+	defer o.fill.timeBlocking()()
 	n, err := o.client.Write(p)
 	o.failed = o.failed || err != nil && !errors.Is(err, http.ErrBodyNotAllowed)
 	return n, err
@@ -152,7 +152,7 @@ func (o *relay) FlushError() error {
 	if o.start(); !o.open() {
 		return nil
 	}
-	defer o.fill.watch()()
+	defer o.fill.timeBlocking()()
 	err := http.NewResponseController(o.client).Flush()
 	// A client may leave once it has read all that Content-Length announced.
 	if err != nil && !errors.Is(err, http.ErrNotSupported) && (o.fill == nil || !o.fill.whole) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -32,17 +33,18 @@ type field struct {
 // reuse says who may have a response, and when.
 type reuse struct {
 	Born            int64 // when its age was 0, in Unix nanoseconds
-	Audience        standing
+	Audience        credentialLevel
 	Revalidate      bool // a client's max-stale or stale-if-error does not apply
 	WhileRevalidate time.Duration
 	IfError         time.Duration
 }
 
-// A response is a stored one, with all that a hit needs worked out. Only refreshes changes.
+// A response is a stored one, with all that a hit needs worked out. Only superseded and senders change.
 type response struct {
 	stored
 
-	refreshes refreshState
+	superseded atomic.Bool // the origin now answers with something that cannot be stored
+	senders    int         // requests that hold its body, if that counts against the budget, whose mutex guards this
 
 	vary        []string
 	coding      string // its Content-Encoding, in lower case
@@ -102,6 +104,20 @@ func (res *response) header() http.Header {
 	return h
 }
 
+// validatedBy reports whether a 304 is about res (RFC 9111, section 4.3.4). Entity tags are compared
+// weakly, because a server that compresses may weaken the tag only where there is a body. A 304 with
+// no validator can only answer the one that was sent.
+func (res *response) validatedBy(notModified http.Header) bool {
+	h := res.header()
+	if tag := notModified.Get("Etag"); tag != "" {
+		return strings.TrimPrefix(tag, "W/") == strings.TrimPrefix(h.Get("Etag"), "W/")
+	}
+	now := time.Now()
+	sent, isSent := httpDate(notModified["Last-Modified"], now)
+	held, isHeld := httpDate(h["Last-Modified"], now)
+	return h.Get("Etag") != "" || !isSent || !isHeld || sent.Equal(held)
+}
+
 // updatedBy returns the stored header with the fields of a 304 (RFC 9111, section 3.2), less those
 // that describe the bytes of the stored body.
 func (res *response) updatedBy(notModified http.Header) http.Header {
@@ -132,6 +148,8 @@ type coder struct {
 	plan *codec.Plan[stored]
 	// trusted is part of the shape, so that taking Public away retires what was stored under it.
 	trusted bool
+	// outbound is part of it too, so that a Transport and a Middleware of one name share nothing.
+	outbound bool
 }
 
 func (c coder) Append(dst []byte, res *response) ([]byte, error) {
@@ -162,4 +180,9 @@ func (c coder) Shape() string { return c.plan.Shape() + " " + c.trust() }
 
 func (c coder) Fields() []string { return append(slices.Clip(c.plan.Fields()), c.trust()) }
 
-func (c coder) trust() string { return "PublicOrIdentity " + strconv.FormatBool(c.trusted) }
+func (c coder) trust() string {
+	if c.outbound {
+		return "TransportWithIdentity " + strconv.FormatBool(c.trusted)
+	}
+	return "PublicOrIdentity " + strconv.FormatBool(c.trusted)
+}

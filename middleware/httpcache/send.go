@@ -42,8 +42,8 @@ func mergeField(h http.Header, name string, values []string) {
 	h[name] = values
 }
 
-// send answers r from res.
-func (res *response) send(w http.ResponseWriter, r *http.Request, status string) {
+// send answers r from res. It adds no ETag or Content-Type to the response of a Transport's upstream.
+func (s *store) send(w http.ResponseWriter, r *http.Request, res *response, status string) {
 	h := w.Header()
 	// A wrapper that has announced an encoding will change the bytes, and so their length and ranges.
 	recoded := len(h["Content-Encoding"]) > 0
@@ -59,10 +59,10 @@ func (res *response) send(w http.ResponseWriter, r *http.Request, status string)
 	}
 	mergeField(h, "Cache-Status", own(status))
 	h["Age"] = own(strconv.FormatInt(int64(min(res.age()/time.Second, maxSeconds)), 10))
-	if res.MadeETag != "" && len(h["Etag"]) == 0 {
+	if res.MadeETag != "" && !s.outbound && len(h["Etag"]) == 0 {
 		h["Etag"] = own(res.MadeETag)
 	}
-	if res.sniffedType != "" && len(h["Content-Type"]) == 0 {
+	if res.sniffedType != "" && !s.outbound && len(h["Content-Type"]) == 0 {
 		h["Content-Type"] = own(res.sniffedType)
 	}
 
@@ -73,13 +73,23 @@ func (res *response) send(w http.ResponseWriter, r *http.Request, status string)
 			return
 		}
 	}
-	if res.length != "" && !recoded {
-		h["Content-Length"] = own(res.length)
+	body, length := res.Body, res.length
+	if piece, contentRange, ok := res.piece(r.Header); ok {
+		body, length, h["Content-Range"] = piece, strconv.Itoa(len(piece)), own(contentRange)
+	}
+	if length != "" && !recoded {
+		h["Content-Length"] = own(length)
 	}
 	w.WriteHeader(res.Status)
-	if r.Method != http.MethodHead && len(res.Body) > 0 {
-		_, _ = w.Write(res.Body) // nothing more can be said to a client that has left
+	if r.Method != http.MethodHead && len(body) > 0 {
+		_, _ = w.Write(body) // nothing more can be said to a client that has left
 	}
+}
+
+// sendNotCached answers a request with only-if-cached (RFC 9111, section 5.2.1.7).
+func sendNotCached(w http.ResponseWriter) {
+	w.Header().Add("Cache-Status", "lamina; detail=only-if-cached")
+	http.Error(w, "the response is not cached", http.StatusGatewayTimeout)
 }
 
 // conditionsOf returns the conditions and the range of r in the form that [http.ServeContent]

@@ -77,6 +77,20 @@ func TestValidatorsAreNotOfferedForAnotherUser(t *testing.T) {
 	s.expect("for ", "/")
 }
 
+func TestIgnoredCookies(t *testing.T) {
+	s := newSite(t, httpcache.Options{TTL: time.Minute, IgnoreCookies: []string{"_ga*", " theme "}}, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Run"), r.Header["Cookie"])
+	})
+	s.expect("1[]", "/", "Cookie: _ga=1; _ga_X=2;")
+	s.expect("1[]", "/", "Cookie: theme=dark", "Cookie: _gat")
+	s.expect("1[]", "/")
+	s.expect("2[id=_ga;b=1 themes=2]", "/", "Cookie: _ga=1; id=_ga;b=1", "Cookie: themes=2; theme=dark")
+	r := request("POST", "/other", "Cookie: _ga=1; id=1")
+	if got := s.do(r).Body.String(); got != "3[id=1]" || r.Header.Get("Cookie") != "_ga=1; id=1" {
+		t.Errorf("the handler saw %s, and the caller's request has %q", got, r.Header["Cookie"])
+	}
+}
+
 func TestHeaderNamesInAnyCase(t *testing.T) {
 	for name, value := range map[string]string{"set-cookie": "a=b", "cache-control": "private", "VARY": "*"} {
 		s := newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {

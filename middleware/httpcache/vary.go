@@ -4,10 +4,13 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"iter"
+	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 // A selector is a digest of a request's values for the headers that a response varies by.
@@ -28,6 +31,13 @@ func members(lines []string) iter.Seq[string] {
 			}
 		}
 	}
+}
+
+func firstMember(lines []string) string {
+	for member := range members(lines) {
+		return member
+	}
+	return ""
 }
 
 // varyNames returns the request headers that a response depends on, sorted. An encoded one depends
@@ -93,9 +103,42 @@ func appendLanguage(b []byte, member string) []byte {
 	return b
 }
 
-// selects reports whether res is the variant for a request.
+// selects reports whether res is the variant for a request. Stored selectors hold lists as they were
+// spaced, so it tries the request's lists in both usual ways.
 func (res *response) selects(request http.Header) bool {
-	return len(res.vary) == 0 || res.selectorFor(request) == res.Selector
+	if len(res.vary) == 0 || res.selectorFor(request) == res.Selector {
+		return true
+	}
+	for _, comma := range [...]string{",", ", "} {
+		if respaced := res.respace(request, comma); respaced != nil && res.selectorFor(respaced) == res.Selector {
+			return true
+		}
+	}
+	return false
+}
+
+// respace returns the request's values for the headers that res varies by, with comma between the
+// members of each list of tokens: proxies join repeated lines either way (RFC 9110, section 5.3).
+// It returns nil if there is no such list. selectorFor has normalized the two that it knows.
+func (res *response) respace(request http.Header, comma string) (respaced http.Header) {
+	for _, name := range res.vary {
+		lines := request[name]
+		if name == "Accept-Encoding" || name == "Accept-Language" || len(lines) == 0 || len(lines) == 1 && !strings.Contains(lines[0], ",") {
+			continue
+		}
+		list := strings.Split(strings.Join(lines, ","), ",")
+		for i := range list {
+			list[i] = trim(list[i])
+		}
+		if slices.ContainsFunc(list, func(member string) bool { return !httpguts.ValidHeaderFieldName(member) }) { // a name is a token
+			continue
+		}
+		if respaced == nil {
+			respaced = maps.Clone(request)
+		}
+		respaced[name] = []string{strings.Join(list, comma)}
+	}
+	return respaced
 }
 
 var commonCodings = []string{"identity", "gzip", "deflate", "br", "zstd", "*"}

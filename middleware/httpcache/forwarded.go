@@ -1,0 +1,88 @@
+package httpcache
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A load balancer says in forwarding headers which scheme, host, port and path its client asked for,
+// and handlers build redirects and links from them. The middleware cannot know who sent them, so it
+// believes none: it keeps an entry for each set of values, and a forged one reaches no other client.
+
+// describesURL reports whether a header, by its canonical name, is such a header. Those that name the
+// client or a hop, such as X-Forwarded-For, are not.
+func describesURL(name string) bool {
+	switch name {
+	case "Forwarded", "X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-Prefix", "X-Forwarded-Path", "X-Forwarded-Uri",
+		"X-Forwarded-Proto", "X-Forwarded-Protocol", "X-Forwarded-Scheme", "X-Forwarded-Ssl",
+		"X-Original-Host", "X-Original-Proto", "X-Original-Uri", "X-Original-Url", "X-Rewrite-Url", "X-Script-Name",
+		"X-Scheme", "X-Url-Scheme", "Front-End-Https", "Cloudfront-Forwarded-Proto", "Cf-Visitor", "Fastly-Ssl":
+		return true
+	}
+	// CGI, WSGI and Rack servers read an underscore as a hyphen.
+	return strings.Contains(name, "_") && describesURL(http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")))
+}
+
+// forwardedSpelling returns what the forwarding headers of a request say about its URL, or "" if nothing.
+// It is part of the stored format.
+func forwardedSpelling(h http.Header) string {
+	names := make([]string, 0, 8)
+	for name := range h {
+		if describesURL(name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	b := make([]byte, 0, 256)
+	for _, name := range names {
+		for _, line := range h[name] {
+			if name == "Forwarded" {
+				if line = withoutAddresses(line); line == "" {
+					continue
+				}
+			}
+			b = append(append(append(b, ' '), name...), '=')
+			b = append(append(strconv.AppendInt(b, int64(len(line)), 10), ':'), line...)
+		}
+	}
+	return string(b)
+}
+
+// withoutAddresses returns a line of Forwarded (RFC 7239) without the values of for and by, which
+// differ from client to client, or "" if it holds nothing else. A value that could hide another
+// parameter from a careless parser stays.
+func withoutAddresses(line string) string {
+	elements, rest := strings.Split(line, ","), false
+	for i, element := range elements {
+		pairs := strings.Split(element, ";")
+		for j, pair := range pairs {
+			name, value, _ := strings.Cut(strings.ToLower(trim(pair)), "=")
+			if quotes := strings.Count(value, `"`); (name == "for" || name == "by") && quotes%2 == 0 && !strings.ContainsAny(value, `=\`) {
+				pairs[j] = name
+			} else {
+				rest = true
+			}
+		}
+		elements[i] = strings.Join(pairs, ";")
+	}
+	if !rest {
+		return ""
+	}
+	return strings.Join(elements, ",")
+}
+
+// forwardedHost returns the host that a request says its client asked for, or "". It may be forged,
+// so it only ever widens a purge.
+func forwardedHost(h http.Header) string {
+	if host := firstMember(h["X-Forwarded-Host"]); host != "" {
+		return host
+	}
+	for pair := range strings.SplitSeq(firstMember(h["Forwarded"]), ";") {
+		if name, value, _ := strings.Cut(trim(pair), "="); strings.EqualFold(name, "host") {
+			return strings.Trim(value, `"`)
+		}
+	}
+	return ""
+}

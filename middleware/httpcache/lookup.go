@@ -1,0 +1,206 @@
+package httpcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+// A lookup finds the response to one GET or HEAD, for a Middleware or a Transport. It knows what the
+// request may take from the cache, and nothing of how a response is made or sent.
+type lookup struct {
+	*store
+	r        *http.Request
+	id       page
+	spelling string // tells r from other requests for the same page
+
+	level     credentialLevel
+	requested directives
+	peek      bool // it may take a stored response, but not store one
+
+	search search
+	loaded bool // a load has run for this very request
+}
+
+// begin reads the request, and returns why the cache can have no part in it, or "".
+func (q *lookup) begin() (detail string) {
+	r, h := q.r, q.r.Header
+	q.level, q.requested = q.levelOf(r), cacheControl(h)
+	if d := &q.requested; q.opts.IgnoreClientNoCache {
+		d.noCache, d.noStore, d.maxAge, d.minFresh = false, false, delta{}, delta{}
+	}
+	// A HEAD has no body to store, so on a miss it is passed on as it is.
+	q.peek = r.Method == http.MethodHead || q.requested.onlyIfCached
+	q.search.further = q.opts.MaxVariants - 1
+	switch {
+	case len(h["Upgrade"]) > 0:
+		return "upgrade"
+	case r.ContentLength != 0:
+		return "request-body" // the handler might read it, and the key does not hold it
+	case r.URL.User != nil:
+		return "userinfo" // the key may not hold a password
+	case q.requested.noStore:
+		return "no-store"
+	case len(h["If-Unmodified-Since"]) > 0, len(h["If-Match"]) > 0 && !strings.HasPrefix(h["If-Match"][0], madeETagPrefix):
+		return "precondition" // for the origin to evaluate (RFC 9111, section 4.3.2)
+	case len(q.id.Host)+len(q.id.Path)+len(q.id.Query)+len(q.spelling) > maxURLBytes:
+		return "long-url"
+	}
+	return ""
+}
+
+// context returns the request's context, set to read the entry that s has reached.
+func (q *lookup) context(s *search) context.Context {
+	ctx := q.r.Context()
+	// Inside another load the dimension is always set, or that load would seem to depend on it.
+	if q.spelling != "" || s.slot > 0 || ambient.From(ctx).Env() != nil {
+		ctx = q.variant.With(ctx, s.variant(q.spelling))
+	}
+	return ctx
+}
+
+// hit returns a fresh response from the local tier and how long it stays so, or nil.
+func (q *lookup) hit() (*response, time.Duration) {
+	for s := q.search; ; {
+		var other *response // a variant for other requests
+		res, ttl, ok := q.table.HitIf(q.context(&s), q.id, func(res *response, ttl time.Duration) bool {
+			if !q.selects(res) {
+				other = res
+				return false
+			}
+			return q.allowed(res) && -ttl < q.freshness(res).Grace
+		})
+		if ok {
+			return res, ttl
+		}
+		if other == nil || s.last() {
+			return nil, 0
+		}
+		s.advance(other, q.r.Header)
+	}
+}
+
+// read goes through the page's entries until it finds this request's, or has loaded it. A nil Value
+// with no error is a miss that loaded nothing.
+func (q *lookup) read(req readRequest) (readResult, error) {
+	req.Inline, req.Terms, req.Peek, req.AfterHit = true, q.terms, q.peek, true
+	for {
+		result, err := q.table.Read(q.context(&q.search), q.id, req)
+		res := result.Value
+		if q.loaded || err != nil || res == nil || q.selects(res) {
+			return result, err
+		}
+		if q.search.last() {
+			return readResult{}, nil
+		}
+		q.search.advance(res, q.r.Header)
+		req.AfterHit = false
+	}
+}
+
+// selects reports whether res is the variant for this request.
+func (q *lookup) selects(res *response) bool {
+	if res.Status != http.StatusPartialContent {
+		return res.selects(q.r.Header)
+	}
+	_, _, holds := res.piece(q.r.Header)
+	return asksForPart(q.r) && (holds || res.selects(q.r.Header))
+}
+
+// allowed reports whether the request's credentials let it have res.
+func (q *lookup) allowed(res *response) bool { return res.Status != 0 && q.level <= res.Reuse.Audience }
+
+// mayHave reports whether res is for this request, however old it is.
+func (q *lookup) mayHave(res *response) bool { return res != nil && q.allowed(res) && q.selects(res) }
+
+const forever = math.MaxInt64
+
+// terms says when this request may take res, from a tier or from another request's load.
+//
+// It also takes two kinds that mayHave then keeps from the client. Another variant says where to
+// look next. A response for a lower credential level says to go straight to the handler: a load that
+// ended unshared would stop the page's other requests from waiting for each other.
+func (q *lookup) terms(res *response) engine.Terms {
+	switch {
+	case q.selects(res):
+	case q.search.last():
+		return engine.Terms{Grace: -forever}
+	case q.search.probes == 0:
+		return engine.Terms{Grace: forever, Uncounted: true}
+	default:
+		return engine.Terms{Uncounted: true} // a further entry that has expired is free for this variant
+	}
+	if q.level > res.Reuse.Audience {
+		return engine.Terms{Grace: forever, Uncounted: true}
+	}
+	return q.freshness(res)
+}
+
+// freshness says how old res may be, by its own directives and the request's.
+func (q *lookup) freshness(res *response) engine.Terms {
+	requested, reuse := &q.requested, &res.Reuse
+	if requested.noCache {
+		return engine.Terms{Grace: -forever}
+	}
+	terms := engine.Terms{IfError: reuse.IfError}
+	if !reuse.Revalidate {
+		terms.Grace, terms.IfError = requested.maxStale.Duration, requested.ifError.or(reuse.IfError)
+	}
+	switch {
+	case requested.maxAge.set && res.age() >= requested.maxAge.Duration:
+		terms.Grace = -forever
+	case requested.minFresh.set:
+		terms.Grace = -requested.minFresh.Duration
+	case !requested.maxAge.set && !res.superseded.Load():
+		terms.WhileRevalidate = reuse.WhileRevalidate
+	}
+	return terms
+}
+
+func (q *lookup) missReason() string {
+	if q.search.probes > 0 {
+		return "vary-miss"
+	}
+	return "uri-miss"
+}
+
+// servedStatus returns the Cache-Status of a response that this request did not load.
+func (q *lookup) servedStatus(result readResult) string {
+	if result.Source == engine.Joined {
+		return cacheStatus(q.missReason(), detailOf(result.NotStored)) + "; collapsed"
+	}
+	return hitStatus(result.TTL)
+}
+
+// A bypass is why a request is passed on, with nothing stored.
+type bypass struct {
+	forward, detail string // for Cache-Status
+	cause           error  // for the log; nil if it is nothing to mend
+}
+
+func (b bypass) status() string { return cacheStatus(b.forward, b.detail) }
+
+// whyNoResponse explains a read that loaded nothing, and gave nothing that the request may have.
+func (q *lookup) whyNoResponse(result readResult, err error) bypass {
+	switch {
+	case errors.Is(err, errIncomplete) || errors.Is(err, errServerError): // of another request's load
+		return bypass{forward: q.missReason(), detail: "retry"}
+	case errors.Is(err, keyspace.ErrMissingDimension):
+		return bypass{"bypass", "dimension", fmt.Errorf("%w; set it before the request reaches the cache", err)}
+	case err != nil:
+		return bypass{"bypass", "error", err}
+	case result.Value != nil:
+		return bypass{forward: "request", detail: "credentials"}
+	case q.r.Method == http.MethodHead:
+		return bypass{forward: q.missReason(), detail: "head"}
+	}
+	return bypass{forward: q.missReason(), detail: "range"} // only a Transport peeks for anything else
+}

@@ -1,0 +1,178 @@
+package httpcache
+
+import (
+	"bufio"
+	"cmp"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// mayChange reports whether a request may change its target, and so purges it (RFC 9111, section 4.4).
+func (s *store) mayChange(method, path string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect:
+		return false
+	}
+	return !matchesAny(s.opts.ReadOnlyPaths, path)
+}
+
+// appendLocations adds the pages that the response to an unsafe request names on the request's own host,
+// which its client may know as publicHost.
+func (s *store) appendLocations(pages []page, host, publicHost string, target *url.URL, response http.Header) []page {
+	for _, name := range []string{"Location", "Content-Location"} {
+		ref := response.Get(name)
+		if u, err := target.Parse(ref); ref != "" && err == nil {
+			if named := canonicalHost(cmp.Or(u.Host, host)); named == canonicalHost(host) || named == canonicalHost(publicHost) {
+				pages = s.appendPurged(pages, host, u)
+			}
+		}
+	}
+	return pages
+}
+
+// serveUnsafe forwards a request that may change its target, and purges that unless the request fails.
+//
+// The purge must come after the handler, which may commit its change last, and before the client sees
+// the status, since it may ask for the page at once. So the response is held back until the handler has
+// returned, and one purge does for both. A response that is flushed or large cannot wait, and takes two.
+func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
+	ctx, host, publicHost, target := r.Context(), r.Host, forwardedHost(r.Header), *requested(r)
+	pages := h.appendPurged(nil, host, &target)
+	held := &heldResponse{ResponseWriter: w}
+	out := &relay{client: held, ctx: ctx, header: w.Header(), direct: true}
+	withdraw := func() {}
+	onStatus := func() {
+		appendField(out.header, "Cache-Status", cacheStatus("method", ""))
+		if out.status >= http.StatusBadRequest {
+			return
+		}
+		if pages = h.appendLocations(pages, host, publicHost, &target, out.header); !out.returned {
+			held.beforeSending = sync.OnceFunc(func() { _ = h.table.Invalidate(ctx, pages...) }) // the last purge reports a failure
+			withdraw = h.pending.add(pages, held.beforeSending)
+		}
+	}
+	out.onStatus = onStatus
+	defer func() { // also after a panic, or if the client has left, when nobody knows what has changed
+		var err error
+		if out.status < http.StatusBadRequest || ctx.Err() != nil {
+			err = h.table.Invalidate(ctx, pages...)
+		}
+		withdraw()
+		h.table.Skip(ctx, err)
+		held.beforeSending = nil
+		_ = held.release() // nothing more can be said to a client that has left
+	}()
+	if out.run(h.next, r); out.status == 0 && !out.hijacked {
+		onStatus()
+	}
+}
+
+// pendingPurges are the purges of handlers that have written their status, and are still running. Such
+// a handler may ask for its own page, to warm it, so a GET on this instance does not wait for its end.
+type pendingPurges struct {
+	count  atomic.Int32 // spares a hit the map
+	byPage sync.Map     // page to *func()
+}
+
+func (p *pendingPurges) add(pages []page, purge func()) (withdraw func()) {
+	p.count.Add(1)
+	for _, id := range pages {
+		p.byPage.Store(id, &purge)
+	}
+	return func() {
+		for _, id := range pages {
+			p.byPage.CompareAndDelete(id, &purge)
+		}
+		p.count.Add(-1)
+	}
+}
+
+// hasten runs the pending purge of a page, if it has one.
+func (p *pendingPurges) hasten(id page) {
+	if p.count.Load() > 0 {
+		if purge, ok := p.byPage.Load(id); ok {
+			(*purge.(*func()))()
+		}
+	}
+}
+
+// A heldResponse keeps a status and a small body from the client, while beforeSending is set.
+type heldResponse struct {
+	http.ResponseWriter
+	beforeSending func()
+
+	status int         // 0 if nothing is held
+	header http.Header // as it was when the status was written
+	body   []byte
+}
+
+// WriteHeader implements [http.ResponseWriter].
+func (h *heldResponse) WriteHeader(status int) {
+	if h.beforeSending == nil {
+		h.ResponseWriter.WriteHeader(status)
+		return
+	}
+	h.status, h.header = status, h.Header().Clone()
+}
+
+// Write implements [http.ResponseWriter].
+func (h *heldResponse) Write(p []byte) (int, error) {
+	if h.status != 0 && len(h.body)+len(p) <= smallBody {
+		h.body = append(h.body, p...)
+		return len(p), nil
+	}
+	if err := h.release(); err != nil {
+		return 0, err
+	}
+	return h.ResponseWriter.Write(p)
+}
+
+// FlushError is the Flush of [http.ResponseController].
+func (h *heldResponse) FlushError() error {
+	if err := h.release(); err != nil {
+		return err
+	}
+	return http.NewResponseController(h.ResponseWriter).Flush()
+}
+
+// Hijack implements [http.Hijacker].
+func (h *heldResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if err := h.release(); err != nil {
+		return nil, nil, err
+	}
+	return http.NewResponseController(h.ResponseWriter).Hijack()
+}
+
+// Unwrap gives [http.ResponseController] the client's deadlines.
+func (h *heldResponse) Unwrap() http.ResponseWriter { return h.ResponseWriter }
+
+// release sends what is held.
+func (h *heldResponse) release() (err error) {
+	if h.status == 0 {
+		return nil
+	}
+	if h.beforeSending != nil {
+		h.beforeSending()
+	}
+	// Fields that were set after the status are trailers, and must not go with the header.
+	header := h.Header()
+	later := maps.Clone(header)
+	clear(header)
+	maps.Copy(header, h.header)
+	h.ResponseWriter.WriteHeader(h.status)
+	if len(h.body) > 0 {
+		_, err = h.ResponseWriter.Write(h.body)
+	}
+	for name, values := range later {
+		if !slices.Equal(values, h.header[name]) {
+			header[name] = values
+		}
+	}
+	*h = heldResponse{ResponseWriter: h.ResponseWriter}
+	return err
+}

@@ -1,0 +1,90 @@
+package httpcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/codec"
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+// A store is what a Middleware and a Transport have in common: options, and a table of responses.
+type store struct {
+	opts     Options
+	outbound bool // it belongs to a Transport
+	table    *engine.Table[page, *response]
+	variant  *keyspace.Dimension // tells apart the entries of one page
+
+	// trusted says that a response cannot reach the wrong user: it is the same for all, or the key says who asks.
+	trusted bool
+
+	inFlight   budget
+	unfillable recentPages // whose whole response was fetched after a partial one, and could not be stored
+}
+
+type (
+	load        = engine.Load[*response]
+	readRequest = engine.Request[page, *response]
+	readResult  = engine.Result[*response]
+)
+
+// define checks the options, and adds the table to c.
+func (s *store) define(c *cache.Cache) error {
+	if c == nil {
+		return errors.New("the Cache is nil")
+	}
+	o, core := &s.opts, engine.Of(c)
+	if err := o.validate(core.LocalBudget()); err != nil {
+		return err
+	}
+	s.inFlight.limit = o.MaxBytesInFlight
+	s.variant = keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"})
+	s.trusted = o.Public || slices.ContainsFunc(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)),
+		func(d *ambient.Dimension) bool { return d != nil && d.Identity })
+	plan, err := codec.For[stored](codec.Msgpack{})
+	if err != nil {
+		return err
+	}
+	s.table, err = engine.Define(core, engine.Definition[page, *response]{
+		Policy: engine.Policy{
+			Kind: "http", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
+			Scope: o.Scope, Vary: append(o.Vary, s.variant), TTL: o.TTL,
+			StaleWhileRevalidate: o.StaleWhileRevalidate, StaleIfError: o.StaleIfError,
+			LoadTimeout: o.LoadTimeout, MaxConcurrentLoads: o.MaxConcurrentLoads,
+			StoreOnSecondUse: o.StoreOnSecondUse, MaxNewKeysPerSecond: o.MaxNewKeysPerSecond,
+			AlwaysCheck: o.AlwaysCheck, Shared: true,
+		},
+		Coder: coder{plan: plan, trusted: s.trusted, outbound: s.outbound},
+	})
+	return err
+}
+
+// wrap puts the store's kind and name before err.
+func (s *store) wrap(err error) error {
+	kind := "middleware"
+	if s.outbound {
+		kind = "transport"
+	}
+	return fmt.Errorf("httpcache: %s %q: %w", kind, s.opts.Name, err)
+}
+
+func (s *store) invalidate(ctx context.Context, urls []string) error {
+	var pages []page
+	var bad error
+	for i, text := range urls {
+		u, err := url.Parse(strings.TrimSpace(text))
+		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			bad = s.wrap(fmt.Errorf("Invalidate: urls[%d] is not an absolute URL, such as https://example.com/items", i)) //nolint:staticcheck // it starts with a method's name
+			continue
+		}
+		pages = s.appendPurged(pages, u.Host, u)
+	}
+	return engine.WithFailure(s.table.Invalidate(ctx, pages...), bad)
+}

@@ -27,6 +27,9 @@ const (
 // proxySettings are the flags of the proxy command.
 type proxySettings struct {
 	listen, upstream, redis, service string
+	admin, certFile, keyFile         string
+	trustedProxies                   []string
+	inFlightMiB                      uint32
 	preserveHost                     bool
 	localMiB                         uint32
 	upstreamTimeout, clientTimeout   time.Duration
@@ -43,11 +46,17 @@ func proxyCommand() *cobra.Command {
 
 Responses are cached as their headers say. With --redis, all proxies with the same
 --service share their responses and their purges. An interrupt lets the requests
-under way finish.`,
+under way finish.
+
+Each flag can come from the environment: --local-mib from LAMINA_PROXY_LOCAL_MIB,
+and so on. The command line outranks it.`,
 		Example: `  lamina proxy --upstream http://localhost:3000
   lamina proxy --listen :8080 --upstream http://localhost:3000 --redis redis://localhost:6379`,
 		Args: wantArgs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := flagsFromEnvironment(cmd); err != nil {
+				return err
+			}
 			if !cmd.Flags().Changed("redis") { // not the flag's default, which help would print with its password
 				s.redis = os.Getenv("REDIS_URL")
 			}
@@ -61,6 +70,11 @@ under way finish.`,
 	f.StringVar(&s.service, "service", "proxy", "the `name` that starts every key; give each upstream its own")
 	f.BoolVar(&s.preserveHost, "preserve-host", false, "send the client's Host, not the upstream's")
 	f.Uint32Var(&s.localMiB, "local-mib", 256, "the memory for responses, in `MiB`")
+	f.Uint32Var(&s.inFlightMiB, "in-flight-mib", 0, "the memory for responses on their way to clients, in `MiB` (default --local-mib)")
+	f.StringSliceVar(&s.trustedProxies, "trusted-proxy", nil, "`addresses` or CIDR ranges of load balancers whose forwarding headers are kept")
+	f.StringVar(&s.certFile, "tls-cert", "", "the PEM `file` of the certificate chain, to serve HTTPS")
+	f.StringVar(&s.keyFile, "tls-key", "", "the PEM `file` of its private key")
+	f.StringVar(&s.admin, "admin", "", "the `address` for health, metrics and the status page; keep it private")
 	f.DurationVar(&s.upstreamTimeout, "upstream-timeout", time.Minute, "how long the upstream may take to start a response; 0 is no limit")
 	f.DurationVar(&s.clientTimeout, "client-timeout", time.Minute, "how long a client may stall a request's body or a response; 0 is no limit")
 	f.DurationVar(&s.shutdownTimeout, "shutdown-timeout", 20*time.Second, "how long requests may take to finish after an interrupt")
@@ -72,7 +86,27 @@ under way finish.`,
 	f.StringSliceVar(&o.KeepQuery, "keep-query", nil, "the only query `parameters` to keep")
 	f.StringSliceVar(&o.DropQuery, "drop-query", nil, "query `parameters` to drop, such as 'utm_*'")
 	f.StringSliceVar(&o.CredentialHeaders, "credential-header", []string{"X-API-Key"}, "request `headers` that count as Authorization does")
+	f.StringSliceVar(&o.IgnoreCookies, "ignore-cookie", nil, "`cookies` to take out of requests, such as '_ga*'")
+	f.StringSliceVar(&o.ReadOnlyPaths, "read-only-path", nil, "`paths` at which a POST purges nothing, such as /graphql")
+	f.BoolVar(&o.Public, "public", false, "responses are the same whoever asks, so cache them for requests with cookies or credentials too")
 	return cmd
+}
+
+// flagsFromEnvironment sets the flags that the command line has not. An empty variable counts as unset.
+func flagsFromEnvironment(cmd *cobra.Command) error {
+	flags := cmd.Flags()
+	for _, entry := range os.Environ() {
+		variable, value, _ := strings.Cut(entry, "=")
+		name, ours := strings.CutPrefix(variable, "LAMINA_PROXY_")
+		name, value = strings.ToLower(strings.ReplaceAll(name, "_", "-")), strings.TrimSpace(value)
+		// Other names are not errors: Kubernetes sets LAMINA_PROXY_PORT for a service of that name.
+		if ours && value != "" && flags.Lookup(name) != nil && !flags.Changed(name) {
+			if err := flags.Set(name, value); err != nil {
+				return usagef("%s: %w", variable, err)
+			}
+		}
+	}
+	return nil
 }
 
 // run serves until ctx ends.
@@ -84,6 +118,15 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
+	trusted, err := parseTrustedProxies(s.trustedProxies)
+	if err != nil {
+		return err
+	}
+	tlsConfig, err := s.tlsConfig(log)
+	if err != nil {
+		return err
+	}
+	s.options.MaxBytesInFlight = int64(s.inFlightMiB) << 20
 	c, err := s.openCache(log)
 	if err != nil {
 		return usageError{err}
@@ -93,25 +136,32 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 	if err != nil {
 		return usageError{err}
 	}
-	listener, err := net.Listen("tcp", strings.TrimSpace(s.listen))
-	if err != nil {
-		return fmt.Errorf("--listen takes a free address, such as 127.0.0.1:8080: %w", err)
-	}
-
 	upstream, transport := s.reverseProxy(target, log)
 	defer transport.CloseIdleConnections()
-	server := &http.Server{
-		Handler:           limitStalls(s.clientTimeout, asForwarded(pages.Handler(upstream))),
-		ReadHeaderTimeout: proxyHeaderTimeout,
-		IdleTimeout:       proxyIdleTimeout,
-		ErrorLog:          upstream.ErrorLog,
+	newServer := func(h http.Handler) *http.Server {
+		return &http.Server{Handler: h, ReadHeaderTimeout: proxyHeaderTimeout, IdleTimeout: proxyIdleTimeout, ErrorLog: upstream.ErrorLog}
 	}
-	log.Info("listening", "url", "http://"+listener.Addr().String(), "upstream", target.String())
-	stopped := make(chan error, 1)
-	go func() { stopped <- server.Serve(listener) }()
+
+	stopped := make(chan error, 2)
+	if strings.TrimSpace(s.admin) != "" {
+		admin := newServer(adminHandler(ctx, c, strings.TrimSpace(s.service)))
+		defer admin.Close() // last, so that it reports the shutdown
+		url, err := startServer(admin, "--admin", s.admin, stopped)
+		if err != nil {
+			return err
+		}
+		log.Info("admin", "url", url)
+	}
+	server := newServer(streaming(s.clientTimeout, trusted.asForwarded(pages.Handler(upstream))))
+	server.TLSConfig = tlsConfig
+	url, err := startServer(server, "--listen", s.listen, stopped)
+	if err != nil {
+		return err
+	}
+	log.Info("listening", "url", url, "upstream", target.String())
 	select {
 	case err := <-stopped:
-		return err
+		return errors.Join(err, server.Close())
 	case <-ctx.Done():
 	}
 
@@ -123,6 +173,20 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 		return server.Close()
 	}
 	return nil
+}
+
+// startServer serves on the address that a flag gave, and returns its URL. stopped gets the server's end.
+func startServer(server *http.Server, flag, address string, stopped chan<- error) (url string, err error) {
+	listener, err := net.Listen("tcp", strings.TrimSpace(address))
+	if err != nil {
+		return "", fmt.Errorf("%s takes a free address, such as 127.0.0.1:8080: %w", flag, err)
+	}
+	if server.TLSConfig != nil {
+		go func() { stopped <- server.ServeTLS(listener, "", "") }()
+		return "https://" + listener.Addr().String(), nil
+	}
+	go func() { stopped <- server.Serve(listener) }()
+	return "http://" + listener.Addr().String(), nil
 }
 
 func (s *proxySettings) openCache(log *slog.Logger) (*cache.Cache, error) {

@@ -22,21 +22,25 @@ import (
 
 // A runningProxy is the proxy command, run in the test's process.
 type runningProxy struct {
-	t         *testing.T
-	url       string
-	interrupt func()
-	wait      func() error
+	t           *testing.T
+	url         string
+	adminURL    string
+	upstreamURL string
+	interrupt   func()
+	wait        func() error
 
 	listening    chan string
 	shuttingDown chan struct{}
 }
 
-var listeningAt = regexp.MustCompile(`msg=listening url=(\S+)`)
+var listeningAt = regexp.MustCompile(`msg=(listening|admin) url=(\S+)`)
 
 // Write takes the proxy's log.
 func (p *runningProxy) Write(line []byte) (int, error) {
-	if m := listeningAt.FindSubmatch(line); m != nil {
-		p.listening <- string(m[1])
+	if m := listeningAt.FindSubmatch(line); m != nil && string(m[1]) == "admin" {
+		p.adminURL = string(m[2])
+	} else if m != nil {
+		p.listening <- string(m[2])
 	} else if strings.Contains(string(line), "shutting down") {
 		close(p.shuttingDown)
 	}
@@ -48,7 +52,7 @@ func startProxy(t *testing.T, upstream http.HandlerFunc, args ...string) *runnin
 	origin := httptest.NewServer(upstream)
 	t.Cleanup(origin.Close)
 	ctx, interrupt := context.WithCancel(t.Context())
-	p := &runningProxy{t: t, interrupt: interrupt, listening: make(chan string, 1), shuttingDown: make(chan struct{})}
+	p := &runningProxy{t: t, upstreamURL: origin.URL, interrupt: interrupt, listening: make(chan string, 1), shuttingDown: make(chan struct{})}
 	cmd := proxyCommand()
 	cmd.SetErr(p)
 	cmd.SetArgs(append([]string{"--listen=127.0.0.1:0", "--redis=", "--upstream", " " + strings.ToUpper(origin.URL) + "\n"}, args...))
@@ -191,6 +195,9 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 		"not an http or https":   {"--upstream=ftp://user:hunter2@127.0.0.1"},
 		"no user, password":      {"--upstream=http://user:hunter2@127.0.0.1"},
 		"may not be negative":    {upstream, "--client-timeout=-1s"},
+		"not an IP address":      {upstream, "--trusted-proxy=10.0.0.0/33"},
+		"both --tls-cert":        {upstream, "--tls-key=key.pem"},
+		"missing.pem":            {upstream, "--tls-cert=missing.pem", "--tls-key=missing.pem"},
 		"TTL":                    {upstream, "--ttl=-1s"},
 		"Service":                {upstream, "--service=a:b"},
 		"scheme":                 {upstream, "--redis=ftp://:hunter2@127.0.0.1"},

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// trustedProxies are the load balancers whose forwarding headers are believed.
+type trustedProxies []netip.Prefix
+
+func parseTrustedProxies(items []string) (trusted trustedProxies, err error) {
+	for _, text := range strings.Fields(strings.Join(items, " ")) {
+		prefix, err := netip.ParsePrefix(text)
+		if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
+			prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
+		}
+		if err != nil {
+			return nil, usagef("--trusted-proxy %q is not an IP address or a range, such as 10.0.0.0/8", text)
+		}
+		trusted = append(trusted, prefix)
+	}
+	return trusted, nil
+}
+
+func (t trustedProxies) contain(peer netip.Addr) bool {
+	return slices.ContainsFunc(t, func(p netip.Prefix) bool { return p.Contains(peer) })
+}
+
+// The forwarding headers that the proxy itself sets.
+const (
+	forwardedFor   = "X-Forwarded-For"
+	forwardedHost  = "X-Forwarded-Host"
+	forwardedProto = "X-Forwarded-Proto"
+)
+
+// mayForward reports whether a peer that is not trusted may send the upstream a header. With no list
+// of trusted proxies, a balancer in front may still be the sender, so only the proxy's own are kept from it.
+func (t trustedProxies) mayForward(name string) bool {
+	switch name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")); name { // WSGI and Rack read _ as -
+	case "Forwarded", forwardedFor, forwardedHost, forwardedProto:
+		return false
+	}
+	return len(t) == 0 || name != "X-Real-Ip" && !strings.HasPrefix(name, "X-Forwarded-")
+}
+
+// asForwarded gives the cache a request with the headers that the upstream will get. Were they
+// changed behind the cache, a response that varies by one would be stored under the wrong value.
+//
+// It leaves out an X-Forwarded-Host or -Proto that only repeats the request's own host or scheme. The
+// key holds those already, so the headers are added behind the cache.
+func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		out := r.Clone(r.Context())
+		out.Trailer = r.Trailer // the server fills this map in at the end of the body
+		h := out.Header
+		for name := range strings.SplitSeq(strings.Join(r.Header["Connection"], ","), ",") {
+			if name = http.CanonicalHeaderKey(strings.TrimSpace(name)); name != "Upgrade" && name != "Te" {
+				delete(h, name)
+			}
+		}
+		address, _ := netip.ParseAddrPort(r.RemoteAddr) // a TCP listener's always parses
+		peer := address.Addr().Unmap().WithZone("")
+		if !t.contain(peer) {
+			for name := range h {
+				if !t.mayForward(name) {
+					delete(h, name)
+				}
+			}
+		}
+		h.Set(forwardedFor, strings.Join(append(h[forwardedFor], peer.String()), ", "))
+		for name, own := range ownForwarding(r) {
+			if slices.Equal(h[name], []string{own}) {
+				delete(h, name)
+			}
+		}
+		next.ServeHTTP(w, out)
+	})
+}
+
+// ownForwarding returns what the proxy says of a request for which no trusted proxy has spoken.
+func ownForwarding(r *http.Request) map[string]string {
+	scheme := "http"
+	if r.TLS != nil {
+		scheme = "https"
+	}
+	return map[string]string{forwardedHost: r.Host, forwardedProto: scheme}
+}
+
+// setForwarding gives the upstream's request the forwarding headers of in, which asForwarded has made.
+func setForwarding(out http.Header, in *http.Request) {
+	for _, name := range []string{"Forwarded", forwardedFor, forwardedHost, forwardedProto} {
+		if values := in.Header[name]; len(values) > 0 {
+			out[name] = values
+		}
+	}
+	for name, own := range ownForwarding(in) {
+		if len(out[name]) == 0 {
+			out.Set(name, own)
+		}
+	}
+}

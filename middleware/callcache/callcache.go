@@ -1,0 +1,148 @@
+// Package callcache is for writing a caching middleware for a protocol that lamina has none for, such
+// as Connect or GraphQL. The middleware turns requests and replies into bytes, and calls [Table.Do].
+//
+// A reply is an entry like any other. It is kept in both tiers, equal requests that miss together run
+// the handler once, and it goes when a record that its handler read is invalidated. Unlike an entity's
+// loader, the handler runs on its caller's goroutine and under its context. So it may use what a
+// framework takes back after the request, and its panic reaches the framework's recovery.
+package callcache
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/codec"
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/keyspace"
+)
+
+// Options configure a [Table]. It needs a Name, a TTL, and either Public or an Identity dimension.
+type Options struct {
+	// Name is the table's segment in keys, and its entity in statistics, as [cache.Spec.Name].
+	Name string
+
+	// Version is for a change in what a reply's bytes mean. Raising it gives the table new keys.
+	Version int
+
+	// VersionNote says why Version was last raised. It appears in the manifest only.
+	VersionNote string
+
+	// TTL is how long a reply stays fresh.
+	TTL time.Duration
+
+	// Scope and Vary hold the dimensions of the key, as in [cache.Spec].
+	Scope, Vary []*keyspace.Dimension
+
+	// Public says that every caller with the same Scope and Vary values may have the same reply.
+	// Without it, one of them must hold an Identity dimension.
+	Public bool
+
+	// LoadTimeout limits a request's wait for another's handler, after which it runs its own.
+	// The default is 30 seconds.
+	LoadTimeout time.Duration
+}
+
+// A Table holds replies by their requests. It is safe for concurrent use.
+type Table struct {
+	table *engine.Table[requestID, []byte]
+}
+
+// A requestID is a digest, so that no bytes of a request appear in a key. It is part of the stored format.
+type requestID [16]byte
+
+func idOf(request []byte) requestID {
+	sum := sha256.Sum256(request)
+	return requestID(sum[:])
+}
+
+// New adds a table to c. It refuses bad options with an error that names the field.
+func New(c *cache.Cache, opts Options) (*Table, error) {
+	table, err := define(c, opts)
+	if err != nil {
+		return nil, fmt.Errorf("callcache: table %q: %w", opts.Name, err)
+	}
+	return &Table{table}, nil
+}
+
+func define(c *cache.Cache, o Options) (*engine.Table[requestID, []byte], error) {
+	identity := func(d *ambient.Dimension) bool { return d != nil && d.Identity }
+	switch {
+	case c == nil:
+		return nil, errors.New("the Cache is nil")
+	case o.TTL == 0:
+		return nil, errors.New("field TTL is required")
+	case !o.Public && !slices.ContainsFunc(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)), identity):
+		return nil, errors.New("one caller's reply would reach another; put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
+	}
+	plan, err := codec.For[[]byte](codec.Msgpack{})
+	if err != nil {
+		return nil, err
+	}
+	return engine.Define(engine.Of(c), engine.Definition[requestID, []byte]{
+		Coder: plan,
+		Policy: engine.Policy{
+			Kind: "entity", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
+			Scope: slices.Clone(o.Scope), Vary: slices.Clone(o.Vary), TTL: o.TTL, LoadTimeout: o.LoadTimeout,
+		},
+	})
+}
+
+// Do returns the reply to request, which the caller may keep and change. Requests are equal if their bytes
+// are, so those must hold all that the reply depends on, other than dimensions.
+//
+// If no tier has the reply and no equal request is running, Do calls handler once, and returns what it
+// returns. handler must read entities through the context that it is given, and may call [cache.Tag]
+// there, or [cache.SetTTL], where 0 keeps the reply to this caller. An error is neither stored nor
+// shared: the requests that waited run their own handlers. If the caller leaves, one of them takes over.
+//
+// A request that the cache cannot take, as for lack of a dimension, is logged and goes to handler. So
+// the only error of Do's own is that of ctx, if it ends while the request waits.
+func (t *Table) Do(ctx context.Context, request []byte, handler func(context.Context) ([]byte, error)) ([]byte, error) {
+	id := idOf(request)
+	if reply, ok, err := t.table.Hit(ctx, id); ok && err == nil {
+		return reply, nil
+	}
+	var ran bool
+	var reply []byte
+	var handlerErr error
+	result, err := t.table.Read(ctx, id, engine.Request[requestID, []byte]{
+		Inline: true, AfterHit: true,
+		Load: func(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
+			ran = true
+			if reply, handlerErr = handler(ctx); handlerErr != nil && ctx.Err() == nil {
+				l.DoNotStore(engine.NoStore) // it may be about this caller's credentials or quota
+			}
+			return reply, cmp.Or(ctx.Err(), handlerErr) // with no caller, the handler may have given up halfway
+		},
+	})
+	switch {
+	case ran:
+		return reply, handlerErr
+	case err == nil:
+		return result.Value, nil
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	}
+	t.table.Skip(ctx, err)
+	return handler(ctx)
+}
+
+// Invalidate drops the replies to the requests, in all their variants and versions. It needs only the
+// scopes from ctx, and promises what [cache.Entity.Invalidate] does.
+func (t *Table) Invalidate(ctx context.Context, requests ...[]byte) error {
+	ids := make([]requestID, len(requests))
+	for i, request := range requests {
+		ids[i] = idOf(request)
+	}
+	return t.table.Invalidate(ctx, ids...)
+}
+
+// InvalidateAll drops all the table's replies, in every scope.
+func (t *Table) InvalidateAll(ctx context.Context) error { return t.table.InvalidateAll(ctx) }

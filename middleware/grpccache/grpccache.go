@@ -74,7 +74,7 @@ func (i *Interceptors) Invalidate(ctx context.Context, method string, requests .
 			records = append(records, k.record)
 		}
 	}
-	return errors.Join(append(errs, m.table.Invalidate(ctx, records...))...)
+	return engine.WithFailure(m.table.Invalidate(ctx, records...), errors.Join(errs...))
 }
 
 // InvalidateAll drops all the method's replies, in every scope, and everything built from them.

@@ -8,9 +8,9 @@ import (
 
 // ReplicaOf starts a server that follows the primary at addr, which may be a [Relay]'s, and waits
 // until it has the data.
-func ReplicaOf(t TB, addr string) *RedisServer {
+func ReplicaOf(t TB, addr string, args ...string) *RedisServer {
 	t.Helper()
-	replica := Redis(t, "--replicaof", "127.0.0.1", portOf(addr))
+	replica := Redis(t, append([]string{"--replicaof", "127.0.0.1", portOf(addr)}, args...)...)
 	replica.awaitText("master_link_status:up", "INFO", "replication")
 	return replica
 }

@@ -85,4 +85,8 @@ type Primary struct {
 	// Replicas is the number of connected replicas. Each has confirmed the stream up to Confirmed.
 	Replicas  int
 	Confirmed int64
+
+	// Fullness is the share of its memory limit that the server uses. It is 0 if the server has no
+	// limit, or never evicts a key.
+	Fullness float64
 }

@@ -89,7 +89,7 @@ func (g *Guard) askAll(ctx context.Context, epoch uint64, nodes []Node) []*answe
 // due reports whether the primary should be asked again.
 func (p *primary) due(epoch uint64) bool {
 	every := refreshEvery
-	if p.Followed || p.Anonymous {
+	if p.Followed || p.Anonymous || p.Fullness > 0 {
 		every = askEvery
 	}
 	return epoch != p.epoch || time.Since(p.seen) >= every
@@ -180,15 +180,15 @@ func (g *Guard) beginRecovery(node string, a *answer, v verdict) *primary {
 	switch {
 	case v.drop != "":
 		g.record.lose(node, g.Service.All())
-		g.drops.Add(1)
+		g.dropped.Add(1)
 		g.Logger.Warn("cache: the backend may have lost invalidations; every entry is dropped", "node", node, "reason", v.drop)
 	case a.before != nil || v.wait:
 		g.record.lose(node)
+		g.resent.Add(1)
 		g.Logger.Warn("cache: the backend may have failed over; recent invalidations are sent again", "node", node)
 	default:
 		return p // the first contact, and all is well
 	}
-	g.failovers.Add(1)
 	if a.before != nil && v.drop == "" {
 		p.horizon = min(a.before.horizon, a.now.ParentOffset)
 		if a.now.Anonymous {

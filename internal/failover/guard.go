@@ -35,9 +35,9 @@ type Guard struct {
 	primaries map[string]*primary // by node; also of nodes that have left, until reach has passed
 	count     uint64              // the last value of this instance's own markers
 
-	eager            atomic.Bool // someone waits for the replicas
-	failovers, drops atomic.Uint64
-	anonymous        sync.Once
+	eager           atomic.Bool   // someone waits for the replicas
+	resent, dropped atomic.Uint64 // count the recoveries of each kind
+	anonymous       sync.Once
 }
 
 // New returns a guard that has seen no primary yet.
@@ -49,7 +49,23 @@ func New(cfg Config) *Guard {
 }
 
 // Counts returns how many changes of primary the guard has seen, and at how many it dropped every entry.
-func (g *Guard) Counts() (failovers, drops uint64) { return g.failovers.Load(), g.drops.Load() }
+func (g *Guard) Counts() (failovers, drops uint64) {
+	drops = g.dropped.Load()
+	return g.resent.Load() + drops, drops
+}
+
+// nearlyFull is the share of its memory from which a server may evict before the next few heartbeats.
+const nearlyFull = 0.7
+
+// MayEvict reports whether a primary is nearly full, or will not say. It is for Check's goroutine.
+func (g *Guard) MayEvict() bool {
+	for _, p := range g.primaries {
+		if p.Anonymous || p.Fullness >= nearlyFull {
+			return true
+		}
+	}
+	return false
+}
 
 // A Ticket is taken before deletes are sent, and given to [Guard.Record] afterwards.
 type Ticket uint64

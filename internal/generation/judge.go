@@ -53,6 +53,8 @@ type Answers interface {
 	Answer(s *State) (value uint64, ok bool)
 	// Strict reports whether the read treats every basis as strict.
 	Strict() bool
+	// CutOff reports whether the read has had to go on without the backend.
+	CutOff() bool
 }
 
 // Compare judges one captured value by the value that the backend has now, which is 0 for a missing key.
@@ -81,8 +83,9 @@ func (m *Mirror) Judge(b *Basis, now time.Duration, answers Answers) (_ Verdict,
 		unconfirmed = strict || now >= until || b.Began < m.caughtUp.Load()
 	case ByValue:
 		until = Forever
+		cutOff := answers != nil && answers.CutOff()
 		for _, d := range b.Dependencies {
-			value, trusted := m.Trusted(d.State)
+			value, trusted := m.trusted(d.State, cutOff)
 			until = min(until, trusted)
 			answered := false
 			if answers != nil {

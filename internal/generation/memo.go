@@ -33,7 +33,7 @@ func (memo *Memo) Init(b *Basis) {
 
 // sum adds up all that Judge's verdict depends on, other than time. Each term only grows.
 func (m *Mirror) sum(memo *Memo) uint64 {
-	sum := 1 + m.lost.Load() + m.caughtUp.Load()
+	sum := 1 + m.rejudged.Load()
 	for _, i := range memo.places[:memo.n] {
 		sum += m.tallies[int(i)%len(m.tallies)].Load()
 	}
@@ -53,6 +53,12 @@ func (m *Mirror) JudgeAndRemember(memo *Memo, b *Basis, now time.Duration) bool 
 	writing := memo.n > 0 && old != judging && memo.sum.CompareAndSwap(old, judging)
 	sum := m.sum(memo)
 	verdict, until := m.Judge(b, now, nil)
+	if verdict == Valid && m.used.wanted.Load() {
+		until = min(until, now+usedEvery) // so that a later hit notes the use again
+		for _, d := range b.Dependencies {
+			m.NoteUse(d.State)
+		}
+	}
 	if writing {
 		memo.until.Store(int64(until)) // 0 unless it is valid
 		memo.sum.Store(sum)

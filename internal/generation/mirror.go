@@ -21,10 +21,15 @@ type Mirror struct {
 	start        time.Time
 	maxStaleness time.Duration
 
-	lost       atomic.Uint64 // a reading from before this tick is not believed at all
+	lost       atomic.Uint64 // a reading from before this tick is believed only while it cannot be checked
 	caughtUp   atomic.Uint64 // one from before this tick is believed only if it is watched
 	heardUntil atomic.Int64  // until when the last answered heartbeat vouches for watched generations
+	rejudged   atomic.Uint64 // counts the events that end every memo
 	tallies    [4096]atomic.Uint64
+
+	losses     losses
+	outOfReach func(key string) bool
+	used       used
 
 	tick   atomic.Uint64
 	seed   maphash.Seed
@@ -43,6 +48,7 @@ type shard struct {
 // NewMirror returns an empty mirror. localBytes, the budget of the local tier, sizes its ring of recent states.
 func NewMirror(maxStaleness time.Duration, localBytes int64) *Mirror {
 	m := &Mirror{start: time.Now(), maxStaleness: maxStaleness, seed: maphash.MakeSeed()}
+	m.outOfReach = func(string) bool { return false }
 	m.recent = make([]atomic.Pointer[State], min(max(localBytes>>12, 64), 1<<16))
 	for i := range m.shards {
 		m.shards[i].states = make(map[string]*State)
@@ -143,12 +149,15 @@ func (m *Mirror) Changed(key string) {
 	}
 }
 
-// Lost records that any generation may have changed, and that none is watched any more.
-func (m *Mirror) Lost() { raise(&m.lost, m.tick.Add(1)) }
+// Rejudge ends every memo, because the backend has come within reach again.
+func (m *Mirror) Rejudge() { m.rejudged.Add(1) }
 
 // DistrustUnwatched stops believing what no push would correct: readings without a watch, and
 // results that were loaded without the backend.
-func (m *Mirror) DistrustUnwatched() { raise(&m.caughtUp, m.tick.Add(1)) }
+func (m *Mirror) DistrustUnwatched() {
+	raise(&m.caughtUp, m.tick.Add(1))
+	m.Rejudge()
+}
 
 // Heard records that a heartbeat was answered. It vouches for watched generations for MaxStaleness
 // from when it was sent, not from when the answer came (ordering 9).

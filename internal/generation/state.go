@@ -22,6 +22,7 @@ type State struct {
 	watchedUntil atomic.Int64  // until when a push would announce a change; 0 if it is not watched
 	changed      atomic.Uint64 // the tick of the last push or local invalidation
 
+	usedAt atomic.Int64 // when it was last put in Mirror.used
 	refs   atomic.Int32
 	recent atomic.Bool // it is in Mirror.recent
 	tally  uint16      // its place in Mirror.tallies
@@ -113,11 +114,20 @@ func (m *Mirror) Confirm(s *State, r Reading) {
 // Trusted returns the state's value, and until when that may be used without asking the backend:
 // for MaxStaleness after it was read, and beyond that while it is watched and heartbeats are
 // answered (ordering 9).
-func (m *Mirror) Trusted(s *State) (value uint64, until time.Duration) {
+func (m *Mirror) Trusted(s *State) (value uint64, until time.Duration) { return m.trusted(s, false) }
+
+// trusted is Trusted for a read that may be cut off from the backend.
+func (m *Mirror) trusted(s *State, cutOff bool) (value uint64, until time.Duration) {
 	value = s.value.Load()
 	tick := s.readTick.Load()
-	if value == 0 || tick < m.lost.Load() {
-		return value, 0
+	if value == 0 {
+		return 0, 0
+	}
+	if tick < m.lost.Load() {
+		if tick >= m.caughtUp.Load() && (cutOff || m.outOfReach(s.key)) {
+			until = m.trustAfterLoss(s, tick)
+		}
+		return value, until
 	}
 	if tick >= m.caughtUp.Load() {
 		until = time.Duration(s.readAt.Load()) + min(m.maxStaleness, recheckAfter)

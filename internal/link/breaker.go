@@ -2,121 +2,167 @@ package link
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"maps"
+	"math"
+	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/lamina/lamina/backend"
 )
 
-// A health is a state of the breaker.
-type health int32
+// A health is the state of one node. A backend that is not [backend.Sharded] is one node.
+type health uint8
 
 const (
 	up health = iota
-	// suspect: a call failed. Reads skip the backend until a heartbeat, which is sent at once, has
-	// been answered. Nothing is logged, because a pause of this process looks the same.
+	// suspect: a call or one heartbeat failed. Reads skip the node until a heartbeat, which is sent
+	// at once, has been answered.
 	suspect
-	// down: two heartbeats in a row failed.
+	// down: two heartbeats in a row failed. Deletes are queued without being tried.
 	down
+	// recovering: the node has a new primary. It takes deletes, but is not read until all instances
+	// have had time to send theirs again.
+	recovering
 )
 
-const (
-	maxHeartbeatInterval = time.Second
-	refusalLogInterval   = time.Minute
-	healthTimeout        = 5 * time.Second
-)
+// anyNode names the one node of a backend that is not sharded, and all those that are not known yet.
+const anyNode = ""
 
-// A breaker keeps reads away from servers that are failing.
+// unchecked is the epoch before the first heartbeat.
+const unchecked = math.MaxUint64
+
+// A trouble is the state of a node that is not up.
+type trouble struct {
+	health health
+	cause  error
+}
+
+// A view is the state of all nodes at one moment. It is never changed, only replaced.
+type view struct {
+	troubles  map[string]trouble // by node
+	nodes     int                // how many there are
+	epoch     uint64             // the backend's, when its primaries were last checked
+	failovers uint64             // grows with each change of primary
+	replaced  chan struct{}      // closed when there is a newer view
+}
+
+func (v *view) of(node string) trouble {
+	if t, ok := v.troubles[node]; ok {
+		return t
+	}
+	return v.troubles[anyNode]
+}
+
+// count returns how many nodes are in the given state.
+func (v *view) count(h health) (n int) {
+	for _, t := range v.troubles {
+		if t.health == h {
+			n++
+		}
+	}
+	return n
+}
+
+// A breaker keeps reads away from nodes that are failing.
 type breaker struct {
-	health     atomic.Int32
-	cause      atomic.Pointer[error] // why it last went down
-	probe      chan struct{}         // asks for a heartbeat now
-	quietUntil atomic.Int64          // until when refusals are not logged
+	view    atomic.Pointer[view]
+	probe   chan struct{} // asks for a heartbeat now
+	answers atomic.Uint64 // counts the calls that were answered
+
+	mu          sync.Mutex      // orders the replacements of view, and guards what follows
+	interrupted map[string]bool // the nodes that have failed, other than by being slow, since their last check
 }
 
-func (b *breaker) state() health             { return health(b.health.Load()) }
-func (b *breaker) set(h health) (was health) { return health(b.health.Swap(int32(h))) }
-func (b *breaker) suspect()                  { b.health.CompareAndSwap(int32(up), int32(suspect)) }
-
-// usable reports whether reads may believe the backend. While a delete is queued or being
-// replayed, the backend still holds what this instance has invalidated (ordering 4).
-func (l *Link) usable() bool {
-	return l.breaker.state() == up && l.queue.pending.Load() == 0
+func (b *breaker) init() {
+	b.probe, b.interrupted = make(chan struct{}, 1), map[string]bool{}
+	b.view.Store(&view{nodes: 1, epoch: unchecked, replaced: make(chan struct{})})
 }
 
-// heartbeat pings the backend until Close.
-func (l *Link) heartbeat() {
-	interval := min(l.mirror.MaxStaleness()/4, maxHeartbeatInterval)
-	timer := time.NewTimer(interval)
-	defer timer.Stop()
-	for failed, probed := false, false; ; {
-		sent := l.mirror.Now()
-		err := l.ping(l.stopping, l.cfg.Timeout, failed || probed)
-		wait, probe := interval, l.breaker.probe
-		switch {
-		case l.stopping.Err() != nil:
-			return
-		case err == nil:
-			l.mirror.Heard(sent)
-			if l.breaker.set(up) == down {
-				l.cfg.Logger.Info("cache: the backend is back")
-				signal(l.queue.wake)
-			}
-		case !failed:
-			l.breaker.suspect()
-			wait = 0
-		default:
-			l.breaker.cause.Store(new(fmt.Errorf("the backend is down: %w", err)))
-			if l.breaker.set(down) != down {
-				l.cfg.Logger.Warn("cache: the backend is down; reads go to the loaders, and invalidations are queued", "error", err)
-			}
-			wait, probe = interval/2, nil
+// replace puts next in force. The caller holds the lock.
+func (b *breaker) replace(next view) {
+	next.replaced = make(chan struct{})
+	close(b.view.Swap(&next).replaced)
+}
+
+// suspect notes that a call of the node has failed.
+func (b *breaker) suspect(node string, cause error, timedOut bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !timedOut {
+		b.interrupted[node] = true
+	}
+	if next := *b.view.Load(); next.of(node).health == up {
+		troubles := map[string]trouble{node: {suspect, cause}}
+		maps.Copy(troubles, next.troubles)
+		next.troubles = troubles
+		b.replace(next)
+	}
+}
+
+func (l *Link) nodeOf(key string) string {
+	if l.sharded == nil {
+		return anyNode
+	}
+	return l.sharded.NodeOf(key)
+}
+
+// obstacle returns why key may not be read now, if anything keeps it from that.
+//
+// While a delete is queued or being replayed, the backend still holds what this instance has
+// invalidated (ordering 4). Where there are several nodes, only the generations that the queue
+// covers are off limits. That is enough: the mirror has forgotten them, so any read that rests on
+// one must ask for it.
+func (l *Link) obstacle(v *view, key string) reason {
+	if len(v.troubles) > 0 {
+		switch v.of(l.nodeOf(key)).health {
+		case suspect, down:
+			return unreachable
+		case recovering:
+			return failingOver
 		}
-		failed = err != nil
-		timer.Reset(wait)
+	}
+	if l.queue.pending.Load() > 0 && (v.nodes == 1 || l.queue.covers(l.cfg.Service, key)) {
+		return queued
+	}
+	return none
+}
+
+// firstObstacle returns the first obstacle to any of ops.
+func (l *Link) firstObstacle(v *view, ops []backend.Op) reason {
+	for i := range ops {
+		if r := l.obstacle(v, ops[i].Key); r != none {
+			return r
+		}
+	}
+	return none
+}
+
+// outOfReach reports whether the generation at key cannot be checked now.
+func (l *Link) outOfReach(key string) bool {
+	return l.obstacle(l.breaker.view.Load(), key) != none
+}
+
+// checked reports whether every connection in use leads to a primary that v knows of.
+func (l *Link) checked(v *view) bool {
+	return l.replicated == nil || v.epoch == l.replicated.Epoch()
+}
+
+// awaitCheck returns a view that is checked, or the latest when giveUp says so or ctx ends.
+func (l *Link) awaitCheck(ctx context.Context, giveUp func(*view) bool) (*view, error) {
+	for {
+		v := l.breaker.view.Load()
+		if l.checked(v) || giveUp(v) {
+			return v, nil
+		}
+		if v.epoch != unchecked { // else the first heartbeat is under way
+			signal(l.breaker.probe)
+		}
 		select {
+		case <-v.replaced:
+		case <-ctx.Done():
+			return v, ctx.Err()
 		case <-l.stopping.Done():
-			return
-		case <-timer.C:
-			probed = false
-		case <-probe:
-			probed = true
+			return v, ErrClosed
 		}
 	}
-}
-
-// ping asks whether the backend is there. A proxy answers a ping itself, and so does a server that
-// has paused its clients' writes, so a thorough ping reads a key as well.
-func (l *Link) ping(ctx context.Context, limit time.Duration, thorough bool) error {
-	first, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	if err := l.guard(func() error { return l.cfg.Backend.Ping(first) }); err != nil || !thorough {
-		return err
-	}
-	ctx, cancel = context.WithTimeout(ctx, limit)
-	defer cancel()
-	ops := []backend.Op{{Kind: backend.Get, Key: l.cfg.Service.All()}}
-	l.do(ctx, ops)
-	if err := ops[0].Err; !errors.Is(err, backend.ErrRefused) && !errors.Is(err, backend.ErrWrongType) {
-		return err
-	}
-	return nil
-}
-
-// Health asks the backend, and waits for its answer for five seconds at most.
-func (l *Link) Health(ctx context.Context) error {
-	if l.cfg.Backend == nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
-	defer cancel()
-	if err := l.ping(ctx, healthTimeout, true); err != nil {
-		return fmt.Errorf("cache: the backend is not usable: %w", err)
-	}
-	if l.breaker.state() != up {
-		signal(l.breaker.probe)
-	}
-	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/failover"
 )
 
 // Invalidate deletes generations, and returns how many of them existed. It goes ahead on a
@@ -17,23 +18,49 @@ func (l *Link) Invalidate(ctx context.Context, obs Observer, keys []string) (exi
 		return 0, ErrClosed
 	}
 	defer l.work.Done()
-	var d deletion
-	switch {
-	case l.cfg.Backend == nil:
-	case l.breaker.state() == down:
-		d = deletion{failed: keys, cause: *l.breaker.cause.Load()}
-	default:
-		start := time.Now()
-		d = l.delete(context.WithoutCancel(ctx), keys)
+	l.scheduleRepeat(keys)
+	start := time.Now()
+	d := l.invalidate(context.WithoutCancel(ctx), keys)
+	if d.sent {
 		obs.BackendCall(ctx, StepInvalidate, start, time.Since(start), d.cause)
+	}
+	if cause := cmp.Or(d.cause, l.unsettled(keys, start.Add(l.cfg.Timeout), d)); cause != nil {
+		err = fmt.Errorf("%w: %w", ErrQueued, cause)
+	}
+	return d.existed, err
+}
+
+// invalidate deletes or queues keys, and then tells the mirror.
+func (l *Link) invalidate(ctx context.Context, keys []string) (d deletion) {
+	if l.cfg.Backend != nil {
+		d = l.delete(ctx, keys, l.cfg.Timeout, l.breaker.view.Load().causes(down))
 	}
 	if len(d.failed) > 0 {
 		l.enqueue(d.failed, d.cause)
-		err = fmt.Errorf("%w: %w", ErrQueued, d.cause)
 	}
 	// Only now: a read that ran before the delete could confirm the old value again (ordering 3).
 	l.markChanged(keys)
-	return d.existed, err
+	return d
+}
+
+// unsettled returns an error if deletes that were acknowledged went to a primary that is new.
+// Other instances may still be reading the old one, so P2 holds only once the recovery is over.
+func (l *Link) unsettled(keys []string, deadline time.Time, d deletion) error {
+	v := l.breaker.view.Load()
+	if d.cause == nil && !l.checked(v) {
+		ctx, cancel := context.WithDeadline(context.Background(), deadline)
+		defer cancel()
+		v, _ = l.awaitCheck(ctx, func(*view) bool { return false }) // without a verdict, the acknowledgement stands
+	}
+	if v.count(recovering) > 0 && slices.ContainsFunc(keys, func(key string) bool { return v.of(l.nodeOf(key)).health == recovering }) {
+		return failover.ErrRecovering
+	}
+	return nil
+}
+
+// resend deletes keys again for the guard, and returns those that failed.
+func (l *Link) resend(ctx context.Context, keys []string) []string {
+	return l.delete(ctx, keys, l.cfg.Timeout, backend.NodeErrors{}).failed
 }
 
 func (l *Link) markChanged(keys []string) {
@@ -45,48 +72,95 @@ func (l *Link) markChanged(keys []string) {
 	}
 }
 
+// causes returns the nodes that are in one of the given states, each with its cause.
+func (v *view) causes(states ...health) backend.NodeErrors {
+	causes := backend.NodeErrors{}
+	for node, t := range v.troubles {
+		if slices.Contains(states, t.health) {
+			causes[node] = t.cause
+		}
+	}
+	return causes
+}
+
 // A deletion is how a number of deletes went.
 type deletion struct {
+	sent    bool // there was a round trip
 	existed int
 	failed  []string // the keys that may not have been deleted
 	cause   error    // why
 }
 
-// delete deletes keys from the backend. A load that names a tag late relies on gen:tags having
-// gone before the tag (ordering 5), so if that delete fails, the tags are not tried.
-func (l *Link) delete(ctx context.Context, keys []string) deletion {
-	isTag := l.cfg.Service.IsTag
-	if !slices.ContainsFunc(keys, isTag) {
-		return l.deleteChunks(ctx, keys)
-	}
-	first := l.deleteChunks(ctx, []string{l.cfg.Service.Tags()})
-	if first.cause == nil {
-		return l.deleteChunks(ctx, keys)
-	}
-	d := l.deleteChunks(ctx, slices.DeleteFunc(slices.Clone(keys), isTag))
-	tags := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isTag(key) })
-	return deletion{d.existed, append(d.failed, tags...), cmp.Or(d.cause, first.cause)}
-}
+func (d *deletion) fail(key string, cause error) { d.failed, d.cause = append(d.failed, key), cause }
 
-func (l *Link) deleteChunks(ctx context.Context, keys []string) (d deletion) {
-	reached := true
+// delete deletes keys from the backend, with a time limit for each round trip. It does not try the
+// nodes in avoid, and adds those that it fails to reach.
+//
+// A load that names a tag late relies on gen:tags having gone before the tag (ordering 5), so if
+// that delete fails, the tags are not tried.
+func (l *Link) delete(ctx context.Context, keys []string, limit time.Duration, avoid backend.NodeErrors) (d deletion) {
+	avoided := func(key string) error {
+		if len(avoid) == 0 {
+			return nil
+		}
+		return cmp.Or(avoid[l.nodeOf(key)], avoid[anyNode])
+	}
+	isTag := l.cfg.Service.IsTag
+	var tagsFailure error
+	if slices.ContainsFunc(keys, func(key string) bool { return isTag(key) && avoided(key) == nil }) {
+		if tagsFailure = avoided(l.cfg.Service.Tags()); tagsFailure == nil {
+			first := l.deleteChunk(ctx, []string{l.cfg.Service.Tags()}, limit, avoid)
+			d.sent, tagsFailure = true, first[0].Err
+		}
+	}
 	for chunk := range slices.Chunk(keys, ChunkSize) {
-		if !reached {
-			d.failed = append(d.failed, chunk...)
-			continue
+		ready := make([]string, 0, len(chunk))
+		for _, key := range chunk {
+			if err := avoided(key); err != nil {
+				d.fail(key, err)
+			} else if tagsFailure != nil && isTag(key) {
+				d.fail(key, tagsFailure)
+			} else {
+				ready = append(ready, key)
+			}
 		}
-		ops := make([]backend.Op, len(chunk))
-		for i, key := range chunk {
-			ops[i] = backend.Op{Kind: backend.Delete, Key: key}
-		}
-		reached = l.call(ctx, ops, l.cfg.Timeout) == nil
-		for _, op := range ops {
-			if op.Err != nil {
-				d.failed, d.cause = append(d.failed, op.Key), op.Err
+		for _, op := range l.deleteChunk(ctx, ready, limit, avoid) {
+			if d.sent = true; op.Err != nil {
+				d.fail(op.Key, op.Err)
 			} else if op.OK {
 				d.existed++
 			}
 		}
 	}
 	return d
+}
+
+// deleteChunk deletes keys in one round trip, and has the guard record those that were acknowledged.
+func (l *Link) deleteChunk(ctx context.Context, keys []string, limit time.Duration, avoid backend.NodeErrors) []backend.Op {
+	if len(keys) == 0 {
+		return nil
+	}
+	ops := make([]backend.Op, len(keys))
+	for i, key := range keys {
+		ops[i] = backend.Op{Kind: backend.Delete, Key: key}
+	}
+	var ticket failover.Ticket
+	if l.guard != nil {
+		ticket = l.guard.Ticket()
+	}
+	_ = l.call(ctx, ops, limit) // each operation has its own error
+	acknowledged := make([]string, 0, len(keys))
+	for _, op := range ops {
+		if op.Err == nil {
+			acknowledged = append(acknowledged, op.Key)
+		} else if !answered(op.Err) {
+			avoid[l.nodeOf(op.Key)] = op.Err
+		}
+	}
+	if l.guard != nil && len(acknowledged) > 0 && !l.guard.Record(ticket, acknowledged) {
+		for i := range ops {
+			ops[i].Err = failover.ErrRecovering // so the queue sends them again
+		}
+	}
+	return ops
 }

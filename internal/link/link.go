@@ -1,10 +1,15 @@
 // Package link is a cache's only way to its backend. It knows whether the backend can be used, and
 // makes sure that deletes reach it in the end.
 //
-// A heartbeat and the outcome of each call drive a breaker, which has three states: up, suspect and
-// down. Reads go through [Link.Send], which skips a backend that is not up, and charges each round
-// trip to the read's [Budget]. Invalidations go through [Link.Invalidate]. A delete that the backend
-// does not acknowledge is queued, and sent again in the background.
+// A heartbeat and the outcome of each call drive a breaker, which has a state for each node of the
+// backend: up, suspect, down or recovering. Reads go through [Link.Send], which skips a node that is
+// not up, and charges each round trip to the read's [Budget].
+//
+// Invalidations go through [Link.Invalidate]. A delete can need sending again for three reasons:
+//
+//   - The backend did not acknowledge it. It waits in the queue (queue.go).
+//   - The backend acknowledged it, and then failed over. Package failover keeps that record.
+//   - Loaders read a database replica that was behind. It is repeated after ReplicaLag (repeat.go).
 //
 // The link tells the generation mirror of all that it learns: pushes, lost connections, answered
 // heartbeats and this instance's own deletes.
@@ -15,13 +20,13 @@ package link
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/failover"
 	"github.com/lamina/lamina/internal/generation"
 	"github.com/lamina/lamina/internal/grammar"
 )
@@ -50,8 +55,15 @@ type Link struct {
 	mirror  *generation.Mirror
 	breaker breaker
 	queue   queue
+	repeats repeats
+	log     logbook
 
 	deadlines deadlines
+
+	// These are nil unless the backend has the ability.
+	sharded    backend.Sharded
+	replicated backend.Replicated
+	guard      *failover.Guard
 
 	listening atomic.Bool // the backend's pushes come to this link
 	noPushLog sync.Once
@@ -60,34 +72,40 @@ type Link struct {
 	stop     context.CancelFunc
 	workMu   sync.Mutex // orders work.Add before Close's work.Wait
 	work     sync.WaitGroup
+
+	// The heartbeat outlasts the other work, because Close needs it to wait for the replicas.
+	stopHeartbeat func()
 }
 
 // New starts a link. It does not wait for the backend.
 func New(cfg Config, mirror *generation.Mirror) *Link {
 	l := &Link{cfg: cfg, mirror: mirror}
 	l.stopping, l.stop = context.WithCancel(context.Background())
-	l.breaker.probe, l.queue.wake = make(chan struct{}, 1), make(chan struct{}, 1)
+	l.breaker.init()
+	l.queue.wake, l.queue.back, l.repeats.wake = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	l.sharded, _ = cfg.Backend.(backend.Sharded)
+	if l.replicated, _ = cfg.Backend.(backend.Replicated); l.replicated != nil {
+		l.guard = failover.New(failover.Config{
+			Service: cfg.Service, Backend: protected{l.replicated, l}, Timeout: cfg.Timeout, Logger: cfg.Logger, Resend: l.resend,
+		})
+	}
+	if cfg.ReplicaLag > 0 {
+		l.work.Go(l.repeat)
+	}
 	if cfg.Backend != nil {
+		mirror.SetOutOfReach(l.outOfReach)
 		l.listen()
-		l.work.Go(l.heartbeat)
 		l.work.Go(l.replay)
+		ctx, cancel := context.WithCancel(context.Background())
+		var beating sync.WaitGroup
+		beating.Go(func() { l.heartbeat(ctx) })
+		l.stopHeartbeat = func() { cancel(); beating.Wait() }
 	}
 	return l
 }
 
 // HasBackend reports whether the cache is not an embedded one.
 func (l *Link) HasBackend() bool { return l.cfg.Backend != nil }
-
-// A Status is the state of a link at one moment.
-type Status struct {
-	Queued      int // deletes that the backend has not acknowledged
-	BreakerOpen bool
-}
-
-// Status returns the current state.
-func (l *Link) Status() Status {
-	return Status{Queued: int(l.queue.pending.Load()), BreakerOpen: l.breaker.state() == down}
-}
 
 // enter registers work that Close waits for, unless Close has begun. End it with l.work.Done.
 func (l *Link) enter() bool {
@@ -98,24 +116,6 @@ func (l *Link) enter() bool {
 	}
 	l.work.Add(1)
 	return true
-}
-
-// Close makes a last attempt at the queue, stops the goroutines and closes the backend.
-// Call it once. Its error matches ErrQueued if invalidations are lost.
-func (l *Link) Close() error {
-	l.workMu.Lock()
-	l.stop()
-	l.workMu.Unlock()
-	l.work.Wait()
-	if l.cfg.Backend == nil {
-		return nil
-	}
-	l.stopListening()
-	var lost error
-	if err := l.replayOnce(); err != nil {
-		lost = fmt.Errorf("cache: closed with %d invalidations undelivered (%w): %w", l.queue.pending.Load(), err, ErrQueued)
-	}
-	return errors.Join(lost, l.cfg.Backend.Close())
 }
 
 // signal wakes whoever waits on ch, now or next.

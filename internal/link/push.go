@@ -49,7 +49,12 @@ func (l listener) Changed(key string) {
 	}
 }
 
-func (l listener) Lost() { l.link.mirror.Lost() }
+func (l listener) Lost() {
+	l.link.mirror.Lost()
+	if l.link.guard != nil {
+		signal(l.link.breaker.probe) // a new primary must get this instance's deletes, even if nothing else calls it
+	}
+}
 
 // Watched reports whether this link will hear of the next change to a key that op has found. The
 // backend's word is not enough: behind a wrapper that hides Listen, its pushes go to nobody.

@@ -1,13 +1,15 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/failover"
 )
 
 // A Step names the purpose of a round trip.
@@ -53,8 +55,10 @@ func (l *Link) NewBudget(spent time.Duration) Budget {
 // Outage reports whether the budget has ended, and the backend is to blame. A healthy backend that
 // is too far away for a caller's deadline is no outage.
 func (l *Link) Outage(b *Budget) bool {
-	return b.ended && l.cfg.Backend != nil && (b.failed || !l.usable())
+	return b.ended && l.cfg.Backend != nil && (b.failed || l.obstacle(l.breaker.view.Load(), l.cfg.Service.All()) != none)
 }
+
+var errNoTime = errors.New("the read's time for the backend was used up")
 
 // Send runs one round trip of a read, and reports whether the backend answered it. If not, the
 // budget has ended, and no later round trip is sent.
@@ -62,9 +66,9 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 	if b.ended {
 		return false
 	}
-	if !l.usable() {
-		b.Fail()
-		return false
+	v := l.breaker.view.Load()
+	if r := l.firstObstacle(v, ops); r != none {
+		return l.skip(b, r)
 	}
 	start := time.Now()
 	left := l.cfg.Timeout - b.Spent - b.withheld
@@ -72,71 +76,121 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 		withheld := max(0, left-deadline.Sub(start)/2) // half of the caller's time is for the loader
 		b.withheld, left = b.withheld+withheld, left-withheld
 	}
-	if b.ended = left <= 0; b.ended {
-		return false
+	if left <= 0 {
+		l.log.mishap.Store(&errNoTime)
+		return l.skip(b, timedOut)
 	}
-	err := l.call(ctx, ops, left)
+	err := l.callChecked(ctx, v, ops, left)
 	took := time.Since(start)
-	b.Spent, b.ended, b.failed = b.Spent+took, err != nil, err != nil && !l.usable()
+	b.Spent += took
 	obs.BackendCall(ctx, step, start, took, err)
-	return err == nil
+	if err == nil {
+		l.noteRefusal(ops)
+		return true
+	}
+
+	obstacle := l.firstObstacle(l.breaker.view.Load(), ops)
+	switch {
+	case ctx.Err() != nil: // the caller left
+	case errors.Is(err, failover.ErrRecovering):
+		return l.skip(b, cmp.Or(obstacle, failingOver))
+	case !errors.Is(err, context.DeadlineExceeded):
+		l.log.mishap.Store(&err)
+		l.skip(b, unreachable)
+	default:
+		if took < 2*l.cfg.Timeout { // much longer means that this process was paused
+			l.log.mishap.Store(&err)
+		}
+		l.skip(b, timedOut)
+	}
+	b.ended, b.failed = true, obstacle != none
+	return false
+}
+
+// ErrSkipped is the error of an operation that SendPart left out.
+var ErrSkipped = errors.New("the key's node is not in use")
+
+// SendPart is Send for operations that do not depend on each other. If only some of them meet an
+// obstacle, those fail with ErrSkipped, and the round trip goes ahead with the others.
+func (l *Link) SendPart(ctx context.Context, b *Budget, obs Observer, step Step, ops []backend.Op) bool {
+	v := l.breaker.view.Load()
+	if b.ended || v.nodes == 1 || l.firstObstacle(v, ops) == none {
+		return l.Send(ctx, b, obs, step, ops)
+	}
+	var part []backend.Op
+	var places []int
+	for i, op := range ops {
+		if l.obstacle(v, op.Key) == none {
+			part, places = append(part, op), append(places, i)
+		}
+	}
+	if len(part) == 0 {
+		return l.Send(ctx, b, obs, step, ops)
+	}
+	answered := l.Send(ctx, b, obs, step, part)
+	for i := range ops {
+		ops[i].Err = ErrSkipped
+	}
+	for i, place := range places {
+		ops[place] = part[i]
+	}
+	return answered
+}
+
+// skip ends a budget for the given reason, and returns false.
+func (l *Link) skip(b *Budget, r reason) bool {
+	l.log.skipped[r].Add(1)
+	b.ended, b.failed = true, r != timedOut
+	return false
+}
+
+// noteRefusal counts a round trip in which the backend would not read a generation.
+func (l *Link) noteRefusal(ops []backend.Op) {
+	for i := range ops {
+		if op := &ops[i]; op.Err != nil && op.Kind == backend.Watch && errors.Is(op.Err, backend.ErrRefused) {
+			l.log.skipped[refused].Add(1)
+			return
+		}
+	}
+}
+
+// callChecked is call for a read. A new connection may lead to a primary that lacks recent deletes,
+// so a heartbeat must have checked it before an answer from it counts. That includes a connection
+// which the call itself makes.
+func (l *Link) callChecked(ctx context.Context, v *view, ops []backend.Op, limit time.Duration) error {
+	deadline := time.Now().Add(limit)
+	check := func() error {
+		if l.checked(v) {
+			return nil
+		}
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		blocked := func(v *view) bool { return l.firstObstacle(v, ops) != none }
+		next, err := l.awaitCheck(ctx, blocked)
+		switch {
+		case err != nil:
+			return fmt.Errorf("checking a new connection: %w", err)
+		case blocked(next) || next.failovers != v.failovers && v.epoch != unchecked:
+			return cmp.Or(next.of(l.nodeOf(ops[0].Key)).cause, failover.ErrRecovering)
+		}
+		v, limit = next, time.Until(deadline)
+		return nil
+	}
+	if err := check(); err != nil {
+		return err
+	}
+	if err := l.call(ctx, ops, limit); err != nil {
+		return err
+	}
+	return check()
 }
 
 // SendAside runs a round trip that no read waits for, and whose failure does no harm.
 func (l *Link) SendAside(ops []backend.Op) {
-	if l.breaker.state() != down && l.enter() {
+	v := l.breaker.view.Load()
+	ops = slices.DeleteFunc(ops, func(op backend.Op) bool { return v.of(l.nodeOf(op.Key)).health == down })
+	if len(ops) > 0 && l.enter() {
 		defer l.work.Done()
 		_ = l.call(l.stopping, ops, l.cfg.Timeout)
-	}
-}
-
-// call runs ops within limit, and tells the breaker how it went. It returns an error only if the
-// backend was not reached.
-func (l *Link) call(ctx context.Context, ops []backend.Op, limit time.Duration) error {
-	bounded, cancel := l.withTimeout(ctx, limit)
-	defer cancel()
-	l.do(bounded, ops)
-	for i := range ops {
-		switch err := ops[i].Err; {
-		case err == nil || errors.Is(err, backend.ErrWrongType):
-		case errors.Is(err, backend.ErrRefused):
-			l.logRefusal(ctx, err)
-		case ctx.Err() != nil: // the caller left, which says nothing about the backend
-			return err
-		default:
-			// Nor does running out of a budget that was cut short.
-			if bounded.Err() == nil || limit >= l.cfg.Timeout/10*9 {
-				l.breaker.suspect()
-			}
-			signal(l.breaker.probe)
-			return err
-		}
-	}
-	return nil
-}
-
-// do is the backend's Do, with a panic turned into the error of every operation.
-func (l *Link) do(ctx context.Context, ops []backend.Op) {
-	if err := l.guard(func() error { l.cfg.Backend.Do(ctx, ops); return nil }); err != nil {
-		for i := range ops {
-			ops[i].OK, ops[i].Err = false, err
-		}
-	}
-}
-
-func (l *Link) guard(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("the backend panicked: %v", p)
-			l.cfg.Logger.Error("cache: the backend panicked", "stack", string(debug.Stack()))
-		}
-	}()
-	return f()
-}
-
-func (l *Link) logRefusal(ctx context.Context, err error) {
-	now, quiet := l.mirror.Now(), l.breaker.quietUntil.Load()
-	if int64(now) >= quiet && l.breaker.quietUntil.CompareAndSwap(quiet, int64(now+refusalLogInterval)) {
-		l.cfg.Logger.WarnContext(ctx, "cache: the backend refused a command; further refusals are not logged for a minute", "error", err)
 	}
 }

@@ -69,6 +69,10 @@ func (f fields) primary() backend.Primary {
 		p.Parent, p.ParentOffset = f["master_replid2"], next-1
 	}
 
+	if limit := f.number("maxmemory"); limit > 0 && f["maxmemory_policy"] != "noeviction" {
+		p.Fullness = float64(f.number("used_memory")) / float64(limit)
+	}
+
 	p.Followed = f["repl_backlog_active"] == "1"
 	for i := 0; f["slave"+strconv.Itoa(i)] != ""; i++ {
 		// A replica that is still copying the data is at offset 0.

@@ -108,6 +108,7 @@ func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool
 type newerAnswers struct{ s *Session }
 
 func (newerAnswers) Strict() bool { return false }
+func (newerAnswers) CutOff() bool { return false }
 
 func (a newerAnswers) Answer(state *generation.State) (uint64, bool) {
 	if state.Value() != 0 {

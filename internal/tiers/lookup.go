@@ -62,7 +62,7 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 			}
 		}
 	}
-	s.send(ctx, link.StepGenerations)
+	s.sendPart(ctx, link.StepGenerations)
 	for i, r := range records {
 		f := &found[i]
 		if f.Basis.SeenUntil = s.seenUntil; f.Finding == Valid && s.Judge(&f.Basis) != generation.Valid {
@@ -100,7 +100,7 @@ func (s *Session) fetch(ctx context.Context, records []*Record) bool {
 				}
 			}
 		}
-		if s.send(ctx, link.StepLookup) && slices.EqualFunc(s.wide, wide, func(v *view, value uint64) bool { return v.value == value }) {
+		if s.sendPart(ctx, link.StepLookup) && slices.EqualFunc(s.wide, wide, func(v *view, value uint64) bool { return v.value == value }) {
 			return true
 		}
 	}

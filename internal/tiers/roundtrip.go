@@ -77,11 +77,21 @@ func (s *Session) date(v *view) {
 }
 
 // send runs the round trip that has been put together, if any. It reports whether the backend is still in use.
-func (s *Session) send(ctx context.Context, step link.Step) bool {
+func (s *Session) send(ctx context.Context, step link.Step) bool { return s.run(ctx, step, false) }
+
+// sendPart is send for reads that do not depend on each other. If some are on a node that is
+// down, the others go ahead, and the views of the former have no answer.
+func (s *Session) sendPart(ctx context.Context, step link.Step) bool { return s.run(ctx, step, true) }
+
+func (s *Session) run(ctx context.Context, step link.Step, part bool) bool {
 	if rt := &s.trip; rt.pending() {
 		// The tick comes first, before the link even asks whether the backend is usable (ordering 2).
 		reading := generation.Reading{Tick: s.t.Mirror.Tick(), At: s.t.Mirror.Now()}
-		s.t.Link.Send(ctx, &s.budget, s.plan.Observer, step, rt.ops)
+		if part {
+			s.t.Link.SendPart(ctx, &s.budget, s.plan.Observer, step, rt.ops)
+		} else {
+			s.t.Link.Send(ctx, &s.budget, s.plan.Observer, step, rt.ops)
+		}
 		for _, v := range rt.views {
 			if !s.budget.Ended() {
 				s.receive(ctx, v, reading)
@@ -99,7 +109,9 @@ func (s *Session) receive(ctx context.Context, v *view, r generation.Reading) {
 	wrongType := errors.Is(op.Err, backend.ErrWrongType)
 	if op.Err != nil && !wrongType {
 		v.value, v.source = 0, noAnswer
-		s.budget.Fail() // a backend that refuses reads is no better than none
+		if !errors.Is(op.Err, link.ErrSkipped) {
+			s.budget.Fail() // a backend that refuses reads is no better than none
+		}
 		return
 	}
 	r.Value = envelope.ParseGeneration(op.Value)

@@ -138,6 +138,7 @@ func (s *Session) view(key string) *view {
 func (s *Session) known(v *view) bool {
 	if v.source == noAnswer && !s.plan.Check {
 		if value, until := s.t.Mirror.Trusted(v.state); s.t.Mirror.Now() < until {
+			s.t.Mirror.NoteUse(v.state)
 			v.value, v.source, s.seenUntil = value, fromMirror, min(s.seenUntil, until)
 		}
 	}
@@ -155,6 +156,8 @@ type answers struct{ s *Session }
 
 func (a answers) Strict() bool { return a.s.plan.Check }
 
+func (a answers) CutOff() bool { return a.s.budget.Ended() }
+
 func (a answers) Answer(state *generation.State) (uint64, bool) {
 	v := a.s.view(state.Key())
 	known := a.s.known(v)
@@ -166,7 +169,7 @@ func (s *Session) Check(ctx context.Context, bases ...*generation.Basis) {
 	for _, b := range bases {
 		s.readUnknown(b)
 	}
-	s.send(ctx, link.StepGenerations)
+	s.sendPart(ctx, link.StepGenerations)
 }
 
 // readUnknown has the next round trip read what the session needs to judge b.

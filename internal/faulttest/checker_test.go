@@ -37,7 +37,7 @@ func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) ta
 		}
 		next := st.faults[faults%n]
 		s.disturb(func() {
-			next.run(r, s.history)
+			next.run(r)
 			s.awaitHealth(t, next.name)
 		})
 		time.Sleep(shopStaleness * 5 / 4)
@@ -56,8 +56,8 @@ func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) ta
 	if st.simulated && f.breaks == "" && s.revalidations.Load() == 0 {
 		t.Error("the workload revalidated no HTTP response")
 	}
-	t.Logf("seed %d: %d faults, %d reads checked, %d local and %d shared hits, %d revalidations, %d invalidations of which %d queued, %d excused after a failover",
-		seed, faults, s.checked, local, shared, s.revalidations.Load(), s.invalidated, s.queued, s.excused)
+	t.Logf("seed %d: %d faults, %d reads checked, %d local and %d shared hits, %d revalidations, %d invalidations of which %d queued",
+		seed, faults, s.checked, local, shared, s.revalidations.Load(), s.invalidated, s.queued)
 	return s.tally
 }
 

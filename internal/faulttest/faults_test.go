@@ -2,9 +2,8 @@ package faulttest
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"strconv"
@@ -23,7 +22,7 @@ const outageLength = 900 * time.Millisecond
 // A fault disturbs the servers or the links, and has undone that when it returns.
 type fault struct {
 	name string
-	run  func(r *mathrand.Rand, h *history)
+	run  func(r *rand.Rand)
 }
 
 // A stage is a topology, and what can go wrong in it.
@@ -37,36 +36,33 @@ var stages = map[string]func(t *testing.T) *stage{
 	"standalone": func(t *testing.T) *stage {
 		s := testserver.Redis(t)
 		st := redisStage(t, s.URL(), []*testserver.RedisServer{s}, func() []*testserver.RedisServer { return []*testserver.RedisServer{s} })
-		st.add("restart", func(*mathrand.Rand, *history) { restart(s.Server) })
+		st.add("restart", func(*rand.Rand) { restart(s.Server) })
+		st.add("restart from a snapshot", func(*rand.Rand) { rewind(s) })
 		return st
 	},
 	"Cluster": func(t *testing.T) *stage {
 		c := testserver.Cluster(t)
 		st := redisStage(t, c.URL(), c.Nodes, func() []*testserver.RedisServer { return c.Nodes })
-		st.add("restart", func(r *mathrand.Rand, _ *history) {
+		st.add("restart from a snapshot", func(r *rand.Rand) {
 			node := pick(r, c.Nodes)
-			restart(node.Server)
+			rewind(node)
 			eventually(t, "the node to serve", func() bool { return strings.Contains(node.Do("CLUSTER", "INFO").Text, "cluster_state:ok") })
 		})
-		st.add("resharding", func(r *mathrand.Rand, _ *history) { reshard(r, c) })
+		st.add("resharding", func(r *rand.Rand) { reshard(r, c) })
 		return st
 	},
 	"Sentinel": func(t *testing.T) *stage {
 		s := testserver.Sentinel(t)
 		all := []*testserver.RedisServer{s.Primary(), s.Replica(), s.RedisServer}
 		st := redisStage(t, s.URL(), all, func() []*testserver.RedisServer { return []*testserver.RedisServer{s.Primary()} })
-		st.add("sentinel restart", func(*mathrand.Rand, *history) { restart(s.Server) })
-		st.add("failover", func(_ *mathrand.Rand, h *history) {
-			h.mayLoseDeletes(func() {
-				// Once the replica has this, it has every delete from before the span.
-				marker := rand.Text()
-				s.Primary().Do("SET", "marker", marker)
-				eventually(t, "the replica to catch up", func() bool {
-					reply, _ := s.Replica().Try("GET", "marker")
-					return reply.Text == marker
-				})
-				s.Failover()
-			})
+		st.add("sentinel restart", func(*rand.Rand) { restart(s.Server) })
+		st.add("failover", func(*rand.Rand) { s.Replica().CatchUp(s.Primary()); s.Failover() })
+		st.add("failover to a lagging replica", func(*rand.Rand) {
+			s.Replica().CatchUp(s.Primary())
+			resume := s.Replica().FallBehind()
+			time.Sleep(outageLength)
+			s.Failover()
+			resume()
 		})
 		return st
 	},
@@ -75,14 +71,14 @@ var stages = map[string]func(t *testing.T) *stage{
 		servers := []*testserver.Server{testserver.Memcached(t), testserver.Memcached(t)}
 		links := []*testserver.Relay{testserver.Link(t, servers[0].Addr()), testserver.Link(t, servers[1].Addr())}
 		st := &stage{open: func() backend.Backend { return openMemcached(t, links[0].Addr(), links[1].Addr()) }}
-		st.addLinkFaults(func(r *mathrand.Rand) []*testserver.Relay { return []*testserver.Relay{pick(r, links)} })
-		st.add("restart", func(r *mathrand.Rand, _ *history) { restart(pick(r, servers)) })
-		st.add("freeze", func(r *mathrand.Rand, _ *history) { freeze(pick(r, servers)) })
+		st.addLinkFaults(func(r *rand.Rand) []*testserver.Relay { return []*testserver.Relay{pick(r, links)} })
+		st.add("restart", func(r *rand.Rand) { restart(pick(r, servers)) })
+		st.add("freeze", func(r *rand.Rand) { freeze(pick(r, servers)) })
 		return st
 	},
 }
 
-func (st *stage) add(name string, run func(*mathrand.Rand, *history)) {
+func (st *stage) add(name string, run func(*rand.Rand)) {
 	st.faults = append(st.faults, fault{name, run})
 }
 
@@ -94,28 +90,28 @@ func redisStage(t *testing.T, url string, servers []*testserver.RedisServer, pri
 		links = append(links, own)
 		return openRedis(t, url, opts)
 	}}
-	st.addLinkFaults(func(r *mathrand.Rand) []*testserver.Relay {
+	st.addLinkFaults(func(r *rand.Rand) []*testserver.Relay {
 		own := pick(r, links)
 		if r.IntN(2) == 0 {
 			return own
 		}
 		return []*testserver.Relay{pick(r, own)}
 	})
-	st.add("freeze", func(r *mathrand.Rand, _ *history) { freeze(pick(r, primaries()).Server) })
-	st.add("flush", func(r *mathrand.Rand, _ *history) { pick(r, primaries()).Do("FLUSHALL") })
-	st.add("refused deletes", func(r *mathrand.Rand, _ *history) {
+	st.add("freeze", func(r *rand.Rand) { freeze(pick(r, primaries()).Server) })
+	st.add("flush", func(r *rand.Rand) { pick(r, primaries()).Do("FLUSHALL") })
+	st.add("refused deletes", func(r *rand.Rand) {
 		s := pick(r, primaries())
 		s.Do("ACL", "SETUSER", "default", "-del")
 		time.Sleep(outageLength)
 		s.Do("ACL", "SETUSER", "default", "+del")
 	})
-	st.add("eviction", func(r *mathrand.Rand, _ *history) { evict(t, pick(r, primaries())) })
+	st.add("eviction", func(r *rand.Rand) { evict(t, pick(r, primaries())) })
 	return st
 }
 
-func (st *stage) addLinkFaults(choose func(*mathrand.Rand) []*testserver.Relay) {
-	during := func(begin, end func(*testserver.Relay)) func(*mathrand.Rand, *history) {
-		return func(r *mathrand.Rand, _ *history) {
+func (st *stage) addLinkFaults(choose func(*rand.Rand) []*testserver.Relay) {
+	during := func(begin, end func(*testserver.Relay)) func(*rand.Rand) {
+		return func(r *rand.Rand) {
 			for _, link := range choose(r) {
 				begin(link)
 				defer end(link)
@@ -123,7 +119,7 @@ func (st *stage) addLinkFaults(choose func(*mathrand.Rand) []*testserver.Relay) 
 			time.Sleep(outageLength)
 		}
 	}
-	st.add("killed connections", func(r *mathrand.Rand, _ *history) {
+	st.add("killed connections", func(r *rand.Rand) {
 		for range 5 {
 			for _, link := range choose(r) {
 				link.Kill()
@@ -141,6 +137,13 @@ func restart(s *testserver.Server) {
 	s.Stop()
 	time.Sleep(outageLength / 2)
 	s.Start()
+}
+
+// rewind restarts a server from a snapshot that lacks the latest deletes.
+func rewind(s *testserver.RedisServer) {
+	s.Do("SAVE")
+	time.Sleep(outageLength)
+	restart(s.Server)
 }
 
 func freeze(s *testserver.Server) {
@@ -171,7 +174,7 @@ func evict(t *testing.T, s *testserver.RedisServer) {
 }
 
 // reshard moves the slots of generations that are in use, and leaves each half moved for a while.
-func reshard(r *mathrand.Rand, c *testserver.RedisCluster) {
+func reshard(r *rand.Rand, c *testserver.RedisCluster) {
 	keys := []string{"all", "tags", "tag:" + tagName(hotID(r)), "scope:tenant=" + pick(r, tenants), "entity:" + pick(r, entityNames)}
 	for range 3 {
 		keys = append(keys, fmt.Sprintf("record:%s:tenant=%s:%d", pick(r, entityNames), pick(r, tenants), r.IntN(3)))
@@ -204,7 +207,7 @@ func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 		{"lost claims", wireState{trip: healthy.trip, do: loseClaims}},
 		{"panics", wireState{trip: healthy.trip, do: panicAtTimes}},
 	} {
-		st.add(c.name, func(r *mathrand.Rand, _ *history) {
+		st.add(c.name, func(r *rand.Rand) {
 			w := pick(r, wires)
 			w.set(c.state)
 			time.Sleep(outageLength)

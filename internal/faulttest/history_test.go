@@ -99,16 +99,15 @@ type history struct {
 	mu            sync.Mutex
 	reads         []read // not checked yet
 	invalidations map[target][]*invalidation
-	lossy         []span // in which the server may lose a delete that it has acknowledged
 	faults        []span // each to the instances' recovery
 	tally
 }
 
 // A tally is what the checks have found so far.
 type tally struct {
-	checked, invalidated, queued, excused int
-	breaches                              map[string]int // by promise
-	examples                              []string
+	checked, invalidated, queued int
+	breaches                     map[string]int // by promise
+	examples                     []string
 }
 
 func newHistory(maxStaleness time.Duration, simulated bool) *history {
@@ -136,18 +135,6 @@ func (h *history) addInvalidation(t target, inv *invalidation) {
 			h.queued++
 		}
 	})
-}
-
-// mayLoseDeletes runs f, and excuses the invalidations that were under way meanwhile.
-// That is the documented limit of a failover. Call check only when it is not running.
-func (h *history) mayLoseDeletes(f func()) {
-	from := h.now()
-	f()
-	h.locked(func() { h.lossy = append(h.lossy, span{from, h.now()}) })
-}
-
-func (h *history) mayBeLost(inv *invalidation) bool {
-	return slices.ContainsFunc(h.lossy, func(s span) bool { return inv.start <= s.to && inv.delivered >= s.from })
 }
 
 // disturb runs a fault and waits for recovery, both in f. Call check only when it is not running.
@@ -217,9 +204,6 @@ func (h *history) broken(r read, i int, inv *invalidation) string {
 		return ""
 	case o.Entity == flakyEntity && !own && !h.wasHealthy(r.start, r.end):
 		return "" // the exception that StaleIfError opts into
-	case h.mayBeLost(inv):
-		h.excused++
-		return ""
 	case i > 0 || o.Version != inv.version:
 		return "P3"
 	case own:
@@ -242,7 +226,7 @@ func (h *history) compact() {
 	for t, all := range h.invalidations {
 		var latest moment
 		for _, inv := range all {
-			if inv.delivered < settled && !h.mayBeLost(inv) {
+			if inv.delivered < settled {
 				latest = max(latest, inv.start)
 			}
 		}

@@ -226,8 +226,12 @@ func TestIdleInstanceSendsRedisOnlyHeartbeats(t *testing.T) {
 			return len(commands) >= 3
 		})
 	})
-	other := slices.ContainsFunc(commands, func(c []string) bool { return c[0] != "HELLO" })
-	if other || len(commands) > 1+int(took/time.Second) {
+	// A heartbeat reads the service's generation while local entries rely on pushes, and asks who
+	// the server is every ten seconds.
+	other := slices.ContainsFunc(commands, func(c []string) bool {
+		return c[0] != "HELLO" && c[0] != "INFO" && !slices.Equal(c, []string{"GET", "shop:gen:all"})
+	})
+	if seconds := 1 + int(took/time.Second); other || len(commands) > 2*seconds+1+seconds/10 {
 		t.Errorf("in %v it sent %q", took, commands)
 	}
 }

@@ -264,7 +264,9 @@ func (s site) checkOutage(t *testing.T) {
 	thaw := s.freeze()
 	wantWithin(t, "the slowest read", time.Second, func() time.Duration { return crowd(x, 50) })
 	x.awaitOutage()
-	x.change(id, cache.ErrQueued)
+	x.src.write(id)
+	// Whichever node is frozen, it holds one of so many records.
+	wantError(t, x.items.Invalidate(t.Context(), append(count(100), id)...), cache.ErrQueued)
 	x.want(id, 1)
 	thaw()
 	wantWithin(t, "recovery", recovery, x.awaitRecovery)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/httpcache"
 )
@@ -96,11 +97,14 @@ func (c *pooledContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// wrapped hides all of b but the Backend interface, as a wrapper for logging might. Someone else
-// listens, so b goes on saying that it watches keys.
+// wrapped hides b's Listen, as a wrapper for logging might. Someone else listens, so b goes on
+// saying that it watches keys. It passes on what P9 needs.
 func wrapped(b backend.Backend) backend.Backend {
 	if pusher, ok := b.(backend.Pusher); ok {
 		pusher.Listen(mute{})
+	}
+	if replicated, ok := b.(backend.Replicated); ok {
+		return struct{ backend.Replicated }{replicated}
 	}
 	return struct{ backend.Backend }{b}
 }
@@ -294,8 +298,17 @@ func (m *member) noteDeliveries(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case inv := <-m.undelivered:
-			if m.cache.Drain(ctx) == nil {
-				m.locked(func() { inv.delivered = m.now() })
+			queued := []*invalidation{inv}
+			for len(m.undelivered) > 0 {
+				queued = append(queued, <-m.undelivered)
+			}
+			// The replicas need not have them, since this instance goes on running.
+			if err := m.cache.Drain(ctx); err == nil || errors.Is(err, link.ErrNotReplicated) {
+				m.locked(func() {
+					for _, inv := range queued {
+						inv.delivered = m.now()
+					}
+				})
 			}
 		}
 	}

@@ -42,7 +42,8 @@ type Backend interface {
 type Pusher interface {
 	Backend
 
-	// Listen sets the one listener. It is called before any Do or Ping.
+	// Listen sets the listener. No Op is Watched before it has been called. After a second call the
+	// latest listener hears, and earlier ones may.
 	Listen(l Listener)
 }
 

@@ -41,8 +41,19 @@ func (c *Core) Feeds() map[string]FeedStats {
 	return all
 }
 
-// CatchUp returns nil when this instance sees every invalidation that the backend had acknowledged,
-// to anyone, before the call.
+// InvalidateTagsOnce is InvalidateTags with no repeat after ReplicaLag, for a feed that makes its
+// own. It does not wait for the commit of a transaction that ctx belongs to.
+func (c *Core) InvalidateTagsOnce(ctx context.Context, tags ...string) error {
+	if c.closed() {
+		return link.ErrClosed
+	}
+	keys, bad := c.tagKeys(tags)
+	c.meter.invalidations[TargetTag].Add(uint64(len(keys)))
+	return WithFailure(c.Link.InvalidateOnce(ctx, c.meter, keys), bad)
+}
+
+// CatchUp makes this instance see every invalidation that the backend had acknowledged, to anyone,
+// before the call. If the backend is out, that costs all local entries, and the error matches ErrQueued.
 func (c *Core) CatchUp(ctx context.Context) error {
 	if c.closed() {
 		return link.ErrClosed

@@ -75,8 +75,14 @@ func (c *Core) checkScope(d *ambient.Dimension) (err error) {
 
 // InvalidateTags drops everything that has one of the tags. An empty tag is an error, but the others go.
 func (c *Core) InvalidateTags(ctx context.Context, tags ...string) error {
-	var bad error
-	keys := make([]string, 0, len(tags))
+	keys, bad := c.tagKeys(tags)
+	_, err := c.invalidate(ctx, c.meter, TargetTag, keys)
+	return WithFailure(err, bad)
+}
+
+// tagKeys returns the keys of the tags that are valid, and an error if one is not.
+func (c *Core) tagKeys(tags []string) (keys []string, bad error) {
+	keys = make([]string, 0, len(tags))
 	for i, tag := range tags {
 		if err := checkTag(tag); err != nil {
 			bad = fmt.Errorf("cache: InvalidateTags: tags[%d]: %w", i, err)
@@ -84,8 +90,7 @@ func (c *Core) InvalidateTags(ctx context.Context, tags ...string) error {
 			keys = append(keys, c.service.Tag(tag))
 		}
 	}
-	_, err := c.invalidate(ctx, c.meter, TargetTag, keys)
-	return WithFailure(err, bad)
+	return keys, bad
 }
 
 // InvalidateAll drops the table's entries, in every scope and version.

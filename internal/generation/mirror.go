@@ -152,9 +152,10 @@ func (m *Mirror) Changed(key string) {
 // Rejudge ends every memo, because the backend has come within reach again.
 func (m *Mirror) Rejudge() { m.rejudged.Add(1) }
 
-// DistrustUnwatched stops believing what no push would correct: readings without a watch, and
-// results that were loaded without the backend.
+// DistrustUnwatched stops believing what no push would correct: readings without a watch or
+// from before a loss, and results that were loaded without the backend.
 func (m *Mirror) DistrustUnwatched() {
+	m.losses.endTrust()
 	raise(&m.caughtUp, m.tick.Add(1))
 	m.Rejudge()
 }

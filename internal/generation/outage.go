@@ -21,6 +21,15 @@ type losses struct {
 	list []loss
 }
 
+// endTrust ends the use of the readings from before any loss so far.
+func (l *losses) endTrust() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range l.list {
+		l.list[i].heardUntil = 0
+	}
+}
+
 // SetOutOfReach gives the function that says whether a generation cannot be read from the backend
 // now. Call it before the mirror is used, and call Rejudge when an answer turns false.
 func (m *Mirror) SetOutOfReach(f func(key string) bool) { m.outOfReach = f }

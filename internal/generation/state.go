@@ -124,7 +124,7 @@ func (m *Mirror) trusted(s *State, cutOff bool) (value uint64, until time.Durati
 		return 0, 0
 	}
 	if tick < m.lost.Load() {
-		if tick >= m.caughtUp.Load() && (cutOff || m.outOfReach(s.key)) {
+		if (tick >= m.caughtUp.Load() || s.watchedUntil.Load() != 0) && (cutOff || m.outOfReach(s.key)) {
 			until = m.trustAfterLoss(s, tick)
 		}
 		return value, until

@@ -25,6 +25,8 @@ const (
 	recovering
 )
 
+func (h health) String() string { return [...]string{"up", "suspect", "down", "recovering"}[h] }
+
 // anyNode names the one node of a backend that is not sharded, and all those that are not known yet.
 const anyNode = ""
 

@@ -19,6 +19,21 @@ func (l *Link) Invalidate(ctx context.Context, obs Observer, keys []string) (exi
 	}
 	defer l.work.Done()
 	l.scheduleRepeat(keys)
+	return l.invalidateFor(ctx, obs, keys)
+}
+
+// InvalidateOnce is Invalidate with no repeat after ReplicaLag, for a caller that makes its own.
+func (l *Link) InvalidateOnce(ctx context.Context, obs Observer, keys []string) error {
+	if !l.enter() {
+		return ErrClosed
+	}
+	defer l.work.Done()
+	_, err := l.invalidateFor(ctx, obs, keys)
+	return err
+}
+
+// invalidateFor is invalidate for a caller, who is told whether other instances will see it in time.
+func (l *Link) invalidateFor(ctx context.Context, obs Observer, keys []string) (existed int, err error) {
 	start := time.Now()
 	d := l.invalidate(context.WithoutCancel(ctx), keys)
 	if d.sent {

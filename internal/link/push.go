@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 	"strings"
 	"sync"
@@ -69,13 +70,23 @@ func (l *Link) Watched(ctx context.Context, op *backend.Op) bool {
 	return watched
 }
 
-// CatchUp returns nil when this instance sees every invalidation that the backend had acknowledged,
-// to anyone, before the call. A ping brings in the pushes that are on their way, and whatever gets
-// no push is read again before it is believed.
+// CatchUp makes this instance see every invalidation that the backend had acknowledged, to anyone,
+// before the call. A ping brings in the pushes that are on their way, and whatever gets no push is
+// read again before it is believed.
+//
+// If the ping fails, nothing from before is believed any more, and the error matches ErrQueued.
 func (l *Link) CatchUp(ctx context.Context) error {
 	if l.cfg.Backend == nil {
 		return nil
 	}
-	l.mirror.DistrustUnwatched()
-	return l.ping(ctx, l.cfg.Timeout, false)
+	err := l.ping(ctx, l.cfg.Timeout, false)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err != nil {
+		l.mirror.Lost()
+		err = fmt.Errorf("%w: %w", ErrQueued, err)
+	}
+	l.mirror.DistrustUnwatched() // after the ping, during which a connection may have ended
+	return err
 }

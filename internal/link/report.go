@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -44,6 +45,33 @@ func (l *Link) Status() Status {
 		s.Failovers, s.FailoverDrops = l.guard.Counts()
 	}
 	return s
+}
+
+// A NodeStatus is the state of one node of the backend.
+type NodeStatus struct {
+	Name   string // empty if the backend has no nodes, or they are not known yet
+	Health string // "up", "suspect", "down" or "recovering"
+	Cause  error  // why it is not up
+}
+
+// Nodes returns the state of each node, sorted by name. An embedded cache has none.
+func (l *Link) Nodes() (nodes []NodeStatus) {
+	if l.cfg.Backend == nil {
+		return nil
+	}
+	var names []string
+	if l.sharded != nil {
+		names = slices.Sorted(slices.Values(l.sharded.Nodes()))
+	}
+	if len(names) == 0 {
+		names = []string{anyNode}
+	}
+	v := l.breaker.view.Load()
+	for _, name := range names {
+		t := v.of(name)
+		nodes = append(nodes, NodeStatus{name, t.health.String(), t.cause})
+	}
+	return nodes
 }
 
 // A logbook counts the reads that skip the backend, and keeps the log to one line for each cause.

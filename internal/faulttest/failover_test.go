@@ -222,6 +222,7 @@ func TestDeletesSurviveAFailover(t *testing.T) {
 			}
 			if m.hidden {
 				awaitNotice()
+				eventually(t, "both to act", func() bool { return x.Drain(t.Context()) == nil && y.Drain(t.Context()) == nil })
 			}
 			readers := map[string]func() int{"y": y.keepReading(changed, 1), "x": x.keepReading(changed[:100], 1)}
 			if !m.anonymous {

@@ -75,6 +75,7 @@ func (l *Link) unsettled(keys []string, deadline time.Time, d deletion) error {
 
 // resend deletes keys again for the guard, and returns those that failed.
 func (l *Link) resend(ctx context.Context, keys []string) []string {
+	defer l.markChanged(keys) // behind a proxy, a read may have confirmed a value that came back
 	return l.delete(ctx, keys, l.cfg.Timeout, backend.NodeErrors{}).failed
 }
 
@@ -126,6 +127,7 @@ func (l *Link) delete(ctx context.Context, keys []string, limit time.Duration, a
 		if tagsFailure = avoided(l.cfg.Service.Tags()); tagsFailure == nil {
 			first := l.deleteChunk(ctx, []string{l.cfg.Service.Tags()}, limit, avoid)
 			d.sent, tagsFailure = true, first[0].Err
+			delete(avoid, anyNode) // a backend that names no nodes may have several all the same
 		}
 	}
 	for chunk := range slices.Chunk(keys, ChunkSize) {

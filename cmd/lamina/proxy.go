@@ -30,7 +30,8 @@ type proxySettings struct {
 	admin, certFile, keyFile         string
 	trustedProxies                   []string
 	inFlightMiB                      uint32
-	preserveHost                     bool
+	preserveHost, adminActions       bool
+	mode                             cache.Mode
 	localMiB                         uint32
 	upstreamTimeout, clientTimeout   time.Duration
 	shutdownTimeout                  time.Duration
@@ -75,6 +76,8 @@ and so on. The command line outranks it.`,
 	f.StringVar(&s.certFile, "tls-cert", "", "the PEM `file` of the certificate chain, to serve HTTPS")
 	f.StringVar(&s.keyFile, "tls-key", "", "the PEM `file` of its private key")
 	f.StringVar(&s.admin, "admin", "", "the `address` for health, metrics and the status page; keep it private")
+	f.BoolVar(&s.adminActions, "admin-actions", false, "let the status page change the mode and purge")
+	f.TextVar(&s.mode, "mode", cache.ModeOn, "the `mode` to start in: on, shadow or off")
 	f.DurationVar(&s.upstreamTimeout, "upstream-timeout", time.Minute, "how long the upstream may take to start a response; 0 is no limit")
 	f.DurationVar(&s.clientTimeout, "client-timeout", time.Minute, "how long a client may stall a request's body or a response; 0 is no limit")
 	f.DurationVar(&s.shutdownTimeout, "shutdown-timeout", 20*time.Second, "how long requests may take to finish after an interrupt")
@@ -136,6 +139,9 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 	if err != nil {
 		return usageError{err}
 	}
+	if err := c.SetMode("", s.mode); err != nil {
+		return err
+	}
 	upstream, transport := s.reverseProxy(target, log)
 	defer transport.CloseIdleConnections()
 	newServer := func(h http.Handler) *http.Server {
@@ -144,7 +150,11 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 
 	stopped := make(chan error, 2)
 	if strings.TrimSpace(s.admin) != "" {
-		admin := newServer(adminHandler(ctx, c, strings.TrimSpace(s.service)))
+		handler, err := s.adminHandler(ctx, c)
+		if err != nil {
+			return err
+		}
+		admin := newServer(handler)
 		defer admin.Close() // last, so that it reports the shutdown
 		url, err := startServer(admin, "--admin", s.admin, stopped)
 		if err != nil {

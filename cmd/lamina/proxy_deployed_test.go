@@ -275,6 +275,7 @@ func TestAdminAddressAndFlagsFromTheEnvironment(t *testing.T) {
 	p.expect("200 /metrics", "GET", "/metrics")
 	for path, wants := range map[string][]string{
 		"/healthz": {"ok\n"},
+		"/":        {"<title>", "shop"},
 		"/metrics": {
 			`lamina_reads_total{lamina_service="shop",lamina_entity="proxy",lamina_outcome="l1"} 1` + "\n",
 			"# TYPE lamina_breaker_open gauge\n" + `lamina_breaker_open{lamina_service="shop"} 0` + "\n",
@@ -300,5 +301,22 @@ func TestAdminAddressAndFlagsFromTheEnvironment(t *testing.T) {
 	t.Setenv("LAMINA_PROXY_TTL", "soon")
 	if err := flagsFromEnvironment(proxyCommand()); err == nil || !strings.Contains(err.Error(), "LAMINA_PROXY_TTL") {
 		t.Errorf("the error for a bad variable is: %v", err)
+	}
+}
+
+func TestModeIsSetByFlagAndOnTheStatusPage(t *testing.T) {
+	for flag, want := range map[string]struct {
+		status int
+		next   string
+	}{"--admin-actions=false": {http.StatusForbidden, "200 3"}, "--admin-actions": {http.StatusOK, "200 1"}} {
+		var runs atomic.Int32
+		p := startProxy(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, runs.Add(1)) },
+			"--ttl=1h", "--mode=Shadow", "--admin=127.0.0.1:0", flag)
+		p.expect("200 1", "GET", "/")
+		p.expect("200 2", "GET", "/")
+		if res, body := fetch(t, http.DefaultClient, "POST", p.adminURL+"/?format=json&action=set-mode&entity=proxy&mode=on", nil); res.StatusCode != want.status {
+			t.Errorf("with %s, the action gave %d: %s", flag, res.StatusCode, body)
+		}
+		p.expect(want.next, "GET", "/")
 	}
 }

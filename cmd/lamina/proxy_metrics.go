@@ -42,6 +42,9 @@ func writeMetrics(w io.Writer, service string, stats cache.Stats) {
 			"backend": n.Backend, "over_budget": n.OverBudget,
 		}
 	})
+	counter("lamina_verifications_total", "Hits that were picked for a check against the source, by result.", "lamina_result", func(e cache.EntityStats) counts {
+		return counts{"same": e.Verified.Same, "different": e.Verified.Different, "skipped": e.Verified.Skipped}
+	})
 	counter("lamina_invalidations_total", "Invalidations asked for, by what they name.", "lamina_target", func(e cache.EntityStats) counts {
 		return counts{"record": e.Invalidations} // the proxy purges nothing but URLs
 	})

@@ -14,6 +14,7 @@ type Load[V any] struct {
 	background bool
 	miss       Miss
 	standIn    bool
+	shadowed   bool
 	foreseen   NotStored // what the claim knew would keep the result from being stored
 	previous   *generation.Basis
 	value      V // previous's
@@ -35,7 +36,7 @@ func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Lo
 		return l
 	}
 	stale, fill := f.stale.Load(), f.fill.Load()
-	l.standIn, l.foreseen = b.canStandIn(stale), fill.Foreseen(f.record)
+	l.standIn, l.foreseen, l.shadowed = b.canStandIn(stale), fill.Foreseen(f.record), f.shadowed != nil
 	if f.staleOK && !stale.Content.absent {
 		l.previous, l.value = &stale.Basis, stale.Content.value
 	}
@@ -59,6 +60,9 @@ func (l *Load[V]) Background() bool { return l.background }
 
 // Bypassed reports whether the load runs under cache.Bypass or Defer.
 func (l *Load[V]) Bypassed() bool { return l.active.bypassed }
+
+// Shadowed reports whether the read would have been a hit, but for shadow mode.
+func (l *Load[V]) Shadowed() bool { return l.shadowed }
 
 // Miss says why the load is needed.
 func (l *Load[V]) Miss() Miss { return l.miss }

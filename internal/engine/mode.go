@@ -65,6 +65,9 @@ func (c *Core) publishModes() {
 	}
 }
 
+// Mode returns the table's mode.
+func (e *entity) Mode() Mode { return e.core.notOn.Load().of(e.wide[1]) }
+
 // of returns the mode of the entity whose generation has that key.
 func (m *modes) of(key string) Mode {
 	if m == nil {

@@ -93,7 +93,7 @@ func (t *Table[K, V]) callFor(ctx context.Context, req Request[K, V], v *variant
 	check := t.core.Link.HasBackend() && (t.def.AlwaysCheck || env.running().checks())
 	c := call[K, V]{t: t, ctx: ctx, req: req, env: env, variant: v, start: t.core.Mirror.Now(), check: check}
 	if !req.Warm { // which serves nothing
-		c.mode = t.core.notOn.Load().of(t.wide[1])
+		c.mode = t.Mode()
 	}
 	return c
 }

@@ -103,6 +103,8 @@ type Definition[K comparable, V any] struct {
 	// Diff returns the first field in which a stored value differs from a loaded one. It may modify
 	// neither. If it is nil, the table is not verified.
 	Diff func(stored, loaded V) (path string, differ bool)
+	// CanCompare, if not nil, says whether Diff can judge two values. If it cannot, the check is skipped.
+	CanCompare func(stored, loaded V) bool
 }
 
 // An entity is the part of a Table that does not depend on its types.

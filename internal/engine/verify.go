@@ -59,6 +59,9 @@ func tryTake(tokens chan struct{}) bool {
 	}
 }
 
+// Verifies reports whether some of the table's hits are checked, so that a Request needs Verify.
+func (t *Table[K, V]) Verifies() bool { return t.def.Diff != nil && t.core.verifier.share > 0 }
+
 // verify loads id again in the background, and compares the result with the entry that was served.
 func (c *call[K, V]) verify(id K, it *item[K, V]) {
 	t, v, now := c.t, &c.t.core.verifier, c.t.core.Mirror.Now()
@@ -107,7 +110,8 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	path, differ := ".", absent != it.Content.absent
 	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !active.collector.Summary().Unverified
 	if sound && !differ && !absent {
-		sound = t.guard("Equal", func() error { path, differ = t.def.Diff(it.Content.value, r.value); return nil }) == nil
+		sound = (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&
+			t.guard("Equal", func() error { path, differ = t.def.Diff(it.Content.value, r.value); return nil }) == nil
 	}
 	switch now := t.core.Mirror.Now(); {
 	case sound && !differ:

@@ -75,10 +75,10 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 		}
 	}
 	// The table is not told NotFoundTTL: a status has a message and details, so it is stored as a reply.
-	m.table, err = engine.Define(core, engine.Definition[record, *reply]{
+	def := engine.Definition[record, *reply]{
 		Coder: coder{m},
 		Policy: engine.Policy{
-			Kind: "grpc", Name: entityName(desc.FullName()), Codec: "grpc", Shared: true,
+			Kind: "grpc", Name: entityName(desc.FullName()), OtherName: name, Codec: "grpc", Shared: true,
 			Version: opts.Version, VersionNote: opts.VersionNote,
 			Scope: slices.Clone(opts.Scope), Vary: append(slices.Clone(opts.Vary), requestDimension, targetDimension),
 			TTL: opts.TTL, StaleWhileRevalidate: opts.StaleWhileRevalidate, StaleIfError: opts.StaleIfError,
@@ -86,7 +86,11 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 			StoreOnSecondUse: opts.StoreOnSecondUse, MaxNewKeysPerSecond: opts.MaxNewKeysPerSecond,
 			AlwaysCheck: opts.AlwaysCheck,
 		},
-	})
+	}
+	if !opts.NoVerify {
+		def.Diff = m.diff
+	}
+	m.table, err = engine.Define(core, def)
 	return m, err
 }
 

@@ -97,6 +97,10 @@ type Method struct {
 	// AlwaysCheck checks with the backend on every call, so that another instance's invalidation
 	// holds at once.
 	AlwaysCheck bool
+
+	// NoVerify leaves the method out of cache.Config.Verify and of the comparisons of cache.ModeShadow,
+	// for replies that change by themselves, or a handler that cannot run after its call has ended.
+	NoVerify bool
 }
 
 const (

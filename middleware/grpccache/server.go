@@ -64,7 +64,7 @@ func (c *serverCall) selecting(ctx context.Context, k key) context.Context {
 // read returns the reply to replay and its status. It returns neither a reply nor an error when
 // the handler has answered, and an error when it is yet to be run, around the cache.
 func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, string, error) {
-	req.Inline = true
+	req.Inline, req.Verify = true, req.Refresh
 	res, err := c.table.Read(ctx, k.record, req)
 	if c.recorder != nil && (res.Source != engine.Stale || !c.recorder.holding()) {
 		_ = c.recorder.release()
@@ -84,10 +84,10 @@ func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, stri
 	return nil, "", err
 }
 
-// refresher returns the load for a background refresh, or nil if there is to be none. The load comes
-// from newLoad, and runs on copies of the call's request and metadata.
-func (c *serverCall) refresher(ctx context.Context, req proto.Message, newLoad func(proto.Message) loadFunc) loadFunc {
-	if c.opts.StaleWhileRevalidate == 0 {
+// backgroundLoad returns the load that refreshes or verifies a reply, or nil if the method does neither.
+// The load comes from newLoad, and runs on copies of the call's request and metadata.
+func (c *serverCall) backgroundLoad(ctx context.Context, req proto.Message, newLoad func(proto.Message) loadFunc) loadFunc {
+	if c.opts.StaleWhileRevalidate == 0 && !c.table.Verifies() {
 		return nil
 	}
 	own, err := copyMessage(req)
@@ -169,7 +169,7 @@ func (c *unaryCall) serve(ctx context.Context) (any, error) {
 // miss serves a call that has no fresh reply in the local tier.
 func (c *unaryCall) miss(ctx, selected context.Context, k key) (any, error) {
 	req := request{Load: c.load, AfterHit: true}
-	req.Refresh = c.refresher(ctx, c.req.(proto.Message), func(own proto.Message) loadFunc {
+	req.Refresh = c.backgroundLoad(ctx, c.req.(proto.Message), func(own proto.Message) loadFunc {
 		return (&unaryCall{serverCall: serverCall{method: c.method}, req: own, handler: c.handler}).load
 	})
 	r, status, err := c.read(selected, k, req)

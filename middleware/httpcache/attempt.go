@@ -36,7 +36,7 @@ func (q *lookup) newAttempt(l *load) attempt {
 	a := attempt{q: q, load: l, forward: q.missReason(), head: head{asked: time.Now(), level: q.level}, body: buffer{budget: &q.inFlight}}
 	previous, ok := l.Previous()
 	switch {
-	case l.Bypassed():
+	case l.Bypassed(), l.Shadowed():
 		a.forward = "bypass"
 	case !ok:
 	case !q.selects(previous):
@@ -206,6 +206,14 @@ func (a *attempt) status(originStatus int, detail string) string {
 		status += "; detail=" + detail
 	}
 	return status
+}
+
+// sentStatus returns the Cache-Status of an answer that goes to the client. detail says why it is not stored.
+func (a *attempt) sentStatus(detail string) string {
+	if a.load.Shadowed() {
+		detail = "shadow"
+	}
+	return cacheStatus(a.forward, detail)
 }
 
 // detailOf returns the engine's reason for not storing a result as a detail of Cache-Status.

@@ -86,7 +86,7 @@ func (f *fill) run(ctx context.Context, r *http.Request, validate bool) (*respon
 func (f *fill) onStatus() {
 	out := f.out
 	f.receive(out.status, out.header)
-	out.note = cacheStatus(f.forward, "")
+	out.note = f.sentStatus("")
 	switch {
 	case f.answersValidators():
 		if f.state, out.held = mismatched, true; f.renew(out.ctx) {
@@ -106,7 +106,7 @@ func (f *fill) onStatus() {
 	if refusal := f.admit(out.ctx); refusal != "" {
 		f.refuse(refusal)
 	} else {
-		out.note = cacheStatus(f.forward, detailOf(f.load.NotStored()))
+		out.note = f.sentStatus(detailOf(f.load.NotStored()))
 	}
 }
 
@@ -132,7 +132,7 @@ func (f *fill) refuse(why string) {
 		f.doNotStore(why)
 	}
 	f.body.free()
-	f.state, f.out.note = refused, cacheStatus(f.forward, why)
+	f.state, f.out.note = refused, f.sentStatus(why)
 	if f.cancel != nil {
 		f.cancel()
 	}

@@ -41,6 +41,8 @@ func (q *lookup) begin() (detail string) {
 	q.peek = r.Method == http.MethodHead || q.requested.onlyIfCached
 	q.search.further = q.opts.MaxVariants - 1
 	switch {
+	case q.table.Mode() == engine.ModeOff:
+		return "off"
 	case len(h["Upgrade"]) > 0:
 		return "upgrade"
 	case r.ContentLength != 0:
@@ -92,6 +94,9 @@ func (q *lookup) hit() (*response, time.Duration) {
 // with no error is a miss that loaded nothing.
 func (q *lookup) read(req readRequest) (readResult, error) {
 	req.Inline, req.Terms, req.Peek, req.AfterHit = true, q.terms, q.peek, true
+	if q.mayVerify() {
+		req.Verify = req.Refresh
+	}
 	for {
 		result, err := q.table.Read(q.context(&q.search), q.id, req)
 		res := result.Value

@@ -88,6 +88,7 @@ type Options struct {
 
 	// BackgroundRefresh lets a refresh call the handler after its request has ended. Without it, the
 	// request that starts a refresh gets its stale response at once, but stays open until the refresh ends.
+	// [cache.Config.Verify] needs it too, since that checks a hit after its request has ended.
 	//
 	// Set it only if nothing outside the middleware reuses what the handler reads of a request. A
 	// router that pools its route parameters does, as chi, gin and echo do: inside one, a refresh
@@ -112,6 +113,10 @@ type Options struct {
 	// AlwaysCheck checks with the backend on every hit, so that another instance's invalidation
 	// holds at once.
 	AlwaysCheck bool
+
+	// NoVerify leaves these responses out of [cache.Config.Verify] and of the comparisons of
+	// [cache.ModeShadow], for pages that change by themselves or calls that have a price.
+	NoVerify bool
 
 	// MaxResponseBytes limits a stored body. A larger one passes through. The default is 4 MiB.
 	// [cache.Config.MaxValueBytes] applies too.

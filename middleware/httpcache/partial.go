@@ -28,7 +28,7 @@ func (a *attempt) worthAskingForWhole() bool {
 		return false
 	}
 	span, _ := parseContentRange(whole.header.Get("Content-Range"))
-	if conditionsOf(q.r, true) == nil || span.total > int64(q.opts.MaxResponseBytes) ||
+	if conditionsOf(q.r, true) == nil || span.total > int64(q.opts.MaxResponseBytes) || a.load.Shadowed() ||
 		!a.load.Storable() || a.load.NotStored() == engine.NotAdmitted || q.unfillable.has(q.id) {
 		return false
 	}

@@ -52,7 +52,7 @@ func (s *store) define(c *cache.Cache) error {
 	if err != nil {
 		return err
 	}
-	s.table, err = engine.Define(core, engine.Definition[page, *response]{
+	def := engine.Definition[page, *response]{
 		Policy: engine.Policy{
 			Kind: "http", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
 			Scope: o.Scope, Vary: append(o.Vary, s.variant), TTL: o.TTL,
@@ -62,7 +62,11 @@ func (s *store) define(c *cache.Cache) error {
 			AlwaysCheck: o.AlwaysCheck, Shared: true,
 		},
 		Coder: coder{plan: plan, trusted: s.trusted, outbound: s.outbound},
-	})
+	}
+	if !o.NoVerify {
+		def.Diff, def.CanCompare = diff, canCompare
+	}
+	s.table, err = engine.Define(core, def)
 	return err
 }
 

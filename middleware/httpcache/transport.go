@@ -225,7 +225,7 @@ func (c *call) answer(result readResult, err error) (*http.Response, error) {
 		f.discard()
 		return c.respond(result.Value, f.status(f.head.status, "stale-if-error")), nil
 	}
-	return withStatus(f.res, cacheStatus(f.forward, cmp.Or(f.refusal, detailOf(result.NotStored)))), f.err
+	return withStatus(f.res, f.sentStatus(cmp.Or(f.refusal, detailOf(result.NotStored)))), f.err
 }
 
 // respond returns the caller's own copy of a stored response.

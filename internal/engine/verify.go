@@ -107,7 +107,7 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	if t.def.Diff == nil {
 		return
 	}
-	path, differ := ".", absent != it.Content.absent
+	path, differ := "(existence)", absent != it.Content.absent
 	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !active.collector.Summary().Unverified
 	if sound && !differ && !absent {
 		sound = (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -29,9 +28,8 @@ type exchange struct {
 
 // A place says where an operation's reply is.
 type place struct {
-	reply  int  // its index, or -1 if nothing was sent
-	start  bool // it is the start of a value
-	exists int  // the index of the reply to a PTTL that goes with that, or 0
+	reply  int // its index, or -1 if nothing was sent
+	exists int // if that reply is only the start of a value, the index of the reply to its PTTL; otherwise 0
 }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
@@ -133,10 +131,8 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 		case op.Err != nil:
 			x.places = append(x.places, place{reply: -1})
 		case op.Kind == backend.Get && starts && !written[op.Key] && generationPrefix(op.Key) == "":
-			at := place{reply: x.add(true, "GETRANGE", op.Key, "0", lastIndex(size)), start: true}
-			if !isEntry(ops, i) { // GETRANGE gives the same for an empty value as for none
-				at.exists = x.add(true, "PTTL", op.Key)
-			}
+			at := place{reply: x.add(true, "GETRANGE", op.Key, "0", lastIndex(size))}
+			at.exists = x.add(true, "PTTL", op.Key) // GETRANGE gives the same for an empty value as for none
 			x.places = append(x.places, at)
 		default:
 			x.places = append(x.places, place{reply: x.addWhole(op)})
@@ -156,22 +152,12 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 			ops[i].Err = lost
 		default:
 			x.read(&ops[i], &results[at.reply])
-			if at.start && !x.isWhole(&ops[i], size, at, results) {
+			if at.exists > 0 && !x.isWhole(&ops[i], size, &results[at.exists]) {
 				x.again = append(x.again, i)
 			}
 		}
 	}
 	return lost
-}
-
-// isEntry reports whether ops[i] is a cache's lookup, which the read of a generation of the same
-// service follows. A cache stores no empty value, so its most frequent read is spared a command.
-func isEntry(ops []backend.Op, i int) bool {
-	if i+1 == len(ops) {
-		return false
-	}
-	prefix := generationPrefix(ops[i+1].Key)
-	return prefix != "" && strings.HasPrefix(ops[i].Key, prefix[:len(prefix)-len("gen:")])
 }
 
 var lastOfLargeValue = strconv.Itoa(largeValue - 1)
@@ -184,15 +170,12 @@ func lastIndex(size int) string {
 }
 
 // isWhole reports whether op, which asked for the first size bytes of its value, has its final result.
-func (x *exchange) isWhole(op *backend.Op, size int, at place, results []rueidis.RedisResult) bool {
+func (x *exchange) isWhole(op *backend.Op, size int, pttl *rueidis.RedisResult) bool {
 	const missing = -2 // what PTTL answers
 	err := op.Err
 	if err == nil && len(op.Value) == 0 {
-		ttl := int64(missing)
-		if at.exists > 0 {
-			ttl, err = results[at.exists].AsInt64()
-		}
-		if ttl == missing {
+		var ttl int64
+		if ttl, err = pttl.AsInt64(); ttl == missing {
 			op.Value, op.OK = nil, false
 			return true
 		}

@@ -80,7 +80,7 @@ func TestValuesOfEverySizeReadBackWhole(t *testing.T) {
 		for _, size := range []int{0, 1, 128<<10 - 1, 128 << 10, 128<<10 + 1, 2 << 20} {
 			value := strings.Repeat("x", size)
 			c.do(set("k", value))
-			if ops := c.do(get("k"), get("missing")); !ops[0].OK || string(ops[0].Value) != value || ops[1].OK {
+			if ops := c.do(get("k"), get("missing"), watch(gen)); !ops[0].OK || string(ops[0].Value) != value || ops[1].OK {
 				t.Errorf("%s: wrote %d bytes, read %d; found %v, and a missing key %v", rules, size, len(ops[0].Value), ops[0].OK, ops[1].OK)
 			}
 			if ops := c.do(get("k"), del("k")); string(ops[0].Value) != value {

@@ -28,15 +28,13 @@ func byName(addr string) string { return strings.Replace(addr, "127.0.0.1", "loc
 // The seed is given by name, and the nodes are announced by address.
 func TestClusterOverTLS(t *testing.T) {
 	t.Parallel()
+	testserver.NeedRedis7(t, "CONFIG SET of two files at once")
 	a := testserver.NewAuthority(t)
 	cluster := testserver.Cluster(t, a.ServerArgs("localhost")...)
 	node := cluster.Nodes[1]
 	for host, accepted := range map[string]bool{"localhost": true, "127.0.0.1": true, "other.test": false} {
 		cert, key := a.Issue(host, time.Now().Add(time.Hour), host)
-		if _, err := node.Try("CONFIG", "SET", "tls-cert-file", cert, "tls-key-file", key); err != nil {
-			testserver.NeedRedis7(t, "CONFIG SET of two files at once")
-			t.Fatal(err)
-		}
+		node.Do("CONFIG", "SET", "tls-cert-file", cert, "tls-key-file", key)
 		c := open(t, "rediss://"+byName(cluster.Nodes[0].Addr())+"?"+clientFiles(a, time.Hour), nil)
 		if accepted {
 			c.readBack(30, gen)

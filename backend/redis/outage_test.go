@@ -206,6 +206,7 @@ func TestRefusals(t *testing.T) {
 		wantRefusal(t, c.try(del("k"))[0].Err, "CLUSTERDOWN")
 	})
 	t.Run("LOADING", func(t *testing.T) {
+		testserver.NeedRedis7(t, "setting that makes it answer often while it loads")
 		s := testserver.Redis(t, "--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024")
 		c := open(t, s.URL(), nil)
 		c.ping()

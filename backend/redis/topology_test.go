@@ -249,6 +249,7 @@ func TestSentinelCredentialsAndName(t *testing.T) {
 
 func TestHeartbeatCostOfACluster(t *testing.T) {
 	t.Parallel()
+	testserver.NeedRedis7(t, "CLUSTER SLOTS in MONITOR")
 	cluster := testserver.Cluster(t)
 	c := open(t, cluster.Nodes[0].URL(), nil)
 	c.readBack(100, "k")

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -90,20 +92,38 @@ func TestServerWithoutPrefixesTracksKeys(t *testing.T) {
 
 func TestReadsWorkWhileWritesAreRefused(t *testing.T) {
 	t.Parallel()
-	for name, refuse := range map[string][]string{
-		"NOREPLICAS": {"CONFIG", "SET", "min-replicas-to-write", "1"},
-		"paused":     {"CLIENT", "PAUSE", "600000", "WRITE"},
+	for name, refuse := range map[string]func(*testserver.RedisServer){
+		"NOREPLICAS": func(s *testserver.RedisServer) { s.Do("CONFIG", "SET", "min-replicas-to-write", "1") },
+		"paused":     func(s *testserver.RedisServer) { s.Do("CLIENT", "PAUSE", "600000", "WRITE") },
+		"MISCONF":    func(s *testserver.RedisServer) { failSnapshots(t, s) },
 	} {
 		s := testserver.Redis(t)
 		c := open(t, s.URL(), nil)
 		c.do(set("shop:entry", "v"), set(gen, "1"))
-		s.Do(refuse...)
-		for _, op := range c.try(get("shop:entry"), watch(gen), get("shop:entry")) {
-			if !op.OK {
-				t.Errorf("%s: %+v", name, op)
+		refuse(s)
+		for _, c := range []*client{c, open(t, s.URL(), nil)} { // the second connects during the fault
+			c.ping()
+			for _, op := range c.try(get("shop:entry"), watch(gen), get("shop:entry")) {
+				if !op.OK {
+					t.Errorf("%s: %+v", name, op)
+				}
 			}
 		}
 	}
+}
+
+// failSnapshots puts a directory where the server saves its data, so that it refuses writes.
+func failSnapshots(t *testing.T, s *testserver.RedisServer) {
+	t.Helper()
+	if err := os.Mkdir(filepath.Join(s.Do("CONFIG", "GET", "dir").List[1].Text, "dump.rdb"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	s.Do("CONFIG", "SET", "save", "3600 1")
+	s.Do("BGSAVE")
+	eventually(t, "MISCONF", func() bool {
+		_, err := s.Try("DEL", "other")
+		return err != nil && strings.Contains(err.Error(), "MISCONF")
+	})
 }
 
 func TestCommandsOnTheWire(t *testing.T) {
@@ -116,8 +136,7 @@ func TestCommandsOnTheWire(t *testing.T) {
 		ops  []backend.Op
 		want string
 	}{
-		{[]backend.Op{get("shop:product:1"), watch(gen)}, "GETRANGE GET"},
-		{[]backend.Op{get("e")}, "GETRANGE PTTL"},
+		{[]backend.Op{get("shop:product:1"), watch(gen)}, "GETRANGE PTTL GET"},
 		{[]backend.Op{add(gen, "1"), watch(gen), add("lease", "1"), get("lease")}, "SET GET SET GET"},
 		{[]backend.Op{set("e", "1"), watch(gen), del("lease")}, "SET GET DEL"},
 		{[]backend.Op{del(gen)}, "DEL"},

@@ -57,7 +57,7 @@ func (o *commonOptions) settle(cmd *cobra.Command, needService bool) error {
 func (o *commonOptions) clientOption() *rueidis.ClientOption {
 	option := new(rueidis.ClientOption)
 	option.Dialer.Timeout = o.timeout
-	// With tracking on, the backend reads with GETEX, which Redis counts as a write.
+	// The tool watches nothing. Without tracking it also publishes its deletes, for instances that cannot track.
 	option.DisableCache = true
 	return option
 }

@@ -29,9 +29,11 @@ func Sentinel(t TB, args ...string) *RedisSentinel {
 
 	s := &RedisSentinel{RedisServer: newRedis(t, args), primary: primary, replica: replica}
 	s.url += "?master_set=" + PrimaryName
-	config := s.writeFile("sentinel.conf",
-		"sentinel monitor %[1]s 127.0.0.1 %[2]s 1\nsentinel down-after-milliseconds %[1]s 600000\n",
-		PrimaryName, portOf(primary.addr))
+	settings := "sentinel monitor %[1]s 127.0.0.1 %[2]s 1\nsentinel down-after-milliseconds %[1]s 600000\n"
+	if primary.password != "" { // Redis 6 does not log in again after SENTINEL SET
+		settings += "sentinel auth-pass %[1]s %[3]q\n"
+	}
+	config := s.writeFile("sentinel.conf", settings, PrimaryName, portOf(primary.addr), primary.password)
 	s.argv = slices.Insert(s.argv, 1, config, "--sentinel")
 	for i, arg := range args {
 		if strings.HasPrefix(arg, "--tls-") {
@@ -49,9 +51,6 @@ func Sentinel(t TB, args ...string) *RedisSentinel {
 		return err
 	}
 	s.Start()
-	if primary.password != "" {
-		s.Do("SENTINEL", "SET", PrimaryName, "auth-pass", primary.password)
-	}
 	return s
 }
 

@@ -105,6 +105,20 @@ func TestProxyWithoutItsServerIsNotReached(t *testing.T) {
 	}
 }
 
+func TestErrorsInTheWordsOfKvrocks(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t, "--requirepass", "sesame")
+	s.Do("RPUSH", "list", "x")
+	c := open(t, withUser(s.URL(), ":sesame"), rewriting("-WRONGTYPE", "-ERR Invalid argument: WRONGTYPE"))
+	if err := c.try(get("list"))[0].Err; !errors.Is(err, backend.ErrWrongType) {
+		t.Errorf("reading a list: %v", err)
+	}
+	c = open(t, withUser(s.URL(), ":not"), rewriting("-WRONGPASS", "-ERR Invalid password"))
+	if err := c.pingWithin(patience); !errors.Is(err, backend.ErrAuth) {
+		t.Errorf("with a wrong password: %v", err)
+	}
+}
+
 func TestReplicaIsRefusedWhateverItSays(t *testing.T) {
 	t.Parallel()
 	host, port, _ := net.SplitHostPort(testserver.FreeAddr(t))

@@ -63,10 +63,10 @@ func (e *ReplyError) Unwrap() error {
 	switch code := e.Code(); {
 	case e.kind != nil:
 		return e.kind
-	case code == "WRONGTYPE":
+	case code == "WRONGTYPE", strings.HasPrefix(e.Text, "Invalid argument: WRONGTYPE"): // the last is Kvrocks's
 		return backend.ErrWrongType
 	case code == "NOAUTH", code == "WRONGPASS", code == "AUTH", // the last: "AUTH <password> called without any password configured"
-		strings.HasPrefix(e.Text, "invalid password"), strings.HasPrefix(e.Text, "Client sent AUTH"):
+		strings.HasPrefix(strings.ToLower(e.Text), "invalid password"), strings.HasPrefix(e.Text, "Client sent AUTH"):
 		return backend.ErrAuth
 	case !e.coded() && proxyFailure.MatchString(e.Text):
 		return errBehindProxy

@@ -14,6 +14,8 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/failover"
+	"github.com/lamina/lamina/internal/link"
 )
 
 type invalidateOptions struct {
@@ -29,6 +31,7 @@ func invalidateCommand() *cobra.Command {
 		Short: "Drop a service, an entity, a scope, tags or records",
 		Long: `Invalidate deletes generations, as the library does, and exits 0 only once Redis has
 acknowledged every delete. Running instances follow within their MaxStaleness.
+It then waits up to 3 s for Redis's replicas, and warns if a failover could still undo a delete.
 
 Ids, tags and values are exact bytes: give them as the service's Normalize would leave them.`,
 		Example: `  lamina invalidate --service catalog all
@@ -117,12 +120,31 @@ func (o *invalidateOptions) run(cmd *cobra.Command, kind engine.Target, targets 
 	result := invalidation{Service: o.service, kind: kind}
 	for i, t := range targets {
 		outcome, err := t.invalidate(cmd.Context(), engine.Of(c), kind)
+		if errors.Is(err, failover.ErrRecovering) {
+			err = o.awaitRecovery(cmd.Context(), c)
+		}
 		if err != nil {
 			return fmt.Errorf("%s was not acknowledged (%d of %d done; it is safe to run again): %w", t.label, i, len(targets), o.cause(cmd.Context(), c, err))
 		}
 		result.Targets = append(result.Targets, outcome)
 	}
+	if c.Drain(cmd.Context()) != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning: Redis's replicas have not confirmed the deletes; if it fails over now, run this again")
+	}
 	return printResult(cmd, &o.commonOptions, result, writeInvalidation)
+}
+
+// recoveryTime is ample for the recovery from a failover, in which running instances resend their deletes.
+const recoveryTime = 5 * time.Second
+
+// awaitRecovery waits until a delete that met a new primary holds for every instance.
+func (o *invalidateOptions) awaitRecovery(ctx context.Context, c *cache.Cache) error {
+	ctx, cancel := context.WithTimeout(ctx, recoveryTime+o.timeout)
+	defer cancel()
+	if err := c.Drain(ctx); !errors.Is(err, link.ErrNotReplicated) {
+		return err
+	}
+	return nil
 }
 
 func (t target) invalidate(ctx context.Context, core *engine.Core, kind engine.Target) (targetOutcome, error) {

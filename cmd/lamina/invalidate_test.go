@@ -126,3 +126,25 @@ func TestInvalidateFailsWithoutAnAcknowledgement(t *testing.T) {
 	lamina.url = server.URL()
 	lamina.has(lamina.fails(1, "invalidate", "--timeout=300ms", "--service", "shop", "all"), "was not acknowledged")
 }
+
+func TestInvalidateWaitsForReplicasAndForAFailover(t *testing.T) {
+	t.Parallel()
+	primary := testserver.Redis(t)
+	replica := testserver.ReplicaOf(t, primary.Addr())
+	lamina := tool{t, primary.URL()}
+	defineRevisions(lamina, lamina.service("shop"), cache.Spec[int, int64]{Name: "product"}).get(t.Context(), 1)
+	for deadline := time.Now().Add(time.Minute); replica.Do("EXISTS", "shop:lease:primary0").Int == 0; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the service's marker did not reach the replica")
+		}
+	}
+
+	replica.Freeze()
+	_, warning := lamina.finish(lamina.start("invalidate", patient, "--service", "shop", "entity", "product"), 0)
+	lamina.has(warning, "replicas have not confirmed")
+	replica.Thaw()
+
+	replica.Do("REPLICAOF", "NO", "ONE")
+	lamina.url = replica.URL()
+	lamina.has(lamina.ok("invalidate", patient, "--service", "shop", "all"), "shop: invalidated")
+}

@@ -11,6 +11,7 @@ type EntityStats struct {
 	Misses    Misses
 	NotStored NotStored
 
+	Rechecks      uint64 // those of Reads.L1 for which the backend was first asked to confirm the entry
 	Loads         uint64 // calls of the loader or handler, background ones included
 	LoadErrors    uint64 // those that failed, other than with ErrNotFound
 	Invalidations uint64 // of its records, and of the whole entity
@@ -78,7 +79,7 @@ func entityStats(n *engine.Counts) EntityStats {
 			OverBudget: n.NotStored[tiers.OverBudget], Unencodable: n.NotStored[tiers.Unencodable],
 			ChangedByCodec: n.NotStored[tiers.ChangedByCodec],
 		},
-		Loads: n.Loads, LoadErrors: n.LoadErrors, Mode: Mode(n.Mode),
+		Rechecks: n.Rechecks, Loads: n.Loads, LoadErrors: n.LoadErrors, Mode: Mode(n.Mode),
 		Verified: Verified{Same: n.Verified[engine.Same], Different: n.Verified[engine.Different], Skipped: n.Verified[engine.Skipped]},
 	}
 	for _, count := range n.Invalidations {

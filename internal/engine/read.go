@@ -45,6 +45,7 @@ type want[K comparable, V any] struct {
 	countedRead bool          // its flight has counted it
 	uncopied    bool          // Value is the loader's own, since the codec cannot copy it
 	counted     bool          // the local tier has counted this use
+	rechecked   bool          // the mirror's word was not enough for the local tier's entry
 	old         *item[K, V]   // what the local tier holds, valid or not
 	flight      *flight[K, V] // that it is on
 	leads       bool          // it started that flight
@@ -187,6 +188,7 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 	}
 	for _, i := range unsure {
 		if w := &wants[i]; ch.session.Judge(&w.old.Basis) == generation.Valid && !c.t.rejects(w.old) {
+			w.rechecked = true
 			c.serve(w, w.old, Local)
 		}
 	}

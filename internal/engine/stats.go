@@ -56,6 +56,7 @@ type Counts struct {
 	Misses        [misses]uint64
 	NotStored     [notStoreds]uint64
 	Invalidations [targets]uint64
+	Rechecks      uint64 // hits in the local tier for which the backend was asked first
 	Loads         uint64
 	LoadErrors    uint64
 	LoadTimes     [len(LoadTimeBounds) + 1]uint64 // the last is for longer loads
@@ -72,6 +73,7 @@ type counters struct {
 	misses        [misses]atomic.Uint64
 	notStored     [notStoreds]atomic.Uint64
 	invalidations [targets]atomic.Uint64
+	rechecks      atomic.Uint64
 	loads         atomic.Uint64
 	loadErrors    atomic.Uint64
 	loadTimes     [len(LoadTimeBounds) + 1]atomic.Uint64
@@ -79,7 +81,7 @@ type counters struct {
 }
 
 func (c *counters) read() Counts {
-	n := Counts{Loads: c.loads.Load(), LoadErrors: c.loadErrors.Load()}
+	n := Counts{Rechecks: c.rechecks.Load(), Loads: c.loads.Load(), LoadErrors: c.loadErrors.Load()}
 	load := func(dst []uint64, src []atomic.Uint64) {
 		for i := range src {
 			dst[i] = src[i].Load()

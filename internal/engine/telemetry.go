@@ -38,7 +38,7 @@ type telemetry struct {
 
 	loadTime, backendTime                   metric.Float64Histogram
 	reads, misses, notStored, invalidations metric.Int64ObservableCounter
-	verified, skipped, failovers            metric.Int64ObservableCounter
+	verified, skipped, failovers, rechecks  metric.Int64ObservableCounter
 	breaker, queued, localBytes             metric.Int64ObservableGauge
 }
 
@@ -72,6 +72,7 @@ func newTelemetry(cfg Config) (*telemetry, error) {
 	t.loadTime = histogram("lamina.load.duration", "Time in the loader or handler.")
 	t.backendTime = histogram("lamina.backend.duration", "Time of a round trip to the backend.")
 	t.reads = counter("lamina.reads", "{read}", "Reads, by where their result came from.")
+	t.rechecks = counter("lamina.local.rechecks", "{read}", "Hits in the local tier for which the backend was asked first.")
 	t.misses = counter("lamina.misses", "{miss}", "Lookups that found nothing to serve, by cause.")
 	t.notStored = counter("lamina.not_stored", "{result}", "Results that were not written to the backend, by cause.")
 	t.invalidations = counter("lamina.invalidations", "{invalidation}", "Invalidations asked for, by what they name.")
@@ -94,6 +95,7 @@ func (t *telemetry) observe(c *Core) {
 		for _, e := range c.entities() {
 			m, n := e.meter, e.meter.read()
 			m.report(o, t.reads, "lamina.outcome", sourceNames[:], n.Reads[:])
+			o.ObserveInt64(t.rechecks, int64(n.Rechecks), m.with())
 			m.report(o, t.misses, "lamina.cause", missNames[:], n.Misses[:])
 			m.report(o, t.notStored, "lamina.cause", tiers.NotStoredNames[:], n.NotStored[:])
 			m.report(o, t.verified, "lamina.result", []string{Same: "same", Different: "different", Skipped: "skipped"}, n.Verified[:])
@@ -115,7 +117,7 @@ func (t *telemetry) observe(c *Core) {
 		o.ObserveInt64(t.queued, int64(status.Queued), service)
 		o.ObserveInt64(t.localBytes, status.LocalBytes, service)
 		return nil
-	}, t.verified, t.reads, t.misses, t.notStored, t.invalidations, t.skipped, t.failovers, t.breaker, t.queued, t.localBytes)
+	}, t.verified, t.reads, t.rechecks, t.misses, t.notStored, t.invalidations, t.skipped, t.failovers, t.breaker, t.queued, t.localBytes)
 	if err != nil {
 		otel.Handle(err)
 	}

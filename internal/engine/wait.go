@@ -60,6 +60,7 @@ func (c *call[K, V]) refuse(w *want[K, V], f *flight[K, V]) {
 func (c *call[K, V]) take(w *want[K, V], f *flight[K, V], from Source) {
 	switch from {
 	case Local, Remote:
+		w.rechecked = true
 		c.serve(w, f.item, from)
 	case Stale:
 		if f.unsure {

@@ -214,7 +214,7 @@ func TestDeletesSurviveAFailover(t *testing.T) {
 
 			m.mark()
 			x.changeAll(changed)
-			time.Sleep(1500 * time.Millisecond) // the lag, in which heartbeats may trim the record
+			time.Sleep(3 * time.Second) // the lag, in which heartbeats may trim the record
 			m.strike()
 
 			awaitNotice := func() {

@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -73,8 +74,18 @@ func (s *RedisSentinel) Replica() *RedisServer {
 func (s *RedisSentinel) Failover() {
 	s.t.Helper()
 	old, promoted := s.Primary(), s.Replica()
-	s.awaitText("OK", "SENTINEL", "FAILOVER", PrimaryName) // refused until it has heard from the replica
-	s.awaitText("port "+portOf(promoted.addr), "SENTINEL", "MASTER", PrimaryName)
+	// The sentinel refuses, or gives up, unless it has heard from the replica within the last moment.
+	await(s.t, "the sentinel to promote "+promoted.addr, func() error {
+		state := strings.Join(s.Do("SENTINEL", "MASTER", PrimaryName).Strings(), " ")
+		if strings.Contains(state, "port "+portOf(promoted.addr)) {
+			return nil
+		}
+		var refusal error
+		if !strings.Contains(state, "failover_in_progress") {
+			_, refusal = s.Try("SENTINEL", "FAILOVER", PrimaryName)
+		}
+		return errors.Join(errors.New(state), refusal)
+	})
 	old.awaitText("master_link_status:up", "INFO", "replication")
 	s.rolesMu.Lock()
 	defer s.rolesMu.Unlock()

@@ -135,8 +135,9 @@ func (c *Cache) Defer(ctx context.Context) (_ context.Context, commit func() err
 	return engine.Defer(ctx)
 }
 
-// Drain waits until no invalidation is queued. If ctx ends first, the error matches both
-// [ErrQueued] and ctx's.
+// Drain waits until the invalidations so far no longer need this process: none is queued, each has
+// been repeated after ReplicaLag, and the backend's replicas have them. If ctx ends first, the error
+// matches both [ErrQueued] and ctx's. It also matches ErrQueued if the replicas take over 3 seconds.
 func (c *Cache) Drain(ctx context.Context) error { return engine.Of(c).Drain(ctx) }
 
 // Health asks the backend, and returns nil if it answers or there is none. If it rejects the
@@ -146,7 +147,8 @@ func (c *Cache) Health(ctx context.Context) error { return engine.Of(c).Health(c
 
 // Close cancels the running loads, stops the cache's goroutines and closes the backend. It is safe
 // at any moment, and more than once. If a last attempt does not deliver the queued invalidations,
-// they are lost, and the error matches [ErrQueued].
+// they are lost, and the error matches [ErrQueued]. It waits up to 3 seconds for repeats after
+// ReplicaLag, and as long for the backend's replicas. Call [Cache.Drain] first to wait for longer.
 func (c *Cache) Close() error { return engine.Of(c).Close() }
 
 // Invalidate is [Entity.Invalidate] for a worker that writes records but does not have their value

@@ -192,3 +192,25 @@ func BenchmarkFullServer(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkHotBesideOneOff keeps 2,000 records in the process for 100 s, while 1,000 keys a second
+// that are read once go through a Redis of 32 MB. It counts how often the hot records load again.
+func BenchmarkHotBesideOneOff(b *testing.B) {
+	const hotIDs, perSecond, seconds = 2000, 1000, 100
+	s := testserver.Redis(b, "--maxmemory", "32mb", "--maxmemory-policy", "allkeys-lru")
+	hot := startInstance(b, s.URL(), sized(100))
+	other := startInstance(b, s.URL(), sized(2000), noLocalRoom, func(c *cache.Config) { c.Service = "other" })
+	hot.readAll(b, 0, hotIDs)
+	drops, generation := 0, s.Do("GET", "shop:gen:entity:item").Text
+	paced(seconds*perSecond, perSecond, func(i int) {
+		other.read(b, i)
+		hot.read(b, 2*i%hotIDs)
+		hot.read(b, (2*i+1)%hotIDs)
+	})
+	if s.Do("GET", "shop:gen:entity:item").Text != generation {
+		drops++
+	}
+	b.ReportMetric(float64(drops), "entity-dropped")
+	b.ReportMetric(float64(hot.loads.Load()-hotIDs), "hot-loads")
+	b.ReportMetric(float64(stat(s, "evicted_keys:")), "evicted")
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -121,6 +122,69 @@ func TestFullTrackingTableLeavesLocalHitsAlone(t *testing.T) {
 		if cancel(); err != nil || hot.loads.Load() != 20 {
 			t.Fatalf("id %d: %d loads, %v", id, hot.loads.Load(), err)
 		}
+	}
+}
+
+// Tracked key by key, the generations are pushed out of the table, and each hit then asks Redis.
+func TestLocalHitsThatAskRedisAreCounted(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t)
+	in := startInstance(t, s.URL()+"?tracking=keys", sized(10), func(c *cache.Config) { c.MaxStaleness = time.Hour })
+	counts := func() (hits, rechecks uint64) {
+		before := in.cache.Stats().Entities["item"]
+		for id := range 20 {
+			in.read(t, id)
+		}
+		after := in.cache.Stats().Entities["item"]
+		return after.Reads.L1 - before.Reads.L1, after.Rechecks - before.Rechecks
+	}
+	eventually(t, "hits that ask nothing", func() bool { hits, rechecks := counts(); return hits == 20 && rechecks == 0 })
+
+	s.Do("CONFIG", "SET", "tracking-table-max-keys", "1")
+	eventually(t, "the table to shrink", func() bool { return stat(s, "tracking_total_keys:") <= 1 })
+	if err := in.cache.Health(t.Context()); err != nil { // every push has arrived
+		t.Fatal(err)
+	}
+	if hits, rechecks := counts(); hits != 20 || rechecks < 19 {
+		t.Errorf("%d of %d local hits are counted as having asked Redis; want at least 19 of 20", rechecks, hits)
+	}
+}
+
+func TestGenerationsUnderLocalHitsDoNotLookIdleToAFullServer(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t, "--maxmemory", "10mb", "--maxmemory-policy", "allkeys-lru")
+	s.Do("DEBUG", "POPULATE", "6500", "ballast", "1000") // it is nearly full, and evicts nothing yet
+	in := startInstance(t, s.URL(), sized(10), func(c *cache.Config) { c.MaxStaleness = time.Hour })
+	in.read(t, 0)
+	in.read(t, 0)
+	monitor := s.Monitor()
+	for _, key := range []string{"shop:gen:entity:item", "shop:gen:record:item:0"} {
+		eventually(t, "a read of "+key, func() bool {
+			in.read(t, 0)
+			return slices.ContainsFunc(monitor.Commands(), func(words []string) bool { return slices.Contains(words, key) })
+		})
+	}
+	if stats := in.cache.Stats().Entities["item"]; stats.Loads != 1 || stats.Reads.L2 != 0 {
+		t.Errorf("the record did not stay in the process: %+v", stats)
+	}
+}
+
+// SWAPDB sends no push, and nor does the delete of a generation that is then missing.
+func TestSwappedDatabaseIsNoticedWithinMaxStaleness(t *testing.T) {
+	t.Parallel()
+	const staleness = 400 * time.Millisecond
+	s := testserver.Redis(t)
+	reader := startInstance(t, s.URL(), sized(10), func(c *cache.Config) { c.MaxStaleness = staleness })
+	writer := startInstance(t, s.URL(), sized(10))
+	reader.read(t, 0)
+	reader.read(t, 0)
+	s.Do("SWAPDB", "0", "1")
+	if err := writer.cache.InvalidateAll(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(staleness)
+	if reader.read(t, 0); reader.loads.Load() != 2 {
+		t.Errorf("%d loads; want one before the invalidation, and one after", reader.loads.Load())
 	}
 }
 

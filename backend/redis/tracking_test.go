@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -100,7 +100,13 @@ func TestReadsWorkWhileWritesAreRefused(t *testing.T) {
 		s := testserver.Redis(t)
 		c := open(t, s.URL(), nil)
 		c.do(set("shop:entry", "v"), set(gen, "1"))
+		startInstance(t, s.URL(), sized(10)).readAll(t, 0, 100)
+		reader := startInstance(t, s.URL(), sized(10))
+		reader.read(t, 0)
 		refuse(s)
+		if reader.readAll(t, 1, 99); reader.loads.Load() != 0 {
+			t.Errorf("%s: %d of 99 stored records were loaded", name, reader.loads.Load())
+		}
 		for _, c := range []*client{c, open(t, s.URL(), nil)} { // the second connects during the fault
 			c.ping()
 			for _, op := range c.try(get("shop:entry"), watch(gen), get("shop:entry")) {

@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"log/slog"
 
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
@@ -26,8 +25,8 @@ func (Encryption) String() string { return "cache.Encryption" }
 // GoString is String for the verb %#v.
 func (e Encryption) GoString() string { return e.String() }
 
-// LogValue is String for package slog.
-func (e Encryption) LogValue() slog.Value { return slog.StringValue(e.String()) }
+// MarshalText is String for a Config that is logged or written as JSON.
+func (e Encryption) MarshalText() ([]byte, error) { return []byte(e.String()), nil }
 
 // InvalidateHidden is [Invalidate] for an entity that sets Spec.HideIDs. c needs the same Encryption.IDKey.
 func InvalidateHidden[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {

@@ -94,6 +94,9 @@ func writeExplanation(w io.Writer, r *inspect.Report) {
 		line("ttl", ttl)
 		line("size", display.Bytes(int64(r.ValueBytes)))
 	}
+	if r.Encrypted {
+		line("payload", "encrypted")
+	}
 	if e := r.Entry; e != nil {
 		if e.NotFound {
 			line("payload", "none: the record was not found")

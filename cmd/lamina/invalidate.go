@@ -22,6 +22,7 @@ type invalidateOptions struct {
 	commonOptions
 	escaped bool
 	scopes  []string
+	idKey   idKeyOptions
 }
 
 func invalidateCommand() *cobra.Command {
@@ -81,9 +82,11 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 		Example: `  lamina invalidate --service catalog record product 915 916 --scope tenant=42
   lamina invalidate --service catalog record stock berlin,915             # a struct id: its fields in order
   lamina invalidate --service catalog record stock --escaped 'a%2Cb,915'  # a field that holds a comma
-  lamina invalidate --service catalog record account -- -7                # an id that starts with a dash`,
+  lamina invalidate --service catalog record account -- -7                # an id that starts with a dash
+  lamina invalidate --service catalog record user --hidden zoe@example.com  # with LAMINA_ID_KEY set`,
 	}
 	record.Flags().StringArrayVar(&o.scopes, "scope", nil, "`NAME=VALUE`, once for each of the entity's scopes")
+	o.idKey.register(record)
 	add(record, engine.TargetRecord, o.recordTargets)
 	return cmd
 }
@@ -93,7 +96,8 @@ type invalidation struct {
 	Service string          `json:"service"`
 	Targets []targetOutcome `json:"targets"`
 
-	kind engine.Target
+	kind   engine.Target
+	hidden bool // the ids were hidden
 }
 
 type targetOutcome struct {
@@ -117,7 +121,7 @@ func (o *invalidateOptions) run(cmd *cobra.Command, kind engine.Target, targets 
 	defer c.Close()
 	defer store.Close()
 
-	result := invalidation{Service: o.service, kind: kind}
+	result := invalidation{Service: o.service, kind: kind, hidden: o.idKey.wanted()}
 	for i, t := range targets {
 		outcome, err := t.invalidate(cmd.Context(), engine.Of(c), kind)
 		if errors.Is(err, failover.ErrRecovering) {
@@ -179,5 +183,10 @@ func writeInvalidation(w io.Writer, r invalidation) {
 	}
 	if r.kind == engine.TargetRecord && !slices.ContainsFunc(r.Targets, func(t targetOutcome) bool { return t.Matched }) {
 		fmt.Fprintln(w, "A record needs one --scope NAME=VALUE for each of the entity's scopes, and no other.")
+		if r.hidden {
+			fmt.Fprintln(w, "The id key must be the service's Encryption.IDKey, and the entity must set HideIDs.")
+		} else {
+			fmt.Fprintln(w, "If the entity hides its ids, add --hidden.")
+		}
 	}
 }

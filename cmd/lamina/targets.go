@@ -17,7 +17,7 @@ import (
 // A target is one thing to invalidate, with every name that its generation may have. Deleting a
 // name too many is harmless.
 type target struct {
-	label string // safe to print, and without a scope's value, which may be Secret
+	label string // safe to print, and without a hidden id, or a scope's value, which may be Secret
 	keys  []string
 }
 
@@ -73,13 +73,24 @@ func (o *invalidateOptions) recordTargets(args []string) (targets []target, err 
 	if err != nil {
 		return nil, err
 	}
-	for _, arg := range args[1:] {
+	digester, err := o.idKey.digester()
+	if err != nil {
+		return nil, err
+	}
+	for i, arg := range args[1:] {
+		shown := display.Text(arg).String()
+		if digester != nil {
+			shown = fmt.Sprintf("(hidden id %d)", i+1)
+		}
 		ids, err := o.idForms(arg)
 		if err != nil {
-			return nil, fmt.Errorf("id %q: %w", arg, err)
+			return nil, fmt.Errorf("record %s %s: %w", entity, shown, err)
 		}
-		t := target{label: "record " + entity + " " + display.Text(arg).String()}
+		t := target{label: "record " + entity + " " + shown}
 		for _, id := range ids {
+			if digester != nil {
+				id = keyname.HiddenID(digester, entity, id)
+			}
 			for _, scope := range scopes {
 				t.keys = append(t.keys, keyname.Record(keyspace.Key{Service: o.service, Entity: entity, Scope: scope, ID: id}))
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/lamina/lamina/cmd/lamina/internal/keyname"
 	"github.com/lamina/lamina/cmd/lamina/internal/payload"
 	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/internal/generation"
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -147,16 +148,19 @@ func (r *Report) entry(ctx context.Context, store backend.Backend, k keyspace.Ke
 	if r.Entry != nil {
 		r.judgeCaptured(r.Generations[wide:], captured)
 		r.judgeAge(k, time.Now())
+	} else if r.Encrypted {
+		r.judgeEncrypted(r.Generations[wide:])
 	}
 	return nil
 }
 
-// open sets r.Entry if stored is an envelope with a result, and otherwise says why not.
+// open sets r.Entry if stored is an envelope with a result, or r.Encrypted if it is an encrypted one.
+// Otherwise it says why there is no entry.
 func (r *Report) open(stored backend.Op) envelope.Envelope {
 	if !r.Exists {
 		r.find(Absent, "the key is not in Redis: it expired, was evicted, or was never stored")
 	}
-	if !stored.OK {
+	if r.Encrypted = envelope.IsSealed(stored.Value); !stored.OK || r.Encrypted {
 		return envelope.Envelope{}
 	}
 	env, err := envelope.Decode(r.Key, stored.Value, envelope.MaxPayload)
@@ -212,16 +216,26 @@ func (r *Report) judgeWide(k keyspace.Key, gens []Generation) {
 func (r *Report) judgeCaptured(gens []Generation, captured []uint64) {
 	for i := range gens {
 		g := &gens[i]
-		switch g.Captured = captured[i]; g.Value {
-		case 0:
-			r.lost(*g)
-		case g.Captured:
+		switch g.Captured = captured[i]; {
+		case generation.Compare(g.Captured, g.Value) == generation.Valid:
 			g.State = Unchanged
+		case g.State != Present:
+			r.lost(*g)
 		default:
 			g.State = Changed
 			r.find(Invalidated, fmt.Sprintf("%s has changed since the entry was loaded", g.Key))
 		}
 	}
+}
+
+// judgeEncrypted says what can be known without the envelope. gens has the record's generation, if the key names it.
+func (r *Report) judgeEncrypted(gens []Generation) {
+	for _, g := range gens {
+		if g.State != Present { // then no captured value is valid
+			r.lost(g)
+		}
+	}
+	r.find(Encrypted, "the entry is encrypted, so its value, its deadlines and the generations that it captured cannot be read here")
 }
 
 func (r *Report) lost(g Generation) {

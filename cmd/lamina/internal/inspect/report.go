@@ -18,7 +18,8 @@ const (
 	Invalidated Status = "invalidated"
 	Absent      Status = "absent"
 	Damaged     Status = "damaged"
-	Unknown     Status = "unknown" // a generation's name is lost in the key's digested tail
+	Encrypted   Status = "encrypted" // nothing outside the envelope shows it to be invalid
+	Unknown     Status = "unknown"   // a generation's name is lost in the key's digested tail
 )
 
 // A Report says all that can be learned of one key. Its JSON is the tool's output.
@@ -41,6 +42,7 @@ type Report struct {
 	Exists     bool  `json:"exists"`
 	TTLMillis  int64 `json:"ttl_ms,omitempty"` // 0: none
 	ValueBytes int   `json:"bytes"`
+	Encrypted  bool  `json:"encrypted,omitempty"` // then there is no Entry
 
 	Entry       *Entry       `json:"entry,omitempty"`
 	Generations []Generation `json:"generations,omitempty"`

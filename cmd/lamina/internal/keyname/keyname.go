@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -41,18 +42,32 @@ func ID(fields []keyspace.Part) string {
 	if len(fields) == 1 {
 		return Part(fields[0])
 	}
-	var id []byte
+	id := joinFields(fields)
+	if len(id) <= grammar.MaxPart {
+		return string(id)
+	}
+	sum := sha256.Sum256(id)
+	return grammar.DigestMark + hex.EncodeToString(sum[:grammar.DigestLen/2])
+}
+
+// HiddenID returns the digest that stands for an id of an entity that hides its ids. An id that is
+// a digest already is returned as it is.
+func HiddenID(d *seal.Digester, entity string, fields []keyspace.Part) []keyspace.Part {
+	if fields[0].Digested {
+		return fields
+	}
+	return []keyspace.Part{{Value: string(d.Append(nil, entity, joinFields(fields))), Digested: true}}
+}
+
+// joinFields writes an id in full, however long it is.
+func joinFields(fields []keyspace.Part) (id []byte) {
 	for i, f := range fields {
 		if i > 0 {
 			id = append(id, grammar.FieldMark...)
 		}
 		id = grammar.AppendEscaped(id, f.Value)
 	}
-	if len(id) <= grammar.MaxPart {
-		return string(id)
-	}
-	sum := sha256.Sum256(id)
-	return grammar.DigestMark + hex.EncodeToString(sum[:grammar.DigestLen/2])
+	return id
 }
 
 // Scope names the generation of one value of a scope.

@@ -34,8 +34,10 @@ func compare(old, now manifest) (report []string) {
 
 // formerName finds a removed section that added may have replaced.
 func formerName(old, now manifest, added section) (string, bool) {
+	// An entity is renamed when it starts to hide its ids.
+	idType := func(s section) string { return strings.TrimPrefix(s.get("id"), "hidden ") }
 	for _, s := range old.sections {
-		if _, kept := now.section(s.name); !kept && s.kind == added.kind && s.get("id") == added.get("id") {
+		if _, kept := now.section(s.name); !kept && s.kind == added.kind && idType(s) == idType(added) {
 			return s.name, true
 		}
 	}

@@ -93,6 +93,18 @@ func TestManifestGolden(t *testing.T) {
 	}
 }
 
+func TestManifestShowsLocalOnlyAndHiddenIDs(t *testing.T) {
+	c := build(t, func(s *cache.Spec[string, func()]) { s.LocalOnly, s.HideIDs = true, true })
+	text := cachetest.Manifest(c)
+	if want := "  scope tenant\n  id hidden string\n  codec local-only\n"; !strings.HasSuffix(text, want) {
+		t.Errorf("want a manifest that ends in %q, got:\n%s", want, text)
+	}
+	if err := cachetest.CompareManifest(c, text); err != nil {
+		t.Error(err)
+	}
+	wantIn(t, cachetest.CompareManifest(build[string, int](t, nil), text), "codec changed from local-only to msgpack")
+}
+
 func TestCompareForgivesEditors(t *testing.T) {
 	text, c := golden(t), shop(t)
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
@@ -141,7 +153,7 @@ func wantIn(t *testing.T, got any, wants ...string) {
 
 // build returns a cache whose one entity has the given types, and the options that edit leaves.
 func build[K comparable, V any](t *testing.T, edit func(*cache.Spec[K, V])) *cache.Cache {
-	c := cachetest.New(t, cache.Config{})
+	c := cachetest.New(t, cache.Config{Encryption: &cache.Encryption{IDKey: []byte(strings.Repeat("k", 32))}})
 	spec := cache.Spec[K, V]{Name: "product", TTL: time.Hour, Scope: dims{tenant}}
 	if edit != nil {
 		edit(&spec)
@@ -195,6 +207,8 @@ func TestCompareNamesTheChange(t *testing.T) {
 		{build(t, func(s *spec) { s.Vary = dims{locale} }), []string{`vary locale added (default "en")`, cold}},
 		{build(t, func(s *spec) { s.Scope = dims{secret} }), []string{"scope tenant changed from plain to secret", cold, warning}},
 		{build(t, func(s *spec) { s.Name = "item" }), []string{cold, "warning: if this is product renamed"}},
+		{build(t, func(s *spec) { s.HideIDs = true }), []string{"id changed from int to hidden int", cold, warning}},
+		{build(t, func(s *spec) { s.HideIDs, s.Name = true, "item" }), []string{cold, "warning: if this is product renamed"}},
 	} {
 		report := fmt.Sprint(cachetest.CompareManifest(test.now, committed))
 		var lines []string

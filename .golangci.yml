@@ -52,13 +52,13 @@ linters:
         below-cmd:
           files:
             - "!$test"
-            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
         below-middleware:
           files:
             - "!$test"
-            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
             - { pkg: github.com/lamina/lamina/sqlwatch, desc: imports point down }
@@ -66,38 +66,38 @@ linters:
         below-cache:
           files:
             - "!$test"
-            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
         below-engine:
           files:
             - "!$test"
-            - "${base-path}/{internal/tiers,internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
         below-tiers:
           files:
             - "!$test"
-            - "${base-path}/{internal/link,internal/local,internal/generation,backend,codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/tiers, desc: imports point down }
         below-link:
           files:
             - "!$test"
-            - "${base-path}/{internal/generation,backend,codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{internal/generation,backend,codec,internal/codec,keyspace,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/link, desc: imports point down }
             - { pkg: github.com/lamina/lamina/internal/local, desc: imports point down }
         below-generation:
           files:
             - "!$test"
-            - "${base-path}/{backend,codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{backend,codec,internal/codec,keyspace,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/generation, desc: imports point down }
         below-backend:
           files:
             - "!$test"
-            - "${base-path}/{codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{codec,internal/codec,keyspace,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/backend, desc: imports point down }
         below-codec:

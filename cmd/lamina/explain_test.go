@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -113,10 +114,11 @@ func TestExplainOtherStates(t *testing.T) {
 	scoped := mustDefine(lamina, c, cache.Spec[int, int]{Name: "scoped", TTL: time.Hour, Scope: many, Load: one})
 	lamina.explains(storedKey(wide, lamina, scoped, 1), "unknown", "lost its id")
 
+	const marker = "shop:lease:primary0"
 	var lease string
 	slow := mustDefine(lamina, c, cache.Spec[int, int]{Name: "slow", TTL: time.Hour, NotFoundTTL: time.Hour, Load: func(context.Context, int) (int, error) {
 		leases, _ := server.Try("KEYS", "shop:lease:*")
-		lease = strings.Join(leases.Strings(), " ")
+		lease = strings.Join(slices.DeleteFunc(leases.Strings(), func(key string) bool { return key == marker }), " ")
 		_, _ = server.Try("COPY", lease, "shop:lease:copy")
 		_, _ = server.Try("PERSIST", "shop:lease:copy")
 		return 0, cache.ErrNotFound
@@ -126,6 +128,8 @@ func TestExplainOtherStates(t *testing.T) {
 	}
 	lamina.explains("shop:lease:copy", "valid", "an instance is loading")
 	lamina.explains(lease, "absent")
+	server.Do("SET", "other:lease:primary0", "run stream", "EX", "3600")
+	lamina.explains("other:lease:primary0", "valid", "whether a primary has lost writes")
 	key, err := slow.Key(ctx, 1)
 	lamina.must(err)
 	lamina.has(lamina.ok("explain", "--value", key), "status valid", "the record was not found")

@@ -113,6 +113,8 @@ func (r *Report) lease(stored backend.Op) {
 		r.find(Valid, "an instance is loading an entry, and others wait for it; the lease's name is a hash, and does not say which entry")
 	case string(stored.Value) == "pass":
 		r.find(Valid, "the last load's result could not be stored, so instances load without waiting for each other")
+	case strings.Contains(r.Key, ":lease:primary"):
+		r.find(Valid, "this is no lease: instances keep it to find out whether a primary has lost writes")
 	default:
 		r.find(Damaged, "lamina could not have written this value")
 	}

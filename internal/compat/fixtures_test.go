@@ -1,10 +1,11 @@
-// Package compat checks that this build reads and invalidates what earlier ones stored.
+// Package compat checks that this build reads and invalidates what earlier ones stored: in committed
+// fixtures, and beside a running build of the first release.
 //
 // A fixture is never changed or removed. To add one after a format has grown, run
 //
-//	go test ./internal/compat -run TestWriteFixture -write NAME
+//	go test ./internal/compat -run TestWriteFixture -write NAME [-encrypted]
 //
-// The tests run under synctest, whose clock always starts at the same time, so fixtures never expire.
+// Fixtures are written and read under synctest, whose clock always starts at the same time, so they never expire.
 package compat
 
 import (
@@ -16,7 +17,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,25 +26,22 @@ import (
 	"github.com/lamina/lamina/cache"
 )
 
-var write = flag.String("write", "", "write a new fixture of this `name`")
+var (
+	write     = flag.String("write", "", "write a new fixture of this `name`")
+	encrypted = flag.Bool("encrypted", false, "write it with encryption on")
+)
 
 type fixture struct {
-	Reads map[string]string // what each read gave
-	Keys  map[string][]byte // what the backend held afterwards
+	Encrypted bool
+	Reads     map[string]string // what each read gave
+	Keys      map[string][]byte // what the backend held afterwards
 }
 
-func (s *service) readAll(t *testing.T, names []string) map[string]string {
+func check(t *testing.T, err error) {
 	t.Helper()
-	s.loaded = nil
-	got := make(map[string]string)
-	for _, name := range names {
-		var err error
-		if got[name], err = s.reads[name](); err != nil {
-			t.Fatalf("reading %s: %v", name, err)
-		}
+	if err != nil {
+		t.Fatal(err)
 	}
-	slices.Sort(s.loaded)
-	return got
 }
 
 func TestFixturesAreReadAndInvalidated(t *testing.T) {
@@ -52,45 +49,35 @@ func TestFixturesAreReadAndInvalidated(t *testing.T) {
 	if len(paths) == 0 {
 		t.Fatal("there are no fixtures")
 	}
-	invalidations := map[string]struct {
-		do    func(*service) error
-		drops string
-	}{
-		"record": {func(s *service) error { return cache.Invalidate(s.ctx, s.cache, "product", scope, 915) }, "category http product"},
-		"struct": {func(s *service) error { return cache.Invalidate(s.ctx, s.cache, "json", nil, sku{"a:b", 7}) }, "json"},
-		"entity": {func(s *service) error { return s.products.InvalidateAll(s.ctx) }, "category http product"},
-		"scope":  {func(s *service) error { return s.cache.InvalidateScope(s.ctx, tenant, "42") }, "category grpc http product"},
-		"secret": {func(s *service) error { return s.cache.InvalidateScope(s.ctx, user, "hunter2") }, "compressed"},
-		"tag":    {func(s *service) error { return s.cache.InvalidateTags(s.ctx, "summer sale") }, "category"},
-		"url":    {func(s *service) error { return s.pages.Invalidate(s.ctx, pageURL) }, "http"},
-		"call":   {func(s *service) error { return s.methods.Invalidate(s.ctx, checkMethod, checkRequest()) }, "grpc"},
-		"all":    {func(s *service) error { return s.cache.InvalidateAll(s.ctx) }, "absent category compressed grpc http json product protobuf"},
-	}
 	for _, path := range paths {
 		var f fixture
-		if err := json.Unmarshal(must(os.ReadFile(path)), &f); err != nil {
-			t.Fatal(err)
-		}
+		check(t, json.Unmarshal(must(os.ReadFile(path)), &f))
 		names := slices.Sorted(maps.Keys(f.Reads))
-		for kind, invalidation := range invalidations {
+		try := func(kind string, invalidate func(addedService) error, drops []string) {
 			t.Run(filepath.Base(path)+"/"+kind, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					b := memory.NewStore().Open()
-					s := newService(t, b)
+					s := newAddedService(t, cache.Config{Backend: b}, f.Encrypted)
 					for key, value := range f.Keys {
 						b.Do(t.Context(), []backend.Op{{Kind: backend.Set, Key: key, Value: value, TTL: 24 * time.Hour}})
 					}
-					if got := s.readAll(t, names); !maps.Equal(got, f.Reads) || len(s.loaded) > 0 {
-						t.Fatalf("loaded %v, and read\n%.200q\nwant no load, and\n%.200q", s.loaded, got, f.Reads)
+					if got := s.read(t, names); !maps.Equal(got.Reads, f.Reads) || len(got.Loaded) > 0 {
+						t.Fatalf("loaded %v, and read\n%.200q\nwant no load, and\n%.200q", got.Loaded, got.Reads, f.Reads)
 					}
-					if err := invalidation.do(s); err != nil {
-						t.Fatal(err)
-					}
-					if s.readAll(t, names); strings.Join(s.loaded, " ") != invalidation.drops {
-						t.Errorf("loaded %v again, want %s", s.loaded, invalidation.drops)
+					check(t, invalidate(s))
+					if got := s.read(t, names).Loaded; !slices.Equal(got, drops) {
+						t.Errorf("loaded %v again, want %v", got, drops)
 					}
 				})
 			})
+		}
+		for kind, i := range invalidations {
+			try(kind, func(s addedService) error { return i.do(s.service) }, i.among(names))
+		}
+		for name, invalidate := range addedInvalidations {
+			if slices.Contains(names, name) {
+				try(name, invalidate, []string{name})
+			}
 		}
 	}
 }
@@ -118,13 +105,11 @@ func TestWriteFixture(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		r := recorder{memory.NewStore().Open(), make(map[string][]byte)}
-		s := newService(t, r)
-		f := fixture{Reads: s.readAll(t, slices.Sorted(maps.Keys(s.reads))), Keys: r.keys}
+		s := newAddedService(t, cache.Config{Backend: r}, *encrypted)
+		f := fixture{Encrypted: *encrypted, Reads: s.read(t, s.names()).Reads, Keys: r.keys}
 		file := must(os.OpenFile(filepath.Join("testdata", *write+".json"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600))
 		out := json.NewEncoder(file)
 		out.SetIndent("", "\t")
-		if err := errors.Join(out.Encode(f), file.Close()); err != nil {
-			t.Fatal(err)
-		}
+		check(t, errors.Join(out.Encode(f), file.Close()))
 	})
 }

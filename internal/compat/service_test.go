@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/keyspace"
@@ -93,10 +92,11 @@ func is[V any](v V) func(context.Context) (V, error) {
 	return func(context.Context) (V, error) { return v, nil }
 }
 
-func newService(t *testing.T, b backend.Backend) *service {
+func newService(t *testing.T, config cache.Config) *service {
+	config.Service = "shop"
 	s := &service{
 		ctx:   user.With(locale.With(tenant.With(t.Context(), "42"), "de"), "hunter2"),
-		cache: must(cache.New(cache.Config{Service: "shop", Backend: b})),
+		cache: must(cache.New(config)),
 		reads: make(map[string]func() (string, error)),
 	}
 	t.Cleanup(func() { _ = s.cache.Close() })

@@ -90,7 +90,9 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 	if !opts.NoVerify {
 		def.Diff = m.diff
 	}
-	m.table, err = engine.Define(core, def)
+	if m.table, err = engine.Define(core, def); err == nil {
+		m.table.SetNaming(m.naming())
+	}
 	return m, err
 }
 

@@ -66,7 +66,9 @@ func (s *store) define(c *cache.Cache) error {
 	if !o.NoVerify {
 		def.Diff, def.CanCompare = diff, canCompare
 	}
-	s.table, err = engine.Define(core, def)
+	if s.table, err = engine.Define(core, def); err == nil {
+		s.table.SetNaming(s.naming())
+	}
 	return err
 }
 
@@ -83,12 +85,18 @@ func (s *store) invalidate(ctx context.Context, urls []string) error {
 	var pages []page
 	var bad error
 	for i, text := range urls {
-		u, err := url.Parse(strings.TrimSpace(text))
-		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		u, ok := parseAbsolute(text)
+		if !ok {
 			bad = s.wrap(fmt.Errorf("Invalidate: urls[%d] is not an absolute URL, such as https://example.com/items", i)) //nolint:staticcheck // it starts with a method's name
 			continue
 		}
 		pages = s.appendPurged(pages, u.Host, u)
 	}
 	return engine.WithFailure(s.table.Invalidate(ctx, pages...), bad)
+}
+
+// parseAbsolute reads an http or https URL as a person writes it.
+func parseAbsolute(text string) (u *url.URL, ok bool) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	return u, err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }

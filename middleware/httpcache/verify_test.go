@@ -201,6 +201,21 @@ func TestShadowAnswersFromTheHandlerAndCompares(t *testing.T) {
 	})
 }
 
+func TestShadowSendsNothingStale(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		status := http.StatusOK
+		s := newSite(t, httpcache.Options{TTL: time.Minute, StaleWhileRevalidate: time.Minute, StaleIfError: time.Hour},
+			func(w http.ResponseWriter, r *http.Request) { countingWith(status, `Etag: "1"`)(w, r) })
+		check(t, s.cache.SetMode("pages", cache.ModeShadow))
+		s.expect("1", "/")
+		time.Sleep(90 * time.Second)
+		s.expect("2", "/")
+		time.Sleep(10 * time.Minute)
+		status = http.StatusServiceUnavailable
+		s.expect("3", "/")
+	})
+}
+
 func TestPageIsNotServedWhileItsEntityIsOff(t *testing.T) {
 	c := newCache(t, nil)
 	var loads atomic.Int32

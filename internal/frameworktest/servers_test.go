@@ -22,7 +22,7 @@ import (
 	"github.com/lamina/lamina/keyspace"
 )
 
-var reads = flag.Int("reads", 10_000, "how many requests TestReadsNeverCrossTenantsOrIDs makes, over all its servers")
+var reads = flag.Int("reads", 10_000, "how many requests TestReadsNeverCrossTenantsOrIDs makes, over all its servers; each server of TestPagesNeverCrossTenantsOrIDs gets a like share")
 
 type products = cache.Entity[string, string]
 
@@ -88,7 +88,6 @@ func serveFiber(t *testing.T, app *fiber.App) (addr string) {
 
 // The frameworks give a request's context and buffers to the next request, while refreshes still run.
 func TestReadsNeverCrossTenantsOrIDs(t *testing.T) {
-	const clients = 8
 	for _, s := range servers {
 		t.Run(s.name, func(t *testing.T) {
 			c := cachetest.New(t, cache.Config{})
@@ -100,32 +99,38 @@ func TestReadsNeverCrossTenantsOrIDs(t *testing.T) {
 					return name + "'s " + id, nil
 				},
 			}))
-			client := &fasthttp.HostClient{Addr: addr}
-			defer client.CloseIdleConnections()
-			var sent, wrong atomic.Int64
-			var running sync.WaitGroup
-			for i := range clients {
-				running.Go(func() {
-					r, req, res := rand.New(rand.NewPCG(1, uint64(i))), new(fasthttp.Request), new(fasthttp.Response)
-					for sent.Add(1) <= int64(*reads/len(servers)) {
-						name, id := []string{"acme", "bolt"}[r.IntN(2)], fmt.Sprint("item-", r.IntN(8))
-						req.SetRequestURI("http://" + addr + "/products/" + id)
-						req.Header.Set("X-Tenant", name)
-						err := client.Do(req, res)
-						if got, want := string(res.Body()), name+"'s "+id; (err != nil || got != want) && wrong.Add(1) == 1 {
-							t.Errorf("got %q, %v; want %q", got, err, want)
-						}
-					}
-				})
-			}
-			running.Wait()
-			stats := c.Stats().Entities["product"]
-			refreshes := stats.Loads - stats.Reads.Loaded
-			t.Logf("%d reads, %d wrong, %d background refreshes", sent.Load()-clients, wrong.Load(), refreshes)
-			if refreshes == 0 {
-				t.Error("nothing was refreshed in the background, so the test shows nothing")
+			askAsTwoTenants(t, addr, c, "product")
+		})
+	}
+}
+
+// askAsTwoTenants checks that each answer of a server names the tenant and the id that were asked for.
+func askAsTwoTenants(t *testing.T, addr string, c *cache.Cache, entity string) {
+	const clients = 8
+	client := &fasthttp.HostClient{Addr: addr}
+	defer client.CloseIdleConnections()
+	var sent, wrong atomic.Int64
+	var running sync.WaitGroup
+	for i := range clients {
+		running.Go(func() {
+			r, req, res := rand.New(rand.NewPCG(1, uint64(i))), new(fasthttp.Request), new(fasthttp.Response)
+			for sent.Add(1) <= int64(*reads/len(servers)) {
+				name, id := []string{"acme", "bolt"}[r.IntN(2)], fmt.Sprint("item-", r.IntN(8))
+				req.SetRequestURI("http://" + addr + "/products/" + id)
+				req.Header.Set("X-Tenant", name)
+				err := client.Do(req, res)
+				if got, want := string(res.Body()), name+"'s "+id; (err != nil || got != want) && wrong.Add(1) == 1 {
+					t.Errorf("got %q, %v; want %q", got, err, want)
+				}
 			}
 		})
+	}
+	running.Wait()
+	stats := c.Stats().Entities[entity]
+	refreshes := stats.Loads - stats.Reads.Loaded
+	t.Logf("%d reads, %d wrong, %d refreshes", sent.Load()-clients, wrong.Load(), refreshes)
+	if refreshes == 0 {
+		t.Error("nothing was refreshed, so the test shows nothing")
 	}
 }
 

@@ -30,10 +30,8 @@ func (x *exchange) serve() {
 		return
 	}
 
-	if x.opts.BackgroundRefresh {
-		x.r = copyRequest(x.r)
-		x.id, _ = x.locate(x.r) // the first id's strings are the server's
-	}
+	x.r = copyRequest(x.r)
+	x.id, _ = x.locate(x.r) // the first id's strings are the server's
 	req := readRequest{Load: x.load, Refresh: x.refresh, RefreshLater: !x.opts.BackgroundRefresh, Aliases: aliases(x.id, x.r)}
 	defer x.freeMemory()
 	result, err := x.read(req)
@@ -107,6 +105,9 @@ func (x *exchange) load(ctx context.Context, _ page, l *load) (*response, error)
 	}
 	if x.opts.MaxConcurrentLoads > 0 { // nothing tells a slow response from one that never ends
 		defer time.AfterFunc(x.opts.LoadTimeout, l.FreeTurn).Stop()
+	}
+	if conditionsOf(x.r, true) != nil { // fillWhole may follow
+		ctx = x.copyDimensions(ctx)
 	}
 	run := func(validate bool) (*response, error) {
 		x.fill = x.newFill(l, x.w)

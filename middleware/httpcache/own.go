@@ -1,13 +1,29 @@
 package httpcache
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/lamina/lamina/internal/ambient"
 )
 
-// copyRequest returns a copy of a GET or HEAD for a refresh, which may outlive it. Unlike
-// [http.Request.Clone] it copies the bytes of strings, which a server such as fasthttp reuses.
+// A refresh, and the fill that follows a partial answer, run the handler after the client has had its
+// response. By then a server such as fasthttp may have given the bytes behind the request's strings to
+// another request, even if ServeHTTP has not returned. So those runs work on copies.
+
+// copyDimensions returns a context with its own copies of the key's values. The engine does this for a refresh.
+func (s *store) copyDimensions(ctx context.Context) context.Context {
+	for _, d := range slices.Concat(s.opts.Scope, s.opts.Vary) {
+		if text, ok := d.Value(ctx); ok {
+			ctx = ambient.Pin(ctx, ambient.Unwrap(d), strings.Clone(text))
+		}
+	}
+	return ctx
+}
+
+// copyRequest returns a copy of a GET or HEAD. Unlike [http.Request.Clone] it copies the bytes of strings.
 func copyRequest(r *http.Request) *http.Request {
 	own := r.Clone(r.Context())
 	u := own.URL

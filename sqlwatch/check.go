@@ -44,7 +44,7 @@ func (w *Watcher) admit(ctx context.Context, rows []*Rows) error {
 		}
 	}
 	if !installed {
-		problems = append(problems, fmt.Errorf("%s, or a table that goes with it, does not exist: %s", w.names.outbox, advice))
+		problems = append(problems, w.errNotInstalled())
 	}
 	if len(problems) > 0 {
 		// Other instances may be serving these tables' entries. They drop them too, at their next check.
@@ -91,6 +91,18 @@ func (w *Watcher) check(ctx context.Context) error {
 		w.status.report("a table is not watched, so its entries are dropped at every check", errors.Join(problems...))
 	}
 	return err
+}
+
+// checkInstalled stands in for check when the outbox cannot be read. If that is because it is gone, nothing is watched.
+func (w *Watcher) checkInstalled(ctx context.Context) error {
+	if installed, _, err := w.survey(ctx, nil); installed || err != nil {
+		return nil
+	}
+	return errors.Join(w.errNotInstalled(), w.invalidate(tableTags(w.tables())))
+}
+
+func (w *Watcher) errNotInstalled() error {
+	return fmt.Errorf("%s, or a table that goes with it, does not exist: %s", w.names.outbox, advice)
 }
 
 // compare adds a change to the outbox for each table that has a problem, or a new fingerprint.

@@ -72,9 +72,12 @@ func (q *queue) await(ctx context.Context) []*batch {
 
 func (q *queue) full() bool { return len(q.all()) >= maxQueuedBatches }
 
-func (q *queue) hasOlder(than time.Time) bool {
-	batches := q.all()
-	return len(batches) > 0 && batches[0].read.Before(than)
+// earliest returns when the oldest batch was read, or t if that is earlier.
+func (q *queue) earliest(t time.Time) time.Time {
+	if batches := q.all(); len(batches) > 0 && batches[0].read.Before(t) {
+		return batches[0].read
+	}
+	return t
 }
 
 func (q *queue) rowCount() int64 {

@@ -20,9 +20,9 @@ func (w *Watcher) Schema() (string, error) {
 	return script(w.dialect.schema(context.Background(), rows))
 }
 
-// DropSchema returns the SQL that removes the triggers and tables of the watcher's Name, whichever
+// UninstallSQL returns the SQL that removes the triggers and tables of the watcher's Name, whichever
 // build made them. For SQLite it reads the database.
-func (w *Watcher) DropSchema() (string, error) {
+func (w *Watcher) UninstallSQL() (string, error) {
 	return script(w.dialect.dropSchema(context.Background()))
 }
 
@@ -81,7 +81,7 @@ func (w *Watcher) install(ctx context.Context, rows []*Rows) error {
 	return nil
 }
 
-// Uninstall runs [Watcher.DropSchema]. Stop every watcher of this Name first.
+// Uninstall runs [Watcher.UninstallSQL]. Stop every watcher of this Name first.
 func (w *Watcher) Uninstall(ctx context.Context) error {
 	statements, err := w.dialect.dropSchema(ctx)
 	if err == nil {

@@ -1,6 +1,7 @@
 package sqlwatch
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -21,6 +22,9 @@ const (
 	retryPause  = 250 * time.Millisecond
 	adoptAfter  = 2 * time.Second // beyond ReplicaLag: a row that is still there has probably lost its relay
 	tagsPerCall = 1_000
+
+	// maxOutageTags keeps the cache's queue from filling up, and folding into a drop of the whole service.
+	maxOutageTags = 5_000
 )
 
 // A relay is the goroutine that reads the outbox. It alone uses these fields.
@@ -39,6 +43,7 @@ type relay struct {
 	owned  position   // all its rows have left the outbox, or are in this watcher's queues
 	recent []sighting // later than owned: oldest first, about one for each second
 	last   *batch     // the newest in the queues
+	tried  *position  // how far relayInOutage has come; nil while the backend is up
 
 	checked time.Time // when the last check was tried
 	renewAt time.Time // when to renew the lease on a turn, at the latest
@@ -89,23 +94,43 @@ func (r *relay) takeTurn() error {
 	now := time.Now()
 	due := now.After(r.renewAt) || now.After(r.nextTurn(r.checked, checkEvery))
 	if r.backendOut() {
-		// More deletes would only fill the cache's queue, which folds into a drop of the whole service.
 		if due {
 			r.checked, r.renewAt = now, now.Add(r.lease()/2)
 			if rows, age, err := r.outbox.unsent(r.running, r.id); err == nil {
 				r.status.found(now, rows, age)
 			}
 		}
-		return errors.New("the cache's backend is out, so changes wait in the outbox")
+		return errors.Join(errors.New("the cache's backend is out, so changes stay in the outbox"), r.relayInOutage())
 	}
+	r.tried = nil
 	epoch := r.head.now.epoch
 	err := r.relaySpan(func(h head) span { return span{h.sent, h.now} }, false)
-	if err != nil || !due && r.head.now.epoch == epoch {
+	if !due && r.head.now.epoch == epoch {
 		return err
 	}
 	r.checked, r.renewAt = now, now.Add(r.lease()/2)
-	err = errors.Join(r.dialect.join(r.running, r.id, r.lease()), r.check(r.running), r.adopt())
-	r.status.report("the periodic check failed", err)
+	if err != nil {
+		r.status.report(checkFailed, r.checkInstalled(r.running))
+		return err
+	}
+	r.status.report(checkFailed, errors.Join(r.dialect.join(r.running, r.id, r.lease()), r.check(r.running), r.adopt()))
+	return nil
+}
+
+// relayInOutage drops new changes from this instance, and from the backend's nodes that are still up.
+// It leaves their rows unsent, so they are relayed in full when the outage is over.
+func (r *relay) relayInOutage() error {
+	_, b, _, err := r.outbox.read(r.running, r.id, func(h head) span { return span{*cmp.Or(r.tried, &h.sent), h.now} })
+	if err != nil {
+		return fmt.Errorf("reading the outbox: %w", err)
+	}
+	if r.core.Status().Queued+len(b.tags) > maxOutageTags {
+		b.tags = tableTags(b.tables)
+	}
+	if err := r.invalidate(b.tags); err != nil && !errors.Is(err, cache.ErrQueued) {
+		return err
+	}
+	r.tried = &b.to
 	return nil
 }
 
@@ -116,7 +141,9 @@ func (r *relay) lease() time.Duration {
 
 // adopt relays the rows that should have left the outbox by now.
 func (r *relay) adopt() error {
-	deadline := time.Now().Add(-r.core.ReplicaLag() - adoptAfter)
+	// Whatever holds up this watcher's batches, such as a slow replica, holds up the others' too.
+	finished := r.removals.earliest(r.repeats.earliest(time.Now().Add(-r.core.ReplicaLag())))
+	deadline := finished.Add(-adoptAfter)
 	overdue := 0
 	for overdue < len(r.recent) && r.recent[overdue].at.Before(deadline) {
 		overdue++
@@ -126,9 +153,6 @@ func (r *relay) adopt() error {
 	}
 	until := r.recent[overdue-1].now
 	r.recent = slices.Delete(r.recent, 0, overdue)
-	if r.repeats.hasOlder(deadline) || r.removals.hasOlder(deadline) {
-		return nil // whatever holds up this watcher's batches, such as a slow replica, holds up the others' too
-	}
 	return r.relaySpan(func(h head) span {
 		if until.epoch != h.now.epoch {
 			return span{r.owned, h.now}
@@ -187,11 +211,11 @@ func (r *relay) saw(h head, at time.Time) {
 	}
 }
 
-// invalidate drops tags. It does not use a caller's context, under which the cache might defer them.
+// invalidate drops tags, without the cache's own repeat after ReplicaLag, which would die with the process.
 // After ErrQueued it goes on, so that all the tags are dropped on this instance at least.
 func (w *Watcher) invalidate(tags []string) (err error) {
 	for chunk := range slices.Chunk(tags, tagsPerCall) {
-		if failure := w.core.InvalidateTags(context.Background(), chunk...); failure != nil {
+		if failure := w.core.InvalidateTagsOnce(context.Background(), chunk...); failure != nil {
 			if err = failure; !errors.Is(err, cache.ErrQueued) {
 				break
 			}

@@ -41,7 +41,11 @@ func (w *Watcher) Stats() Stats {
 	return stats
 }
 
-const relayFailed = "changes are not being relayed"
+// Effects that are reported from more than one place.
+const (
+	relayFailed = "changes are not being relayed"
+	checkFailed = "the periodic check failed"
+)
 
 // status keeps the figures, and logs each problem when it begins and when it ends.
 type status struct {

@@ -142,7 +142,7 @@ func testEveryKindOfChange(t *testing.T, d *database, bulk int) {
 			if err := s.compare(d); err != nil {
 				t.Errorf("after %s: %v", change.name, err)
 			}
-			if !change.whole && !(s.user.hit("9") && s.members.hit("9")) {
+			if !change.whole && (!s.user.hit("9") || !s.members.hit("9")) {
 				t.Errorf("%s dropped another row's entries", change.name)
 			}
 		}

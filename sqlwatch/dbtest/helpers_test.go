@@ -295,8 +295,8 @@ func (in *instance) view(name, query string, rows *sqlwatch.Rows) *view {
 	var err error
 	v.Entity, err = cache.Define(in.cache, cache.Spec[string, string]{
 		Name: name, TTL: time.Hour, NotFoundTTL: time.Hour,
+		Tags: func(_ context.Context, id string) []string { return rows.Tags(args(id)...) },
 		Load: func(ctx context.Context, id string) (string, error) {
-			cache.Tag(ctx, rows.Tags(args(id)...)...)
 			v.loads.Add(1)
 			return queryText(ctx, in.db, query, args(id)...)
 		},

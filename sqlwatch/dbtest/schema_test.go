@@ -3,6 +3,7 @@ package dbtest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -60,7 +61,7 @@ func TestInstallFromManyInstancesAndRemove(t *testing.T) {
 		d.exec("UPDATE items SET name = 'new'")
 		items.await("1", "new")
 		must(t, other.Close())
-		script, err = other.DropSchema()
+		script, err = other.UninstallSQL()
 		must(t, err)
 		if d.exec(script, script, "DELETE FROM items"); d.ours() != "" {
 			t.Errorf("these are left: %s", d.ours())
@@ -151,6 +152,25 @@ func TestMissingTriggerIsNoticed(t *testing.T) {
 		if in.sync(); !items.hit("1") {
 			t.Error("the table is still dropped, though its trigger is back")
 		}
+	})
+}
+
+func TestMissingOutboxIsNoticed(t *testing.T) {
+	eachDialect(t, func(t *testing.T, d *database) {
+		d.createItems()
+		in := d.plainInstance()
+		items := in.items()
+		items.keep("1", "one")
+		must(t, d.plainInstance().Uninstall(t.Context()))
+		d.exec("UPDATE items SET name = 'unwatched'")
+		items.await("1", "unwatched")
+		eventually(t, "advice", func() bool { return strings.Contains(fmt.Sprint(in.Stats().Err), "Install") })
+		in.awaitLog("Install")
+
+		must(t, in.Install(t.Context()))
+		d.exec("UPDATE items SET name = 'watched'")
+		in.sync()
+		items.want("1", "watched")
 	})
 }
 

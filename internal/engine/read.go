@@ -176,7 +176,7 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 		switch now := core.Mirror.Now(); {
 		case w.old == nil || c.mode == ModeShadow || !c.acceptable(w.old, now):
 		case c.check || !core.Local.Valid(&w.old.Entry, now):
-			if core.Mirror.WorthChecking(&w.old.Basis) {
+			if core.Mirror.WorthChecking(&w.old.Basis) && !c.knownTagWasPushed(w) {
 				unsure, bases = append(unsure, i), append(bases, &w.old.Basis)
 			}
 		case !c.t.rejects(w.old):

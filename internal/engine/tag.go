@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/lamina/lamina/internal/generation"
 )
 
 var errEmptyTag = errors.New("a tag is empty")
@@ -55,4 +57,16 @@ func (c *call[K, V]) knownGenerations(id K) (keys []string, err error) {
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys), nil
+}
+
+// knownTagWasPushed reports whether the local entry of w is in doubt over one of its Spec.Tags. That
+// nearly always means an invalidation, and the lookup reads those tags anyway, so a check would waste a round trip.
+func (c *call[K, V]) knownTagWasPushed(w *want[K, V]) bool {
+	deps := w.old.Basis.Dependencies
+	pushed := func(d generation.Dependency) bool { return d.State.Value() == 0 }
+	if c.t.def.Tags == nil || !slices.ContainsFunc(deps, pushed) {
+		return false
+	}
+	known, _ := c.knownGenerations(w.id) // join reports an error
+	return slices.ContainsFunc(deps, func(d generation.Dependency) bool { return pushed(d) && slices.Contains(known, d.State.Key()) })
 }

@@ -1,6 +1,7 @@
 package statuspage
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -86,10 +87,11 @@ func (m *monitor) report(sinceStart bool) *report {
 }
 
 func (m *monitor) nodes() []node {
-	if m.core.Link.Status().BreakerOpen {
-		return []node{{Name: "backend", Health: "down"}}
+	nodes := []node{}
+	for _, n := range m.core.Link.Nodes() {
+		nodes = append(nodes, node{cmp.Or(n.Name, "backend"), n.Health, errorText(n.Cause)})
 	}
-	return []node{{Name: "backend", Health: "up"}}
+	return nodes
 }
 
 func errorText(err error) string {
@@ -103,8 +105,11 @@ func errorText(err error) string {
 func (r *report) findProblems() {
 	add := func(format string, args ...any) { r.Problems = append(r.Problems, fmt.Sprintf(format, args...)) }
 	for _, n := range r.Backend.Nodes {
-		if n.Health == "down" {
-			add("%s is down. Reads of its keys go to the source.", n.Name)
+		switch n.Health {
+		case "down":
+			add("The node %s is down. Reads of its keys go to the source.", n.Name)
+		case "recovering":
+			add("The node %s has failed over. Reads of its keys go to the source until invalidations have been sent again.", n.Name)
 		}
 	}
 	if r.Backend.Queue > 0 {
@@ -117,7 +122,7 @@ func (r *report) findProblems() {
 	}
 	for _, e := range r.Entities {
 		if n := e.Verified.Different; n > 0 {
-			add("%s differed from its source %s, last at field %s. An invalidation is missing.", e.Name, times(n), e.LastDifference)
+			add("%s differed from its source %s, last in %s. An invalidation may be missing.", e.Name, times(n), e.Difference())
 		}
 		for _, cause := range e.NotStored {
 			if advice := mistakes[cause.Name]; advice != "" {
@@ -129,11 +134,12 @@ func (r *report) findProblems() {
 
 // mistakes are the causes of not storing a result that only a change to the service will end.
 var mistakes = map[string]string{
-	"undeclared_dimension": "its loader reads a dimension that its key lacks",
-	"too_large":            "the value is too large",
-	"rejected":             "the value fails Validate",
-	"unencodable":          "the codec fails on the value",
-	"changed_by_codec":     "a marshaler changes the value",
+	"undeclared_dimension":  "its loader reads a dimension that its key lacks",
+	"too_many_dependencies": "its loader reads too many records or names too many tags",
+	"too_large":             "the value is too large",
+	"rejected":              "the value fails Validate",
+	"unencodable":           "the codec fails on the value",
+	"changed_by_codec":      "a marshaler changes the value",
 }
 
 func times(n uint64) string {
@@ -154,6 +160,17 @@ type entity struct {
 	LocalBytes     int64   `json:"l1_bytes"`
 	LocalEntries   uint64  `json:"l1_entries"`
 	LocalShare     float64 `json:"l1_share"` // of the bytes in use
+}
+
+// Difference says in words where verification last found one.
+func (e entity) Difference() string {
+	switch e.LastDifference {
+	case ".":
+		return "the value"
+	case engine.ExistencePath:
+		return "whether it exists"
+	}
+	return "field " + e.LastDifference
 }
 
 func describeEntity(d *engine.Description, history []*snapshot, sinceStart bool) entity {

@@ -76,7 +76,7 @@ func TestADifferenceIsAProblem(t *testing.T) {
 		elapse(10 * time.Second)
 
 		s.report().want("entities.product.verified.different", 1)
-		wantText(t, s.html(), "product differed from its source once, last at field Cents")
+		wantText(t, s.html(), "product differed from its source once, last in field Cents")
 	})
 }
 

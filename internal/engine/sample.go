@@ -7,9 +7,10 @@ import (
 
 // A sampler picks a share of the reads, for verification and for an observer. It does not change once it is published.
 type sampler struct {
-	share   float64 // the greater of what the two ask for
-	below   uint64  // that share of all 64-bit numbers is below it
-	observe func(entity, key string, weight float64)
+	share    float64 // the greater of what the two ask for
+	below    uint64  // that share of all 64-bit numbers is below it
+	observed float64 // the share that the observer asks for
+	observe  func(entity, key string, weight float64)
 }
 
 func threshold(share float64) uint64 {
@@ -19,12 +20,12 @@ func threshold(share float64) uint64 {
 	return uint64(share * (1 << 64))
 }
 
-// SampleReads has observe called for at least that share of reads, on the reader's goroutine. key is
+// SampleReads has observe called for that share of reads, on the reader's goroutine. key is
 // the entry's, with "*" for its generation, and weight is how many reads the call stands for.
 // It replaces the last call's observer, and nil removes that.
 func (c *Core) SampleReads(share float64, observe func(entity, key string, weight float64)) {
-	share = min(max(share, c.verifier.share), 1)
-	c.sampler.Store(&sampler{share, threshold(share), observe})
+	picked := max(share, c.verifier.share)
+	c.sampler.Store(&sampler{picked, threshold(picked), share, observe})
 }
 
 // pickSample decides whether a local hit is sampled, by a number that differs from hit to hit.
@@ -44,9 +45,9 @@ func (c *call[K, V]) sample(id K, it *item[K, V], from Source) {
 	if s.below == 0 || !(from == Local && t.sampleDue.CompareAndSwap(true, false)) && rand.Uint64() >= s.below {
 		return
 	}
-	if s.observe != nil {
+	if s.observe != nil && rand.Float64()*s.share < s.observed {
 		if subject, err := c.subject(id); err == nil {
-			s.observe(t.keys.Entity, c.variant.head+"*"+subject.Tail, 1/s.share)
+			s.observe(t.keys.Entity, c.variant.head+"*"+subject.Tail, 1/s.observed)
 		}
 	}
 	if (from == Local || from == Remote) && rand.Float64()*s.share < t.core.verifier.share {

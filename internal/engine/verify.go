@@ -22,6 +22,9 @@ const (
 	verifyGrace = 3 * time.Second
 )
 
+// ExistencePath stands for the path of a field where a record has come or gone.
+const ExistencePath = "(existence)"
+
 // A Verification is the result of checking one hit.
 type Verification uint8
 
@@ -107,8 +110,9 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	if t.def.Diff == nil {
 		return
 	}
-	path, differ := "(existence)", absent != it.Content.absent
-	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !active.collector.Summary().Unverified
+	path, differ := ExistencePath, absent != it.Content.absent
+	read := active.collector.Summary()
+	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !read.Unverified && !(read.NotByValue && t.core.Link.HasBackend())
 	if sound && !differ && !absent {
 		sound = (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&
 			t.guard("Equal", func() error { path, differ = t.def.Diff(it.Content.value, r.value); return nil }) == nil
@@ -120,21 +124,33 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 		t.meter.verified[Skipped].Add(1)
 	default:
 		v.waiting.add(it.Hash(), now+v.grace+time.Second)
-		basis := &it.Basis
+		basis, inputs := &it.Basis, inputsOf(&active.collector)
 		t.core.spawn(func() {
 			defer func() { <-v.suspects }()
 			select {
 			case <-time.After(v.grace):
-				t.meter.verified[t.confirmDifference(basis, path)].Add(1)
+				t.meter.verified[t.confirmDifference(basis, inputs, path)].Add(1)
 			case <-t.core.closing:
 			}
 		})
 	}
 }
 
+// inputsOf returns what the entries that a load read rest on.
+func inputsOf(c *generation.Collector) *generation.Basis {
+	inputs := &generation.Basis{Proof: generation.ByValue}
+	for _, f := range c.Found() {
+		if f.Inherited && f.Value != 0 {
+			inputs.Dependencies = append(inputs.Dependencies, f.Dependency)
+		}
+	}
+	return inputs
+}
+
 // confirmDifference comes a grace period after an entry was found to differ from the source. A write
-// comes before its invalidation, so the difference counts only if the entry is valid still.
-func (e *entity) confirmDifference(basis *generation.Basis, path string) Verification {
+// comes before its invalidation, so the difference counts only if the entry is valid still. So must the
+// inputs of the check's load be: if one of those was out of date, the load was wrong and not the entry.
+func (e *entity) confirmDifference(basis, inputs *generation.Basis, path string) Verification {
 	core, ctx := e.core, context.Background()
 	for _, feed := range core.Feeds() {
 		if feed.Err != nil || feed.Lag > core.verifier.grace/2 {
@@ -143,7 +159,7 @@ func (e *entity) confirmDifference(basis *generation.Basis, path string) Verific
 	}
 	s := core.Open(tiers.Plan{Observer: e.meter, Check: true})
 	defer s.Close()
-	if s.Check(ctx, basis); s.Judge(basis) != generation.Valid {
+	if s.Check(ctx, basis, inputs); s.Judge(basis) != generation.Valid || s.Judge(inputs) != generation.Valid {
 		return Skipped
 	}
 	e.lastDifference.Store(&path)

@@ -53,7 +53,7 @@ func (m *member) dimensions() (scope, vary []*keyspace.Dimension) {
 func (m *member) defineEntities(t *testing.T) {
 	for _, name := range []string{"product", "page", strictEntity, writtenEntity, cappedEntity, flakyEntity, slowEntity} {
 		spec := cache.Spec[int, Value]{
-			Name: name, Version: m.versionOf(name), TTL: 20 * time.Second,
+			Name: name, Version: m.versionOf(name), TTL: 20 * time.Second, Equal: m.writes.equal,
 			Load: func(ctx context.Context, id int) (Value, error) { return m.load(ctx, name, id) },
 		}
 		spec.Scope, spec.Vary = m.dimensions()

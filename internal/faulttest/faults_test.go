@@ -29,7 +29,8 @@ type fault struct {
 type stage struct {
 	open      func() backend.Backend // each instance gets links of its own
 	faults    []fault
-	simulated bool // it runs in a bubble
+	simulated bool    // it runs in a bubble
+	writes    *ledger // if not nil, the instances verify their hits against it
 }
 
 var stages = map[string]func(t *testing.T) *stage{

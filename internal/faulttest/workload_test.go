@@ -49,6 +49,7 @@ type flaw struct {
 type shop struct {
 	*history
 	flaw
+	writes         *ledger
 	tenant, locale *keyspace.Dimension
 	members        []*member
 	stop           func()
@@ -113,7 +114,7 @@ func wrapped(b backend.Backend) backend.Backend {
 func openShop(t *testing.T, seed uint64, f flaw, st *stage) *shop {
 	t.Helper()
 	s := &shop{
-		history: newHistory(shopStaleness, st.simulated), flaw: f,
+		history: newHistory(shopStaleness, st.simulated), flaw: f, writes: st.writes,
 		tenant: dimensionFrom("tenant", tenantKey{}), locale: dimensionFrom("locale", localeKey{}),
 	}
 	for i := range instances {
@@ -164,9 +165,10 @@ func rest(d time.Duration) {
 func (s *shop) newMember(t *testing.T, index int, b backend.Backend) *member {
 	c, err := cache.New(cache.Config{
 		Service: "shop", Backend: b, MaxStaleness: shopStaleness, BackendTimeout: shopTimeout,
-		LocalBytes: shopLocalBytes, Logger: slog.New(slog.DiscardHandler),
+		LocalBytes: shopLocalBytes, Logger: slog.New(slog.DiscardHandler), Verify: s.writes.share(),
 	})
 	must(t, err)
+	s.writes.follow(s.history, c)
 	t.Cleanup(func() { _ = c.Close() }) // a failed test may leave a queue
 	m := &member{
 		shop: s, index: index, version: 1 + index/2, cache: c,
@@ -278,6 +280,7 @@ func (m *member) write(r *rand.Rand) error {
 // invalidate makes the call, and records that it has invalidated what.
 func (m *member) invalidate(what target, call func() error) error {
 	inv := &invalidation{instance: m.index, version: m.version, start: m.now()}
+	m.writes.add(what, inv)
 	err := call()
 	inv.end = m.now()
 	switch inv.delivered = inv.end; {

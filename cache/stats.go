@@ -11,13 +11,13 @@ type Stats struct {
 	QueueLength   int    // invalidations that the backend has not acknowledged
 	LocalBytes    int64  // the estimated size of the local tier
 
-	Skipped       Skipped
-	Failovers     uint64 // times that the backend may have lost invalidations, as by a failover or a restart
-	FailoverDrops uint64 // those at which this instance had to drop every entry
+	WithoutBackend WithoutBackend
+	Failovers      uint64 // times that the backend may have lost invalidations, as by a failover or a restart
+	FailoverDrops  uint64 // those at which this instance had to drop every entry
 }
 
-// Skipped counts the reads that went on without the backend, by cause. A batch counts once.
-type Skipped struct {
+// WithoutBackend counts the reads that went on without the backend, by cause. A batch counts once.
+type WithoutBackend struct {
 	Unreachable uint64 // a node that the read needed was down, or had just failed
 	Timeout     uint64 // BackendTimeout, or half of the caller's deadline, ran out
 	Queued      uint64 // an invalidation had yet to be delivered
@@ -32,7 +32,7 @@ func (c *Cache) Stats() Stats {
 	stats := Stats{
 		Entities:    make(map[string]EntityStats),
 		BreakerOpen: status.BreakerOpen, QueueLength: status.Queued, LocalBytes: status.LocalBytes,
-		Skipped: Skipped(status.Skipped), Failovers: status.Failovers, FailoverDrops: status.FailoverDrops,
+		WithoutBackend: WithoutBackend(status.WithoutBackend), Failovers: status.Failovers, FailoverDrops: status.FailoverDrops,
 	}
 	for name, n := range core.Counts() {
 		e := entityStats(&n)

@@ -36,10 +36,10 @@ type telemetry struct {
 	metrics      metric.Meter
 	registration metric.Registration
 
-	loadTime, backendTime                   metric.Float64Histogram
-	reads, misses, notStored, invalidations metric.Int64ObservableCounter
-	verified, skipped, failovers, rechecks  metric.Int64ObservableCounter
-	breaker, queued, localBytes             metric.Int64ObservableGauge
+	loadTime, backendTime                         metric.Float64Histogram
+	reads, misses, notStored, invalidations       metric.Int64ObservableCounter
+	verified, withoutBackend, failovers, rechecks metric.Int64ObservableCounter
+	breaker, queued, localBytes                   metric.Int64ObservableGauge
 }
 
 func newTelemetry(cfg Config) (*telemetry, error) {
@@ -77,7 +77,7 @@ func newTelemetry(cfg Config) (*telemetry, error) {
 	t.notStored = counter("lamina.not_stored", "{result}", "Results that were not written to the backend, by cause.")
 	t.invalidations = counter("lamina.invalidations", "{invalidation}", "Invalidations asked for, by what they name.")
 	t.verified = counter("lamina.verifications", "{verification}", "Hits that were picked for a check against the source, by result.")
-	t.skipped = counter("lamina.backend.skipped", "{read}", "Reads that went on without the backend, by cause.")
+	t.withoutBackend = counter("lamina.reads.without_backend", "{read}", "Reads that went on without the backend, by cause.")
 	t.failovers = counter("lamina.backend.failovers", "{failover}", "Times that the backend may have lost invalidations, by what was done.")
 	t.breaker = gauge("lamina.breaker.open", "{state}", "1 while the backend, or one of its nodes, is taken to be down.")
 	t.queued = gauge("lamina.queue.length", "{invalidation}", "Invalidations that the backend has not acknowledged.")
@@ -108,8 +108,8 @@ func (t *telemetry) observe(c *Core) {
 		if status.BreakerOpen {
 			open = 1
 		}
-		s := status.Skipped
-		c.meter.report(o, t.skipped, "lamina.cause", []string{"unreachable", "timeout", "queued", "failover", "refused"},
+		s := status.WithoutBackend
+		c.meter.report(o, t.withoutBackend, "lamina.cause", []string{"unreachable", "timeout", "queued", "failover", "refused"},
 			[]uint64{s.Unreachable, s.Timeout, s.Queued, s.Failover, s.Refused})
 		c.meter.report(o, t.failovers, "lamina.outcome", []string{"resent", "dropped"},
 			[]uint64{status.Failovers - status.FailoverDrops, status.FailoverDrops})
@@ -117,7 +117,7 @@ func (t *telemetry) observe(c *Core) {
 		o.ObserveInt64(t.queued, int64(status.Queued), service)
 		o.ObserveInt64(t.localBytes, status.LocalBytes, service)
 		return nil
-	}, t.verified, t.reads, t.rechecks, t.misses, t.notStored, t.invalidations, t.skipped, t.failovers, t.breaker, t.queued, t.localBytes)
+	}, t.verified, t.reads, t.rechecks, t.misses, t.notStored, t.invalidations, t.withoutBackend, t.failovers, t.breaker, t.queued, t.localBytes)
 	if err != nil {
 		otel.Handle(err)
 	}

@@ -94,7 +94,7 @@ func TestDeadNodeTakesOnlyItsShare(t *testing.T) {
 					t.Errorf("%s: %d of %d warm reads loaded; %d have a generation on the dead node", name, loads, len(ids), len(onDead))
 				}
 			}
-			if skipped := x.Stats().Skipped; skipped.Unreachable == 0 {
+			if skipped := x.Stats().WithoutBackend; skipped.Unreachable == 0 {
 				t.Errorf("the skipped round trips are counted as %+v", skipped)
 			}
 

@@ -16,18 +16,18 @@ func TestEachCauseOfGoingRoundTheBackendIsCountedAndLoggedOnce(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		begin func(rig)
-		want  Skipped
+		want  WithoutBackend
 		says  string
 	}{
-		"a dead node": {func(r rig) { r.kill("a") }, Skipped{Unreachable: reads}, "part of the backend is down"},
-		"a refusal":   {refuse, Skipped{Refused: reads}, "refused a command"},
+		"a dead node": {func(r rig) { r.kill("a") }, WithoutBackend{Unreachable: reads}, "part of the backend is down"},
+		"a refusal":   {refuse, WithoutBackend{Refused: reads}, "refused a command"},
 		"a queued delete": {
-			func(r rig) { refuse(r); r.invalidate(ErrQueued, onA) }, Skipped{Queued: reads}, "being queued",
+			func(r rig) { refuse(r); r.invalidate(ErrQueued, onA) }, WithoutBackend{Queued: reads}, "being queued",
 		},
 		"a failover": {func(r rig) {
 			r.store.set(func(s *storeState) { s.primary, s.epoch = backend.Primary{Process: "2", Stream: "B", Parent: "A"}, 1 })
 			elapse(time.Second)
-		}, Skipped{Failover: reads}, `may have failed over; recent invalidations are sent again" node=a`},
+		}, WithoutBackend{Failover: reads}, `may have failed over; recent invalidations are sent again" node=a`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, 0, func(r rig) {
@@ -38,7 +38,7 @@ func TestEachCauseOfGoingRoundTheBackendIsCountedAndLoggedOnce(t *testing.T) {
 					}
 					elapse(100 * time.Millisecond)
 				}
-				if got := r.Status().Skipped; got != c.want || r.logged(c.says) != 1 {
+				if got := r.Status().WithoutBackend; got != c.want || r.logged(c.says) != 1 {
 					t.Errorf("counted %+v, and logged %q %d times; want %+v, and once", got, c.says, r.logged(c.says), c.want)
 				}
 			})
@@ -58,7 +58,7 @@ func TestSlowCallIsCountedAndLoggedButIsNoOutage(t *testing.T) {
 				t.Error("the next read did not use the backend")
 			}
 		}
-		if got := r.Status(); got.Skipped != (Skipped{Timeout: 3}) || r.logged("the backend was slow") != 1 || r.logged("is down") != 0 {
+		if got := r.Status(); got.WithoutBackend != (WithoutBackend{Timeout: 3}) || r.logged("the backend was slow") != 1 || r.logged("is down") != 0 {
 			t.Errorf("the status is %+v, and the log:\n%s", got, &r.store.log)
 		}
 	})

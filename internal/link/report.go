@@ -22,16 +22,16 @@ const (
 	reasons // how many there are
 )
 
-// Skipped is cache.Skipped.
-type Skipped struct{ Unreachable, Timeout, Queued, Failover, Refused uint64 }
+// WithoutBackend is cache.WithoutBackend.
+type WithoutBackend struct{ Unreachable, Timeout, Queued, Failover, Refused uint64 }
 
 // A Status is the state of a link at one moment.
 type Status struct {
-	Queued        int  // deletes that the backend has not acknowledged
-	BreakerOpen   bool // a node is down
-	Failovers     uint64
-	FailoverDrops uint64 // how many of those dropped every entry
-	Skipped       Skipped
+	Queued         int  // deletes that the backend has not acknowledged
+	BreakerOpen    bool // a node is down
+	Failovers      uint64
+	FailoverDrops  uint64 // how many of those dropped every entry
+	WithoutBackend WithoutBackend
 }
 
 // Status returns the current state.
@@ -39,7 +39,7 @@ func (l *Link) Status() Status {
 	n := &l.log.skipped
 	s := Status{
 		Queued: int(l.queue.pending.Load()), BreakerOpen: l.breaker.view.Load().count(down) > 0,
-		Skipped: Skipped{n[unreachable].Load(), n[timedOut].Load(), n[queued].Load(), n[failingOver].Load(), n[refused].Load()},
+		WithoutBackend: WithoutBackend{n[unreachable].Load(), n[timedOut].Load(), n[queued].Load(), n[failingOver].Load(), n[refused].Load()},
 	}
 	if l.guard != nil {
 		s.Failovers, s.FailoverDrops = l.guard.Counts()

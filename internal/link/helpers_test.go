@@ -38,6 +38,9 @@ type storeState struct {
 	refusal error         // of every operation
 	primary backend.Primary
 	epoch   uint64
+
+	deletesFail   bool // as if the connection ended at each
+	failedDeletes int
 }
 
 func (s *store) set(change func(*storeState)) {
@@ -86,6 +89,10 @@ func (s *store) Do(ctx context.Context, ops []backend.Op) {
 	for i := range ops {
 		op := &ops[i]
 		op.Err = errors.Join(ctx.Err(), state.failing[s.NodeOf(op.Key)], state.refusal)
+		if state.deletesFail && op.Kind == backend.Delete && s.failedDeletes < 1000 {
+			op.Err = errDead
+			s.failedDeletes++
+		}
 		if op.Err == nil && op.Kind == backend.Delete {
 			s.deleted = append(s.deleted, op.Key)
 		}

@@ -121,3 +121,14 @@ func TestBudgetCoversAllRoundTripsOfARead(t *testing.T) {
 		}
 	})
 }
+
+func TestNodeThatAnswersOnlyHeartbeatsIsNotFloodedWithDeletes(t *testing.T) {
+	simulate(t, 0, func(r rig) {
+		r.store.set(func(s *storeState) { s.deletesFail = true })
+		r.invalidate(ErrQueued, onA)
+		elapse(time.Second)
+		if tries := r.store.state().failedDeletes; tries < 2 || tries > 50 {
+			t.Errorf("the delete was tried %d times in a second", tries)
+		}
+	})
+}

@@ -84,6 +84,8 @@ func (l *Link) replay() {
 		}
 		if retry = nil; err != nil {
 			retry = time.After(replayInterval)
+			// A node that answers heartbeats and fails deletes comes back after each attempt.
+			_ = wait(l.stopping, time.After(replayInterval/10), nil)
 		} else if l.queue.pending.Load() > 0 {
 			signal(l.queue.wake)
 		}

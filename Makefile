@@ -3,7 +3,7 @@ export PATH := $(PATH):/usr/sbin
 
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: help test servers lint build cross demo bench soak generate apidiff
+.PHONY: help test servers lint build cross demo status bench soak generate apidiff
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +25,9 @@ cross: ## Compile without cgo for Linux, macOS, Windows and 32-bit
 
 demo: ## Run the catalogue example, on Redis if REDIS_URL is set, and on PostgreSQL if DATABASE_URL is
 	@cd examples && go run ./catalog
+
+status: ## Serve the catalogue example with traffic, to see its status page
+	@cd examples && go run ./catalog -listen localhost:8080 -traffic
 
 bench: ## Run the benchmarks against other caches
 	cd bench && go run .

@@ -28,13 +28,15 @@ type options struct {
 	dbPath             string
 	redisURL           string
 	databaseURL        string
+	traffic            bool
 }
 
 func main() {
 	opts := options{redisURL: strings.TrimSpace(os.Getenv("REDIS_URL")), databaseURL: strings.TrimSpace(os.Getenv("DATABASE_URL"))}
-	flag.StringVar(&opts.httpAddr, "listen", "", "serve pages and /metrics on this `address`, such as localhost:8080")
+	flag.StringVar(&opts.httpAddr, "listen", "", "serve pages, /metrics and /debug/cache on this `address`, such as localhost:8080")
 	flag.StringVar(&opts.grpcAddr, "grpc", "", "serve gRPC on this `address`, such as localhost:9090")
 	flag.StringVar(&opts.dbPath, "db", "", "serve this SQLite `file`, which instances can share (default: DATABASE_URL, or a temporary file)")
+	flag.BoolVar(&opts.traffic, "traffic", false, "add three shops, and keep browsing them and changing their prices")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "catalog: unexpected argument %q\n", flag.Arg(0))
@@ -54,6 +56,9 @@ func run(ctx context.Context, opts options, out io.Writer) (err error) {
 	serving := opts.httpAddr != "" || opts.grpcAddr != ""
 	if opts.dbPath != "" && !serving {
 		return errors.New("-db needs -listen or -grpc; the demo changes prices, so it has a database of its own")
+	}
+	if opts.traffic && opts.httpAddr == "" {
+		return errors.New("-traffic needs -listen")
 	}
 	db, discard, err := openDatabase(ctx, opts, serving)
 	if err != nil {

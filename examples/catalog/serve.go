@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/statuspage"
 )
 
 const shutdownTimeout = 10 * time.Second
@@ -34,6 +35,7 @@ func serve(ctx context.Context, opts options, db database, out io.Writer) (err e
 	c, err := cache.New(cache.Config{
 		Service:       "catalog",
 		Backend:       backend,
+		Verify:        0.1, // to have something to show; 0.001 suits a busy service
 		MeterProvider: metric.NewMeterProvider(metric.WithReader(exporter)),
 	})
 	if err != nil {
@@ -50,7 +52,7 @@ func serve(ctx context.Context, opts options, db database, out io.Writer) (err e
 	group, ctx := errgroup.WithContext(ctx)
 	if opts.httpAddr != "" {
 		metrics := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-		group.Go(func() error { return serveHTTP(ctx, opts.httpAddr, catalog, metrics, out) })
+		group.Go(func() error { return serveHTTP(ctx, opts, catalog, metrics, out) })
 	}
 	if opts.grpcAddr != "" {
 		group.Go(func() error { return serveGRPC(ctx, opts.grpcAddr, catalog, out) })
@@ -58,17 +60,31 @@ func serve(ctx context.Context, opts options, db database, out io.Writer) (err e
 	return group.Wait()
 }
 
-func serveHTTP(ctx context.Context, addr string, catalog *Catalog, metrics http.Handler, out io.Writer) error {
+func serveHTTP(ctx context.Context, opts options, catalog *Catalog, metrics http.Handler, out io.Writer) error {
 	mux, err := newMux(catalog)
 	if err != nil {
 		return err
 	}
+	status, err := statuspage.New(catalog.cache, statuspage.Options{AllowActions: true})
+	if err != nil {
+		return err
+	}
+	// A real service serves these two on a port that only its operators reach.
+	mux.Handle("/debug/cache", status)
 	mux.Handle("GET /metrics", metrics)
-	listener, err := net.Listen("tcp", addr)
+	listener, err := net.Listen("tcp", opts.httpAddr)
 	if err != nil {
 		return fmt.Errorf("-listen: %w", err)
 	}
+	defer listener.Close()
 	fmt.Fprintln(out, "HTTP on", listener.Addr())
+	if opts.traffic {
+		if err := stockShops(ctx, catalog.db); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "The status page is at http://%s/debug/cache\n", listener.Addr())
+		go sendTraffic(ctx, listener.Addr().String())
+	}
 
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
 	failed := make(chan error, 1)

@@ -126,7 +126,7 @@ func TestAnInvalidationThatThisInstanceHasQueuedIsNoDifference(t *testing.T) {
 		wantGet(ctx, t, items, 1, 0)
 		elapse(time.Second)
 		for range 100 {
-			n.failOps(opOn(backend.Delete, ""), errSource)
+			n.failOps(opOn(backend.Delete, ""), backend.ErrRefused)
 		}
 		wantIs(t, items.Invalidate(ctx, 1), cache.ErrQueued)
 		elapse(pastGrace)

@@ -29,7 +29,7 @@ func TestThePageFollowsAnOutage(t *testing.T) {
 	noErr(t, err)
 	s := newSite(t, cache.Config{Backend: b, MaxStaleness: time.Second}, statuspage.Options{AllowActions: true})
 	define(s, cache.Spec[int, string]{})
-	s.awaitText(server.Addr(), `class="pill up"`)
+	s.awaitText("<code>primary</code>", `class="pill up"`)
 
 	server.Stop()
 	s.awaitText("is down. Reads of its keys go to the source.")

@@ -114,11 +114,11 @@ func TestExplainOtherStates(t *testing.T) {
 	scoped := mustDefine(lamina, c, cache.Spec[int, int]{Name: "scoped", TTL: time.Hour, Scope: many, Load: one})
 	lamina.explains(storedKey(wide, lamina, scoped, 1), "unknown", "lost its id")
 
-	const marker = "shop:lease:primary0"
+	earlier := server.Do("KEYS", "shop:lease:*").Strings()
 	var lease string
 	slow := mustDefine(lamina, c, cache.Spec[int, int]{Name: "slow", TTL: time.Hour, NotFoundTTL: time.Hour, Load: func(context.Context, int) (int, error) {
 		leases, _ := server.Try("KEYS", "shop:lease:*")
-		lease = strings.Join(slices.DeleteFunc(leases.Strings(), func(key string) bool { return key == marker }), " ")
+		lease = strings.Join(slices.DeleteFunc(leases.Strings(), func(key string) bool { return slices.Contains(earlier, key) || strings.Contains(key, "primary") }), " ")
 		_, _ = server.Try("COPY", lease, "shop:lease:copy")
 		_, _ = server.Try("PERSIST", "shop:lease:copy")
 		return 0, cache.ErrNotFound

@@ -13,7 +13,7 @@ import (
 func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	id = t.normalize(id)
 	invalidate := func() error { return invalidateRecords(ctx, t.core, t.meter, t.keys, t.ids, []K{id}) }
-	if e := envOf(ctx); t.def.Tags != nil || e != nil && e.deferral != nil {
+	if e := envOf(ctx); t.def.Tags != nil || t.Mode() == ModeOff || e != nil && e.deferral != nil {
 		return invalidate() // under Tags, v may be older than a change whose invalidation has come and gone
 	}
 	c, err := t.newCall(ctx, Request[K, V]{})

@@ -176,7 +176,7 @@ func (s *shop) newMember(t *testing.T, index int, b backend.Backend) *member {
 	}
 	m.defineEntities(t)
 	m.probe, err = cache.Define(c, cache.Spec[int, int]{
-		Name: "probe", TTL: time.Minute, Load: func(context.Context, int) (int, error) { return index, nil },
+		Name: "probe", TTL: time.Minute, NoVerify: true, Load: func(context.Context, int) (int, error) { return index, nil },
 	})
 	must(t, err)
 	return m

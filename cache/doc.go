@@ -2,10 +2,11 @@
 //
 // Make one [Cache] for a service, and [Define] an [Entity] for each kind of record. [Entity.Get]
 // returns a value from the process, else from the backend, else from the entity's loader. After
-// the source changes, call [Entity.Invalidate].
+// the source changes, call [Entity.Invalidate], or have package sqlwatch do that for you.
 //
 // Package keyspace puts the tenant, locale or user into keys. The packages under backend connect
-// instances, those under middleware cache HTTP and gRPC, and cachetest is for your tests.
+// instances, those under middleware cache HTTP and gRPC, statuspage shows what a cache is doing, and
+// cachetest is for your tests.
 //
 // # Outages
 //

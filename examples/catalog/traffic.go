@@ -44,6 +44,9 @@ func sendTraffic(ctx context.Context, addr string) {
 		case n < 25:
 			path = fmt.Sprint("categories/shelf-", id%shelves)
 		}
+		if method == http.MethodGet && rand.N(5) == 0 {
+			path += fmt.Sprint("?campaign=", rand.N(50)) // another page, built from the same entries
+		}
 		url := fmt.Sprintf("http://%s/tenants/%s/%s", addr, shopName(rand.N(shops)), path)
 		if err := visit(ctx, method, url); err != nil && ctx.Err() == nil {
 			slog.Warn("a visit failed", "error", err)

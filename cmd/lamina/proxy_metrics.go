@@ -39,7 +39,7 @@ func writeMetrics(w io.Writer, service string, stats cache.Stats) {
 		return counts{
 			"no_store": n.NoStore, "undeclared_dimension": n.UndeclaredDimension, "too_large": n.TooLarge, "rejected": n.Rejected,
 			"expired": n.Expired, "not_admitted": n.NotAdmitted, "unverified": n.Unverified, "invalidated": n.Invalidated,
-			"backend": n.Backend, "over_budget": n.OverBudget, "too_many_dependencies": n.TooManyDependencies,
+			"backend": n.Backend, "over_budget": n.OverBudget,
 		}
 	})
 	counter("lamina_verifications_total", "Hits that were picked for a check against the source, by result.", "lamina_result", func(e cache.EntityStats) counts {

@@ -20,7 +20,7 @@ import (
 var tenant = keyspace.NewDimension("tenant", nil)
 
 // openProducts returns an entity whose values name their tenant and id.
-func openProducts() (_ *cache.Entity[string, string], closeCache func() error) {
+func openProducts() (_ *cache.Entity[string, string], closeCache func()) {
 	c, err := cache.New(cache.Config{Service: "shop"})
 	if err != nil {
 		log.Fatal(err)
@@ -35,7 +35,7 @@ func openProducts() (_ *cache.Entity[string, string], closeCache func() error) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	return products, c.Close
+	return products, func() { _ = c.Close() }
 }
 
 func kettleRequest() *http.Request {

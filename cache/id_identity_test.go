@@ -33,7 +33,7 @@ func TestIDsThatShareAPointerAreDifferentRecords(t *testing.T) {
 				e, page := defineOn(n, spec), 0
 				cursor := pageCursor{&page}
 				for range 2 {
-					for page = 0; page < 3; page++ {
+					for page = range 3 {
 						wantGet(ctx, t, e, cursor, page)
 						got, err := e.GetMany(ctx, []pageCursor{cursor})
 						noErr(t, err)
@@ -41,6 +41,7 @@ func TestIDsThatShareAPointerAreDifferentRecords(t *testing.T) {
 					}
 				}
 				wantEqual(t, "loads", n.stats("item").Loads, 3)
+				page = 3
 				wantCached(ctx, t, e, cursor, false)
 			})
 		})

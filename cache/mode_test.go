@@ -310,7 +310,7 @@ func TestModesAsText(t *testing.T) {
 	var mode cache.Mode
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.TextVar(&mode, "mode", cache.ModeOn, "")
-	for text, want := range map[string]cache.Mode{"on": cache.ModeOn, " Shadow\r\n": cache.ModeShadow, "OFF": cache.ModeOff} {
+	for want, text := range map[cache.Mode]string{cache.ModeOn: "on", cache.ModeShadow: " Shadow\r\n", cache.ModeOff: "OFF"} {
 		noErr(t, flags.Set("mode", text))
 		wantEqual(t, text, mode, want)
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/backend/memory"
-	"github.com/lamina/lamina/layer" //nolint:staticcheck // its own test
+	"github.com/lamina/lamina/layer"
 )
 
 // These tests use only what a program outside the module can, and pass unchanged on the release in

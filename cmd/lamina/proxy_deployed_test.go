@@ -200,7 +200,7 @@ func TestUpstreamMayAnswerWhileItReads(t *testing.T) {
 				io.WriteString(conn, line)
 			}
 		}
-		if _, err := in.ReadByte(); err != io.EOF { //nolint:errorlint // a Reader returns it bare
+		if _, err := in.ReadByte(); err != io.EOF {
 			t.Errorf("%s: the response ends with %v", path, err)
 		}
 	}

@@ -109,7 +109,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	u.mu.Unlock()
 	n, err := u.ReadCloser.Read(p)
 	if u.mu.Lock(); u.err == nil {
-		if u.err = err; err == nil || err == io.EOF { //nolint:errorlint // a Reader returns it bare
+		if u.err = err; err == nil || err == io.EOF {
 			u.liftRead()
 		}
 	}
@@ -119,7 +119,7 @@ func (u *upload) Read(p []byte) (int, error) {
 func (u *upload) complete() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.err == io.EOF //nolint:errorlint // a Reader returns it bare
+	return u.err == io.EOF
 }
 
 // stop ends the reading, before the handler returns.

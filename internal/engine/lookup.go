@@ -74,7 +74,7 @@ func (c *call[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flight
 	for i, f := range flights {
 		it, source := c.newest(ch.session, f, &found[i])
 		acceptable := it != nil && c.acceptable(it, c.t.core.Mirror.Now())
-		if c.mode == ModeShadow && !(acceptable && c.terms(it).Uncounted) {
+		if c.mode == ModeShadow && (!acceptable || !c.terms(it).Uncounted) {
 			c.shadowLookup(f, it, source, acceptable)
 			continue
 		}

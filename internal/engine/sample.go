@@ -42,7 +42,10 @@ func (e *entity) pickSample(n uint64) bool {
 func (c *call[K, V]) sample(id K, it *item[K, V], from Source) {
 	t := c.t
 	s := t.core.sampler.Load()
-	if s.below == 0 || !(from == Local && t.sampleDue.CompareAndSwap(true, false)) && rand.Uint64() >= s.below {
+	if s.below == 0 {
+		return
+	}
+	if picked := from == Local && t.sampleDue.CompareAndSwap(true, false); !picked && rand.Uint64() >= s.below {
 		return
 	}
 	if s.observe != nil && rand.Float64()*s.share < s.observed {

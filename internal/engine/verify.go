@@ -112,7 +112,8 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	}
 	path, differ := ExistencePath, absent != it.Content.absent
 	read := active.collector.Summary()
-	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !read.Unverified && !(read.NotByValue && t.core.Link.HasBackend())
+	inputsInDoubt := read.Unverified || read.NotByValue && t.core.Link.HasBackend()
+	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !inputsInDoubt
 	if sound && !differ && !absent {
 		sound = (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&
 			t.guard("Equal", func() error { path, differ = t.def.Diff(it.Content.value, r.value); return nil }) == nil

@@ -84,7 +84,7 @@ func TestOrdering9BeliefNeedsAWatchAndHeartbeats(t *testing.T) {
 		wantVerdict(t, m, unwatched, Unconfirmed, "without a watch")
 		time.Sleep(staleness - 1)
 		wantVerdict(t, m, watched, Valid, "within MaxStaleness of a heartbeat")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		wantVerdict(t, m, watched, Unconfirmed, "without heartbeats")
 		beat(m, recheckAfter)
 		wantVerdict(t, m, watched, Unconfirmed, "after a minute on pushes alone")

@@ -87,7 +87,7 @@ func (s *store) invalidate(ctx context.Context, urls []string) error {
 	for i, text := range urls {
 		u, ok := parseAbsolute(text)
 		if !ok {
-			bad = s.wrap(fmt.Errorf("Invalidate: urls[%d] is not an absolute URL, such as https://example.com/items", i)) //nolint:staticcheck // it starts with a method's name
+			bad = s.wrap(fmt.Errorf("Invalidate: urls[%d] is not an absolute URL, such as https://example.com/items", i))
 			continue
 		}
 		pages = s.appendPurged(pages, u.Host, u)

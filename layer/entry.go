@@ -36,20 +36,23 @@ type Owner[T any] struct{ inner local.Owner[Item[T]] }
 // NewItem makes an item of what the last Lookup or Commit left in slot. The caller holds a
 // reference to it, which [Tiers.Release] gives up.
 func NewItem[T any](t *Tiers, owner *Owner[T], hash uint64, slot *Slot) *Item[T] {
-	it := local.NewItem(&owner.inner, hash, local.Life(slot.Life), &slot.basis)
+	it := local.NewItem(&owner.inner, spread(hash), local.Life(slot.Life), &slot.basis)
 	it.Content.Entry = Entry{slot.Life, &it.Entry, t.inner.Mirror}
 	return &it.Content
 }
 
 // Find returns the local item that owner stored under hash, or nil, and counts that as a use of the key.
 func Find[T any](t *Tiers, owner *Owner[T], hash uint64) *Item[T] {
-	return unwrap(local.Find(t.inner.Local, &owner.inner, hash))
+	return unwrap(local.Find(t.inner.Local, &owner.inner, spread(hash)))
 }
 
 // FindAgain is Find for a read that has already been counted.
 func FindAgain[T any](t *Tiers, owner *Owner[T], hash uint64) *Item[T] {
-	return unwrap(local.FindAgain(t.inner.Local, &owner.inner, hash))
+	return unwrap(local.Peek(t.inner.Local, &owner.inner, spread(hash)))
 }
+
+// spread makes every part of a hash vary, as the local tier needs, and keeps different ones different.
+func spread(hash uint64) uint64 { return hash * 0x9e3779b97f4a7c15 }
 
 func unwrap[T any](it *local.Item[Item[T]]) *Item[T] {
 	if it == nil {

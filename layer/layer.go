@@ -66,13 +66,10 @@ type Tiers struct {
 
 // New starts the tiers. It does not wait for the backend.
 func New(cfg Config) (*Tiers, error) {
-	inner, err := tiers.New(tiers.Config{
+	inner := tiers.New(tiers.Config{
 		Config:     link.Config{Service: cfg.Service, Backend: cfg.Backend, Timeout: cfg.Timeout, Logger: cfg.Logger},
 		LocalBytes: cfg.LocalBytes, MaxValueBytes: cfg.MaxValueBytes, MaxStaleness: cfg.MaxStaleness,
 	})
-	if err != nil {
-		return nil, err
-	}
 	return &Tiers{inner, cfg}, nil
 }
 

@@ -80,7 +80,7 @@ func New(cfg Config) (*Core, error) {
 		return nil, err
 	}
 	c.meter = c.telemetry.meter("")
-	c.Tiers, err = tiers.New(tiers.Config{
+	c.Tiers = tiers.New(tiers.Config{
 		Config: link.Config{
 			Service: c.service, Backend: cfg.Backend, Logger: c.log,
 			Timeout: cmp.Or(cfg.BackendTimeout, defaultTimeout), ReplicaLag: cfg.ReplicaLag,
@@ -90,9 +90,6 @@ func New(cfg Config) (*Core, error) {
 		MaxStaleness:  cmp.Or(cfg.MaxStaleness, defaultMaxStaleness),
 		Keyring:       keyring,
 	})
-	if err != nil {
-		return nil, err
-	}
 	c.telemetry.observe(c)
 	return c, nil
 }

@@ -126,7 +126,7 @@ func (x *explainer[K, V]) lookLocally(ctx context.Context, place Place[K]) (s si
 	if s.subject.Known, err = c.knownGenerations(id); err != nil {
 		return s, errors.New("the entity's Tags function fails for this record")
 	}
-	if it := local.FindAgain(t.core.Local, &t.owner, who.hash); matches(it, &who, c.variant.values) {
+	if it := local.Peek(t.core.Local, &t.owner, who.hash); matches(it, &who, c.variant.values) {
 		s.item = it
 	}
 	x.variant = c.variant
@@ -160,7 +160,7 @@ func (x *explainer[K, V]) local(s *sighting[K, V]) Holding {
 		return Holding{Status: HoldsNothing}
 	}
 	now, basis := mirror.Now(), &it.Basis
-	h := Holding{NotFound: it.Content.absent, Age: now - it.Written, ExpiresIn: it.Fresh - now}
+	h := Holding{NotFound: it.Absent, Age: now - it.Written, ExpiresIn: it.Fresh - now}
 	for _, d := range basis.Dependencies {
 		changed := d.State.ChangedSince(basis.Began)
 		if current, read := x.backend.Generations[d.State.Key()]; basis.Proof == generation.ByValue {

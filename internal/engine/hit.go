@@ -17,7 +17,7 @@ func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) 
 		return t.get(ctx, id, load)
 	}
 	switch { // as valueOf would, but without passing a large value from one function to the next
-	case it.Content.absent:
+	case it.Absent:
 		err = ErrNotFound
 	case t.def.Shared:
 		v = it.Content.value
@@ -53,7 +53,7 @@ func (t *Table[K, V]) Hit(ctx context.Context, id K) (v V, ok bool, err error) {
 // accept must not modify the value. An absence is never taken.
 func (t *Table[K, V]) HitIf(ctx context.Context, id K, accept func(v V, ttl time.Duration) bool) (v V, ttl time.Duration, ok bool) {
 	it, parent, now := t.hit(ctx, t.normalize(id))
-	if it == nil || it.Content.absent || !accept(it.Content.value, it.Fresh-now) {
+	if it == nil || it.Absent || !accept(it.Content.value, it.Fresh-now) {
 		return v, 0, false
 	}
 	t.countHit(it, parent)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"hash/maphash"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -15,9 +16,16 @@ type content[K comparable, V any] struct {
 	id        K             // as in identity
 	variant   string        // the dimensions' values, packed, and then the identity's text
 	refreshAt time.Duration // when it expires, or is due a refresh if that is sooner
-	absent    bool
 	value     V
-	backoff   backoff // of its refreshes
+	refreshes atomic.Pointer[backoff] // nil until the first
+}
+
+// backoff returns the backoff of the entry's refreshes.
+func (c *content[K, V]) backoff() *backoff {
+	if c.refreshes.Load() == nil {
+		c.refreshes.CompareAndSwap(nil, new(backoff))
+	}
+	return c.refreshes.Load()
 }
 
 type item[K comparable, V any] = local.Item[content[K, V]]
@@ -65,7 +73,7 @@ func matches[K comparable, V any](it *item[K, V], who *identity[K], values []str
 func (c *call[K, V]) newItem(who *identity[K], life local.Life, basis *generation.Basis, absent bool) *item[K, V] {
 	it := local.NewItem(&c.t.owner, who.hash, life, basis)
 	content := &it.Content
-	content.id, content.variant, content.absent, content.refreshAt = who.id, c.variant.packed+who.text, absent, life.Fresh
+	content.id, content.variant, it.Absent, content.refreshAt = who.id, c.variant.packed+who.text, absent, life.Fresh
 	if ahead := c.t.def.RefreshAhead; ahead > 0 && !absent {
 		// Not before half its life, or an entry with a short one would be refreshed on every read.
 		content.refreshAt = min(life.Fresh, max(life.Fresh-ahead, life.Written+(life.Fresh-life.Written)/2))
@@ -80,16 +88,19 @@ func (t *Table[K, V]) put(it *item[K, V]) {
 	if !t.ids.ByText() {
 		content.id, size, _ = t.ids.Own(content.id)
 	}
-	size += int(unsafe.Sizeof(*it))*9/8 + len(content.variant) // an eighth for the allocator's rounding
-	if !content.absent {
-		_ = t.guard("Size", func() error { size += t.def.Coder.Size(content.value); return nil }) // a panic is logged
+	size += local.Allocated(int(unsafe.Sizeof(*it))) + len(content.variant)
+	if !it.Absent {
+		_ = t.guard("Size", func() error { // a panic is logged
+			size += max(t.def.Coder.Size(content.value)-int(unsafe.Sizeof(content.value)), 0) // the item holds that much of it
+			return nil
+		})
 	}
 	t.core.Local.Put(&it.Entry, size)
 }
 
 // valueOf returns a caller's own copy of an item's value, or ErrNotFound.
 func (t *Table[K, V]) valueOf(it *item[K, V]) (v V, err error) {
-	if it.Content.absent {
+	if it.Absent {
 		return v, ErrNotFound
 	}
 	return t.copy(it.Content.value), nil
@@ -105,7 +116,7 @@ func (t *Table[K, V]) copy(v V) V {
 
 // rejects reports whether an item fails Validate.
 func (t *Table[K, V]) rejects(it *item[K, V]) bool {
-	return t.def.Validate != nil && !it.Content.absent && t.failsValidate(it.Content.value)
+	return t.def.Validate != nil && !it.Absent && t.failsValidate(it.Content.value)
 }
 
 // failsValidate runs Validate, on a copy. A panic counts as a failure.

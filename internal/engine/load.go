@@ -37,7 +37,7 @@ func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Lo
 	}
 	stale, fill := f.stale.Load(), f.fill.Load()
 	l.standIn, l.foreseen, l.shadowed = b.canStandIn(stale), fill.Foreseen(f.record), f.shadowed != nil
-	if f.staleOK && !stale.Content.absent {
+	if f.staleOK && !stale.Absent {
 		l.previous, l.value = &stale.Basis, stale.Content.value
 	}
 	if b.req.Inline {

@@ -197,7 +197,7 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 // findLocal returns the local item with that identity, valid or not.
 func (c *call[K, V]) findLocal(who *identity[K], counted bool) (it *item[K, V]) {
 	if counted {
-		it = local.FindAgain(c.t.core.Local, &c.t.owner, who.hash)
+		it = local.Peek(c.t.core.Local, &c.t.owner, who.hash)
 	} else {
 		it = local.Find(c.t.core.Local, &c.t.owner, who.hash)
 	}

@@ -84,9 +84,9 @@ func (c *call[K, V]) refreshDue() (later func()) {
 func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
 	now := int64(c.t.core.Mirror.Now())
 	for _, d := range entries {
-		until := d.item.Content.backoff.until.Load()
+		until := d.item.Content.backoff().until.Load()
 		d.reserved = now + int64(reservedFor)
-		if now >= max(until, c.t.backoff.until.Load()) && d.item.Content.backoff.until.CompareAndSwap(until, d.reserved) {
+		if now >= max(until, c.t.backoff.until.Load()) && d.item.Content.backoff().until.CompareAndSwap(until, d.reserved) {
 			d.id = c.t.OwnID(d.id)
 			reserved = append(reserved, d)
 		}
@@ -110,7 +110,7 @@ func (c *call[K, V]) refresher() *call[K, V] {
 func (c *call[K, V]) refresh(entries []due[K, V]) {
 	t := c.t
 	entries = slices.DeleteFunc(entries, func(d due[K, V]) bool { // unless it was so slow that another read has taken over
-		return !d.item.Content.backoff.until.CompareAndSwap(d.reserved, d.reserved+int64(maxDuration))
+		return !d.item.Content.backoff().until.CompareAndSwap(d.reserved, d.reserved+int64(maxDuration))
 	})
 	ctx, end := t.meter.startRefresh(c.ctx)
 	defer end()
@@ -126,7 +126,7 @@ func (c *call[K, V]) refresh(entries []due[K, V]) {
 	now := t.core.Mirror.Now()
 	var failed, worked bool
 	for i, w := range wants {
-		b, f := &entries[i].item.Content.backoff, w.flight
+		b, f := entries[i].item.Content.backoff(), w.flight
 		if b.until.Store(int64(now + firstBackoff)); f == nil || !w.leads || f.item == nil {
 			continue
 		}
@@ -135,8 +135,8 @@ func (c *call[K, V]) refresh(entries []due[K, V]) {
 		if !f.decision.Stored() {
 			b.failed(now, 0)
 		} else if f.load.Load().deadline <= now { // it was built from an entry whose own refresh is failing
-			f.item.Content.backoff.failures.Store(b.failures.Load())
-			f.item.Content.backoff.failed(now, 0)
+			f.item.Content.backoff().failures.Store(b.failures.Load())
+			f.item.Content.backoff().failed(now, 0)
 		}
 	}
 	if worked {

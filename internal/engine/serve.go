@@ -5,7 +5,7 @@ import "time"
 // terms returns when this call may take an item.
 func (c *call[K, V]) terms(it *item[K, V]) (terms Terms) {
 	switch {
-	case it.Content.absent || c.req.Warm:
+	case it.Absent || c.req.Warm:
 		return Terms{}
 	case c.req.Terms != nil:
 		terms = c.req.Terms(it.Content.value)
@@ -42,7 +42,7 @@ func (c *call[K, V]) canStandIn(it *item[K, V]) bool {
 
 // serve gives w an acceptable entry from a tier, and notes whether that is due a refresh.
 func (c *call[K, V]) serve(w *want[K, V], it *item[K, V], from Source) {
-	if now, def := c.t.core.Mirror.Now(), &c.t.def; !it.Content.absent && now >= it.Content.refreshAt {
+	if now, def := c.t.core.Mirror.Now(), &c.t.def; !it.Absent && now >= it.Content.refreshAt {
 		if now >= it.Fresh && (c.req.Terms != nil || def.StaleWhileRevalidate > 0) {
 			from = Stale
 		}

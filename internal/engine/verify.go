@@ -110,7 +110,7 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	if t.def.Diff == nil {
 		return
 	}
-	path, differ := ExistencePath, absent != it.Content.absent
+	path, differ := ExistencePath, absent != it.Absent
 	read := active.collector.Summary()
 	inputsInDoubt := read.Unverified || read.NotByValue && t.core.Link.HasBackend()
 	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !inputsInDoubt

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lamina/lamina/internal/hashtable"
 )
 
 // Forever is a time that never comes.
@@ -42,7 +44,16 @@ type Mirror struct {
 
 type shard struct {
 	mu     sync.Mutex
-	states map[string]*State
+	states hashtable.Table[State]
+}
+
+func (sh *shard) find(hash uint64, key string) *State {
+	for s := range sh.states.Candidates(hash) {
+		if s.key == key {
+			return s
+		}
+	}
+	return nil
 }
 
 // NewMirror returns an empty mirror. localBytes, the budget of the local tier, sizes its ring of recent states.
@@ -51,7 +62,7 @@ func NewMirror(maxStaleness time.Duration, localBytes int64) *Mirror {
 	m.outOfReach = func(string) bool { return false }
 	m.recent = make([]atomic.Pointer[State], min(max(localBytes>>12, 64), 1<<16))
 	for i := range m.shards {
-		m.shards[i].states = make(map[string]*State)
+		m.shards[i].states.Init(func(s *State) uint64 { return maphash.String(m.seed, s.key) })
 	}
 	return m
 }
@@ -69,8 +80,9 @@ func (m *Mirror) Tick() Tick { return m.tick.Load() }
 // MaxStaleness returns how long a reading is believed without a watch.
 func (m *Mirror) MaxStaleness() time.Duration { return m.maxStaleness }
 
-func (m *Mirror) shard(key string) *shard {
-	return &m.shards[maphash.String(m.seed, key)%uint64(len(m.shards))]
+func (m *Mirror) shard(key string) (_ *shard, hash uint64) {
+	hash = maphash.String(m.seed, key)
+	return &m.shards[hash>>58], hash
 }
 
 // Len returns the number of states.
@@ -78,7 +90,7 @@ func (m *Mirror) Len() (n int) {
 	for i := range m.shards {
 		shard := &m.shards[i]
 		shard.mu.Lock()
-		n += len(shard.states)
+		n += shard.states.Len()
 		shard.mu.Unlock()
 	}
 	return n
@@ -86,19 +98,20 @@ func (m *Mirror) Len() (n int) {
 
 // Hold returns the state of the generation at key, and keeps it in the mirror until Release.
 func (m *Mirror) Hold(key string) *State {
-	shard := m.shard(key)
+	shard, hash := m.shard(key)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
-	s := shard.states[key]
+	s := shard.find(hash, key)
 	if s != nil && s.Retain() {
 		return s
 	}
 	if s != nil {
 		m.drop(s) // its last holder is about to, but a change from now on would no longer reach it
+		shard.states.Remove(hash, s)
 	}
 	s = &State{key: key, tally: uint16(rand.N(len(m.tallies)))}
 	s.refs.Store(1)
-	shard.states[key] = s
+	shard.states.Add(hash, s)
 	return s
 }
 
@@ -109,17 +122,16 @@ func (m *Mirror) Release(s *State) {
 		return
 	}
 	m.drop(s)
-	shard := m.shard(s.key)
+	shard, hash := m.shard(s.key)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
-	if shard.states[s.key] == s {
-		delete(shard.states, s.key)
+	if shard.find(hash, s.key) == s {
+		shard.states.Remove(hash, s)
 	}
 }
 
 func (m *Mirror) drop(s *State) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.lock().Unlock()
 	m.clear(s, math.MaxUint64)
 }
 
@@ -138,13 +150,12 @@ func (m *Mirror) Remember(s *State) {
 
 // Changed records that the generation at key may no longer be what it was.
 func (m *Mirror) Changed(key string) {
-	shard := m.shard(key)
+	shard, hash := m.shard(key)
 	shard.mu.Lock()
-	s := shard.states[key]
+	s := shard.find(hash, key)
 	shard.mu.Unlock()
 	if s != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+		defer s.lock().Unlock()
 		m.clear(s, m.tick.Add(1))
 	}
 }

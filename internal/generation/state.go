@@ -22,15 +22,26 @@ type State struct {
 	watchedUntil atomic.Int64  // until when a push would announce a change; 0 if it is not watched
 	changed      atomic.Uint64 // the tick of the last push or local invalidation
 
-	usedAt atomic.Int64 // when it was last put in Mirror.used
-	refs   atomic.Int32
-	recent atomic.Bool // it is in Mirror.recent
-	tally  uint16      // its place in Mirror.tallies
-	key    string
+	usedAt  atomic.Int64 // when it was last put in Mirror.used
+	refs    atomic.Int32
+	recent  atomic.Bool // it is in Mirror.recent
+	Entries int32       // of the local tier that rest on it; only that tier uses the field, under its own lock
+	tally   uint16      // its place in Mirror.tallies
+	key     string
 
-	mu         sync.Mutex    // guards what follows, and writes to the first five fields
+	// The state's lock guards these, and writes to the first five fields.
 	expires    time.Duration // when the key expires, at the earliest, ...
 	expiresFor uint64        // ... if it still has this value
+}
+
+// stateLocks are shared by all states, which are too many to have one each. Nobody holds two at once.
+var stateLocks [512]sync.Mutex
+
+// lock takes the state's lock, and returns it.
+func (s *State) lock() *sync.Mutex {
+	mu := &stateLocks[int(s.tally)%len(stateLocks)]
+	mu.Lock()
+	return mu
 }
 
 // Key returns the generation's key in the backend.
@@ -57,15 +68,13 @@ func (s *State) Retain() bool {
 
 // SetExpiry records that the key lasts until the given time, as long as it has that value.
 func (s *State) SetExpiry(value uint64, at time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.lock().Unlock()
 	s.expires, s.expiresFor = at, value
 }
 
 // Outlasts reports whether the key is known not to expire with that value before the given time.
 func (s *State) Outlasts(value uint64, until time.Duration) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.lock().Unlock()
 	return s.expiresFor == value && s.expires >= until
 }
 
@@ -88,8 +97,7 @@ type Reading struct {
 // Confirm records a reading, unless a push or an invalidation has come since its request was sent.
 // The reading may then be out of date, because a push can be handled before the reply that it follows.
 func (m *Mirror) Confirm(s *State, r Reading) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.lock().Unlock()
 	if int64(r.At) < s.readAt.Load() {
 		return
 	}

@@ -17,24 +17,20 @@ type Life struct {
 
 // An Entry is the part of a result that says whether it may be served.
 type Entry struct {
-	*details
-
-	hash     uint64
-	owner    *Usage
-	memo     generation.Memo
-	reported atomic.Uint32 // see Store.reportHit
-}
-
-// details are the parts of an Entry that a hit does not read. The cost of a hit is mostly that of
-// fetching memory, so they are kept apart, and items lie close together.
-type details struct {
 	Life
 	Basis generation.Basis
 	room  [4]generation.Dependency // for a Basis with few
 
-	cost    int64 // once it is stored
-	refs    atomic.Int32
-	evicted atomic.Bool
+	// The cost of a hit is mostly that of fetching memory. It reads only what follows, and the
+	// content, which comes right after.
+	hash   uint64
+	owner  *Usage
+	memo   generation.Memo
+	uses   atomic.Uint32 // hits that ristretto has not been told of, up to maxUses
+	refs   atomic.Int32
+	cost   uint32 // in bytes, without its generations; set by Put
+	inMain bool   // guarded by the store's lock
+	Absent bool   // it says that the record does not exist
 }
 
 // Hash returns the hash that the entry is stored under.
@@ -49,15 +45,25 @@ type Item[T any] struct {
 // An Owner tells its items from those of all others, whatever their hashes. It must not be copied.
 type Owner[T any] struct{ Usage }
 
-// Usage is what the entries of one owner take of the store.
+// Usage is what the entries of one owner take of the store, each with its record's generation.
 type Usage struct{ Bytes, Entries atomic.Int64 }
+
+// add counts n more entries like e.
+func (u *Usage) add(e *Entry, n int64) {
+	bytes := int64(e.cost)
+	if deps := e.Basis.Dependencies; len(deps) > 0 {
+		bytes += stateCost(deps[0].State)
+	}
+	u.Bytes.Add(n * bytes)
+	u.Entries.Add(n)
+}
 
 // NewItem makes an item with a copy of basis, whose states the caller must be holding. The caller
 // has a reference to the item, which [Store.Release] gives up.
 func NewItem[T any](owner *Owner[T], hash uint64, life Life, basis *generation.Basis) *Item[T] {
 	it := new(Item[T])
 	e := &it.Entry
-	e.hash, e.owner, e.details = hash, &owner.Usage, &details{Life: life, Basis: *basis}
+	e.hash, e.owner, e.Life, e.Basis = hash, &owner.Usage, life, *basis
 	e.Basis.Dependencies = append(e.room[:0], basis.Dependencies...)
 	for _, d := range basis.Dependencies {
 		d.State.Retain()
@@ -81,24 +87,31 @@ func (s *Store) Valid(e *Entry, now time.Duration) bool {
 	return s.mirror.Remembers(&e.memo, now) || s.mirror.JudgeAndRemember(&e.memo, &e.Basis, now)
 }
 
-// What an entry costs besides its Item and its value, in bytes.
+// What it costs to keep track of things, in bytes. These are averages, since tables grow in steps.
 const (
-	indexCost = 160 // a place in each of ristretto's two maps, and in the front table
-	stateCost = int64(unsafe.Sizeof(generation.State{})) + 48
+	tableCost = 16  // a place in a hashtable.Table
+	queueCost = 10  // a place in the window
+	mainCost  = 150 // a place in each of ristretto's two maps, and a share of its counters
 )
 
-// overhead returns the bytes that e takes besides its Item and its value.
+// Allocated returns about how much heap an object of n bytes takes.
+func Allocated(n int) int {
+	if n > 256 {
+		n += n / 16 // the allocator's size classes are about an eighth apart
+	}
+	return (n + 15) &^ 15
+}
+
+// overhead returns the bytes that e takes besides its Item, its value and its generations.
 func (e *Entry) overhead() int64 {
-	cost := int64(unsafe.Sizeof(details{})) + indexCost
-	deps := e.Basis.Dependencies
-	for i, d := range deps {
-		// Every entry shares the states of the service and the entity, and pays in full for the others.
-		if i == 0 || i > 2 {
-			cost += stateCost + int64(len(d.State.Key()))
-		}
+	cost := tableCost + queueCost
+	if deps := e.Basis.Dependencies; len(deps) > len(e.room) {
+		cost += cap(deps) * int(unsafe.Sizeof(deps[0]))
 	}
-	if len(deps) > len(e.room) {
-		cost += int64(cap(deps)) * int64(unsafe.Sizeof(generation.Dependency{}))
-	}
-	return cost
+	return int64(cost)
+}
+
+// stateCost returns the bytes that a generation takes in the mirror.
+func stateCost(s *generation.State) int64 {
+	return int64(Allocated(int(unsafe.Sizeof(*s))) + Allocated(len(s.Key())) + tableCost)
 }

@@ -34,13 +34,10 @@ func (r *read) BackendCall(_ context.Context, step link.Step, _ time.Time, _ tim
 }
 
 func newProcess(t *testing.T, store *memory.Store) *tiers.Tiers {
-	p, err := tiers.New(tiers.Config{
+	p := tiers.New(tiers.Config{
 		Config:     link.Config{Service: service, Backend: store.Open(), Timeout: time.Second, Logger: slog.New(slog.DiscardHandler)},
 		LocalBytes: 1 << 20, MaxValueBytes: 1 << 10, MaxStaleness: time.Second,
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
 	t.Cleanup(func() { p.Close() })
 	synctest.Wait()
 	return p

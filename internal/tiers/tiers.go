@@ -47,17 +47,13 @@ type Tiers struct {
 }
 
 // New starts the tiers. It does not wait for the backend.
-func New(cfg Config) (*Tiers, error) {
+func New(cfg Config) *Tiers {
 	mirror := generation.NewMirror(cfg.MaxStaleness, cfg.LocalBytes)
-	store, err := local.New(cfg.LocalBytes, mirror)
-	if err != nil {
-		return nil, err
-	}
 	return &Tiers{
-		Mirror: mirror, Local: store, Link: link.New(cfg.Config, mirror),
+		Mirror: mirror, Local: local.New(cfg.LocalBytes, mirror), Link: link.New(cfg.Config, mirror),
 		service: cfg.Service, tagsKey: cfg.Service.Tags(), prefix: cfg.Service.Generations(), maxValueBytes: cfg.MaxValueBytes,
 		keyring: cfg.Keyring,
-	}, nil
+	}
 }
 
 // A Status is the state of the tiers at one moment.

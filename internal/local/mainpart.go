@@ -1,0 +1,121 @@
+package local
+
+import (
+	"math/bits"
+
+	"github.com/dgraph-io/ristretto/v2"
+)
+
+// A mainPart is the entries that have passed through the window. ristretto has their hashes and
+// costs, counts how often each key is used, and decides which stay. It is used only under the store's lock.
+type mainPart struct {
+	ristretto *ristretto.Cache[uint64, struct{}]
+	entries   int
+	bytes     int64
+	sizedFor  int      // entries in the whole store
+	uses      []uint64 // that ristretto has yet to count
+
+	// ristretto's goroutine appends to these, while offer waits for it.
+	refused, evicted []uint64
+
+	// Keys that were dropped lately, on leaving the window and on leaving the main part.
+	leftWindow, leftMain recentKeys
+}
+
+const maxUnreported = 256
+
+// newMainPart returns an empty main part for a store of about so many entries.
+func newMainPart(entries int) *mainPart {
+	m := &mainPart{sizedFor: entries, leftWindow: make(recentKeys, entries/4+1), leftMain: make(recentKeys, entries/4+1)}
+	var err error
+	m.ristretto, err = ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
+		// It halves its counts after this many uses. It takes memory for the next power of two.
+		NumCounters:        max(int64(1)<<bits.Len64(7*uint64(entries)), 1<<14),
+		MaxCost:            1, // offer sets it
+		BufferItems:        64,
+		IgnoreInternalCost: true,
+		KeyToHash:          func(hash uint64) (uint64, uint64) { return hash, 0 },
+		OnReject:           func(it *ristretto.Item[struct{}]) { m.refused = append(m.refused, it.Key) },
+		OnEvict:            func(it *ristretto.Item[struct{}]) { m.evicted = append(m.evicted, it.Key) },
+	})
+	if err != nil {
+		panic(err) // only for a size that is not positive
+	}
+	return m
+}
+
+func costInMain(e *Entry) int64 { return int64(e.cost) + mainCost }
+
+func (m *mainPart) enter(e *Entry) {
+	e.inMain = true
+	m.entries++
+	m.bytes += costInMain(e)
+}
+
+func (m *mainPart) leave(e *Entry) {
+	e.inMain = false
+	m.entries--
+	m.bytes -= costInMain(e)
+}
+
+// countUse notes one use of a key, for ristretto.
+func (m *mainPart) countUse(hash uint64) {
+	if m.uses = append(m.uses, hash); len(m.uses) == maxUnreported {
+		m.flushUses()
+	}
+}
+
+func (m *mainPart) flushUses() {
+	for _, hash := range m.uses {
+		m.ristretto.Get(hash)
+	}
+	m.uses = m.uses[:0]
+}
+
+// reportUses tells ristretto of e's hits since the last report, and returns whether there were any.
+func (m *mainPart) reportUses(e *Entry) bool {
+	n := e.uses.Swap(0)
+	for range n {
+		m.countUse(e.hash)
+	}
+	return n > 0
+}
+
+// offer asks ristretto to take entries, and to keep within limit if it takes any. It returns the
+// hashes of those that it refused, and of those that it chose to evict, good until the next call.
+func (m *mainPart) offer(entries []*Entry, limit int64) (refused, evicted []uint64) {
+	m.refused, m.evicted = m.refused[:0], m.evicted[:0]
+	m.ristretto.UpdateMaxCost(limit)
+	for _, e := range entries {
+		for !m.ristretto.Set(e.hash, struct{}{}, costInMain(e)) { // its buffer is full
+			m.ristretto.Wait()
+		}
+	}
+	// ristretto counts uses on another goroutine, and loses them if that falls behind. The
+	// goroutine that was woken last runs first, so this order has it run during the wait.
+	m.flushUses()
+	m.ristretto.Wait()
+	return m.refused, m.evicted
+}
+
+// recentKeys remembers about as many keys as it is long, by 15 bits of their hashes.
+type recentKeys []uint16
+
+func (r recentKeys) place(hash uint64) (_ *uint16, mark uint16) {
+	return &r[uint64(uint32(hash))*uint64(len(r))>>32], uint16(hash>>40) | 1
+}
+
+func (r recentKeys) add(hash uint64) {
+	place, mark := r.place(hash)
+	*place = mark
+}
+
+// take forgets a key, and reports whether it was there.
+func (r recentKeys) take(hash uint64) bool {
+	place, mark := r.place(hash)
+	if *place != mark {
+		return false
+	}
+	*place = 0
+	return true
+}

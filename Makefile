@@ -29,8 +29,8 @@ demo: ## Run the catalogue example, on Redis if REDIS_URL is set, and on Postgre
 status: ## Serve the catalogue example with traffic, to see its status page
 	@cd examples && go run ./catalog -listen localhost:8080 -traffic
 
-bench: ## Run the benchmarks against other caches
-	cd bench && go run .
+bench: ## Run the benchmarks against other caches, with hit ratios on the traces in TRACES=<directory>
+	cd bench && go run . -traces "$(abspath $(TRACES))"
 
 soak: servers ## Run the fault test for ten minutes
 	go test ./internal/faulttest -run TestSoak -timeout 20m -v -soak 10m

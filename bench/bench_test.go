@@ -12,6 +12,8 @@ import (
 
 func BenchmarkKey(b *testing.B)          { race(b) }
 func BenchmarkL1Shared(b *testing.B)     { race(b) }
+func BenchmarkL1Pointer(b *testing.B)    { race(b) }
+func BenchmarkL1Nested(b *testing.B)     { race(b) }
 func BenchmarkL1Copied(b *testing.B)     { race(b) }
 func BenchmarkL1NewContext(b *testing.B) { race(b) }
 func BenchmarkL1HotKey(b *testing.B)     { race(b) }

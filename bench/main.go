@@ -20,19 +20,23 @@ import (
 	"github.com/lamina/lamina/internal/testserver"
 )
 
-const behaviourID = "Behaviour"
+const (
+	behaviourID = "Behaviour"
+	tracesID    = "Traces"
+)
 
 func main() {
 	only := flag.String("rows", "", "run only these rows, and leave the docs alone: a comma-separated list from "+strings.Join(rowIDs(), ", "))
 	docs := flag.String("docs", "../docs", "the `directory` that holds performance.md")
+	traces := flag.String("traces", "", "a `directory` of traces, for hit ratios: text files with a key on each line")
 	flag.Parse()
-	if err := run(*only, *docs); err != nil {
+	if err := run(*only, *docs, *traces); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(only, docs string) error {
+func run(only, docs, traceDir string) error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; name rows with -rows", flag.Arg(0))
 	}
@@ -40,7 +44,13 @@ func run(only, docs string) error {
 	if err != nil {
 		return err
 	}
-	results := measure(new(testserver.Program), plan{ids, row.Full, 2 * time.Second}, os.Stderr)
+	var traces []row.Trace
+	if traceDir != "" {
+		if traces, err = row.ReadTraces(traceDir); err != nil {
+			return fmt.Errorf("-traces: %w", err)
+		}
+	}
+	results := measure(new(testserver.Program), plan{ids, row.Full, 2 * time.Second, traces}, os.Stderr)
 	if err := results.Print(os.Stdout); err != nil || only != "" {
 		return err
 	}
@@ -54,7 +64,7 @@ func rowIDs() (ids []string) {
 	for _, s := range row.Studies() {
 		ids = append(ids, s.ID)
 	}
-	return append(ids, behaviourID)
+	return append(ids, tracesID, behaviourID)
 }
 
 // selectRows reads the -rows flag.
@@ -78,6 +88,7 @@ type plan struct {
 	ids      []string
 	size     row.Size
 	patience time.Duration // of the scenarios
+	traces   []row.Trace
 }
 
 // A scope fails as its parent does, but stops its servers and caches when a row ends.
@@ -111,6 +122,11 @@ func measure(t testserver.TB, p plan, progress io.Writer) *report.Results {
 	for _, study := range row.Studies() {
 		step(study.ID, func(t testserver.TB) { r.Findings = append(r.Findings, study.Run(t, p.size)...) })
 	}
+	step(tracesID, func(t testserver.TB) {
+		for _, trace := range p.traces {
+			r.Curves = append(r.Curves, trace.Replay(t))
+		}
+	})
 	step(behaviourID, func(t testserver.TB) { r.Behaviour = behaviour(t, p.patience) })
 	return r
 }

@@ -34,7 +34,14 @@ func docsWith(t *testing.T, page string) string {
 
 // Each row fails the test itself if its work is not what its name says.
 func TestEveryRowRunsAndReachesTheDocs(t *testing.T) {
-	results := measure(t, plan{rowIDs(), row.Quick, 50 * time.Millisecond}, io.Discard)
+	traces, err := row.ReadTraces(docsWith(t, strings.Repeat("a\r\n b \n\nc\n", 100)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	results := measure(t, plan{rowIDs(), row.Quick, 50 * time.Millisecond, traces}, io.Discard)
+	if got := results.Curves[0].Points[0]; got.Lamina != 99 || got.LRU != 99 || got.Otter != 99 {
+		t.Errorf("300 reads of three keys gave the hit ratios %+v", got)
+	}
 
 	// The scenarios that no clock decides.
 	for line, want := range map[int][]string{
@@ -58,7 +65,7 @@ func TestEveryRowRunsAndReachesTheDocs(t *testing.T) {
 			}
 		}
 	}
-	for _, name := range []string{"headline.svg", "local.svg", "remote.svg"} {
+	for _, name := range []string{"headline.svg", "local.svg", "remote.svg", "traces.svg"} {
 		var svg struct {
 			Labels []string `xml:"text"`
 		}

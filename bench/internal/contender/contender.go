@@ -38,6 +38,9 @@ type Options struct {
 	Copied     bool   // lamina gives each caller its own copy
 	Metrics    bool   // lamina reports to an OpenTelemetry SDK, and otter counts statistics
 	LocalBytes int64  // lamina's budget; 0 is its default
+	Tagged     bool   // lamina's entity has two Spec.Tags, as one that a database watcher invalidates does
+	Verified   bool   // lamina verifies a thousandth of its hits, and has a status page
+	Encrypted  bool   // lamina encrypts what it stores in Redis
 	Impatient  bool   // lamina keeps its default BackendTimeout, and go-redis gets the same; otherwise both wait for seconds
 }
 

@@ -3,6 +3,7 @@ package contender
 import (
 	"context"
 	"log/slog"
+	"strconv"
 	"time"
 
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
@@ -10,6 +11,7 @@ import (
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/statuspage"
 )
 
 // The dimensions of lamina's keys.
@@ -29,6 +31,12 @@ func NewCache(opts Options) (*cache.Cache, error) {
 	if !opts.Impatient {
 		cfg.BackendTimeout = 10 * time.Second
 	}
+	if opts.Verified {
+		cfg.Verify = 0.001
+	}
+	if opts.Encrypted {
+		cfg.Encryption = &cache.Encryption{Keys: [][]byte{[]byte("a key of thirty-two bytes, here.")}}
+	}
 	if opts.Metrics {
 		cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
 	}
@@ -47,14 +55,25 @@ func openLamina[V any](c *Client[V], opts Options, load Loader[V]) error {
 	if err != nil {
 		return err
 	}
-	products, err := cache.Define(instance, cache.Spec[int64, V]{
+	if opts.Verified {
+		if _, err := statuspage.New(instance, statuspage.Options{}); err != nil {
+			return err
+		}
+	}
+	spec := cache.Spec[int64, V]{
 		Name:   "product",
 		TTL:    TTL,
 		Scope:  []*keyspace.Dimension{Tenant},
 		Vary:   []*keyspace.Dimension{Locale},
 		Load:   load,
 		Shared: !opts.Copied,
-	})
+	}
+	if opts.Tagged {
+		spec.Tags = func(_ context.Context, id int64) []string {
+			return []string{"sql/products", "sql/products/id/" + strconv.FormatInt(id, 16)}
+		}
+	}
+	products, err := cache.Define(instance, spec)
 	if err != nil {
 		return err
 	}

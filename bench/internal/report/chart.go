@@ -11,8 +11,8 @@ import (
 
 // charts lists the races in each file.
 var charts = map[string][]string{
-	"headline.svg": {"L1Shared", "L2Hit", "Fill"},
-	"local.svg":    {"Key", "L1Shared", "L1Copied", "L1NewContext", "L1HotKey", "L1Zipf"},
+	"headline.svg": {"L1Shared", "L1Pointer", "L2Hit", "Fill"},
+	"local.svg":    {"Key", "L1Shared", "L1Pointer", "L1Copied", "L1NewContext", "L1HotKey", "L1Zipf"},
 	"remote.svg":   {"L2Hit", "GetMany", "Fill", "HTTP", "GRPC"},
 }
 
@@ -59,10 +59,15 @@ func chart(timings []row.Timing, races []string) string {
 	}
 	y += lineHeight
 	text(20, y, `fill="#59636e" font-size="12"`, fmt.Sprintf("Wall time per operation, cores: %d. Shorter is better. Each panel has its own scale.", cores))
+	return frame("Time per operation, lamina beside its peers", y+16, b.String())
+}
+
+// frame returns an SVG image with the given body.
+func frame(title string, height int, body string) string {
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img" `+
 		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="#1f2328">
-<title>Time per operation, lamina beside its peers</title>
+<title>%[3]s</title>
 <rect width="%[1]d" height="%[2]d" rx="8" fill="#f6f8fa" stroke="#d1d9e0"/>
-%[3]s</svg>
-`, width, y+16, b.String())
+%[4]s</svg>
+`, width, height, title, body)
 }

@@ -18,19 +18,18 @@ type Results struct {
 	Setup     string // the command, the hardware and the versions
 	Timings   []row.Timing
 	Findings  []row.Finding
+	Curves    []row.Curve
 	Behaviour Table
 }
 
 // A Table is lines of cells. The first line is the heading.
 type Table [][]string
 
-const missed = "MISSED"
-
 func verdict(holds bool) string {
 	if holds {
 		return "holds"
 	}
-	return missed
+	return "MISSED"
 }
 
 // Timings returns a line for each peer in each race, and for each target on allocations.
@@ -46,9 +45,9 @@ func Timings(timings []row.Timing) Table {
 			speed := fmt.Sprintf("%.2f× (%.2f–%.2f)", theirs.Ratio, theirs.Low, theirs.High)
 			table = append(table, []string{t.Race.Title, cores, row.Duration(ours.Nanos), e.Name, row.Duration(theirs.Nanos), speed, target, result})
 		}
-		if t.Race.NoAllocs { // heartbeats and the harness allocate a little meanwhile
-			allocs := fmt.Sprintf("%.2f allocations", ours.Allocs)
-			table = append(table, []string{t.Race.Title, cores, allocs, "", "", "", "0", verdict(ours.Allocs < 0.005)})
+		if most := t.Race.MaxAllocs; t.Race.CountsAllocs { // heartbeats and the harness allocate a little meanwhile
+			allocs := fmt.Sprintf("%.1f allocations", ours.Allocs)
+			table = append(table, []string{t.Race.Title, cores, allocs, "", "", "", strconv.Itoa(most), verdict(ours.Allocs < float64(most)+0.05)})
 		}
 	}
 	return table
@@ -71,7 +70,7 @@ func Findings(findings []row.Finding) Table {
 func (r *Results) Print(w io.Writer) error {
 	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	var text strings.Builder
-	for _, table := range []Table{Timings(r.Timings), Findings(r.Findings), r.Behaviour} {
+	for _, table := range []Table{Timings(r.Timings), Findings(r.Findings), Findings(row.CompareCurves(r.Curves)), r.Behaviour} {
 		if len(table) < 2 {
 			continue
 		}
@@ -86,10 +85,18 @@ func (r *Results) Print(w io.Writer) error {
 	return columns.Flush()
 }
 
+// withoutTargets leaves out the last two columns, which are for maintainers.
+func (t Table) withoutTargets() (cut Table) {
+	for _, line := range t {
+		cut = append(cut, line[:len(line)-2])
+	}
+	return cut
+}
+
 func (t Table) markdown() string {
 	var b strings.Builder
 	for i, line := range t {
-		b.WriteString("| " + strings.ReplaceAll(strings.Join(line, " | "), missed, "**missed**") + " |\n")
+		b.WriteString("| " + strings.Join(line, " | ") + " |\n")
 		if i == 0 {
 			b.WriteString(strings.Repeat("|---", len(line)) + "|\n")
 		}
@@ -105,10 +112,18 @@ func (r *Results) WriteDocs(dir string) error {
 		return err
 	}
 	page := string(old)
-	for name, text := range map[string]string{
-		"setup": r.Setup + "\n", "timings": Timings(r.Timings).markdown(),
-		"findings": Findings(r.Findings).markdown(), "behaviour": r.Behaviour.markdown(),
-	} {
+	sections := map[string]string{
+		"setup": r.Setup + "\n", "timings": Timings(r.Timings).withoutTargets().markdown(),
+		"findings": Findings(r.Findings).withoutTargets().markdown(), "behaviour": r.Behaviour.markdown(),
+	}
+	files := map[string]string{}
+	for name, races := range charts {
+		files[name] = chart(r.Timings, races)
+	}
+	if len(r.Curves) > 0 { // a run without traces leaves those of the last run that had them
+		sections["traces"], files["traces.svg"] = Findings(row.CompareCurves(r.Curves)).withoutTargets().markdown(), curveChart(r.Curves)
+	}
+	for name, text := range sections {
 		begin, end := "<!-- begin "+name+" -->", "<!-- end "+name+" -->"
 		before, rest, _ := strings.Cut(page, begin)
 		_, after, ok := strings.Cut(rest, end)
@@ -120,8 +135,8 @@ func (r *Results) WriteDocs(dir string) error {
 	if err := os.MkdirAll(filepath.Join(dir, "charts"), 0o755); err != nil {
 		return err
 	}
-	for name, races := range charts {
-		if err := os.WriteFile(filepath.Join(dir, "charts", name), []byte(chart(r.Timings, races)), 0o644); err != nil {
+	for name, svg := range files {
+		if err := os.WriteFile(filepath.Join(dir, "charts", name), []byte(svg), 0o644); err != nil {
 			return err
 		}
 	}

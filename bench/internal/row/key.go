@@ -11,7 +11,7 @@ import (
 )
 
 var keyRace = Race{
-	ID: "Key", Title: "Build a key", NoAllocs: true,
+	ID: "Key", Title: "Build a key", CountsAllocs: true,
 	Entrants: []Entrant{
 		{Name: "lamina", Start: keyRunner(contender.BindDimensions, builderKeys)},
 		{Name: "fmt.Sprintf", Target: 3, Start: keyRunner(contender.BindValues, sprintfKeys)},

@@ -9,28 +9,42 @@ import (
 )
 
 var sharedRace = Race{
-	ID: "L1Shared", Title: "L1 hit, Shared", NoAllocs: true,
+	ID: "L1Shared", Title: "L1 hit, Shared struct", CountsAllocs: true,
 	Entrants: []Entrant{
 		localHits{kind: contender.Lamina}.entrant(0),
 		localHits{kind: contender.Otter}.entrant(1),
 		localHits{kind: contender.Sturdyc}.entrant(3),
-		localHits{kind: contender.GoRedis}.entrant(15),
+		localHits{kind: contender.GoRedis}.entrant(0),
 	},
 }
 
 var copiedRace = Race{
 	ID: "L1Copied", Title: "L1 hit, copied",
 	Entrants: []Entrant{
-		localHits{kind: contender.Lamina, copied: true}.entrant(0),
+		localHits{kind: contender.Lamina, opts: contender.Options{Copied: true}}.entrant(0),
 		localHits{kind: contender.GoRedis}.entrant(6),
 		localHits{kind: contender.Aside}.entrant(0),
 	},
 }
 
-// boundRace charges each read for making its context. lamina hashes a dimension's value there,
+var taggedRace = Race{
+	ID: "L1Tagged", Title: "L1 hit, with Spec.Tags",
+	Entrants: []Entrant{localHits{kind: contender.Lamina, opts: contender.Options{Tagged: true}}.entrant(0), plainHits(0.95)},
+}
+
+var verifiedRace = Race{
+	ID: "L1Verified", Title: "L1 hit, with Verify at 0.001 and a status page", CountsAllocs: true,
+	Entrants: []Entrant{localHits{kind: contender.Lamina, opts: contender.Options{Verified: true}}.entrant(0), plainHits(0.95)},
+}
+
+func plainHits(target float64) Entrant {
+	return Entrant{Name: "lamina, plain", Target: target, Start: localHits{kind: contender.Lamina}.start}
+}
+
+// boundRace charges each read for making its context, which can be cancelled. lamina hashes a dimension's value there,
 // which the other rows do not see.
 var boundRace = Race{
-	ID: "L1NewContext", Title: "L1 hit, Shared, with a new context",
+	ID: "L1NewContext", Title: "L1 hit, Shared, with a new cancellable context",
 	Entrants: []Entrant{
 		localHits{kind: contender.Lamina, bind: true}.entrant(0),
 		localHits{kind: contender.Otter, bind: true}.entrant(0),
@@ -46,8 +60,8 @@ func meteredRace(id, title string, order func(keys int) []int) Race {
 	unmetered := localHits{kind: contender.Otter, order: order}.entrant(0)
 	unmetered.Name = "otter, metrics off"
 	return Race{ID: id, Title: title, Entrants: []Entrant{
-		localHits{kind: contender.Lamina, metrics: true, order: order}.entrant(0),
-		localHits{kind: contender.Otter, metrics: true, order: order}.entrant(1),
+		localHits{kind: contender.Lamina, opts: contender.Options{Metrics: true}, order: order}.entrant(0),
+		localHits{kind: contender.Otter, opts: contender.Options{Metrics: true}, order: order}.entrant(1),
 		unmetered,
 	}}
 }
@@ -58,10 +72,10 @@ const warmReads = 20
 
 // localHits describes an entrant that reads warm keys, on one goroutine for each core.
 type localHits struct {
-	kind            contender.Kind
-	copied, metrics bool
-	bind            bool                 // make a context for each read
-	order           func(keys int) []int // nil is every key, shuffled
+	kind  contender.Kind
+	opts  contender.Options
+	bind  bool                 // make a context for each read
+	order func(keys int) []int // nil is every key, shuffled
 }
 
 func (l localHits) entrant(target float64) Entrant {
@@ -69,12 +83,8 @@ func (l localHits) entrant(target float64) Entrant {
 }
 
 func (l localHits) start(t testserver.TB, size Size) Runner {
-	opts := contender.Options{Copied: l.copied, Metrics: l.metrics}
-	var server *testserver.RedisServer
-	if l.kind != contender.Otter && l.kind != contender.Sturdyc {
-		server = testserver.Redis(t) // lamina pays for checking its heartbeat and generations
-		opts.Addr = server.Addr()
-	}
+	opts := l.opts
+	server := serverFor(t, l.kind, &opts)
 	c := open(t, l.kind, opts)
 	keys := shuffled(size.Keys)
 	for range warmReads {
@@ -89,7 +99,28 @@ func (l localHits) start(t testserver.TB, size Size) Runner {
 		reader = rebinding(c)
 	}
 	run := func(n int) error { return read(reader, requests, runtime.GOMAXPROCS(0), n) }
-	return Runner{Turn: func() (func(int) error, func(int)) { return run, witness(t, c, server, inL1) }}
+	turn := func() (func(int) error, func(int)) { return run, witness(t, c, server, inL1) }
+	if opts.Verified { // its checks are loads, which witness would refuse
+		turn = func() (func(int) error, func(int)) {
+			before := c.Reads().L1
+			return run, func(n int) {
+				if hits := c.Reads().L1 - before; hits != uint64(n) {
+					t.Fatalf("%d of %d reads were local hits", hits, n)
+				}
+			}
+		}
+	}
+	return Runner{Turn: turn}
+}
+
+// serverFor starts a Redis, and names it in opts, unless the cache needs none.
+func serverFor(t testserver.TB, kind contender.Kind, opts *contender.Options) *testserver.RedisServer {
+	if kind == contender.Otter || kind == contender.Sturdyc {
+		return nil
+	}
+	server := testserver.Redis(t) // lamina pays for checking its heartbeat and generations
+	opts.Addr = server.Addr()
+	return server
 }
 
 // rebinding returns a client that makes each read's context anew.
@@ -100,6 +131,8 @@ func rebinding(c *client) *client {
 	}
 	return &client{Get: func(_ context.Context, id int64) (contender.Product, error) {
 		i := int(id-firstID) / batch % len(audience{})
-		return c.Get(c.Bind(context.Background(), names[i%tenants], locales[i/tenants]), id)
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		return c.Get(c.Bind(ctx, names[i%tenants], locales[i/tenants]), id)
 	}}
 }

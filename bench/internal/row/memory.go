@@ -2,7 +2,6 @@ package row
 
 import (
 	"fmt"
-	"runtime"
 
 	"github.com/lamina/lamina/bench/internal/contender"
 	"github.com/lamina/lamina/internal/testserver"
@@ -63,29 +62,4 @@ func entryCost(t testserver.TB, addr string) int64 {
 	defer c.Close()
 	readOnce(t, c, span(0, batch))
 	return c.Cache.Stats().LocalBytes / batch
-}
-
-func liveHeap() float64 {
-	runtime.GC()
-	runtime.GC() // a sync.Pool empties in two cycles
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc)
-}
-
-func floodedHeap(t testserver.TB, size Size) []Finding {
-	server, budget := testserver.Redis(t), int64(size.Keys)*800
-	n := int(10 * budget / entryCost(t, server.Addr()))
-	before := liveHeap()
-	c := open(t, contender.Lamina, contender.Options{Addr: server.Addr(), LocalBytes: budget})
-	check := witness(t, c, server, inLoader)
-	readOnce(t, c, span(batch, n))
-	check(n)
-	grown := liveHeap() - before
-	return []Finding{{
-		Title:  "Heap after a flood of 10× the budget",
-		Lamina: fmt.Sprintf("%.1f MB, %.2f× LocalBytes", grown/1e6, grown/float64(budget)),
-		Beside: fmt.Sprintf("LocalBytes %.1f MB, of which %.1f MB in use", float64(budget)/1e6, float64(c.Cache.Stats().LocalBytes)/1e6),
-		Target: "at most 1.5×", Holds: grown <= 1.5*float64(budget),
-	}}
 }

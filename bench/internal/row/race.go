@@ -25,7 +25,9 @@ type Race struct {
 	ID       string // for the -rows flag, and the name of its benchmark
 	Title    string
 	Entrants []Entrant // the first is the one that the targets are about
-	NoAllocs bool      // the first entrant should allocate nothing
+
+	CountsAllocs bool // the first entrant's allocations are reported, ...
+	MaxAllocs    int  // ... and should be at most so many
 }
 
 // An Entrant is one contender in a race.
@@ -49,5 +51,8 @@ type Runner struct {
 
 // Races returns the timed rows.
 func Races() []Race {
-	return []Race{keyRace, sharedRace, copiedRace, boundRace, hotKeyRace, zipfRace, l2Race, manyRace, fillRace, httpRace, grpcRace}
+	return []Race{
+		keyRace, sharedRace, pointerRace, copiedRace, boundRace, nestedRace, taggedRace, verifiedRace, hotKeyRace, zipfRace,
+		l2Race, l2TaggedRace, l2EncryptedRace, manyRace, fillRace, httpRace, grpcRace,
+	}
 }

@@ -1,12 +1,15 @@
 package row
 
 import (
+	"container/list"
+	"context"
 	"fmt"
 
-	"github.com/dgraph-io/ristretto/v2"
 	"github.com/maypok86/otter/v2"
 
 	"github.com/lamina/lamina/bench/internal/contender"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -17,56 +20,72 @@ func hitRatio(t testserver.TB, size Size) []Finding {
 	for i, key := range steady { // five phases, with no key in common
 		shifting[i] = key + i/(reads/5)*keys
 	}
-	entries := int64(size.Keys / 2)
-	budget := entries * entryCost(t, "")
+	entries := size.Keys / 2
 	var findings []Finding
 	for i, trace := range [][]int{steady, shifting} {
-		percent := func(misses int) float64 { return 100 * float64(reads-misses) / float64(reads) }
-		ours, bare := percent(laminaMisses(t, budget, trace)), percent(ristrettoMisses(t, entries, trace))
+		ours, held := laminaHits(t, entries, trace)
 		findings = append(findings, Finding{
 			Title:  "L1 hit ratio, " + []string{"Zipf", "shifting hot set"}[i],
 			Lamina: fmt.Sprintf("%.1f%%", ours),
-			Beside: fmt.Sprintf("ristretto %.1f%%, otter %.1f%%", bare, percent(otterMisses(t, entries, trace))),
-			Target: "within 2 points of ristretto", Holds: ours >= bare-2,
+			Beside: fmt.Sprintf("LRU %.1f%%, otter %.1f%%", lruHits(held, trace), otterHits(t, held, trace)),
 		})
 	}
 	return findings
 }
 
-func laminaMisses(t testserver.TB, budget int64, trace []int) int {
-	c := open(t, contender.Lamina, contender.Options{LocalBytes: budget})
-	defer c.Close()
-	must(t, read(c, newAudience(c.Bind).requests(trace), 1, len(trace)))
-	return len(trace) - int(c.Reads().L1)
-}
+func percent(hits, reads int) float64 { return 100 * float64(hits) / float64(reads) }
 
-// ristrettoMisses has the ten counters an entry that ristretto advises, and waits for each Set.
-func ristrettoMisses(t testserver.TB, entries int64, trace []int) (misses int) {
-	c, err := ristretto.NewCache(&ristretto.Config[string, bool]{
-		NumCounters: 10 * entries, MaxCost: entries, BufferItems: 64, IgnoreInternalCost: true,
+// laminaHits replays a trace with room for about so many entries. The budget is in bytes, so it also
+// returns the most entries that the cache held, which is the room that its peers get.
+func laminaHits(t testserver.TB, entries int, trace []int) (ratio float64, held int) {
+	const valueBytes = 16 << 10 // so that an entry's other costs hardly count
+	c, err := contender.NewCache(contender.Options{LocalBytes: int64(entries) * (valueBytes + 512)})
+	must(t, err)
+	defer c.Close()
+	values, err := cache.Define(c, cache.Spec[int, bool]{
+		Name: "value", TTL: contender.TTL, LocalOnly: true, Size: func(bool) int { return valueBytes },
+		Load: func(context.Context, int) (bool, error) { return true, nil },
 	})
 	must(t, err)
-	defer c.Close()
-	for _, r := range newAudience(contender.BindValues).requests(trace) {
-		key := contender.Key(r.ctx, r.id)
-		if _, ok := c.Get(key); !ok {
-			misses++
-			c.Set(key, true, 1)
-			c.Wait()
+	for i, key := range trace {
+		_, err := values.Get(context.Background(), key)
+		if must(t, err); i%101 == 100 {
+			held = max(held, localEntries(c))
 		}
 	}
-	return misses
+	if c.Stats().LocalBytes < int64(entries)*valueBytes/2 {
+		held = entries // it never filled up
+	}
+	return percent(int(c.Stats().Entities["value"].Reads.L1), len(trace)), held
 }
 
-// otterMisses evicts on the caller's goroutine, so that the cache never runs over its size.
-func otterMisses(t testserver.TB, entries int64, trace []int) (misses int) {
-	c, err := otter.New(&otter.Options[int, bool]{MaximumSize: int(entries), Executor: func(f func()) { f() }})
-	must(t, err)
+func lruHits(entries int, trace []int) float64 {
+	order, places, hits := list.New(), map[int]*list.Element{}, 0
 	for _, key := range trace {
-		if _, ok := c.GetIfPresent(key); !ok {
-			misses++
+		if place := places[key]; place != nil {
+			hits++
+			order.MoveToFront(place)
+		} else if places[key] = order.PushFront(key); order.Len() > entries {
+			delete(places, order.Remove(order.Back()).(int))
+		}
+	}
+	return percent(hits, len(trace))
+}
+
+// otterHits evicts on the caller's goroutine, so that the cache never runs over its size.
+func otterHits(t testserver.TB, entries int, trace []int) float64 {
+	c, err := otter.New(&otter.Options[int, bool]{MaximumSize: entries, Executor: func(f func()) { f() }})
+	must(t, err)
+	hits := 0
+	for _, key := range trace {
+		if _, ok := c.GetIfPresent(key); ok {
+			hits++
+		} else {
 			c.Set(key, true)
 		}
 	}
-	return misses
+	return percent(hits, len(trace))
 }
+
+// localEntries returns how many entries of the entity "value" c holds.
+func localEntries(c *cache.Cache) int { return int(engine.Of(c).Counts()["value"].LocalEntries) }

@@ -23,7 +23,7 @@ type Finding struct {
 func Studies() []Study {
 	return []Study{
 		{"RedisMemory", redisMemory}, {"DropTenant", dropTenant}, {"Propagation", propagation},
-		{"Progress", progress}, {"Survival", survival}, {"HitRatio", hitRatio}, {"Heap", floodedHeap},
+		{"Progress", progress}, {"Survival", survival}, {"HitRatio", hitRatio}, {"Heap", heap},
 	}
 }
 

@@ -162,7 +162,7 @@ const (
 
 // witness returns a check that the n reads made after this call were all answered in one tier.
 // It asks the loader, Redis's own count of hits if there is a server, and lamina's Stats.
-func witness(t testserver.TB, c *client, server *testserver.RedisServer, want tier) (check func(n int)) {
+func witness[V any](t testserver.TB, c *contender.Client[V], server *testserver.RedisServer, want tier) (check func(n int)) {
 	count := func() (loads, redisHits, reported int64) {
 		if server != nil {
 			redisHits = info(t, server, "stats", "keyspace_hits")

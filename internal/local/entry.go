@@ -16,13 +16,10 @@ type Life struct {
 }
 
 // An Entry is the part of a result that says whether it may be served.
+//
+// The cost of a hit is mostly that of fetching memory, so an Entry holds little more than a hit reads.
 type Entry struct {
-	Life
-	Basis generation.Basis
-	room  [4]generation.Dependency // for a Basis with few
-
-	// The cost of a hit is mostly that of fetching memory. It reads only what follows, and the
-	// content, which comes right after.
+	*Details
 	hash   uint64
 	owner  *Usage
 	memo   generation.Memo
@@ -31,6 +28,13 @@ type Entry struct {
 	cost   uint32 // in bytes, without its generations; set by Put
 	inMain bool   // guarded by the store's lock
 	Absent bool   // it says that the record does not exist
+}
+
+// Details are the part of an Entry that most hits do not read.
+type Details struct {
+	Life
+	Basis generation.Basis
+	room  [4]generation.Dependency // for a Basis with few
 }
 
 // Hash returns the hash that the entry is stored under.
@@ -63,7 +67,7 @@ func (u *Usage) add(e *Entry, n int64) {
 func NewItem[T any](owner *Owner[T], hash uint64, life Life, basis *generation.Basis) *Item[T] {
 	it := new(Item[T])
 	e := &it.Entry
-	e.hash, e.owner, e.Life, e.Basis = hash, &owner.Usage, life, *basis
+	e.hash, e.owner, e.Details = hash, &owner.Usage, &Details{Life: life, Basis: *basis}
 	e.Basis.Dependencies = append(e.room[:0], basis.Dependencies...)
 	for _, d := range basis.Dependencies {
 		d.State.Retain()
@@ -104,7 +108,7 @@ func Allocated(n int) int {
 
 // overhead returns the bytes that e takes besides its Item, its value and its generations.
 func (e *Entry) overhead() int64 {
-	cost := tableCost + queueCost
+	cost := tableCost + queueCost + Allocated(int(unsafe.Sizeof(*e.Details)))
 	if deps := e.Basis.Dependencies; len(deps) > len(e.room) {
 		cost += cap(deps) * int(unsafe.Sizeof(deps[0]))
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -21,6 +22,7 @@ type exchange struct {
 	watched bool // the server will announce changes to the keys of the Watches
 	cmds    []rueidis.Completed
 	places  []place // of each operation
+	written []string // the keys that the operations write, sorted
 
 	again []int // the Gets that must be sent again, to read their values whole
 	large bool  // one of those has a large value
@@ -80,7 +82,8 @@ func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) err
 func (x *exchange) release() {
 	if cap(x.cmds) <= maxPooled {
 		clear(x.cmds)
-		*x = exchange{cmds: x.cmds[:0], places: x.places[:0]}
+		clear(x.written)
+		*x = exchange{cmds: x.cmds[:0], places: x.places[:0], written: x.written[:0]}
 		exchanges.Put(x)
 	}
 }
@@ -115,22 +118,19 @@ func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
 // singly sends a command for each operation. With starts, a Get asks only for the start of its value.
 func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (lost error) {
 	size := startSize(ops)
-	var written map[string]bool // a Get of such a key cannot be sent again, out of its turn
 	for i := range ops {
 		if kind := ops[i].Kind; kind != backend.Get && kind != backend.Watch && kind != backend.Remaining {
-			if written == nil {
-				written = map[string]bool{}
-			}
-			written[ops[i].Key] = true
+			x.written = append(x.written, ops[i].Key)
 		}
 	}
+	slices.Sort(x.written)
 	for i := range ops {
 		op := &ops[i]
 		reset(op)
 		switch op.Err = check(op); {
 		case op.Err != nil:
 			x.places = append(x.places, place{reply: -1})
-		case op.Kind == backend.Get && starts && !written[op.Key] && generationPrefix(op.Key) == "":
+		case op.Kind == backend.Get && starts && !x.writes(op.Key) && generationPrefix(op.Key) == "":
 			at := place{reply: x.add(true, "GETRANGE", op.Key, "0", lastIndex(size))}
 			at.exists = x.add(true, "PTTL", op.Key) // GETRANGE gives the same for an empty value as for none
 			x.places = append(x.places, at)
@@ -158,6 +158,12 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 		}
 	}
 	return lost
+}
+
+// writes reports whether the batch writes key. A Get of such a key cannot be sent again, out of its turn.
+func (x *exchange) writes(key string) bool {
+	_, found := slices.BinarySearch(x.written, key)
+	return found
 }
 
 var lastOfLargeValue = strconv.Itoa(largeValue - 1)

@@ -134,7 +134,7 @@ func (a *activeLoad) inherit(core *Core, e *local.Entry) {
 			a.collector.Doubt() // another cache's generations mean nothing here (ordering 7)
 			return
 		}
-		a.collector.Inherit(&e.Basis)
+		e.PassOn(&a.collector)
 		a.deadline = min(a.deadline, e.Fresh)
 	})
 }

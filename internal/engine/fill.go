@@ -152,11 +152,11 @@ type turn struct {
 // takeTurn waits for a turn. A load nested in one of the same entity runs in that one's turn, for
 // which it could otherwise wait for ever.
 func (b *batch[K, V]) takeTurn(ctx context.Context) turn {
-	t, none := b.t, func() {}
+	t := b.t
 	if t.turns == nil || b.env.running().within(&t.entity) {
-		return turn{free: none}
+		return turn{free: noTurn}
 	}
-	cancel := none
+	cancel := func() {}
 	if b.req.Inline {
 		ctx = b.ctx
 	} else {
@@ -167,8 +167,8 @@ func (b *batch[K, V]) takeTurn(ctx context.Context) turn {
 	case t.turns <- struct{}{}:
 		return turn{free: sync.OnceFunc(func() { <-t.turns })}
 	case <-ctx.Done():
-		return turn{none, t.wrap(fmt.Errorf("waiting for a turn under MaxConcurrentLoads: %w", ctx.Err()))}
+		return turn{noTurn, t.wrap(fmt.Errorf("waiting for a turn under MaxConcurrentLoads: %w", ctx.Err()))}
 	case <-t.core.closing:
-		return turn{none, link.ErrClosed}
+		return turn{noTurn, link.ErrClosed}
 	}
 }

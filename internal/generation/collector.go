@@ -67,6 +67,20 @@ func (c *Collector) DoubtTicks() { c.summary.NotByTick = true }
 // that the entry captured.
 func (c *Collector) Inherit(b *Basis) {
 	_, trusted := c.mirror.Judge(b, 0, nil)
+	c.inherit(b, trusted)
+}
+
+// InheritRemembered is Inherit for a basis with a memo, which may spare it the judging.
+func (c *Collector) InheritRemembered(b *Basis, memo *Memo) {
+	if c.mirror.Remembers(memo, 0) {
+		c.inherit(b, time.Duration(memo.until.Load()))
+	} else {
+		c.Inherit(b)
+	}
+}
+
+// inherit adds b's generations, which the mirror vouches for until the given time.
+func (c *Collector) inherit(b *Basis, trusted time.Duration) {
 	sum := &c.summary
 	sum.Unverified = sum.Unverified || b.Proof == Unverified
 	sum.NotByValue = sum.NotByValue || b.Proof == ByTick
@@ -142,8 +156,11 @@ func (c *Collector) hold(key string) *Found {
 
 // add takes over a hold on s.
 func (c *Collector) add(s *State) *Found {
+	if c.found == nil {
+		c.found = make([]Found, 0, 8)
+	}
 	c.found = append(c.found, Found{Dependency: Dependency{State: s}})
-	if c.index == nil && len(c.found) > 16 {
+	if c.index == nil && len(c.found) > 64 {
 		c.index = make(map[*State]int)
 	}
 	for i := len(c.index); c.index != nil && i < len(c.found); i++ {

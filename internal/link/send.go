@@ -95,11 +95,11 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 	case errors.Is(err, failover.ErrRecovering):
 		return l.skip(b, cmp.Or(obstacle, failingOver))
 	case !errors.Is(err, context.DeadlineExceeded):
-		l.log.mishap.Store(&err)
+		l.log.mishap.Store(new(err))
 		l.skip(b, unreachable)
 	default:
 		if took < 2*l.cfg.Timeout { // much longer means that this process was paused
-			l.log.mishap.Store(&err)
+			l.log.mishap.Store(new(err))
 		}
 		l.skip(b, timedOut)
 	}

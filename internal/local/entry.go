@@ -40,6 +40,9 @@ type Details struct {
 // Hash returns the hash that the entry is stored under.
 func (e *Entry) Hash() uint64 { return e.hash }
 
+// PassOn makes the load that c collects for rest on all that e rests on.
+func (e *Entry) PassOn(c *generation.Collector) { c.InheritRemembered(&e.Basis, &e.memo) }
+
 // An Item is an Entry with its content.
 type Item[T any] struct {
 	Entry

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/redis/rueidis"
@@ -34,11 +33,6 @@ type place struct {
 	exists int // if that reply is only the start of a value, the index of the reply to its PTTL; otherwise 0
 }
 
-var exchanges = sync.Pool{New: func() any { return new(exchange) }}
-
-// maxPooled keeps the buffers of a huge batch out of the pool.
-const maxPooled = 4096
-
 // run sends ops along the route, once, and fills in their results.
 func (r route) run(ctx context.Context, ops []backend.Op) {
 	if large := largeWrites(ops); len(large) > 0 {
@@ -56,8 +50,7 @@ func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) err
 		fail(ops, err)
 		return err
 	}
-	x, _ := exchanges.Get().(*exchange)
-	x.route, x.conn = r, c
+	x := &exchange{route: r, conn: c, cmds: make([]rueidis.Completed, 0, len(ops)+1), places: make([]place, 0, len(ops))}
 	if err := x.watch(ctx, ops); err != nil {
 		x.heed(err)
 		fail(ops, err)
@@ -73,19 +66,7 @@ func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) err
 	if b := r.node.b; r.node.use == redisconn.Tracked && b.wantsPubSub(c) && b.mayPublish() {
 		x.publish(ctx, ops)
 	}
-	if err == nil { // otherwise rueidis may still hold x.cmds
-		x.release()
-	}
 	return err
-}
-
-func (x *exchange) release() {
-	if cap(x.cmds) <= maxPooled {
-		clear(x.cmds)
-		clear(x.written)
-		*x = exchange{cmds: x.cmds[:0], places: x.places[:0], written: x.written[:0]}
-		exchanges.Put(x)
-	}
 }
 
 // watch makes sure that changes to the keys of the Watches are announced, if they can be.

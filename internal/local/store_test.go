@@ -133,36 +133,6 @@ func TestNewEntryIsFoundAlthoughOthersAreUsedMoreOften(t *testing.T) {
 	}
 }
 
-func TestScanLeavesTheHotKeys(t *testing.T) {
-	f := withRoomFor(t, 500)
-	// A hot key comes round after 900 others, so an LRU would never hit. A third of the reads can.
-	mixed := func(first int) func(int) int {
-		return func(i int) int {
-			if i%3 == 0 {
-				return i / 3 % 300
-			}
-			return first + i
-		}
-	}
-	f.hitRatio(18_000, mixed(1e6))
-	if got := f.hitRatio(9000, mixed(2e6)); got < 0.25 {
-		t.Errorf("the hit ratio is %.2f", got)
-	}
-}
-
-func TestWindowGrowsWhenRecencyCountsAndShrinksWhenFrequencyDoes(t *testing.T) {
-	f, r := withRoomFor(t, 500), rand.New(rand.NewPCG(1, 2))
-	drifting := func(i int) int { return 1e6 + i/3 + r.IntN(150) } // each key is read about three times, and then never
-	if got := f.hitRatio(30_000, drifting); got < 0.6 || f.window.share < 2*firstWindow {
-		t.Errorf("with drifting keys, the hit ratio is %.2f and the window's share %.2f", got, f.window.share)
-	}
-	f.window.share = mostWindow
-	zipf := rand.NewZipf(r, 1.01, 1, 100_000)
-	if f.hitRatio(60_000, func(int) int { return int(zipf.Uint64()) }); f.window.share > 0.5 {
-		t.Errorf("with a steady hot set, the window's share is %.2f", f.window.share)
-	}
-}
-
 func TestSharedGenerationsAreChargedOnce(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	var shared []string

@@ -20,7 +20,7 @@ type exchange struct {
 	conn    *redisconn.Conn
 	watched bool // the server will announce changes to the keys of the Watches
 	cmds    []rueidis.Completed
-	places  []place // of each operation
+	places  []place  // of each operation
 	written []string // the keys that the operations write, sorted
 
 	again []int // the Gets that must be sent again, to read their values whole

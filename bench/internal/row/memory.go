@@ -34,11 +34,3 @@ func recordBytes(t testserver.TB, kind contender.Kind, size Size) float64 {
 	store(size.Keys)
 	return float64(info(t, server, "memory", "used_memory")-empty) / float64(size.Keys)
 }
-
-// entryCost returns what lamina charges its budget for a product.
-func entryCost(t testserver.TB, addr string) int64 {
-	c := open(t, contender.Lamina, contender.Options{Addr: addr})
-	defer c.Close()
-	readOnce(t, c, span(0, batch))
-	return c.Cache.Stats().LocalBytes / batch
-}

@@ -65,8 +65,7 @@ func (b *Builder[K]) Append(ctx context.Context, dst []byte, generation string, 
 	if state.Env() != nil {
 		t.Report(state)
 	}
-	var room [grammar.MaxDimensions]string
-	values := room[:len(t.Dims)]
+	values := t.Room()
 	if _, err := t.Resolve(ctx, state, values); err != nil {
 		return dst, err
 	}

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/local"
 )
 
@@ -66,8 +65,7 @@ func (t *Table[K, V]) HitIf(ctx context.Context, id K, accept func(v V, ttl time
 func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *activeLoad, now time.Duration) {
 	state, store := ambient.From(ctx), t.core.Local
 	now = t.core.Mirror.Now() // before the entry is fetched: reading the clock waits for every earlier fetch
-	var room [grammar.MaxDimensions]string
-	values := room[:len(t.keys.Dims)]
+	values := t.keys.Room()
 	var who identity[K]
 	if variant, err := t.keys.Resolve(ctx, state, values); err != nil || t.identify(&who, id, variant) != nil {
 		return nil, nil, now

@@ -65,7 +65,11 @@ func (b *Builder[K]) Append(ctx context.Context, dst []byte, generation string, 
 	if state.Env() != nil {
 		t.Report(state)
 	}
-	values := t.Room()
+	values := new([4]string)[:] // clearing room for the most would take a tenth of the time
+	if len(t.Dims) > len(values) {
+		values = new([grammar.MaxDimensions]string)[:]
+	}
+	values = values[:len(t.Dims)]
 	if _, err := t.Resolve(ctx, state, values); err != nil {
 		return dst, err
 	}

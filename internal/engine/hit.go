@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/local"
 )
 
@@ -65,7 +66,11 @@ func (t *Table[K, V]) HitIf(ctx context.Context, id K, accept func(v V, ttl time
 func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *activeLoad, now time.Duration) {
 	state, store := ambient.From(ctx), t.core.Local
 	now = t.core.Mirror.Now() // before the entry is fetched: reading the clock waits for every earlier fetch
-	values := t.keys.Room()
+	values := new([4]string)[:] // clearing room for the most would take a twentieth of a hit's time
+	if len(t.keys.Dims) > len(values) {
+		values = new([grammar.MaxDimensions]string)[:]
+	}
+	values = values[:len(t.keys.Dims)]
 	var who identity[K]
 	if variant, err := t.keys.Resolve(ctx, state, values); err != nil || t.identify(&who, id, variant) != nil {
 		return nil, nil, now

@@ -78,7 +78,8 @@ func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result
 
 // newCall reads the dimensions.
 func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (call[K, V], error) {
-	state, values := ambient.From(ctx), t.keys.Room()
+	var room [grammar.MaxDimensions]string
+	state, values := ambient.From(ctx), room[:len(t.keys.Dims)]
 	hash, err := t.keys.Resolve(ctx, state, values)
 	if t.core.closed() {
 		return call[K, V]{}, link.ErrClosed

@@ -98,14 +98,6 @@ func CheckDimension(d *ambient.Dimension, scope bool) error {
 	return nil
 }
 
-// Room returns a slice for the values of Dims. It is inlined, so that is on the caller's stack.
-func (t *Template) Room() []string {
-	if len(t.Dims) <= 4 { // clearing room for the most would take a twentieth of a hit's time
-		return new([4]string)[:len(t.Dims)]
-	}
-	return new([MaxDimensions]string)[:len(t.Dims)]
-}
-
 // Resolve fills values with what ctx, whose state is given, has for the first so many of Dims.
 // It returns a hash of them, which is the same throughout the process.
 func (t *Template) Resolve(ctx context.Context, state *ambient.State, values []string) (hash uint64, err error) {

@@ -49,13 +49,13 @@ linters:
         below-cmd:
           files:
             - "!$test"
-            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
         below-middleware:
           files:
             - "!$test"
-            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
             - { pkg: github.com/lamina/lamina/sqlwatch, desc: imports point down }
@@ -63,50 +63,50 @@ linters:
         below-cache:
           files:
             - "!$test"
-            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
         below-engine:
           files:
             - "!$test"
-            - "${base-path}/{internal/tiers,internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient,layer}/**"
+            - "${base-path}/{internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
         below-tiers:
           files:
             - "!$test"
-            - "${base-path}/{internal/link,internal/local,internal/generation,backend,codec,internal/codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/tiers, desc: imports point down }
         below-link:
           files:
             - "!$test"
-            - "${base-path}/{internal/generation,backend,codec,internal/codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{internal/failover,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/link, desc: imports point down }
             - { pkg: github.com/lamina/lamina/internal/local, desc: imports point down }
         below-generation:
           files:
             - "!$test"
-            - "${base-path}/{backend,codec,internal/codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/generation, desc: imports point down }
         below-backend:
           files:
             - "!$test"
-            - "${base-path}/{codec,internal/codec,keyspace,internal/ambient}/**"
+            - "${base-path}/{codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/backend, desc: imports point down }
         below-codec:
           files:
             - "!$test"
-            - "${base-path}/{keyspace,internal/ambient}/**"
+            - "${base-path}/{keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/codec, desc: imports point down }
         below-keyspace:
           files:
             - "!$test"
-            - "${base-path}/internal/ambient/**"
+            - "${base-path}/internal/{grammar,hashtable,ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/keyspace, desc: imports point down }
         link-and-local:

@@ -18,7 +18,7 @@ const (
 	// ModeShadow answers from the source, but also looks up, fills and compares. [EntityStats] then
 	// shows the hits that ModeOn would have had, and those that would have been wrong.
 	ModeShadow = Mode(engine.ModeShadow)
-	// ModeOff answers from the source, and reads and stores nothing.
+	// ModeOff answers from the source, and reads and stores nothing. [Entity.Warm] still fills.
 	ModeOff = Mode(engine.ModeOff)
 )
 

@@ -85,7 +85,7 @@ type activeLoad struct {
 func (c *call[K, V]) newActiveLoad(hashes []uint64) *activeLoad {
 	slices.Sort(hashes)
 	a := &activeLoad{
-		entity: &c.t.entity, parent: c.env.running(), hashes: hashes, check: c.check, shadow: c.mode == ModeShadow,
+		entity: &c.t.entity, parent: c.env.running(), hashes: hashes, check: c.check, shadow: c.mode == ModeShadow || c.req.Warm && c.t.Mode() != ModeOn,
 		collector: c.t.core.Mirror.NewCollector(c.variant.wide), deadline: generation.Forever / 2,
 	}
 	if a.parent != nil {

@@ -24,6 +24,8 @@ type batch[K comparable, V any] struct {
 	call[K, V]
 	chunks []chunk[K, V]
 	hurry  chan struct{} // signalled when a caller joins that cannot wait as long
+
+	returned func() // if not nil, is called when the loader returns, which may be after runLoader has
 }
 
 // launch fills the batch. An inline call or a refresh does so at once. Any other leaves it to a

@@ -49,7 +49,9 @@ func (b *batch[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []load
 			if err != nil {
 				results = failAll[V](len(ids), t.wrap(err))
 			}
-			done <- results
+			if done <- results; b.returned != nil {
+				b.returned()
+			}
 		}()
 		err = t.guard("the loader", func() error { results = b.invoke(ctx, ids, l); return nil })
 	}

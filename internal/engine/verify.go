@@ -72,7 +72,7 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 	if c.req.Inline {
 		load = c.req.Verify
 	}
-	if t.def.Diff == nil || c.req.Warm || now >= it.Fresh || load == nil && (c.req.Inline || t.def.Load == nil && !t.Batches()) {
+	if t.def.Diff == nil || c.req.Warm || c.req.Peek && !c.probe || now >= it.Fresh || load == nil && (c.req.Inline || t.def.Load == nil && !t.Batches()) {
 		return
 	}
 	if v.recent.has(it.Hash(), now) || !v.rate.Allow() || !tryTake(v.loading) {
@@ -82,9 +82,14 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 	v.recent.add(it.Hash(), now+verifyKeyEvery)
 	b, ids := &batch[K, V]{call: *c.refresher()}, []K{t.OwnID(id)}
 	b.req, b.single = Request[K, V]{Load: load}, true
+	b.returned = func() { // a loader that overruns LoadTimeout still weighs on the source
+		if <-v.loading; t.turns != nil {
+			<-t.turns
+		}
+	}
 	t.core.spawn(func() {
-		defer func() { <-v.loading }()
 		if !tryTake(t.turns) {
+			<-v.loading
 			t.meter.verified[Skipped].Add(1)
 			return
 		}
@@ -95,10 +100,7 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 		l := newLoad[V](active)
 		l.background = true
 		results := b.runLoader(ctx, ids, l)
-		if active.close(); t.turns != nil {
-			<-t.turns
-		}
-		if results != nil {
+		if active.close(); results != nil {
 			b.compare(it, &results[0], active)
 		}
 	})
@@ -115,7 +117,7 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	inputsInDoubt := read.Unverified || read.NotByValue && t.core.Link.HasBackend()
 	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !inputsInDoubt
 	if sound && !differ && !absent {
-		sound = (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&
+		sound = (t.def.Validate == nil || !t.failsValidate(r.value)) && (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&
 			t.guard("Equal", func() error { path, differ = t.def.Diff(it.Content.value, r.value); return nil }) == nil
 	}
 	switch now := t.core.Mirror.Now(); {

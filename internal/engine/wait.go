@@ -114,7 +114,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 
 // serveStale serves an expired entry in place of a slow load, if it is still valid.
 func (c *call[K, V]) serveStale(w *want[K, V], it *item[K, V]) bool {
-	if !c.canStandIn(it) {
+	if !c.canStandIn(it) || c.barred(&it.Basis) {
 		return false
 	}
 	s := c.open(1, w.spent)

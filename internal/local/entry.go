@@ -118,6 +118,14 @@ func (e *Entry) overhead() int64 {
 	return int64(cost)
 }
 
+// stateBytes returns the bytes that e's generations take in the mirror.
+func (e *Entry) stateBytes() (bytes int64) {
+	for _, d := range e.Basis.Dependencies {
+		bytes += stateCost(d.State)
+	}
+	return bytes
+}
+
 // stateCost returns the bytes that a generation takes in the mirror.
 func stateCost(s *generation.State) int64 {
 	return int64(Allocated(int(unsafe.Sizeof(*s))) + Allocated(len(s.Key())) + tableCost)

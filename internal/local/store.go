@@ -92,7 +92,7 @@ func (s *Store) Put(e *Entry, size int) {
 		return
 	}
 	old := s.find(e.hash)
-	if cost > min(s.budget, math.MaxUint32) {
+	if cost+e.stateBytes() > min(s.budget, math.MaxUint32) {
 		if old != nil {
 			s.remove(old)
 		}

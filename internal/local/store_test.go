@@ -186,3 +186,15 @@ func TestHitTakesNoLockAndAllocatesNothing(t *testing.T) {
 		t.Errorf("the hits made %v allocations", allocs)
 	}
 }
+
+func TestEntryWhoseGenerationsCannotFitEvictsNothing(t *testing.T) {
+	f := withRoomFor(t, 100)
+	f.hitRatio(50, func(i int) int { return i })
+	var tags []string
+	for i := range 3000 {
+		tags = append(tags, fmt.Sprint("tag", i))
+	}
+	if f.put(-1, 10, tags...); f.owner.Entries.Load() != 50 {
+		t.Errorf("%d of 50 entries are left", f.owner.Entries.Load())
+	}
+}

@@ -11,8 +11,8 @@ const (
 
 // A window is the queue of the entries that are not in the main part, oldest first.
 type window struct {
-	// queue holds hashes, so the collector has nothing to follow. Those of entries that have been
-	// replaced or removed stay in it, and are skipped.
+	// queue holds hashes, so the collector has nothing to follow. That of an entry that has been
+	// removed stays in it, and is skipped. That of one that has been replaced is in it twice.
 	queue   []uint64
 	entries int
 	bytes   int64

@@ -34,7 +34,7 @@ type commit struct {
 // leases. The local tier is left to the caller.
 //
 // That takes one round trip. Tags that were named late add one or two, and so does a generation
-// that must be extended.
+// that must be extended, or that was pushed during the load.
 func (f *Fill) Commit(ctx context.Context, results []Result, collected *generation.Collector) []Outcome {
 	s, yielded := f.s, f.leases.stop()
 	c := commit{Fill: f, collector: collected, summary: collected.Summary()}

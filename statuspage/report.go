@@ -70,9 +70,13 @@ func (m *monitor) report(sinceStart bool) *report {
 			QueuePlot: plotOf(history, formatRate, line{"queued", func(_, s *snapshot) float64 { return float64(s.queued) }}),
 		},
 	}
+	var entryBytes int64
+	for _, counts := range now.entities {
+		entryBytes += counts.LocalBytes
+	}
 	for _, d := range m.core.Describe() {
 		e := describeEntity(&d, history, sinceStart)
-		e.LocalShare = min(ratio(float64(e.LocalBytes), float64(status.LocalBytes)), 1)
+		e.LocalShare = ratio(float64(e.LocalBytes), float64(entryBytes))
 		r.Entities = append(r.Entities, e)
 	}
 	for _, name := range slices.Sorted(maps.Keys(now.feeds)) {
@@ -159,7 +163,7 @@ type entity struct {
 	LastDifference string  `json:"last_difference,omitempty"`
 	LocalBytes     int64   `json:"l1_bytes"`
 	LocalEntries   uint64  `json:"l1_entries"`
-	LocalShare     float64 `json:"l1_share"` // of the bytes in use
+	LocalShare     float64 `json:"l1_share"` // of all entities' bytes
 }
 
 // Difference says in words where verification last found one.

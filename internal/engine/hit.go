@@ -65,7 +65,7 @@ func (t *Table[K, V]) HitIf(ctx context.Context, id K, accept func(v V, ttl time
 // parent is the load that ctx belongs to, if any.
 func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *activeLoad, now time.Duration) {
 	state, store := ambient.From(ctx), t.core.Local
-	now = t.core.Mirror.Now() // before the entry is fetched: reading the clock waits for every earlier fetch
+	now = t.core.Mirror.Now()   // before the entry is fetched: reading the clock waits for every earlier fetch
 	values := new([4]string)[:] // clearing room for the most would take a twentieth of a hit's time
 	if len(t.keys.Dims) > len(values) {
 		values = new([grammar.MaxDimensions]string)[:]

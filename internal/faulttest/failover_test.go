@@ -215,6 +215,7 @@ func TestDeletesSurviveAFailover(t *testing.T) {
 			m.mark()
 			x.changeAll(changed)
 			time.Sleep(3 * time.Second) // the lag, in which heartbeats may trim the record
+			y.older(others, 0) // a generation whose own push came late is in doubt until it is read again
 			m.strike()
 
 			awaitNotice := func() {

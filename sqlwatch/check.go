@@ -51,6 +51,9 @@ func (w *Watcher) admit(ctx context.Context, rows []*Rows) error {
 		_ = w.invalidate(tableTags(tables))
 		return errors.Join(problems...)
 	}
+	if err := w.admitReplicas(ctx); err != nil {
+		return err
+	}
 	// This also shows that the role may use the watcher's tables.
 	if err := w.dialect.do(ctx, func(s session) error { return w.compare(s, rows, findings) }); err != nil {
 		return err
@@ -114,7 +117,7 @@ func (w *Watcher) compare(s session, rows []*Rows, findings []finding) error {
 		last, seen := known[id]
 		changed := !seen || last != f.fingerprint
 		if seen && changed && f.problem() == nil {
-			w.log.Info("sqlwatch: a table, its partitions or its triggers were altered, so its entries are dropped", "rows", r.call)
+			w.log.Info("sqlwatch: a table was truncated, or it, its partitions or its triggers were altered, so its entries are dropped", "rows", r.call)
 		}
 		if changed || f.problem() != nil {
 			err = w.outbox.addTable(s, r.table.String())

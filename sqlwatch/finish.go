@@ -2,10 +2,13 @@ package sqlwatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/lamina/lamina/cache"
 )
 
 const (
@@ -89,7 +92,7 @@ func (q *queue) rowCount() int64 {
 // enqueue takes a batch whose tags have been invalidated once.
 func (r *relay) enqueue(b *batch) {
 	r.last = b
-	if len(r.replicas) == 0 && r.core.ReplicaLag() == 0 {
+	if !r.needsRepeat() {
 		b.tags = nil
 		close(b.repeated)
 		r.removals.add(b)
@@ -113,8 +116,9 @@ func (w *Watcher) repeatLoop() {
 			sleep(w.running, retryPause)
 			continue
 		}
-		w.repeats.drop(1)
-		w.removals.add(batches[0])
+		if w.repeats.drop(1); !batches[0].unsent {
+			w.removals.add(batches[0])
+		}
 		close(batches[0].repeated)
 	}
 }
@@ -126,7 +130,11 @@ func (w *Watcher) repeat(b *batch) error {
 	if err := w.awaitReplicas(b); err != nil {
 		return err
 	}
-	return w.invalidate(b.tags)
+	// A delete that is queued for one node must not hold up later batches. The rows stay until it is delivered.
+	if err := w.invalidate(b.tags); !errors.Is(err, cache.ErrQueued) {
+		return err
+	}
+	return nil
 }
 
 // removeLoop takes the rows of finished batches out of the outbox.

@@ -19,6 +19,10 @@ const (
 	maxCounted   = 1_000_000
 )
 
+// caughtUp is the column_names of a row that drops a table because a replica has caught up. The table
+// has not changed again, so that row waits for no replica.
+const caughtUp = "(replica)"
+
 // A position is a set of transactions that have ended: those whose id is under below, but for except.
 // Transactions commit out of the order of their ids, so one number would not do. In SQLite each outbox
 // row counts as a transaction, and they do commit in order.
@@ -44,10 +48,12 @@ type head struct {
 // A batch is what a relay found in a span.
 type batch struct {
 	span
-	rows   int64
-	age    time.Duration // of the oldest row
-	tables []string
-	tags   []string
+	rows    int64
+	age     time.Duration // of the oldest row
+	tables  []string
+	changed []string // the tables that have more than rows of the kind caughtUp
+	tags    []string
+	unsent  bool // it was read in an outage, and its rows will be read again
 
 	read     time.Time     // every change was committed before this
 	mark     int64         // a replica that shows this mark shows every change
@@ -97,13 +103,17 @@ func (o *outbox) shorten(s session, sp *span) (bool, error) {
 func (o *outbox) fill(s session, b *batch) error {
 	within, args := o.dialect.within(b.span)
 	var table string
-	var rows, wholes int64
+	var rows, wholes, changes int64
 	var age float64
 	var folded []string
 	tags := make(map[string]bool)
-	err := s.each(fmt.Sprintf("SELECT table_name, count(*), count(*) - count(row_values), %s FROM %s WHERE %s GROUP BY table_name",
-		o.dialect.age("min(written_at)"), o.names.outbox, within), args, []any{&table, &rows, &wholes, &age}, func() {
+	query := fmt.Sprintf("SELECT table_name, count(*), count(*) - count(row_values), count(*) FILTER (WHERE row_values IS NOT NULL OR column_names <> '%s'), %s "+
+		"FROM %s WHERE %s GROUP BY table_name", caughtUp, o.dialect.age("min(written_at)"), o.names.outbox, within)
+	err := s.each(query, args, []any{&table, &rows, &wholes, &changes, &age}, func() {
 		b.rows, b.age, b.tables = b.rows+rows, max(b.age, seconds(age)), append(b.tables, table)
+		if changes > 0 {
+			b.changed = append(b.changed, table)
+		}
 		if rows > maxTableRows || wholes > 0 {
 			folded, tags[rowtag.Table(table)] = append(folded, table), true
 		}

@@ -49,15 +49,28 @@ func (p *postgres) transact(ctx context.Context, settings string, f func(session
 	return tx.Commit()
 }
 
+// PostgreSQL's codes for some errors.
+const (
+	lockNotAvailable = "55P03"
+	deadlock         = "40P01"
+	noPrivilege      = "42501"
+)
+
+// sqlState returns the code of a server's error, or "".
+func sqlState(err error) string {
+	var failure interface{ SQLState() string }
+	if errors.As(err, &failure) {
+		return failure.SQLState()
+	}
+	return ""
+}
+
 // lockTimeout is how long a migration may make writers queue behind it. It is under the server's
 // default deadlock_timeout, so that the migration gives way before a writer is failed.
 const lockTimeout = 500 * time.Millisecond
 
 func (p *postgres) migrate(ctx context.Context, statements []string) error {
-	busy := func(err error) bool {
-		var failure interface{ SQLState() string }
-		return errors.As(err, &failure) && (failure.SQLState() == "55P03" || failure.SQLState() == "40P01") // lock timeout, deadlock
-	}
+	busy := func(err error) bool { return sqlState(err) == lockNotAvailable || sqlState(err) == deadlock }
 	return whileBusy(ctx, lockTimeout, busy, func() error {
 		return p.transact(ctx, "SELECT pg_advisory_xact_lock(hashtextextended("+quoteText(p.names.outbox)+", 0))", func(s session) error {
 			err := s.exec(fmt.Sprintf("SET LOCAL lock_timeout = %d", lockTimeout.Milliseconds()))

@@ -25,6 +25,7 @@ SELECT json_build_object(
   'columns', (
     SELECT json_object_agg(attname, json_build_object(
       'number', attnum, 'type', format_type(atttypid, atttypmod), 'output', typoutput::text, 'virtual', attgenerated = 'v',
+      'labels', (SELECT string_agg(enumlabel, ',' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid IN (atttypid, typbasetype, typelem)),
       'loose', NOT coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), true)))
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass(name) AND attnum > 0 AND NOT attisdropped))::text
@@ -42,6 +43,7 @@ type postgresTable struct {
 	Columns map[string]struct {
 		Number         int
 		Type, Output   string
+		Labels         string // of an enum; renaming one changes rows with no trigger
 		Virtual, Loose bool
 	}
 }

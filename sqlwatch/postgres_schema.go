@@ -88,6 +88,17 @@ EXECUTE format('ALTER FUNCTION %s() SET search_path = pg_catalog, %%s, pg_temp',
   (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = '%s'::regclass));
 END $lamina$`
 
+// A function whose owner cannot reach the outbox would fail every write, so it gets no trigger.
+const postgresTrigger = `
+DECLARE owner regrole := (SELECT proowner FROM pg_proc WHERE oid = '%[1]s'::regproc);
+BEGIN
+IF NOT has_table_privilege(owner, '%[2]s', 'INSERT') THEN
+  RAISE EXCEPTION 'the outbox belongs to another role; as that role, run GRANT INSERT ON %[2]s TO %%', owner;
+END IF;
+CREATE OR REPLACE TRIGGER %[1]s AFTER %[3]s ON %[4]s
+FOR EACH %[5]s EXECUTE FUNCTION %[1]s();
+END `
+
 func (p *postgres) rowsTrigger(r *Rows) string { return p.names.trigger(r.identity("rows")...) }
 
 func (p *postgres) truncateTrigger(r *Rows) string {
@@ -110,7 +121,7 @@ func (p *postgres) schema(_ context.Context, rows []*Rows) ([]string, error) {
 				"SET search_path FROM CURRENT SET bytea_output = 'hex' AS %s", trigger, dollarQuote(body)),
 			fmt.Sprintf(postgresPinPath, trigger, p.names.outbox),
 			fmt.Sprintf("COMMENT ON FUNCTION %s() IS %s", trigger, postgresText(comment)),
-			fmt.Sprintf("CREATE OR REPLACE TRIGGER %[1]s AFTER %s ON %s\nFOR EACH %s EXECUTE FUNCTION %[1]s()", trigger, events, r.table.quoted(), level),
+			"DO "+dollarQuote(fmt.Sprintf(postgresTrigger, trigger, p.names.outbox, events, r.table.quoted(), level)),
 			fmt.Sprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", r.table.quoted(), trigger))
 	}
 	for _, r := range rows {

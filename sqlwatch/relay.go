@@ -99,6 +99,7 @@ func (r *relay) takeTurn() error {
 			if rows, age, err := r.outbox.unsent(r.running, r.id); err == nil {
 				r.status.found(now, rows, age)
 			}
+			r.status.report(checkFailed, r.check(r.running))
 		}
 		return errors.Join(errors.New("the cache's backend is out, so changes stay in the outbox"), r.relayInOutage())
 	}
@@ -118,7 +119,7 @@ func (r *relay) takeTurn() error {
 }
 
 // relayInOutage drops new changes from this instance, and from the backend's nodes that are still up.
-// It leaves their rows unsent, so they are relayed in full when the outage is over.
+// It does so again for the replicas. It leaves their rows unsent, so they are relayed in full when the outage is over.
 func (r *relay) relayInOutage() error {
 	_, b, _, err := r.outbox.read(r.running, r.id, func(h head) span { return span{*cmp.Or(r.tried, &h.sent), h.now} })
 	if err != nil {
@@ -130,7 +131,26 @@ func (r *relay) relayInOutage() error {
 	if err := r.invalidate(b.tags); err != nil && !errors.Is(err, cache.ErrQueued) {
 		return err
 	}
+	if b.rows > 0 && r.needsRepeat() && !r.repeats.full() {
+		if err := r.markForReplicas(b); err != nil {
+			return err
+		}
+		b.rows, b.unsent = 0, true
+		r.repeats.add(b)
+	}
 	r.tried = &b.to
+	return nil
+}
+
+func (w *Watcher) needsRepeat() bool { return len(w.replicas) > 0 || w.core.ReplicaLag() > 0 }
+
+// markForReplicas gives b a mark that the replicas show only after its changes.
+func (w *Watcher) markForReplicas(b *batch) (err error) {
+	if len(w.replicas) > 0 {
+		if b.mark, err = w.writeMark(w.running); err != nil {
+			return fmt.Errorf("writing the mark for the replicas: %w", err)
+		}
+	}
 	return nil
 }
 
@@ -181,10 +201,8 @@ func (r *relay) relaySpan(choose func(head) span, own bool) error {
 				}
 				return err
 			}
-			if len(r.replicas) > 0 {
-				if b.mark, err = r.writeMark(r.running); err != nil {
-					return fmt.Errorf("writing the mark for the replicas: %w", err)
-				}
+			if err := r.markForReplicas(b); err != nil {
+				return err
 			}
 			r.status.sent(b.rows)
 			r.enqueue(b)

@@ -23,7 +23,7 @@ const (
 	maxProbePause   = 160 * time.Millisecond
 )
 
-var errReplicaBehind = fmt.Errorf("it is over %v behind", replicaPatience)
+var errReplicaBehind = fmt.Errorf("it is over %v behind, or its search path lacks the watcher's schema", replicaPatience)
 
 type replica struct {
 	index  int
@@ -44,7 +44,9 @@ func (r *replica) probe(ctx context.Context, timeout time.Duration) error {
 	const start = "SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::bigint"
 	var started, mark int64
 	err := r.db.QueryRowContext(bounded, start+", coalesce(max(mark), 0) FROM "+r.names.mark).Scan(&started, &mark)
-	if err != nil {
+	if sqlState(err) == noPrivilege {
+		err = fmt.Errorf("%w; on the primary, run GRANT SELECT ON %s TO the replica's role", err, r.names.mark)
+	} else if err != nil {
 		// It may be up, and have yet to replay the making of the table.
 		err = r.db.QueryRowContext(bounded, start).Scan(&started)
 	}
@@ -57,6 +59,16 @@ func (r *replica) probe(ctx context.Context, timeout time.Duration) error {
 	}
 	r.shown.Store(mark)
 	r.started.Store(started)
+	return nil
+}
+
+// admitReplicas is Start's check that no replica refuses to show its mark. One that is down passes.
+func (w *Watcher) admitReplicas(ctx context.Context) error {
+	for _, r := range w.replicas {
+		if err := r.probe(ctx, probeTimeout); sqlState(err) == noPrivilege {
+			return fmt.Errorf("field Replicas[%d]: %w", r.index, err)
+		}
+	}
 	return nil
 }
 
@@ -92,6 +104,9 @@ func (w *Watcher) writeMark(ctx context.Context) (mark int64, err error) {
 
 // awaitReplicas returns nil when each replica shows b's changes, or has them noted as missed.
 func (w *Watcher) awaitReplicas(b *batch) error {
+	if len(b.changed) == 0 {
+		return nil
+	}
 	for _, r := range w.replicas {
 		ctx, cancel := context.WithTimeout(w.running, replicaPatience)
 		shown := !r.away.Load() && w.awaitMark(ctx, r, b.mark)
@@ -103,7 +118,7 @@ func (w *Watcher) awaitReplicas(b *batch) error {
 			continue
 		}
 		err := w.dialect.do(w.running, func(s session) (err error) {
-			for _, table := range b.tables {
+			for _, table := range b.changed {
 				err = errors.Join(err, s.exec("INSERT INTO "+w.names.missed+" AS known VALUES ($1, $2, $3, $3) "+
 					"ON CONFLICT (replica, table_name) DO UPDATE SET last_mark = greatest(known.last_mark, excluded.last_mark)",
 					int64(r.index), table, b.mark))
@@ -135,8 +150,8 @@ func (w *Watcher) dropMissed(ctx context.Context, r *replica) (dropped bool, err
 		return s.scan(fmt.Sprintf(`
 			WITH done AS (DELETE FROM %[1]s WHERE replica = $1 AND last_mark <= $2 RETURNING table_name),
 			begun AS (UPDATE %[1]s SET first_mark = last_mark WHERE replica = $1 AND first_mark <= $2 AND last_mark > $2 RETURNING table_name),
-			added AS (INSERT INTO %[2]s (table_name) SELECT table_name FROM done UNION SELECT table_name FROM begun RETURNING 1)
-			SELECT count(*) > 0 FROM added`, w.names.missed, w.names.outbox), []any{int64(r.index), r.shown.Load()}, &dropped)
+			added AS (INSERT INTO %[2]s (table_name, column_names) SELECT table_name, '%[3]s' FROM (TABLE done UNION TABLE begun) AS tables RETURNING 1)
+			SELECT count(*) > 0 FROM added`, w.names.missed, w.names.outbox, caughtUp), []any{int64(r.index), r.shown.Load()}, &dropped)
 	})
 	return dropped, err
 }

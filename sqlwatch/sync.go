@@ -28,7 +28,8 @@ type lookResult struct {
 // down, and for the cache's ReplicaLag. Calls at the same time share their work.
 //
 // If the cache's backend is out, the error matches [cache.ErrQueued]. As after an invalidation, this
-// instance has dropped what was changed, and the others will when the backend is back.
+// instance has dropped what was changed, and the others will when the backend is back. But Sync may not have
+// waited for the database's replicas, so a read may show the old row until they have caught up.
 func (w *Watcher) Sync(ctx context.Context) error {
 	w.mu.Lock()
 	started := w.relay != nil

@@ -1,6 +1,7 @@
 package dbtest
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/testserver"
@@ -215,4 +217,62 @@ func TestReplicaLagIsHonouredByTheNextRelay(t *testing.T) {
 		}
 		d.awaitEmptyOutbox()
 	})
+}
+
+func TestDroppingWhatAReplicaMissedIsNotItselfMissed(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, testserver.Postgres(t))
+	d.createItems()
+	replica := d.standby()
+	in := d.instance(cache.Config{}, sqlwatch.Options{Replicas: []*sql.DB{replica.DB}})
+	in.items()
+	in.sync()
+	d.awaitEmptyOutbox()
+	replica.pause()
+	d.exec("INSERT INTO lamina_app_missed VALUES (0, 'items', 1, 1)") // it shows that mark, but will show no later one
+	eventually(t, "the table to be dropped", func() bool { return d.text("SELECT count(*) FROM lamina_app_missed") == "0" })
+	d.awaitEmptyOutbox()
+	if missed := d.text("SELECT table_name FROM lamina_app_missed"); missed != "" {
+		t.Errorf("%s is to be dropped again", missed)
+	}
+}
+
+func TestChangesAreRepeatedForAReplicaWhileANodeIsDown(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, testserver.Postgres(t))
+	d.createItems()
+	replica := d.standby()
+	in := d.instance(cache.Config{Backend: withDeadNode{memory.NewStore().Open()}}, sqlwatch.Options{Replicas: []*sql.DB{replica.DB}})
+	items := in.items()
+	eventually(t, "the node to be down", func() bool { return in.cache.Stats().BreakerOpen })
+	eventually(t, "the replica to have the table", func() bool { _, err := items.Get(t.Context(), "1"); return err == nil })
+	replica.pause()
+	items.keep("1", "one")
+	d.exec("UPDATE items SET name = 'new' WHERE id = 1")
+	eventually(t, "the first invalidation", func() bool { return !items.hit("1") })
+	items.keep("1", "one")
+	replica.resume()
+	items.await("1", "new")
+}
+
+// withDeadNode is a backend with a second node, which holds no key and is down.
+type withDeadNode struct{ backend.Pusher }
+
+func (withDeadNode) Nodes() []string      { return []string{"live", "dead"} }
+func (withDeadNode) NodeOf(string) string { return "live" }
+
+func (b withDeadNode) Ping(ctx context.Context) error {
+	return cmp.Or(b.Pusher.Ping(ctx), error(backend.NodeErrors{"dead": errors.New("connection refused")}))
+}
+
+func TestReplicaWhoseRoleCannotReadTheMarkIsRefused(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, sharedPostgres(t))
+	d.createItems()
+	reader := d.name + "_reader"
+	d.asSuperuser().exec("CREATE ROLE " + reader + " LOGIN")
+	in := d.instance(cache.Config{}, sqlwatch.Options{Replicas: []*sql.DB{d.at(d.server.URLFor(reader, d.name)).DB}})
+	in.Rows("items", "id")
+	must(t, in.Install(t.Context()))
+	wantError(t, in.Start(t.Context()), "Replicas[0]", "GRANT SELECT ON lamina_app_mark")
 }

@@ -304,3 +304,38 @@ func TestCallsOutOfOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestNoTriggerIsMadeThatCouldNotReachTheOutbox(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, sharedPostgres(t))
+	d.createItems()
+	app := d.name + "_app"
+	d.asSuperuser().exec("CREATE ROLE "+app+" LOGIN", "GRANT CREATE ON SCHEMA public TO "+app)
+	asApp := d.at(d.server.URLFor(app, d.name))
+	first, owner := asApp.plainInstance(), d.plainInstance()
+	first.Rows("items", "id")
+	owner.Rows("items", "id")
+	wantError(t, first.Install(t.Context()), "items") // it has made the outbox by then
+	wantError(t, owner.Install(t.Context()), "GRANT INSERT ON "+outbox+" TO "+d.name)
+	d.exec("INSERT INTO items VALUES (3, 'three')")
+
+	asApp.exec("GRANT INSERT ON " + outbox + " TO " + d.name)
+	must(t, owner.Install(t.Context()))
+	if d.exec("INSERT INTO items VALUES (4, 'four')"); asApp.text("SELECT count(*) FROM "+outbox) != "1" {
+		t.Error("the insert is not in the outbox")
+	}
+}
+
+func TestRenamedEnumLabelIsNoticed(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, sharedPostgres(t))
+	d.exec("CREATE TYPE state AS ENUM ('open')", "CREATE TABLE items (id integer, name state)", "INSERT INTO items VALUES (1, 'open')")
+	in := d.plainInstance()
+	items := in.items()
+	in.sync()
+	d.awaitEmptyOutbox()
+	items.keep("1", "open")
+	d.exec("ALTER TYPE state RENAME VALUE 'open' TO 'active'")
+	in.sync()
+	items.want("1", "active")
+}

@@ -65,8 +65,15 @@ END $lamina$;
 
 COMMENT ON FUNCTION lamina_app_698cb395a6e7() IS 'Rows("issues", "org_id", "title")';
 
+DO $lamina$
+DECLARE owner regrole := (SELECT proowner FROM pg_proc WHERE oid = 'lamina_app_698cb395a6e7'::regproc);
+BEGIN
+IF NOT has_table_privilege(owner, 'lamina_app_outbox', 'INSERT') THEN
+  RAISE EXCEPTION 'the outbox belongs to another role; as that role, run GRANT INSERT ON lamina_app_outbox TO %', owner;
+END IF;
 CREATE OR REPLACE TRIGGER lamina_app_698cb395a6e7 AFTER INSERT OR UPDATE OR DELETE ON "issues"
 FOR EACH ROW EXECUTE FUNCTION lamina_app_698cb395a6e7();
+END $lamina$;
 
 ALTER TABLE "issues" ENABLE ALWAYS TRIGGER lamina_app_698cb395a6e7;
 
@@ -85,8 +92,15 @@ END $lamina$;
 
 COMMENT ON FUNCTION lamina_app_35d0b0a13e54() IS 'TRUNCATE "issues"';
 
+DO $lamina$
+DECLARE owner regrole := (SELECT proowner FROM pg_proc WHERE oid = 'lamina_app_35d0b0a13e54'::regproc);
+BEGIN
+IF NOT has_table_privilege(owner, 'lamina_app_outbox', 'INSERT') THEN
+  RAISE EXCEPTION 'the outbox belongs to another role; as that role, run GRANT INSERT ON lamina_app_outbox TO %', owner;
+END IF;
 CREATE OR REPLACE TRIGGER lamina_app_35d0b0a13e54 AFTER TRUNCATE ON "issues"
 FOR EACH STATEMENT EXECUTE FUNCTION lamina_app_35d0b0a13e54();
+END $lamina$;
 
 ALTER TABLE "issues" ENABLE ALWAYS TRIGGER lamina_app_35d0b0a13e54;
 
@@ -126,7 +140,14 @@ END $lamina$;
 
 COMMENT ON FUNCTION lamina_app_919e1d237a18() IS 'Rows("issues")';
 
+DO $lamina$
+DECLARE owner regrole := (SELECT proowner FROM pg_proc WHERE oid = 'lamina_app_919e1d237a18'::regproc);
+BEGIN
+IF NOT has_table_privilege(owner, 'lamina_app_outbox', 'INSERT') THEN
+  RAISE EXCEPTION 'the outbox belongs to another role; as that role, run GRANT INSERT ON lamina_app_outbox TO %', owner;
+END IF;
 CREATE OR REPLACE TRIGGER lamina_app_919e1d237a18 AFTER INSERT OR UPDATE OR DELETE ON "issues"
 FOR EACH ROW EXECUTE FUNCTION lamina_app_919e1d237a18();
+END $lamina$;
 
 ALTER TABLE "issues" ENABLE ALWAYS TRIGGER lamina_app_919e1d237a18;

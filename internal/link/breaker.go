@@ -45,6 +45,7 @@ type view struct {
 	nodes     int                // how many there are
 	epoch     uint64             // the backend's, when its primaries were last checked
 	failovers uint64             // grows with each change of primary
+	recovered uint64             // grows when a node is let in again after one
 	replaced  chan struct{}      // closed when there is a newer view
 }
 

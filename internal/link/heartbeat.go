@@ -126,6 +126,9 @@ func (l *Link) conclude(b, last beat) *view {
 	if next.failovers = before.failovers; b.Changed {
 		next.failovers++
 	}
+	if next.recovered = before.recovered; b.Changed && before.epoch != unchecked || before.endsRecovery(&next) {
+		next.recovered++
+	}
 	for _, n := range b.nodes {
 		if err := b.failed[n.Name]; err == nil && n.Interrupted {
 			delete(l.breaker.interrupted, n.Name)
@@ -156,6 +159,16 @@ func (l *Link) conclude(b, last beat) *view {
 	}
 	l.report(before, &next, b.failed)
 	return &next
+}
+
+// endsRecovery reports whether a node that is recovering in v is no longer so in next.
+func (v *view) endsRecovery(next *view) bool {
+	for node := range v.causes(recovering) {
+		if next.of(node).health != recovering {
+			return true
+		}
+	}
+	return false
 }
 
 // absent returns the nodes that are down or recovering.

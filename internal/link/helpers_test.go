@@ -146,7 +146,7 @@ func (r rig) revive() { r.store.set(func(s *storeState) { s.failing = nil }) }
 // read reports whether a read of key was answered.
 func (r rig) read(key string) bool {
 	ops := []backend.Op{{Kind: backend.Watch, Key: key}}
-	return r.Send(r.t.Context(), new(Budget), r, StepLookup, ops) && ops[0].Err == nil
+	return r.Send(r.t.Context(), new(r.NewBudget(0)), r, StepLookup, ops) && ops[0].Err == nil
 }
 
 func (r rig) invalidate(want error, keys ...string) {

@@ -132,3 +132,22 @@ func TestNodeThatAnswersOnlyHeartbeatsIsNotFloodedWithDeletes(t *testing.T) {
 		}
 	})
 }
+
+func TestReadThatBeganBeforeARecoveryDoesNotUseTheBackendAfterIt(t *testing.T) {
+	simulate(t, 0, func(r rig) {
+		budget := r.NewBudget(0)
+		send := func(key string) bool {
+			return r.Send(r.t.Context(), &budget, r, StepLookup, []backend.Op{{Kind: backend.Watch, Key: key}})
+		}
+		if !send("shop:gen:all") {
+			t.Fatal("a healthy backend was skipped")
+		}
+		r.store.set(func(s *storeState) {
+			s.primary, s.epoch = backend.Primary{Process: "2", Stream: "B", Restored: true}, 1
+		})
+		elapse(5 * time.Second)
+		if !r.read(onA) || send(onA) {
+			t.Error("want a new read to use the backend, and the earlier one to skip it")
+		}
+	})
+}

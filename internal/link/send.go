@@ -30,12 +30,12 @@ type Observer interface {
 }
 
 // A Budget is the time that one read may wait on the backend, over all its round trips (P7).
-// The zero value is a whole budget.
 type Budget struct {
-	Spent    time.Duration // in round trips so far
-	withheld time.Duration // for the loader, because the caller has a short deadline
-	ended    bool          // the read goes on without the backend
-	failed   bool          // that is because the backend failed, and not for want of time
+	Spent     time.Duration // in round trips so far
+	withheld  time.Duration // for the loader, because the caller has a short deadline
+	ended     bool          // the read goes on without the backend
+	failed    bool          // that is because the backend failed, and not for want of time
+	recovered uint64        // the view's count when the read began
 }
 
 // Ended reports whether the read has had to go on without the backend.
@@ -49,7 +49,7 @@ func (b *Budget) RefundTo(spent time.Duration) { b.Spent = spent }
 
 // NewBudget returns a budget of which so much is spent. Without a backend it has ended already.
 func (l *Link) NewBudget(spent time.Duration) Budget {
-	return Budget{Spent: spent, ended: l.cfg.Backend == nil}
+	return Budget{Spent: spent, ended: l.cfg.Backend == nil, recovered: l.breaker.view.Load().recovered}
 }
 
 // Outage reports whether the budget has ended, and the backend is to blame. A healthy backend that
@@ -69,6 +69,11 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 	v := l.breaker.view.Load()
 	if r := l.firstObstacle(v, ops); r != none {
 		return l.skip(b, r)
+	}
+	// A recovery may make up for a node's lost deletes by deleting the service's generation, on
+	// another node. A read that saw that generation before must not now see what the deletes had dropped.
+	if b.recovered != v.recovered {
+		return l.skip(b, failingOver)
 	}
 	start := time.Now()
 	left := l.cfg.Timeout - b.Spent - b.withheld

@@ -215,7 +215,6 @@ func TestDeletesSurviveAFailover(t *testing.T) {
 			m.mark()
 			x.changeAll(changed)
 			time.Sleep(3 * time.Second) // the lag, in which heartbeats may trim the record
-			y.older(others, 0) // a generation whose own push came late is in doubt until it is read again
 			m.strike()
 
 			awaitNotice := func() {
@@ -242,6 +241,8 @@ func TestDeletesSurviveAFailover(t *testing.T) {
 			if older := last.older(changed, 1); older > 0 {
 				t.Errorf("a later instance read %d invalidated values", older)
 			}
+			// In a cluster the others share through the other nodes, so this one may have started during the recovery.
+			eventually(t, "the recovery to end", func() bool { return last.Drain(t.Context()) == nil })
 			last.older(others, 0)
 			if loaded := src.loadsOfAll(others) - len(others); m.warm && loaded > 0 {
 				t.Errorf("%d loads of the %d other records", loaded, len(others))

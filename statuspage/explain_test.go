@@ -124,6 +124,14 @@ func TestSecretsNeverAppear(t *testing.T) {
 	}})
 	read(token.With(t.Context(), password), t, e, email, 10)
 
+	parent := define(s, cache.Spec[int, string]{Name: "parent", Load: func(ctx context.Context, _ int) (string, error) {
+		_, err := e.Get(token.With(ctx, password), email)
+		return "plain", err
+	}})
+	read(t.Context(), t, parent, 1, 1)
+	s.explain("parent", "id", "1").wantTiers("valid", "valid")
+	wantNoText(t, s.explain("parent", "id", "1").text, "someone", password)
+
 	record := []string{"view", "explain", "entity", "item", "id", email, "dim.token", password}
 	s.explain("item", record...).wantTiers("valid", "valid")
 	wantText(t, s.html(record...), `<form id="explain" class="fields" method="post"`)

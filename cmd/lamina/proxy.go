@@ -88,7 +88,7 @@ and so on. The command line outranks it.`,
 	f.BoolVar(&o.IgnoreClientNoCache, "ignore-client-no-cache", false, "do not let a request's Cache-Control force a load")
 	f.StringSliceVar(&o.KeepQuery, "keep-query", nil, "the only query `parameters` to keep")
 	f.StringSliceVar(&o.DropQuery, "drop-query", nil, "query `parameters` to drop, such as 'utm_*'")
-	f.StringSliceVar(&o.CredentialHeaders, "credential-header", []string{"X-API-Key"}, "request `headers` that count as Authorization does")
+	f.StringSliceVar(&o.CredentialHeaders, "credential-header", []string{"X-API-Key"}, "request `headers` that count as Authorization does; a list replaces the default")
 	f.StringSliceVar(&o.IgnoreCookies, "ignore-cookie", nil, "`cookies` to take out of requests, such as '_ga*'")
 	f.StringSliceVar(&o.ReadOnlyPaths, "read-only-path", nil, "`paths` at which a POST purges nothing, such as /graphql")
 	f.BoolVar(&o.Public, "public", false, "responses are the same whoever asks, so cache them for requests with cookies or credentials too")
@@ -162,7 +162,7 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 		}
 		log.Info("admin", "url", url)
 	}
-	server := newServer(streaming(s.clientTimeout, trusted.asForwarded(pages.Handler(upstream))))
+	server := newServer(streaming(s.clientTimeout, trusted.asForwarded(pages.Handler(forwardTo(target, upstream)))))
 	server.TLSConfig = tlsConfig
 	url, err := startServer(server, "--listen", s.listen, stopped)
 	if err != nil {

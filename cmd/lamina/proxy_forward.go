@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 )
@@ -36,6 +37,29 @@ func parseUpstream(text string) (*url.URL, error) {
 	}
 	return u, nil
 }
+
+// forwardTo passes on the requests that stay under the upstream's path.
+func forwardTo(target *url.URL, upstream http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Trim(target.Path, "/") != "" && slices.Contains(strings.Split(r.URL.Path, "/"), "..") {
+			http.Error(w, "the path holds a .. segment", http.StatusBadRequest)
+			return
+		}
+		upstream.ServeHTTP(noSniffing{w}, r)
+	})
+}
+
+// noSniffing keeps net/http from guessing a Content-Type that the upstream did not send.
+type noSniffing struct{ http.ResponseWriter }
+
+func (w noSniffing) WriteHeader(status int) {
+	if h := w.Header(); len(h["Content-Type"]) == 0 && status >= http.StatusOK && status != http.StatusNotModified {
+		h["Content-Type"] = nil
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w noSniffing) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (s *proxySettings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.ReverseProxy, *http.Transport) {
 	transport := &http.Transport{

@@ -70,7 +70,7 @@ func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
 			}
 		}
 		h.Set(forwardedFor, strings.Join(append(h[forwardedFor], peer.String()), ", "))
-		for name, own := range ownForwarding(r) {
+		for name, own := range ownForwarding(out) {
 			if slices.Equal(h[name], []string{own}) {
 				delete(h, name)
 			}
@@ -79,13 +79,24 @@ func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
 	})
 }
 
-// ownForwarding returns what the proxy says of a request for which no trusted proxy has spoken.
+// ownForwarding returns what the proxy says of a request for which no trusted proxy has set those
+// headers. It follows Forwarded (RFC 7239), which only a trusted one can have sent.
 func ownForwarding(r *http.Request) map[string]string {
 	scheme := "http"
 	if r.TLS != nil {
 		scheme = "https"
 	}
-	return map[string]string{forwardedHost: r.Host, forwardedProto: scheme}
+	own := map[string]string{forwardedHost: r.Host, forwardedProto: scheme}
+	first, _, _ := strings.Cut(r.Header.Get("Forwarded"), ",")
+	for pair := range strings.SplitSeq(first, ";") {
+		switch name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); strings.ToLower(name) {
+		case "host":
+			own[forwardedHost] = strings.Trim(value, `"`)
+		case "proto":
+			own[forwardedProto] = strings.Trim(value, `"`)
+		}
+	}
+	return own
 }
 
 // setForwarding gives the upstream's request the forwarding headers of in, which asForwarded has made.

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -118,5 +119,37 @@ func TestRewriter(t *testing.T) {
 		if got := h.Get(tt.name); got != tt.want {
 			t.Errorf("%s: %s became %s, want %s", tt.name, tt.value, got, tt.want)
 		}
+	}
+}
+
+func TestProxyFollowsATrustedForwardedHeader(t *testing.T) {
+	p := startProxy(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Location", "http://"+r.Host+"/x")
+		fmt.Fprint(w, r.Header.Get("X-Forwarded-Proto"))
+	}, "--trusted-proxy=127.0.0.1")
+	res, proto := fetch(t, http.DefaultClient, "GET", p.url, nil, "Forwarded", `Proto=https; host="shop.example"`, "X-Forwarded-Port", "8443")
+	if got := res.Header.Get("Content-Location"); proto != "https" || got != "https://shop.example:8443/x" {
+		t.Errorf("the upstream was told %q, and its address became %q", proto, got)
+	}
+}
+
+func TestProxyInventsNoContentType(t *testing.T) {
+	p := startProxy(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()["Content-Type"] = nil
+		fmt.Fprint(w, "<html>an upload")
+	}, "--ttl=1m")
+	for _, want := range []string{"fwd=", "hit"} {
+		res, _ := fetch(t, http.DefaultClient, "GET", p.url, nil)
+		if h := res.Header; len(h["Content-Type"]) > 0 || !strings.Contains(h.Get("Cache-Status"), want) {
+			t.Errorf("want %s and no Content-Type, but got %v", want, h)
+		}
+	}
+}
+
+func TestRequestStaysUnderTheUpstreamsPath(t *testing.T) {
+	w := httptest.NewRecorder()
+	forwardTo(&url.URL{Path: "/app"}, http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest("GET", "/%2e%2e/admin", nil))
+	if w.Code != http.StatusBadRequest {
+		t.Errorf("got %d", w.Code)
 	}
 }

@@ -2,10 +2,12 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -27,6 +29,9 @@ func newRewriter(upstream *url.URL, preserveHost bool, sent http.Header) *rewrit
 	public := url.URL{Scheme: "http", Host: first(forwardedHost)}
 	if strings.EqualFold(first(forwardedProto), "https") {
 		public.Scheme = "https"
+	}
+	if port, err := strconv.ParseUint(first("X-Forwarded-Port"), 10, 16); err == nil && public.Port() == "" && port != 80 && port != 443 {
+		public.Host += fmt.Sprint(":", port)
 	}
 	return &rewriter{upstream, strings.TrimSuffix(upstream.EscapedPath(), "/"), public, preserveHost}
 }

@@ -31,6 +31,13 @@ func Defer(ctx context.Context) (_ context.Context, commit func() error) {
 	return ambient.WithEnv(ctx, e, false), func() error { return d.commit(ctx) }
 }
 
+// Undeferred returns a context whose invalidations wait for no commit.
+func Undeferred(ctx context.Context) context.Context {
+	e := envOf(ctx).clone()
+	e.deferral = nil
+	return ambient.WithEnv(ctx, e, false)
+}
+
 // hold reports whether d holds keys back until its commit. Transactions around d get them too:
 // d may be a savepoint, whose changes nobody sees until the outermost commit.
 func (d *deferral) hold(c *Core, keys []string) (held bool) {

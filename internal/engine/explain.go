@@ -85,10 +85,8 @@ func (in *tableInspector[K, V]) explain(ctx context.Context, answers Answers, sh
 	for i := range sightings {
 		s := &sightings[i]
 		e := Explanation{Label: places[i].Label, Key: s.stored.Key, Local: x.local(s), Remote: x.remote(s)}
-		if in.hasSecret() {
-			x.hideTags(e.Local.RestsOn)
-			x.hideTags(e.Remote.RestsOn)
-		}
+		x.hideTags(e.Local.RestsOn)
+		x.hideTags(e.Remote.RestsOn)
 		all = append(all, e)
 	}
 	// Of many places, only those that hold something are of interest.
@@ -236,7 +234,11 @@ func (x *explainer[K, V]) remote(s *sighting[K, V]) Holding {
 }
 
 // hideTags takes out the names of tags, which a loader may have made from a hidden id or a Secret value.
+// It does so if the entry is of an entity that has those, or was built from one.
 func (x *explainer[K, V]) hideTags(supports []Support) {
+	if !x.hasSecret() && !x.t.core.restsOnSecret(supports) {
+		return
+	}
 	for i, s := range supports {
 		if x.t.core.service.IsTag(s.Key) {
 			supports[i].Key = ""

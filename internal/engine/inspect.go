@@ -152,8 +152,21 @@ func (in *tableInspector[K, V]) inputs() []Input {
 	return inputs
 }
 
-func (in *tableInspector[K, V]) hasSecret() bool {
-	return slices.ContainsFunc(in.inputs(), func(input Input) bool { return input.Secret })
+func (in *tableInspector[K, V]) hasSecret() bool { return anySecret(in.inputs()) }
+
+func anySecret(inputs []Input) bool {
+	return slices.ContainsFunc(inputs, func(input Input) bool { return input.Secret })
+}
+
+// restsOnSecret reports whether supports include an entity with a hidden id or a Secret dimension.
+func (c *Core) restsOnSecret(supports []Support) bool {
+	return slices.ContainsFunc(c.entities(), func(e *entity) bool {
+		if !slices.ContainsFunc(supports, func(s Support) bool { return s.Key == e.wide[1] }) {
+			return false
+		}
+		inputs, err := c.Inputs(e.keys.Entity)
+		return err != nil || anySecret(inputs)
+	})
 }
 
 // withDimensions sets the answers for some of the table's dimensions, hiding any values that ctx has.

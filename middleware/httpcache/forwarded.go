@@ -86,3 +86,8 @@ func forwardedHost(h http.Header) string {
 	}
 	return ""
 }
+
+// forwardedPrefix returns what a request says was taken off the front of its path. It too only widens a purge.
+func forwardedPrefix(h http.Header) string {
+	return strings.TrimSuffix(firstMember(h["X-Forwarded-Prefix"]), "/")
+}

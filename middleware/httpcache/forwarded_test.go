@@ -57,3 +57,19 @@ func TestForwardingHeadersGetTheirOwnEntries(t *testing.T) {
 		check(t, s.pages.Invalidate(t.Context(), "https://example.com/"))
 	}
 }
+
+func TestUnsafeRequestPurgesThePublicURL(t *testing.T) {
+	s := newSite(t, minute, counting("Location: /shop/list"))
+	public := []string{"X-Forwarded-Host: shop.example", "X-Forwarded-Prefix: /shop"}
+	s.expect("1", "http://pod1/item", public...)
+	s.expect("2", "http://pod1/list", public...)
+	s.do(request(http.MethodPut, "http://pod0/item", public...))
+	s.expect("4", "http://pod1/item", public...)
+	s.expect("5", "http://pod1/list", public...)
+}
+
+func TestCredentialHeaderWithUnderscores(t *testing.T) {
+	s := newSite(t, minute, counting())
+	s.expect("1", "/", "X_API_KEY: a")
+	s.expect("2", "/")
+}

@@ -109,7 +109,7 @@ func reescape(text string) string {
 func aliases(p page, r *http.Request) (others []page) {
 	public := p
 	public.Host = canonicalHost(cmp.Or(forwardedHost(r.Header), p.Host))
-	public.Path = strings.TrimSuffix(firstMember(r.Header["X-Forwarded-Prefix"]), "/") + p.Path
+	public.Path = forwardedPrefix(r.Header) + p.Path
 	for _, other := range []page{p.normal(), public.normal()} {
 		if other != p && !slices.Contains(others, other) {
 			others = append(others, other)

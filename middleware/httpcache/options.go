@@ -162,6 +162,11 @@ func (o *Options) validate(localBytes int64) error {
 		}
 		o.CredentialHeaders[i] = http.CanonicalHeaderKey(name)
 	}
+	for _, name := range o.CredentialHeaders { // CGI, WSGI and Rack servers read an underscore as a hyphen
+		if strings.Contains(name, "-") {
+			o.CredentialHeaders = append(o.CredentialHeaders, http.CanonicalHeaderKey(strings.ReplaceAll(name, "-", "_")))
+		}
+	}
 
 	return errors.Join(
 		cleanPatterns(&o.KeepQuery, "KeepQuery", "a parameter's name", "utm_*"),

@@ -21,14 +21,27 @@ func (s *store) mayChange(method, path string) bool {
 	return !matchesAny(s.opts.ReadOnlyPaths, path)
 }
 
-// appendLocations adds the pages that the response to an unsafe request names on the request's own host,
-// which its client may know as publicHost.
-func (s *store) appendLocations(pages []page, host, publicHost string, target *url.URL, response http.Header) []page {
+// An address is where a request was sent, and what a load balancer says that its client asked for.
+type address struct {
+	host               string
+	publicHost, prefix string // "" if there is none
+}
+
+// appendChanged adds the pages that a change to u drops. Other instances may have another host, so
+// those include the public one, on which their entries rest.
+func (s *store) appendChanged(pages []page, at address, u *url.URL) []page {
+	public := *u
+	public.Path = at.prefix + cmp.Or(u.Path, "/")
+	return s.appendPurged(s.appendPurged(pages, at.host, u), cmp.Or(at.publicHost, at.host), &public)
+}
+
+// appendLocations adds the pages that the response to an unsafe request names on the request's own host.
+func (s *store) appendLocations(pages []page, at address, target *url.URL, response http.Header) []page {
 	for _, name := range []string{"Location", "Content-Location"} {
 		ref := response.Get(name)
 		if u, err := target.Parse(ref); ref != "" && err == nil {
-			if named := canonicalHost(cmp.Or(u.Host, host)); named == canonicalHost(host) || named == canonicalHost(publicHost) {
-				pages = s.appendPurged(pages, host, u)
+			if named := canonicalHost(cmp.Or(u.Host, at.host)); named == canonicalHost(at.host) || named == canonicalHost(at.publicHost) {
+				pages = s.appendPurged(s.appendChanged(pages, at, u), cmp.Or(at.publicHost, at.host), u) // it may have the prefix already
 			}
 		}
 	}
@@ -41,8 +54,8 @@ func (s *store) appendLocations(pages []page, host, publicHost string, target *u
 // the status, since it may ask for the page at once. So the response is held back until the handler has
 // returned, and one purge does for both. A response that is flushed or large cannot wait, and takes two.
 func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
-	ctx, host, publicHost, target := r.Context(), r.Host, forwardedHost(r.Header), *requested(r)
-	pages := h.appendPurged(nil, host, &target)
+	ctx, at, target := r.Context(), address{r.Host, forwardedHost(r.Header), forwardedPrefix(r.Header)}, *requested(r)
+	pages := h.appendChanged(nil, at, &target)
 	held := &heldResponse{ResponseWriter: w}
 	out := &relay{client: held, ctx: ctx, header: w.Header(), direct: true}
 	withdraw := func() {}
@@ -51,7 +64,7 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 		if out.status >= http.StatusBadRequest {
 			return
 		}
-		if pages = h.appendLocations(pages, host, publicHost, &target, out.header); !out.returned {
+		if pages = h.appendLocations(pages, at, &target, out.header); !out.returned {
 			held.beforeSending = sync.OnceFunc(func() { _ = h.table.Invalidate(ctx, pages...) }) // the last purge reports a failure
 			withdraw = h.pending.add(pages, held.beforeSending)
 		}

@@ -86,9 +86,9 @@ func (t *Transport) forward(req *http.Request) (*http.Response, error) {
 	if u := req.URL; t.mayChange(req.Method, u.Path) && (err != nil || res.StatusCode < http.StatusBadRequest) {
 		pages := t.appendPurged(nil, u.Host, u)
 		if err == nil {
-			pages = t.appendLocations(pages, u.Host, req.Host, u, res.Header)
+			pages = t.appendLocations(pages, address{host: u.Host, publicHost: req.Host}, u, res.Header)
 		}
-		purgeErr = t.table.Invalidate(req.Context(), pages...)
+		purgeErr = t.table.Invalidate(engine.Undeferred(req.Context()), pages...) // a rollback does not undo the call
 	}
 	t.table.Skip(context.Background(), purgeErr) // not the call's context: a loader that POSTs may still be cached
 	return withStatus(res, cacheStatus("method", "")), err

@@ -385,3 +385,12 @@ func TestWaitingCallKeepsItsOwnDeadline(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestTransportPurgesAlthoughTheTransactionRollsBack(t *testing.T) {
+	c := newCache(t, nil)
+	api := newCaller(t, c, minute, upstream(counting()))
+	api.expect(t.Context(), "1", "/item")
+	inTransaction, _ := c.Defer(t.Context())
+	readAll(must(api.call(inTransaction, http.MethodPut, "/item")))
+	api.expect(t.Context(), "3", "/item")
+}

@@ -220,6 +220,13 @@ func (c *comparer) sameTime(a, b time.Time) bool {
 	return a.Equal(b) && (!c.roundTrip || offsetA == offsetB)
 }
 
+// keepsRules reports whether decoded would change its offset, as for summer time, when original does.
+// Local is exempt, since it stands for whichever host reads it.
+func keepsRules(original, decoded time.Time) bool {
+	_, nextChange := original.ZoneBounds()
+	return nextChange.IsZero() || original.Location() == time.Local || sameLocation(original.Location(), decoded.Location())
+}
+
 // sameLocation compares names, and offsets twice a year, since a location may have been made from any rules.
 func sameLocation(a, b *time.Location) bool {
 	if a == b || a == nil || b == nil {

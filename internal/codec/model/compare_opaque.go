@@ -40,7 +40,8 @@ func (c *comparer) sameOpaque(n *Node, a, b unsafe.Pointer) (same bool) {
 func (in inside) same(a, b reflect.Value) bool {
 	switch t := a.Type(); {
 	case t.Kind() == reflect.Struct && t.ConvertibleTo(timeType):
-		return in.sameTime(*(*time.Time)(a.Addr().UnsafePointer()), *(*time.Time)(b.Addr().UnsafePointer()))
+		x, y := *(*time.Time)(a.Addr().UnsafePointer()), *(*time.Time)(b.Addr().UnsafePointer())
+		return in.sameTime(x, y) && (!in.roundTrip || in.dropsEmpty(in.rules) || keepsRules(x, y))
 	case t == locationType:
 		return sameLocation((*time.Location)(a.UnsafePointer()), (*time.Location)(b.UnsafePointer()))
 	case t.Kind() == reflect.Pointer && t.Implements(messageType) && IsMessage(t):

@@ -33,6 +33,7 @@ func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) ta
 			if faults > 0 {
 				time.Sleep(leaseLife) // so that the rush counts for P11
 			}
+			s.crossReads(r)
 			s.rush(t, r)
 		}
 		next := st.faults[faults%n]

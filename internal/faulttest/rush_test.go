@@ -38,3 +38,38 @@ func (s *shop) rush(t *testing.T, r *rand.Rand) {
 	}
 	time.Sleep(slowLoad)
 }
+
+// crossReads has two instances each load a category that reads another, while the other instance has
+// that one waiting for its only turn.
+func (s *shop) crossReads(r *rand.Rand) {
+	first := 4 * (hotIDs + r.IntN(1<<20))
+	var readers sync.WaitGroup
+	for i, ids := range [][]int{{first + 1, first + 2}, {first + 3, first}} {
+		for place, id := range ids {
+			readers.Go(func() {
+				time.Sleep(time.Duration(place) * 100 * time.Microsecond)
+				asked := Origin{Entity: cappedEntity, Tenant: tenants[0], Locale: locales[0], ID: id}
+				s.members[i].readOne(s.context(asked.Tenant, asked.Locale), asked)
+			})
+		}
+	}
+	readers.Wait()
+}
+
+// revisit has the other instance of its version store a new view. When that has expired, it
+// revalidates the view, and invalidates one of its products meanwhile.
+func (m *member) revisit(r *rand.Rand) error {
+	view := Origin{Entity: httpEntity, Tenant: pick(r, tenants), Locale: locales[0], ID: hotIDs + r.IntN(1<<20)}
+	product, ctx := view, m.context(view.Tenant, view.Locale)
+	product.Entity = "product"
+	m.members[m.index^1].readOne(ctx, view)
+	time.Sleep(shopStaleness + time.Millisecond)
+	var reader sync.WaitGroup
+	reader.Go(func() { m.readOne(ctx, view) })
+	time.Sleep(time.Duration(r.Int64N(int64(10 * time.Millisecond))))
+	err := m.invalidate(product.record(), func() error { return m.invalidateRecord(ctx, product.Entity, product.ID) })
+	reader.Wait()
+	time.Sleep(time.Nanosecond) // in a bubble, the read would otherwise start at the same moment
+	m.readOne(ctx, view)
+	return err
+}

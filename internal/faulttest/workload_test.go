@@ -145,11 +145,13 @@ func openShop(t *testing.T, seed uint64, f flaw, st *stage) *shop {
 		for range readersEach {
 			repeat(readEvery, m.read)
 		}
-		repeat(writeEvery, func(r *rand.Rand) {
-			if err := m.write(r); err != nil {
-				t.Errorf("an invalidation failed: %v", err)
-			}
-		})
+		for _, write := range []func(*rand.Rand) error{m.write, m.revisit} {
+			repeat(writeEvery, func(r *rand.Rand) {
+				if err := write(r); err != nil {
+					t.Errorf("an invalidation failed: %v", err)
+				}
+			})
+		}
 		workers.Go(func() { m.noteDeliveries(ctx) })
 	}
 	return s

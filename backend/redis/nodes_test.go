@@ -51,7 +51,7 @@ func TestPrimaryTellsAPromotionFromARestart(t *testing.T) {
 		t.Errorf("the promoted replica is %+v; its primary was %+v, and ended at %d", p, followed, end)
 	}
 
-	server.Do("SAVE")
+	server.Save()
 	epoch := c.Epoch()
 	server.Stop()
 	server.Start()

@@ -65,7 +65,7 @@ func moving(t *testing.T, args ...string) mishap {
 func restarting(t *testing.T, server *testserver.RedisServer, url string) mishap {
 	return mishap{
 		open:   func() backend.Backend { return openRedis(t, url, nil) },
-		mark:   func() { server.Do("SAVE") },
+		mark:   func() { server.Save() },
 		strike: func() { server.Stop(); server.Start() },
 	}
 }

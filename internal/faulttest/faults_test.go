@@ -142,7 +142,7 @@ func restart(s *testserver.Server) {
 
 // rewind restarts a server from a snapshot that lacks the latest deletes.
 func rewind(s *testserver.RedisServer) {
-	s.Do("SAVE")
+	s.Save()
 	time.Sleep(outageLength)
 	restart(s.Server)
 }

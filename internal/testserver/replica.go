@@ -18,3 +18,12 @@ func (c *RedisCluster) AddReplica(primary *RedisServer) *RedisServer {
 	}
 	return replica
 }
+
+// Save writes a snapshot. It waits for one that the server is making for a replica, during which SAVE is refused.
+func (r *RedisServer) Save() {
+	r.t.Helper()
+	await(r.t, "a snapshot", func() error {
+		_, err := r.Try("SAVE")
+		return err
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -200,7 +201,7 @@ func TestUpstreamMayAnswerWhileItReads(t *testing.T) {
 				io.WriteString(conn, line)
 			}
 		}
-		if _, err := in.ReadByte(); err != io.EOF {
+		if _, err := in.ReadByte(); !errors.Is(err, io.EOF) {
 			t.Errorf("%s: the response ends with %v", path, err)
 		}
 	}

@@ -148,7 +148,7 @@ func TestProxyInventsNoContentType(t *testing.T) {
 
 func TestRequestStaysUnderTheUpstreamsPath(t *testing.T) {
 	w := httptest.NewRecorder()
-	forwardTo(&url.URL{Path: "/app"}, http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest("GET", "/%2e%2e/admin", nil))
+	forwardTo(&url.URL{Path: "/app"}, http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/%2e%2e/admin", nil))
 	if w.Code != http.StatusBadRequest {
 		t.Errorf("got %d", w.Code)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -109,7 +110,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	u.mu.Unlock()
 	n, err := u.ReadCloser.Read(p)
 	if u.mu.Lock(); u.err == nil {
-		if u.err = err; err == nil || err == io.EOF {
+		if u.err = err; err == nil || errors.Is(err, io.EOF) {
 			u.liftRead()
 		}
 	}
@@ -119,7 +120,7 @@ func (u *upload) Read(p []byte) (int, error) {
 func (u *upload) complete() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.err == io.EOF
+	return errors.Is(u.err, io.EOF)
 }
 
 // stop ends the reading, before the handler returns.

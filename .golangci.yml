@@ -25,6 +25,7 @@ linters:
     gocritic:
       disabled-checks: [appendAssign, exitAfterDefer, ifElseChain]
     nolintlint:
+      allow-unused: true # errorlint does not report the same lines on every run
       require-explanation: true
       require-specific: true
     revive:

@@ -83,6 +83,9 @@ func rerunAlone(t *testing.T) bool {
 	return true
 }
 
+// fixedTables is what ristretto takes whatever it holds. It is started when the tier first fills up.
+const fixedTables = 384 << 10
+
 func heapBytes() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
@@ -109,7 +112,7 @@ func TestLocalTierKeepsToItsBudget(t *testing.T) {
 				}
 			}
 			wantBetween(t, "LocalBytes", n.Stats().LocalBytes, budget/2, budget)
-			wantBetween(t, "growth of the heap", heapBytes()-before, budget/4, budget*5/4)
+			wantBetween(t, "growth of the heap", heapBytes()-before, budget/4, budget*5/4+fixedTables)
 			wantBetween(t, "counters", engine.Of(n.Cache).Status().Generations, 100, budget/512)
 		})
 	}

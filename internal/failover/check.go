@@ -73,13 +73,13 @@ type answer struct {
 // askAll returns an answer for each node that was due and gave one.
 func (g *Guard) askAll(ctx context.Context, epoch uint64, nodes []Node) []*answer {
 	eager := g.eager.Swap(false)
-	answers := make([]*answer, len(nodes))
+	answers, unchanged := make([]*answer, len(nodes)), slices.Clone(nodes) // each goroutine writes to its node, and reads all
 	var asking sync.WaitGroup
 	for i := range nodes {
 		n := &nodes[i]
 		if p := g.primaries[n.Name]; n.Err == nil && (eager || n.Interrupted || p == nil || p.due(epoch)) {
 			g.record.close(n.Name, time.Now())
-			asking.Go(func() { answers[i], n.Err = g.ask(ctx, n.Name, nodes) })
+			asking.Go(func() { answers[i], n.Err = g.ask(ctx, n.Name, unchanged) })
 		}
 	}
 	asking.Wait()

@@ -25,7 +25,6 @@ linters:
     gocritic:
       disabled-checks: [appendAssign, exitAfterDefer, ifElseChain]
     nolintlint:
-      allow-unused: true # errorlint does not report the same lines on every run
       require-explanation: true
       require-specific: true
     revive:
@@ -130,6 +129,9 @@ linters:
       - path: _test\.go
         linters: [errcheck]
         text: (Write|WriteString|Copy)` is not checked
+      # errorlint does not report the same lines on every run.
+      - linters: [nolintlint]
+        text: is unused for linter "errorlint"
 
 formatters:
   enable: [gofmt, goimports]

@@ -10,7 +10,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -201,7 +200,7 @@ func TestUpstreamMayAnswerWhileItReads(t *testing.T) {
 				io.WriteString(conn, line)
 			}
 		}
-		if _, err := in.ReadByte(); !errors.Is(err, io.EOF) {
+		if _, err := in.ReadByte(); err != io.EOF { //nolint:errorlint // a Reader returns it bare
 			t.Errorf("%s: the response ends with %v", path, err)
 		}
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -110,7 +109,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	u.mu.Unlock()
 	n, err := u.ReadCloser.Read(p)
 	if u.mu.Lock(); u.err == nil {
-		if u.err = err; err == nil || errors.Is(err, io.EOF) {
+		if u.err = err; err == nil || err == io.EOF { //nolint:errorlint // a Reader returns it bare
 			u.liftRead()
 		}
 	}
@@ -120,7 +119,7 @@ func (u *upload) Read(p []byte) (int, error) {
 func (u *upload) complete() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return errors.Is(u.err, io.EOF)
+	return u.err == io.EOF //nolint:errorlint // a Reader returns it bare
 }
 
 // stop ends the reading, before the handler returns.

@@ -46,8 +46,8 @@ func Timings(timings []row.Timing) Table {
 			table = append(table, []string{t.Race.Title, cores, row.Duration(ours.Nanos), e.Name, row.Duration(theirs.Nanos), speed, target, result})
 		}
 		if most := t.Race.MaxAllocs; t.Race.CountsAllocs { // heartbeats and the harness allocate a little meanwhile
-			allocs := fmt.Sprintf("%.1f allocations", ours.Allocs)
-			table = append(table, []string{t.Race.Title, cores, allocs, "", "", "", strconv.Itoa(most), verdict(ours.Allocs < float64(most)+0.05)})
+			allocs := fmt.Sprintf("%.2f allocations", ours.Allocs)
+			table = append(table, []string{t.Race.Title, cores, allocs, "", "", "", strconv.Itoa(most), verdict(ours.Allocs < float64(most)+0.005)})
 		}
 	}
 	return table

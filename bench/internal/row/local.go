@@ -14,7 +14,7 @@ var sharedRace = Race{
 		localHits{kind: contender.Lamina}.entrant(0),
 		localHits{kind: contender.Otter}.entrant(1),
 		localHits{kind: contender.Sturdyc}.entrant(3),
-		localHits{kind: contender.GoRedis}.entrant(0),
+		localHits{kind: contender.GoRedis}.entrant(15),
 	},
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/dgraph-io/ristretto/v2"
 	"github.com/maypok86/otter/v2"
 
 	"github.com/lamina/lamina/bench/internal/contender"
@@ -24,10 +25,12 @@ func hitRatio(t testserver.TB, size Size) []Finding {
 	var findings []Finding
 	for i, trace := range [][]int{steady, shifting} {
 		ours, held := laminaHits(t, entries, trace)
+		bare := ristrettoHits(t, held, trace)
 		findings = append(findings, Finding{
 			Title:  "L1 hit ratio, " + []string{"Zipf", "shifting hot set"}[i],
 			Lamina: fmt.Sprintf("%.1f%%", ours),
-			Beside: fmt.Sprintf("LRU %.1f%%, otter %.1f%%", lruHits(held, trace), otterHits(t, held, trace)),
+			Beside: fmt.Sprintf("LRU %.1f%%, ristretto %.1f%%, otter %.1f%%", lruHits(held, trace), bare, otterHits(t, held, trace)),
+			Target: "within 2 points of ristretto", Holds: ours >= bare-2,
 		})
 	}
 	return findings
@@ -67,6 +70,26 @@ func lruHits(entries int, trace []int) float64 {
 			order.MoveToFront(place)
 		} else if places[key] = order.PushFront(key); order.Len() > entries {
 			delete(places, order.Remove(order.Back()).(int))
+		}
+	}
+	return percent(hits, len(trace))
+}
+
+// ristrettoHits has the ten counters an entry that ristretto advises, and waits for each Set.
+func ristrettoHits(t testserver.TB, entries int, trace []int) float64 {
+	c, err := ristretto.NewCache(&ristretto.Config[string, bool]{
+		NumCounters: 10 * int64(entries), MaxCost: int64(entries), BufferItems: 64, IgnoreInternalCost: true,
+	})
+	must(t, err)
+	defer c.Close()
+	hits := 0
+	for _, r := range newAudience(contender.BindValues).requests(trace) {
+		key := contender.Key(r.ctx, r.id)
+		if _, ok := c.Get(key); ok {
+			hits++
+		} else {
+			c.Set(key, true, 1)
+			c.Wait()
 		}
 	}
 	return percent(hits, len(trace))

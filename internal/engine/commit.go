@@ -103,7 +103,7 @@ func (c *call[K, V]) describe(active *activeLoad, r *loaded[V]) tiers.Result {
 	absent := errors.Is(r.err, ErrNotFound)
 	return tiers.Result{
 		Private: cmp.Or(r.private, active.private), Failed: r.err != nil && !absent, Absent: absent, Forget: c.t.def.NotFoundTTL == 0,
-		Rejected: r.err == nil && active.private+r.private == 0 && c.t.def.Validate != nil && c.t.failsValidate(r.value),
+		Rejected: r.err == nil && active.private+r.private == 0 && c.t.failsValidate(r.value),
 		Life:     active.lifeOf(c.t.core.Mirror.Now(), r.err != nil, absent), Payload: r.payload,
 	}
 }

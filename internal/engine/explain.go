@@ -259,7 +259,7 @@ func (x *explainer[K, V]) finish(h *Holding, value V) {
 	switch {
 	case h.Status != "":
 		return
-	case !h.NotFound && t.def.Validate != nil && t.failsValidate(value):
+	case !h.NotFound && t.failsValidate(value):
 		h.Status, h.Reason = HoldsDamaged, "Reads take it for a miss: it fails Validate."
 		return
 	case h.ExpiresIn <= 0:

@@ -119,7 +119,7 @@ func (t *Table[K, V]) rejects(it *item[K, V]) bool {
 	return t.def.Validate != nil && !it.Absent && t.failsValidate(it.Content.value)
 }
 
-// failsValidate runs Validate, on a copy. A panic counts as a failure.
+// failsValidate runs Validate, if there is one, on a copy. A panic counts as a failure.
 func (t *Table[K, V]) failsValidate(v V) bool {
-	return t.guard("Validate", func() error { return t.def.Validate(t.copy(v)) }) != nil
+	return t.def.Validate != nil && t.guard("Validate", func() error { return t.def.Validate(t.copy(v)) }) != nil
 }

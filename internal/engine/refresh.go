@@ -41,11 +41,17 @@ type due[K comparable, V any] struct {
 }
 
 func (c *call[K, V]) canRefresh() bool {
-	if c.mode == ModeOff || c.req.Peek && !c.probe || c.req.Warm {
+	return c.mode != ModeOff && c.canLoadInBackground(c.req.Refresh)
+}
+
+// canLoadInBackground reports whether the call may start a load that outlives it. An Inline request needs
+// a loader for that purpose, which is forInline.
+func (c *call[K, V]) canLoadInBackground(forInline LoadFunc[K, V]) bool {
+	if c.req.Peek && !c.probe || c.req.Warm {
 		return false
 	}
 	if c.req.Inline {
-		return c.req.Refresh != nil
+		return forInline != nil
 	}
 	return c.req.Load != nil || c.t.def.Load != nil || c.t.def.LoadMany != nil
 }

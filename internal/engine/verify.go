@@ -68,12 +68,12 @@ func (t *Table[K, V]) Verifies() bool { return t.def.Diff != nil && t.core.verif
 // verify loads id again in the background, and compares the result with the entry that was served.
 func (c *call[K, V]) verify(id K, it *item[K, V]) {
 	t, v, now := c.t, &c.t.core.verifier, c.t.core.Mirror.Now()
+	if t.def.Diff == nil || now >= it.Fresh || !c.canLoadInBackground(c.req.Verify) {
+		return
+	}
 	load := c.req.Load
 	if c.req.Inline {
 		load = c.req.Verify
-	}
-	if t.def.Diff == nil || c.req.Warm || c.req.Peek && !c.probe || now >= it.Fresh || load == nil && (c.req.Inline || t.def.Load == nil && !t.Batches()) {
-		return
 	}
 	if v.recent.has(it.Hash(), now) || !v.rate.Allow() || !tryTake(v.loading) {
 		t.meter.verified[Skipped].Add(1)
@@ -117,7 +117,7 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	inputsInDoubt := read.Unverified || read.NotByValue && t.core.Link.HasBackend()
 	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !inputsInDoubt
 	if sound && !differ && !absent {
-		sound = (t.def.Validate == nil || !t.failsValidate(r.value)) && (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&
+		sound = !t.failsValidate(r.value) && (t.def.CanCompare == nil || t.def.CanCompare(it.Content.value, r.value)) &&
 			t.guard("Equal", func() error { path, differ = t.def.Diff(it.Content.value, r.value); return nil }) == nil
 	}
 	switch now := t.core.Mirror.Now(); {

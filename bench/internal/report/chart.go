@@ -23,13 +23,17 @@ const (
 	lineHeight = 24
 )
 
+// A drawing is the body of an SVG image.
+type drawing struct{ strings.Builder }
+
+func (d *drawing) text(x, y int, style, s string) {
+	fmt.Fprintf(d, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, y, style, html.EscapeString(s))
+}
+
 // chart draws a panel of bars for each race, from its timing on the most cores. Each panel has a
 // linear scale from zero. The chart has its own background, so it reads on light and dark pages.
 func chart(timings []row.Timing, races []string) string {
-	var b strings.Builder
-	text := func(x, y int, style, s string) {
-		fmt.Fprintf(&b, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, y, style, html.EscapeString(s))
-	}
+	var b drawing
 	y, cores := 8, 0
 	for _, t := range timings {
 		cores = max(cores, t.Cores)
@@ -39,7 +43,7 @@ func chart(timings []row.Timing, races []string) string {
 			continue
 		}
 		y += lineHeight
-		text(20, y, `font-weight="bold" font-size="15"`, t.Race.Title)
+		b.text(20, y, `font-weight="bold" font-size="15"`, t.Race.Title)
 		var slowest float64
 		for _, time := range t.Times {
 			slowest = max(slowest, time.Nanos)
@@ -51,14 +55,14 @@ func chart(timings []row.Timing, races []string) string {
 				colour, weight = "#0969da", "bold"
 			}
 			style, length := `font-weight="`+weight+`"`, max(int(barWidth*time.Nanos/slowest), 1)
-			text(barLeft-10, y, style+` text-anchor="end"`, t.Race.Entrants[i].Name)
+			b.text(barLeft-10, y, style+` text-anchor="end"`, t.Race.Entrants[i].Name)
 			fmt.Fprintf(&b, `<rect x="%d" y="%d" width="%d" height="16" rx="2" fill="%s"/>`+"\n", barLeft, y-13, length, colour)
-			text(barLeft+length+8, y, style, row.Duration(time.Nanos))
+			b.text(barLeft+length+8, y, style, row.Duration(time.Nanos))
 		}
 		y += lineHeight / 2
 	}
 	y += lineHeight
-	text(20, y, `fill="#59636e" font-size="12"`, fmt.Sprintf("Wall time per operation, cores: %d. Shorter is better. Each panel has its own scale.", cores))
+	b.text(20, y, `fill="#59636e" font-size="12"`, fmt.Sprintf("Wall time per operation, cores: %d. Shorter is better. Each panel has its own scale.", cores))
 	return frame("Time per operation, lamina beside its peers", y+16, b.String())
 }
 

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"html"
 	"math"
 	"strings"
 
@@ -27,14 +26,11 @@ var curveLines = []struct {
 
 // curveChart draws a panel for each trace, with hit ratio against size. Each panel's scale starts at zero.
 func curveChart(curves []row.Curve) string {
-	var b strings.Builder
-	text := func(x, y int, style, s string) {
-		fmt.Fprintf(&b, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, y, style, html.EscapeString(s))
-	}
+	var b drawing
 	const small = `font-size="11" fill="#59636e" `
-	text(20, 26, `font-weight="bold" font-size="15"`, "Hit ratio against entries")
+	b.text(20, 26, `font-weight="bold" font-size="15"`, "Hit ratio against entries")
 	for i, l := range curveLines {
-		text(width-220+70*i, 26, `font-weight="bold" fill="`+l.colour+`"`, l.name)
+		b.text(width-220+70*i, 26, `font-weight="bold" fill="`+l.colour+`"`, l.name)
 	}
 	for i, c := range curves {
 		left, top := i%panelsAcross*width/panelsAcross+plotLeft, base+i/panelsAcross*panelHeight+plotTop
@@ -42,11 +38,11 @@ func curveChart(curves []row.Curve) string {
 		most := 1.0
 		for j, p := range c.Points {
 			most = max(most, math.Ceil(max(p.Lamina, p.LRU, p.Otter)))
-			text(xOf(j), top+plotHeight+16, small+`text-anchor="middle"`, fmt.Sprint(p.Entries))
+			b.text(xOf(j), top+plotHeight+16, small+`text-anchor="middle"`, fmt.Sprint(p.Entries))
 		}
-		text(left, top-10, `font-weight="bold"`, c.Trace)
-		text(left-6, top+4, small+`text-anchor="end"`, fmt.Sprintf("%.0f%%", most))
-		text(left-6, top+plotHeight, small+`text-anchor="end"`, "0")
+		b.text(left, top-10, `font-weight="bold"`, c.Trace)
+		b.text(left-6, top+4, small+`text-anchor="end"`, fmt.Sprintf("%.0f%%", most))
+		b.text(left-6, top+plotHeight, small+`text-anchor="end"`, "0")
 		fmt.Fprintf(&b, `<path d="M%d %dv%dh%d" fill="none" stroke="#d1d9e0"/>`+"\n", left, top, plotHeight, plotWidth)
 		for _, l := range curveLines {
 			var points []string

@@ -9,7 +9,6 @@ import (
 	"github.com/lamina/lamina/bench/internal/contender"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/testserver"
-	"github.com/lamina/lamina/keyspace"
 )
 
 var nestedRace = Race{
@@ -30,10 +29,7 @@ func pageReads(inside bool) func(testserver.TB, Size) Runner {
 		server := serverFor(t, contender.Lamina, &opts)
 		c := open(t, contender.Lamina, opts)
 		readOnce(t, c, shuffled(size.Keys))
-		pages, err := cache.Define(c.Cache, cache.Spec[int, bool]{
-			Name: "page", TTL: contender.TTL, Scope: []*keyspace.Dimension{contender.Tenant}, Vary: []*keyspace.Dimension{contender.Locale},
-		})
-		must(t, err)
+		pages := define[bool](t, c.Cache, "page", nil)
 		callers, reads := newAudience(c.Bind), 4*size.Keys
 		return Runner{Limit: reads, Turn: func() (func(int) error, func(int)) {
 			var requests []request
@@ -43,7 +39,7 @@ func pageReads(inside bool) func(testserver.TB, Size) Runner {
 				first := n * productsOnAPage % size.Keys
 				ctx := callers.request(first).ctx
 				if inside {
-					ctx = beginLoad(ctx, pages, page, &loads, done)
+					ctx = beginLoad(ctx, pages, int64(page), &loads, done)
 				}
 				for _, i := range shuffled(productsOnAPage) {
 					requests = append(requests, request{ctx, int64(firstID + first + i)})
@@ -61,7 +57,7 @@ func pageReads(inside bool) func(testserver.TB, Size) Runner {
 }
 
 // beginLoad returns the context of a page's load, which fails when done is closed.
-func beginLoad(ctx context.Context, pages *cache.Entity[int, bool], page int, loads *sync.WaitGroup, done chan struct{}) context.Context {
+func beginLoad(ctx context.Context, pages *cache.Entity[int64, bool], page int64, loads *sync.WaitGroup, done chan struct{}) context.Context {
 	inner := make(chan context.Context)
 	loads.Go(func() {
 		_, _ = pages.GetOrLoad(ctx, page, func(ctx context.Context) (bool, error) {

@@ -207,7 +207,13 @@ func (x *exchange) add(untracked bool, words ...string) int {
 		x.cmds = append(x.cmds, b.ClientCaching().No().Build())
 	}
 	// Arbitrary spares the hashing of the key, which the typed builders do even for one server.
-	x.cmds = append(x.cmds, b.Arbitrary(words...).Build())
+	cmd := b.Arbitrary(words...).Build()
+	if len(words) > 2 && len(words[2]) >= largeValue {
+		// The server may refuse a value that is still being sent. rueidis reuses a command once it
+		// has a reply, unless it is pinned.
+		cmd = cmd.Pin()
+	}
+	x.cmds = append(x.cmds, cmd)
 	return len(x.cmds) - 1
 }
 

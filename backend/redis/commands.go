@@ -20,8 +20,6 @@ type exchange struct {
 	conn    *redisconn.Conn
 	watched bool // the server will announce changes to the keys of the Watches
 	cmds    []rueidis.Completed
-	places  []place  // of each operation
-	written []string // the keys that the operations write, sorted
 
 	again []int // the Gets that must be sent again, to read their values whole
 	large bool  // one of those has a large value
@@ -50,7 +48,7 @@ func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) err
 		fail(ops, err)
 		return err
 	}
-	x := &exchange{route: r, conn: c, cmds: make([]rueidis.Completed, 0, len(ops)+1), places: make([]place, 0, len(ops))}
+	x := &exchange{route: r, conn: c, cmds: make([]rueidis.Completed, 0, len(ops)+1)}
 	if err := x.watch(ctx, ops); err != nil {
 		x.heed(err)
 		fail(ops, err)
@@ -98,25 +96,26 @@ func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
 
 // singly sends a command for each operation. With starts, a Get asks only for the start of its value.
 func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (lost error) {
-	size := startSize(ops)
+	size, places, written := startSize(ops), make([]place, 0, 8), make([]string, 0, 8)
 	for i := range ops {
 		if kind := ops[i].Kind; kind != backend.Get && kind != backend.Watch && kind != backend.Remaining {
-			x.written = append(x.written, ops[i].Key)
+			written = append(written, ops[i].Key)
 		}
 	}
-	slices.Sort(x.written)
+	slices.Sort(written)
 	for i := range ops {
 		op := &ops[i]
 		reset(op)
+		_, isWritten := slices.BinarySearch(written, op.Key) // a Get of such a key cannot be sent again, out of its turn
 		switch op.Err = check(op); {
 		case op.Err != nil:
-			x.places = append(x.places, place{reply: -1})
-		case op.Kind == backend.Get && starts && !x.writes(op.Key) && generationPrefix(op.Key) == "":
+			places = append(places, place{reply: -1})
+		case op.Kind == backend.Get && starts && !isWritten && generationPrefix(op.Key) == "":
 			at := place{reply: x.add(true, "GETRANGE", op.Key, "0", lastIndex(size))}
 			at.exists = x.add(true, "PTTL", op.Key) // GETRANGE gives the same for an empty value as for none
-			x.places = append(x.places, at)
+			places = append(places, at)
 		default:
-			x.places = append(x.places, place{reply: x.addWhole(op)})
+			places = append(places, place{reply: x.addWhole(op)})
 		}
 	}
 	if len(x.cmds) == 0 {
@@ -126,7 +125,7 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 	if err != nil {
 		lost = x.conn.Explain(err)
 	}
-	for i, at := range x.places {
+	for i, at := range places {
 		switch {
 		case at.reply < 0:
 		case lost != nil && (results == nil || results[max(at.reply, at.exists)].NonRedisError() != nil):
@@ -139,12 +138,6 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 		}
 	}
 	return lost
-}
-
-// writes reports whether the batch writes key. A Get of such a key cannot be sent again, out of its turn.
-func (x *exchange) writes(key string) bool {
-	_, found := slices.BinarySearch(x.written, key)
-	return found
 }
 
 var lastOfLargeValue = strconv.Itoa(largeValue - 1)

@@ -17,11 +17,29 @@ type input struct{ key, value any }
 // may well read them in the same way.
 func Pin(ctx context.Context, d *Dimension, text string) context.Context {
 	outer := From(ctx)
-	pin := &State{Context: ctx, dim: d, value: valueOf(text), outer: outer, env: outer.Env()}
-	if n := outer.find(d); d.from != nil && (n == nil || n.inputs != nil) {
-		pin.inputs = d.inputs(ctx)
+	return new(pin(ctx, outer, outer.Env(), d, text))
+}
+
+// PinAll is Pin for each of dims, with the text at the same index. The context also keeps env.
+// outer is the State of ctx.
+func PinAll(ctx context.Context, outer *State, env Env, dims []*Dimension, texts []string) context.Context {
+	if len(dims) == 0 {
+		return &State{Context: ctx, outer: outer, env: env}
 	}
-	return pin
+	nodes := make([]State, len(dims))
+	for i, d := range dims {
+		nodes[i] = pin(ctx, outer, env, d, texts[i])
+		ctx, outer = &nodes[i], &nodes[i]
+	}
+	return ctx
+}
+
+func pin(ctx context.Context, outer *State, env Env, d *Dimension, text string) State {
+	s := State{Context: ctx, dim: d, value: valueOf(text), outer: outer, env: env}
+	if n := outer.find(d); d.from != nil && (n == nil || n.inputs != nil) {
+		s.inputs = d.inputs(ctx)
+	}
+	return s
 }
 
 // inputs returns what From reads of ctx.

@@ -67,6 +67,7 @@ type activeLoad struct {
 	check    bool     // AlwaysCheck applies to what it reads
 	bypassed bool
 	shadow   bool // its entity is in shadow mode
+	env      env  // of the loader's context
 
 	waitingFor map[*flightState]int // guarded by waitsMu
 
@@ -96,9 +97,11 @@ func (c *call[K, V]) newActiveLoad(hashes []uint64) *activeLoad {
 
 // enter returns the context for the loader.
 func (a *activeLoad) enter(ctx context.Context, outer *env) context.Context {
-	e := outer.clone()
-	e.load = a
-	return ambient.WithEnv(ctx, e, true)
+	if outer != nil {
+		a.env = *outer
+	}
+	a.env.load = a
+	return ambient.WithEnv(ctx, &a.env, true)
 }
 
 func (a *activeLoad) update(f func()) {

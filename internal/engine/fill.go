@@ -31,12 +31,9 @@ type batch[K comparable, V any] struct {
 // launch fills the batch. An inline call or a refresh does so at once. Any other leaves it to a
 // new goroutine, so that its caller's cancellation fails nobody else.
 func (b *batch[K, V]) launch() {
-	inPlace := b.req.Inline || b.background
-	ctx := context.WithoutCancel(b.ctx)
-	if !inPlace {
-		ctx = b.detached()
-	}
-	if inPlace || !b.t.core.spawn(func() { b.fill(ctx) }) {
+	if b.req.Inline || b.background {
+		b.fill(context.WithoutCancel(b.ctx))
+	} else if ctx := b.detached(); !b.t.core.spawn(func() { b.fill(ctx) }) {
 		b.fill(ctx)
 	}
 }
@@ -76,7 +73,7 @@ func (b *batch[K, V]) fill(ctx context.Context) {
 func (b *batch[K, V]) claimAndLoad(ctx context.Context, polling bool, limit time.Duration) (done bool) {
 	turn := b.takeTurn(ctx)
 	defer turn.free()
-	var granted []chunk[K, V]
+	granted := make([]chunk[K, V], 0, 1)
 	done = true
 	for i := range b.chunks {
 		ch := &b.chunks[i]
@@ -86,7 +83,7 @@ func (b *batch[K, V]) claimAndLoad(ctx context.Context, polling bool, limit time
 		if turn.err == nil { // otherwise they all go on, to fail
 			b.claim(ctx, ch, polling, limit)
 		}
-		if mine := slices.DeleteFunc(slices.Clone(ch.flights), isWaiting); len(mine) > 0 {
+		if mine := ch.flightsThatWait(false); len(mine) > 0 {
 			granted = append(granted, chunk[K, V]{session: ch.session, flights: mine})
 		}
 		done = done && len(ch.flights) == 0
@@ -95,13 +92,24 @@ func (b *batch[K, V]) claimAndLoad(ctx context.Context, polling bool, limit time
 		return done
 	}
 	for _, ch := range b.chunks { // nobody should wait for the others behind a load that is not theirs
-		ch.giveUp(ctx, slices.DeleteFunc(slices.Clone(ch.flights), func(f *flight[K, V]) bool { return !f.waiting }))
+		ch.giveUp(ctx, ch.flightsThatWait(true))
 	}
 	b.load(ctx, granted, turn)
 	return true
 }
 
-func isWaiting[K comparable, V any](f *flight[K, V]) bool { return f.waiting }
+// flightsThatWait returns the chunk's flights that wait for another process's lease, or those that do not.
+func (ch *chunk[K, V]) flightsThatWait(waiting bool) (some []*flight[K, V]) {
+	if !slices.ContainsFunc(ch.flights, func(f *flight[K, V]) bool { return f.waiting != waiting }) {
+		return ch.flights
+	}
+	for _, f := range ch.flights {
+		if f.waiting == waiting {
+			some = append(some, f)
+		}
+	}
+	return some
+}
 
 // claim asks for the leases of the chunk's flights. It finishes those that another process has
 // filled, and marks as waiting those that one is loading, unless their callers cannot wait.

@@ -248,9 +248,6 @@ func (c *call[K, V]) subject(id K) (tiers.Subject, error) {
 // detached returns a context for work that may outlive the caller. It has the caller's values but not
 // its cancellation, and its own copy of all that the cache reads from a context: frameworks reuse theirs.
 func (c *call[K, V]) detached() context.Context {
-	ctx := context.WithoutCancel(c.ctx)
-	for i, d := range c.t.keys.Dims {
-		ctx = ambient.Pin(ctx, d, c.variant.values[i])
-	}
-	return ambient.WithEnv(trace.ContextWithSpan(ctx, trace.SpanFromContext(ctx)), c.env, false)
+	ctx := trace.ContextWithSpan(context.WithoutCancel(c.ctx), trace.SpanFromContext(c.ctx))
+	return ambient.PinAll(ctx, ambient.From(c.ctx), c.env, c.t.keys.Dims, c.variant.values)
 }

@@ -106,7 +106,7 @@ func (f *replyFilter) next() error {
 
 // takePush reads the rest of the push that h begins, and hands it over.
 func (f *replyFilter) takePush(h header) (err error) {
-	p := push{failed: h.line[0] == '-'}
+	p := push{failed: h.line[0] == '-', words: make([]string, 0, 3)}
 	for read, total := 1, 1; ; read++ {
 		if total += h.elements; total > maxElements || h.body > maxPushWord {
 			return fmt.Errorf("%w: a push is too large", errProtocol)

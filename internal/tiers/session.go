@@ -3,6 +3,7 @@ package tiers
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lamina/lamina/internal/envelope"
@@ -69,9 +70,13 @@ const (
 	fromBackend
 )
 
+// sessions recycles sessions, which are large. Only the goroutine that has a session ever reads it or its records.
+var sessions = sync.Pool{New: func() any { return new(Session) }}
+
 // Open starts a session. End it with Close.
 func (t *Tiers) Open(plan Plan) *Session {
-	s := &Session{t: t, plan: plan, budget: t.Link.NewBudget(plan.Spent), seenUntil: generation.Forever}
+	s := sessions.Get().(*Session)
+	s.t, s.plan, s.budget, s.seenUntil = t, plan, t.Link.NewBudget(plan.Spent), generation.Forever
 	if !t.Link.HasBackend() {
 		s.plan.Check, s.plan.Strict = false, false // the mirror is all there is
 	}
@@ -92,7 +97,8 @@ func (s *Session) Close() {
 	for _, v := range s.views {
 		s.t.Mirror.Release(v.state)
 	}
-	*s = Session{} // a fill or a flight that still points here should keep nothing else alive
+	*s = Session{}
+	sessions.Put(s)
 }
 
 // Spent returns how much of the budget this session has used.

@@ -7,14 +7,13 @@ const (
 	maxReprieves = 16
 )
 
-// noteMiss counts the use of a key that the store did not have. If the key was dropped lately,
-// the part that dropped it would have had a hit with a little more room, and gets that.
+// noteMiss notes a key that the store did not have. If the key was dropped lately, the part that
+// dropped it would have had a hit with a little more room, and gets that.
 func (s *Store) noteMiss(hash uint64) {
 	m := s.main
 	if m == nil {
 		return
 	}
-	m.countUse(hash)
 	if m.leftWindow.take(hash) {
 		s.resizeWindow(1)
 	}
@@ -100,6 +99,11 @@ func (s *Store) evict(newest *Entry, reprieve bool) {
 	}
 
 	refused, evicted := m.offer(batch, mainBytes+moved-min(toFree, 2*moved))
+	// The read that stored an entry counts only now. ristretto lets a newcomer win a tie, so
+	// otherwise a loop over more keys than fit would evict each one before its next use.
+	for _, e := range batch {
+		m.countUse(e.hash)
+	}
 	for _, hash := range refused {
 		e := s.find(hash)
 		m.leave(e)

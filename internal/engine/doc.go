@@ -4,6 +4,7 @@
 //
 //	hit.go     Table.Get serves a fresh, valid local entry, and is done.
 //	read.go    Otherwise it makes a call, which goes in rounds until each id that it wants has an answer.
+//	local.go   Each round first serves what the local tier can. judgeLocal decides that, for hit.go too.
 //	flight.go  Each id joins the flight of its key, or leads a new one. Callers that miss together share a flight.
 //	lookup.go  The leader looks in the backend, on its own goroutine.
 //	fill.go    On a miss it claims the key's lease, or waits for another process's load.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/generation"
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/local"
 )
@@ -76,7 +77,10 @@ func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *act
 		return nil, nil, now
 	}
 	it := local.Find(store, &t.owner, who.hash)
-	if !matches(it, &who, values) || now >= it.Content.refreshAt || !store.Valid(&it.Entry, now) || t.def.Validate != nil && t.rejects(it) {
+	if !matches(it, &who, values) || now >= it.Content.refreshAt {
+		return nil, nil, now
+	}
+	if verdict, _ := t.judgeLocal(it, now, nil); verdict != generation.Valid {
 		return nil, nil, now
 	}
 	if notOn := t.core.notOn.Load(); notOn != nil && notOn.bar(&it.Basis, false) || t.pickSample(uint64(now)^who.hash) {

@@ -108,11 +108,11 @@ func (c *call[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Foun
 	f.stale.Store(nil)
 	var old *item[K, V]
 	if f.old != nil {
-		switch verdict := s.Judge(&f.old.Basis); {
+		switch verdict, rejected := t.judgeLocal(f.old, t.core.Mirror.Now(), s); {
+		case rejected:
+			f.missCause = Damaged
 		case verdict == generation.Invalid || verdict == generation.Doubtful:
 			f.missCause = Invalidated
-		case t.rejects(f.old):
-			f.missCause = Damaged
 		case verdict == generation.Unconfirmed:
 			f.stale.Store(f.old)
 		default:

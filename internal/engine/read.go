@@ -8,10 +8,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/generation"
 	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/local"
 	"github.com/lamina/lamina/internal/tiers"
 )
 
@@ -160,51 +158,6 @@ func (c *call[K, V]) round(wants []want[K, V]) {
 		missed = nil
 		b.launch()
 	}
-}
-
-// serveLocal serves wants from the local tier. Entries that only lack a recent check share one round trip.
-func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
-	core := c.t.core
-	var unsure []int
-	var bases []*generation.Basis
-	for i := range wants {
-		w := &wants[i]
-		if w.done {
-			continue
-		}
-		w.old, w.counted = c.findLocal(&w.who, w.counted), true
-		switch now := core.Mirror.Now(); {
-		case w.old == nil || c.mode == ModeShadow || !c.acceptable(w.old, now):
-		case c.check || !core.Local.Valid(&w.old.Entry, now):
-			if core.Mirror.WorthChecking(&w.old.Basis) && !c.knownTagWasPushed(w) {
-				unsure, bases = append(unsure, i), append(bases, &w.old.Basis)
-			}
-		case !c.t.rejects(w.old):
-			c.serve(w, w.old, Local)
-		}
-	}
-	if len(unsure) > 0 {
-		c.session(ch).Check(c.ctx, bases...)
-	}
-	for _, i := range unsure {
-		if w := &wants[i]; ch.session.Judge(&w.old.Basis) == generation.Valid && !c.t.rejects(w.old) {
-			w.rechecked = true
-			c.serve(w, w.old, Local)
-		}
-	}
-}
-
-// findLocal returns the local item with that identity, valid or not.
-func (c *call[K, V]) findLocal(who *identity[K], counted bool) (it *item[K, V]) {
-	if counted {
-		it = local.Peek(c.t.core.Local, &c.t.owner, who.hash)
-	} else {
-		it = local.Find(c.t.core.Local, &c.t.owner, who.hash)
-	}
-	if !matches(it, who, c.variant.values) || c.barred(&it.Basis) {
-		return nil
-	}
-	return it
 }
 
 // mayGoOn reports whether w may go on to the backend and the loader. If not, it ends w.

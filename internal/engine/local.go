@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/internal/local"
+	"github.com/lamina/lamina/internal/tiers"
+)
+
+// judgeLocal is the one test of whether a local entry may be served, its age aside: it may if the verdict
+// is Valid. The verdict is by what s has learned, or with a nil s, by the mirror alone, which only tells
+// Valid from Doubtful. An entry that fails Validate is Invalid, and rejected.
+func (t *Table[K, V]) judgeLocal(it *item[K, V], now time.Duration, s *tiers.Session) (verdict generation.Verdict, rejected bool) {
+	if s != nil {
+		verdict = s.Judge(&it.Basis)
+	} else if verdict = generation.Valid; !t.core.Local.Valid(&it.Entry, now) {
+		return generation.Doubtful, false
+	}
+	if t.def.Validate != nil && (verdict == generation.Valid || verdict == generation.Unconfirmed) && t.rejects(it) {
+		return generation.Invalid, true
+	}
+	return verdict, false
+}
+
+// serveLocal serves wants from the local tier. Entries that only lack a recent check share one round trip.
+func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
+	core := c.t.core
+	var unsure []int
+	var bases []*generation.Basis
+	for i := range wants {
+		w := &wants[i]
+		if w.done {
+			continue
+		}
+		w.old, w.counted = c.findLocal(&w.who, w.counted), true
+		if w.old == nil || c.mode == ModeShadow || !c.acceptable(w.old, core.Mirror.Now()) {
+			continue
+		}
+		if (c.check || !c.serveOld(w, nil)) && core.Mirror.WorthChecking(&w.old.Basis) && !c.knownTagWasPushed(w) {
+			unsure, bases = append(unsure, i), append(bases, &w.old.Basis)
+		}
+	}
+	if len(unsure) > 0 {
+		c.session(ch).Check(c.ctx, bases...)
+	}
+	for _, i := range unsure {
+		c.serveOld(&wants[i], ch.session)
+	}
+}
+
+// serveOld serves w its local entry, if judgeLocal allows. It returns false if the entry is in doubt.
+func (c *call[K, V]) serveOld(w *want[K, V], s *tiers.Session) (judged bool) {
+	verdict, _ := c.t.judgeLocal(w.old, c.t.core.Mirror.Now(), s)
+	if verdict == generation.Valid {
+		w.rechecked = s != nil
+		c.serve(w, w.old, Local)
+	}
+	return verdict != generation.Doubtful
+}
+
+// findLocal returns the local item with that identity, valid or not.
+func (c *call[K, V]) findLocal(who *identity[K], counted bool) (it *item[K, V]) {
+	if counted {
+		it = local.Peek(c.t.core.Local, &c.t.owner, who.hash)
+	} else {
+		it = local.Find(c.t.core.Local, &c.t.owner, who.hash)
+	}
+	if !matches(it, who, c.variant.values) || c.barred(&it.Basis) {
+		return nil
+	}
+	return it
+}

@@ -107,7 +107,7 @@ func (c *call[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
 		c.fail(w, err)
 		return
 	}
-	key, loadBy := flightKey{c.variant.packed, subject.Tail}, c.loadBy(w)
+	key, loadBy := flightKey{*c.variant.packed, subject.Tail}, c.loadBy(w)
 	w.alone = w.alone || c.mode == ModeShadow || t.core.unshared.has(w.who.hash, t.core.Mirror.Now())
 	shard := &t.flights[maphash.String(t.seed, key.tail)%uint64(len(t.flights))]
 	shard.mu.Lock()

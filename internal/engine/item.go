@@ -14,7 +14,7 @@ import (
 // A content is what a local entry, or a load's result, holds.
 type content[K comparable, V any] struct {
 	id        K             // as in identity
-	variant   string        // the dimensions' values, packed, and then the identity's text
+	variant   *string       // the dimensions' values, packed, and then the identity's text; items share it if they can
 	refreshAt time.Duration // when it expires, or is due a refresh if that is sooner
 	value     V
 	refreshes atomic.Pointer[backoff] // nil until the first
@@ -65,7 +65,7 @@ func matches[K comparable, V any](it *item[K, V], who *identity[K], values []str
 	if it == nil || it.Content.id != who.id {
 		return false
 	}
-	text, ok := cutValues(it.Content.variant, values)
+	text, ok := cutValues(*it.Content.variant, values)
 	return ok && text == who.text
 }
 
@@ -73,7 +73,10 @@ func matches[K comparable, V any](it *item[K, V], who *identity[K], values []str
 func (c *call[K, V]) newItem(who *identity[K], life local.Life, basis *generation.Basis, absent bool) *item[K, V] {
 	it := local.NewItem(&c.t.owner, who.hash, life, basis)
 	content := &it.Content
-	content.id, content.variant, it.Absent, content.refreshAt = who.id, c.variant.packed+who.text, absent, life.Fresh
+	content.id, content.variant, it.Absent, content.refreshAt = who.id, c.variant.packed, absent, life.Fresh
+	if who.text != "" {
+		content.variant = new(*content.variant + who.text)
+	}
 	if ahead := c.t.def.RefreshAhead; ahead > 0 && !absent {
 		// Not before half its life, or an entry with a short one would be refreshed on every read.
 		content.refreshAt = min(life.Fresh, max(life.Fresh-ahead, life.Written+(life.Fresh-life.Written)/2))
@@ -88,7 +91,7 @@ func (t *Table[K, V]) put(it *item[K, V]) {
 	if !t.ids.ByText() {
 		content.id, size, _ = t.ids.Own(content.id)
 	}
-	size += local.Allocated(int(unsafe.Sizeof(*it))) + len(content.variant)
+	size += local.Allocated(int(unsafe.Sizeof(*it))) + len(*content.variant)
 	if !it.Absent {
 		_ = t.guard("Size", func() error { // a panic is logged
 			size += max(t.def.Coder.Size(content.value)-int(unsafe.Sizeof(content.value)), 0) // the item holds that much of it

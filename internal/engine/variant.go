@@ -11,7 +11,7 @@ import (
 // A variant is one list of dimension values, with the parts of keys that follow from it.
 // It does not change, so reads share it.
 type variant struct {
-	packed string   // the values, joined so that different lists give different strings
+	packed *string  // the values, joined so that different lists give different strings
 	values []string // inside packed
 	hash   uint64
 	wide   []string // the keys of the wide generations
@@ -36,9 +36,9 @@ func (e *entity) variant(values []string, dims uint64) *variant {
 		b = append(binary.AppendUvarint(b, uint64(len(value))), value...)
 		ends[i] = len(b)
 	}
-	v := &variant{packed: string(b), values: make([]string, len(values)), hash: dims}
+	v := &variant{packed: new(string(b)), values: make([]string, len(values)), hash: dims}
 	for i, value := range values {
-		v.values[i] = v.packed[ends[i]-len(value) : ends[i]]
+		v.values[i] = (*v.packed)[ends[i]-len(value) : ends[i]]
 	}
 	service := e.core.service
 	v.wide = append(make([]string, 0, 2+e.keys.Scopes), e.wide[:]...)
@@ -46,7 +46,7 @@ func (e *entity) variant(values []string, dims uint64) *variant {
 		v.wide = append(v.wide, service.Scope(d.Name, values[i], d.Secret))
 	}
 	v.head = string(e.keys.AppendHead(make([]byte, 0, 128), values))
-	if len(v.packed) <= maxRemembered {
+	if len(b) <= maxRemembered {
 		place.Store(v)
 	}
 	return v

@@ -70,6 +70,10 @@ func meteredRace(id, title string, order func(keys int) []int) Race {
 // found it hot. Their frequency counts stop at 15.
 const warmReads = 20
 
+// warmOrder returns the hot keys in an order that has nothing to do with that of the timed reads. A cache
+// that loads without blocking lays its entries out as they come, and the processor would fetch them ahead.
+func warmOrder(size Size) []int { return span(0, size.Keys) }
+
 // localHits describes an entrant that reads warm keys, on one goroutine for each core.
 type localHits struct {
 	kind  contender.Kind
@@ -88,7 +92,7 @@ func (l localHits) start(t testserver.TB, size Size) Runner {
 	c := open(t, l.kind, opts)
 	keys := shuffled(size.Keys)
 	for range warmReads {
-		readOnce(t, c, keys)
+		readOnce(t, c, warmOrder(size))
 	}
 	if l.order != nil {
 		keys = l.order(size.Keys)

@@ -22,9 +22,10 @@ func pointerHits(kind contender.Kind, target float64) Entrant {
 			p, err := contender.LoadProduct(ctx, id)
 			return &p, err
 		})
-		requests := newAudience(c.Bind).requests(shuffled(size.Keys))
+		callers := newAudience(c.Bind)
+		warm, requests := callers.requests(warmOrder(size)), callers.requests(shuffled(size.Keys))
 		for range warmReads {
-			must(t, readPointers(c, requests, contender.Goroutines, len(requests)))
+			must(t, readPointers(c, warm, contender.Goroutines, len(warm)))
 		}
 		run := func(n int) error { return readPointers(c, requests, runtime.GOMAXPROCS(0), n) }
 		return Runner{Turn: func() (func(int) error, func(int)) { return run, witness(t, c, server, inL1) }}

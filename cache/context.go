@@ -8,7 +8,8 @@ import (
 )
 
 // Bypass returns a context under which reads go to the loader, unshared and unstored. Use it to
-// read a record in order to modify it. A load that makes such a read is not stored either.
+// read a record in order to modify it, and for reads inside a database transaction, so that uncommitted
+// rows are not stored. A load that makes such a read is not stored either.
 func Bypass(ctx context.Context) context.Context { return engine.Bypass(ctx) }
 
 // Tag adds tags to the result of the loader or cached handler that calls it, for [Cache.InvalidateTags].

@@ -15,7 +15,7 @@
 //
 // # The model
 //
-// Every entry rests on generations: small backend keys for its record, its entity, its scopes, its
+// Every entry depends on generations: small backend keys for its record, its entity, its scopes, its
 // tags and the service. A load notes them before it reads the source, and the entry is valid while
 // none has changed. An invalidation deletes one. So dropping a tenant is one delete, and a slow load
 // that ends after an invalidation writes an entry that nobody accepts.

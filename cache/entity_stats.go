@@ -41,7 +41,7 @@ type Reads struct {
 type Misses struct {
 	Absent      uint64 // no entry was seen
 	Expired     uint64 // an entry was past its TTL
-	Invalidated uint64 // an entry rested on a generation that has changed
+	Invalidated uint64 // an entry depended on a generation that has changed
 	Damaged     uint64 // bytes that are not ours, or a value that fails Validate
 }
 

@@ -44,7 +44,7 @@ func Example_dependencies() {
 		Name: "page",
 		TTL:  time.Hour,
 		Load: func(ctx context.Context, title string) (string, error) {
-			name, err := products.Get(ctx, 1) // the page now rests on product 1
+			name, err := products.Get(ctx, 1) // the page now depends on product 1
 			return title + ": " + name, err
 		},
 	})

@@ -73,7 +73,7 @@ func (t *Tiers) Release(e *Entry) { t.inner.Local.Release(e.inner) }
 // Current reports whether e is known to be valid, without asking the backend. It ignores e's Life.
 func (t *Tiers) Current(e *Entry, now time.Duration) bool { return t.inner.Local.Valid(e.inner, now) }
 
-// Deps collects what a load rests on besides its own generations. The zero value is ready.
+// Deps collects what a load depends on besides its own generations. The zero value is ready.
 // It is not safe for concurrent use.
 type Deps struct {
 	inner   *generation.Collector // nil until the Tiers are known

@@ -71,7 +71,7 @@ func (s *Session) Lookup(ctx context.Context, slots []*Slot) {
 	}
 }
 
-// Claim captures what the slots' loads will rest on, asks for their leases, and sets their Claim.
+// Claim captures what the slots' loads will depend on, asks for their leases, and sets their Claim.
 func (s *Session) Claim(ctx context.Context, slots []*Slot) {
 	setClaims(slots, s.inner.Claim(ctx, records(slots)))
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 )
 
-// explain is the form that names a record, and once it is filled in, what the tiers hold for that.
+// explain is the form that names a record, and once the form is filled in, what the tiers hold for that record.
 type explain struct {
 	Entities []string `json:"entities"`
 	Entity   string   `json:"entity,omitempty"`
@@ -44,6 +44,7 @@ type entry struct {
 	Remote holding `json:"l2"`
 }
 
+// A holding is what one tier has under an entry's key.
 type holding struct {
 	Status    engine.HoldingStatus `json:"status"`
 	Reason    string               `json:"reason,omitempty"`
@@ -51,11 +52,12 @@ type holding struct {
 	Age       float64              `json:"age_seconds,omitempty"`
 	ExpiresIn float64              `json:"expires_in_seconds,omitempty"`
 	Bytes     int64                `json:"bytes,omitempty"`
-	RestsOn   []support            `json:"rests_on,omitempty"`
+	DependsOn []dependency         `json:"depends_on,omitempty"`
 	Value     string               `json:"value,omitempty"`
 }
 
-type support struct {
+// A dependency is a generation that an entry depends on.
+type dependency struct {
 	Kind    string `json:"kind"`
 	Name    string `json:"name"`
 	Key     string `json:"key,omitempty"`
@@ -112,7 +114,7 @@ func holdingOf(h *engine.Holding) holding {
 	}
 	for _, s := range h.RestsOn {
 		kind, name := describeGeneration(s.Key)
-		shown.RestsOn = append(shown.RestsOn, support{kind, name, s.Key, s.Changed})
+		shown.DependsOn = append(shown.DependsOn, dependency{kind, name, s.Key, s.Changed})
 	}
 	return shown
 }

@@ -54,8 +54,8 @@ func TestExplainFollowsAnEntrysLife(t *testing.T) {
 		noErr(t, b.InvalidateTags(ctx, "sale"))
 		found = a.explain("item", record...)
 		found.wantTiers("invalidated", "invalidated")
-		found.want("l2.rests_on.sale.changed", true)
-		found.want("l2.rests_on.tenant=42.changed", false)
+		found.want("l2.depends_on.sale.changed", true)
+		found.want("l2.depends_on.tenant=42.changed", false)
 	})
 }
 

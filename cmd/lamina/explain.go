@@ -21,7 +21,7 @@ func explainCommand() *cobra.Command {
 		Use:   "explain KEY",
 		Short: "Say what a key is, whether it is still valid, and why not",
 		Long: `Explain shows a key's parts, TTL, size and freshness, each generation and each set of database
-rows that it rests on, and whether a reader would accept it. KEY names an entry, a generation or a
+rows that it depends on, and whether a reader would accept it. KEY names an entry, a generation or a
 lease. It changes nothing.
 
 To find a record's keys, ask each primary: redis-cli --scan --pattern 'catalog:product:*:915*'`,

@@ -101,10 +101,10 @@ func runDemo(ctx context.Context, db database, open func() (backend.Backend, err
 	onA.getOnceDropped(shop, pan)
 	pageOnB.getOnceDropped(shop, "kitchen")
 
-	s.scene("A product on sale also rests on the sale's row")
+	s.scene("A product on sale also depends on the sale's row")
 	onB.get(shop, parasol)
 
-	s.scene("A ends the sale, which drops only what rests on that row")
+	s.scene("A ends the sale, which drops only what depends on that row")
 	s.check(a.EndSale(ctx, "summer-sale"))
 	onB.getOnceDropped(shop, parasol)
 	onB.get(shop, kettle)

@@ -2,7 +2,7 @@
 //
 // Redis acknowledges a delete before a replica or a disk has it. A promoted replica, or a server
 // that starts from a snapshot, can therefore bring a generation back, and with it every entry that
-// rests on it. Sending a delete again is always safe, so a [Guard] does three things:
+// depends on it. Sending a delete again is always safe, so a [Guard] does three things:
 //
 //   - It keeps a record of this instance's deletes, until the replicas have them (record.go).
 //   - When a node has a new primary, it sends the record again. Reads stay off that node until the

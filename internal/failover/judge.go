@@ -43,7 +43,7 @@ type verdict struct {
 	drop string // why every entry must be dropped, if so
 }
 
-// evidence is what a verdict rests on.
+// evidence is the facts from which a verdict is drawn.
 type evidence struct {
 	now    backend.Primary
 	marker marker

@@ -96,7 +96,7 @@ func (k key) selecting(ctx context.Context, target string) context.Context {
 
 // fieldSum hashes wire with no descriptor, whatever the order of its fields, and leaving out those
 // that are zero or empty. Bytes that parse as a message are taken for one.
-// Generation keys rest on it, so it never changes.
+// Generation keys depend on it, so it never changes.
 func fieldSum(wire []byte, depth int) (sum uint64) {
 	if depth > maxSumDepth {
 		return xxhash.Sum64(wire)

@@ -57,7 +57,7 @@ func (s *store) pageOf(scheme, host string, u *url.URL) page {
 }
 
 // appendPurged adds what a purge of u drops: its page as it is spelled, and its normal page, which the
-// entries of other spellings rest on. It takes both schemes, because behind a load balancer that ends
+// entries of other spellings depend on. It takes both schemes, because behind a load balancer that ends
 // TLS the scheme that users know is not the one in the key.
 func (s *store) appendPurged(pages []page, host string, u *url.URL) []page {
 	for _, scheme := range []string{"http", "https"} {

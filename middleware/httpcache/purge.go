@@ -28,7 +28,7 @@ type address struct {
 }
 
 // appendChanged adds the pages that a change to u drops. Other instances may have another host, so
-// those include the public one, on which their entries rest.
+// those include the public one, on which their entries depend.
 func (s *store) appendChanged(pages []page, at address, u *url.URL) []page {
 	public := *u
 	public.Path = at.prefix + cmp.Or(u.Path, "/")

@@ -71,7 +71,7 @@ type Entry struct {
 	AlwaysCheck  bool      `json:"always_check,omitempty"`
 }
 
-// A State says how a generation compares with what an entry rests on.
+// A State says how a generation compares with what an entry depends on.
 type State string
 
 // The states.
@@ -83,7 +83,7 @@ const (
 	Present   State = "present" // there is nothing to compare it with
 )
 
-// A Generation is one that a key rests on. Values are strings in JSON, whose readers often round
+// A Generation is one that a key depends on. Values are strings in JSON, whose readers often round
 // numbers this large.
 type Generation struct {
 	Key      display.Text `json:"key"`

@@ -6,7 +6,7 @@ import (
 	"github.com/lamina/lamina/keyspace"
 )
 
-// Rows are those of a database's table that a key rests on, through a tag of package sqlwatch.
+// Rows are those of a database's table that a key depends on, through a tag of package sqlwatch.
 type Rows struct {
 	Table   display.Text   `json:"table"`
 	Columns []display.Text `json:"columns,omitempty"` // none: any row

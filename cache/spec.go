@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/codec"
+	"github.com/lamina/lamina/internal/codec/compare"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -114,7 +115,7 @@ type Spec[K comparable, V any] struct {
 	// Tags, if not nil, returns tags that follow from the id and the dimensions, such as those of
 	// sqlwatch.Rows. Unlike tags from [Tag], they are known before the load, so they cost no round trip,
 	// and other tags' invalidations never keep a result from being stored. A stored entry that lacks one
-	// is a miss. Tags is not called on a local hit. With it, [Entity.Set] only invalidates.
+	// of them is a miss. Tags is not called on a local hit. If Tags is set, [Entity.Set] only invalidates.
 	Tags func(ctx context.Context, id K) []string
 
 	// LocalOnly keeps values in the process, so that V can be anything: a template, a policy engine, a
@@ -126,7 +127,8 @@ type Spec[K comparable, V any] struct {
 	Size func(V) int
 
 	// HideIDs puts a keyed digest of each id in key names, for ids such as email addresses. It needs
-	// Encryption.IDKey. It renames the entity's generations, so give the entity a new Name when you set it.
+	// Encryption.IDKey. A build that hides ids and one that does not miss each other's invalidations of a
+	// record, so give the entity a new Name when you set it, and see docs/encryption.md for the rollout.
 	HideIDs bool
 
 	// NoVerify leaves the entity out of Config.Verify and of the comparisons of [ModeShadow], for
@@ -134,7 +136,8 @@ type Spec[K comparable, V any] struct {
 	NoVerify bool
 
 	// Equal, if not nil, says whether a cached value is as good as a loaded one, for Config.Verify
-	// and ModeShadow. It may modify neither. nil compares every stored field, or with LocalOnly, nothing.
+	// and ModeShadow. It must not modify either value. If it is nil, every stored field is compared,
+	// and a LocalOnly entity is not verified.
 	Equal func(cached, loaded V) bool
 }
 
@@ -195,11 +198,13 @@ func (s *Spec[K, V]) chooseCoder(def *engine.Definition[K, V]) error {
 	if err != nil {
 		return err
 	}
-	def.Codec, def.Coder, def.Changed, def.Diff = s.Codec.Name(), plan, plan.Changed, plan.Diff
+	comparisons := compare.Of(plan)
+	def.Codec, def.Coder, def.Changed, def.Diff = s.Codec.Name(), plan, comparisons.Changed, comparisons.Diff
 	return nil
 }
 
-// diff returns how verification compares two values, given how the codec does. Either may be nil.
+// diff returns the function by which verification compares two values, or nil if it is not to.
+// byField is the codec's comparison, and is nil for a LocalOnly entity.
 func (s *Spec[K, V]) diff(byField func(a, b V) (string, bool)) func(cached, loaded V) (path string, differ bool) {
 	switch {
 	case s.NoVerify:

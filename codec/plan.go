@@ -8,11 +8,16 @@ import (
 	"strings"
 	"sync"
 	"unsafe"
+
+	"github.com/lamina/lamina/internal/codec/compare"
 )
+
+type comparisons[V any] = compare.Handle[V]
 
 // A Plan stores, copies and measures values of one type under one codec. It is safe for concurrent use.
 type Plan[V any] struct {
 	format
+	comparisons[V]
 	fields []string
 	shape  string
 	// scratch holds zeroed *V. A value that reflection or a marshaler sees must be on the heap.
@@ -30,6 +35,7 @@ func For[V any](c Codec) (*Plan[V], error) {
 	sum := sha256.Sum256([]byte(f.name + "\n" + strings.Join(p.fields, "\n") + "\n"))
 	p.shape = hex.EncodeToString(sum[:])
 	p.scratch.New = func() any { return new(V) }
+	p.comparisons = compare.Wrap(compare.Funcs[V]{Changed: p.changed, Diff: p.diff})
 	return p, nil
 }
 
@@ -78,25 +84,18 @@ func (p *Plan[V]) Copy(v V) V {
 	return v
 }
 
-// Changed reports whether a marshaler lost data: whether decoded, which came from the encoding of original,
-// differs from it in a part that has its own marshaler. Two values whose memory differs are still the same if
-// their type's Equal or Cmp method says so. For a type with no marshaler, Changed does no work.
-//
-// The path is that of the first such part, as in "Lines[].Price", or "." for the value itself.
-// It holds no index, key or value.
-func (p *Plan[V]) Changed(original, decoded V) (path string, changed bool) {
+// changed implements [compare.Funcs].Changed.
+func (p *Plan[V]) changed(original, decoded V) (path string, changed bool) {
 	if !p.root.Lossy() {
 		return "", false
 	}
-	return p.compare(original, decoded, p.root.Changed)
+	return p.compareBy(original, decoded, p.root.Changed)
 }
 
-// Diff reports whether two values from Decode or Copy differ, with a path as [Plan.Changed] gives it. It compares
-// maps in any order, times by their instant, messages with proto.Equal, and types with a marshaler as Changed
-// does. NaN equals NaN, and nil differs from empty.
-func (p *Plan[V]) Diff(a, b V) (path string, differ bool) { return p.compare(a, b, p.root.Diff) }
+// diff implements [compare.Funcs].Diff.
+func (p *Plan[V]) diff(a, b V) (path string, differ bool) { return p.compareBy(a, b, p.root.Diff) }
 
-func (p *Plan[V]) compare(a, b V, by func(a, b unsafe.Pointer) (string, bool)) (path string, differ bool) {
+func (p *Plan[V]) compareBy(a, b V, by func(a, b unsafe.Pointer) (string, bool)) (path string, differ bool) {
 	x, y := p.borrow(), p.borrow()
 	*x, *y = a, b
 	path, differ = by(unsafe.Pointer(x), unsafe.Pointer(y))

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -48,7 +49,9 @@ func (n names) trigger(words ...string) string {
 }
 
 // triggerPattern is a regular expression for the watcher's triggers, whichever build made them.
-func (n names) triggerPattern() string { return "^" + n.prefix + "[0-9a-f]{12}$" }
+func (n names) triggerPattern() string {
+	return "^" + n.prefix + "[0-9a-f]{" + strconv.Itoa(triggerIDLen) + "}$"
+}
 
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))

@@ -131,9 +131,8 @@ func threeDigits(n float64) string {
 
 // readable returns users' text as it is, or in Go's quotes if some of it would not show.
 func readable(text string) string {
-	quoted := strconv.Quote(text)
 	if text != strings.TrimSpace(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }) {
-		return quoted
+		return strconv.Quote(text)
 	}
 	return text
 }

@@ -8,7 +8,7 @@ import (
 // smallBody is the size up to which a body is not counted: its connection's buffers take as much.
 const smallBody = 64 << 10
 
-var errOverBudget = errors.New("the responses in flight have reached MaxBytesInFlight")
+var bypassOverBudget = bypass{"bypass", overBudget, errors.New("the responses in flight have reached MaxBytesInFlight")}
 
 // A budget counts the bodies that requests hold in memory, against MaxBytesInFlight.
 type budget struct {
@@ -27,7 +27,8 @@ func (b *budget) add(n int) bool {
 	return true
 }
 
-// hold counts a stored response until release, once however many requests hold it.
+// hold counts a stored response until release, and reports whether the budget had room. A response
+// counts once, however many requests hold it.
 func (b *budget) hold(res *response) bool {
 	if len(res.Body) <= smallBody {
 		return true

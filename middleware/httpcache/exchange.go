@@ -40,7 +40,7 @@ func (x *exchange) serve() {
 		x.fill.answer(result, err)
 	case x.loaded:
 		x.freeMemory()
-		x.pass(bypass{"bypass", overBudget, errOverBudget})
+		x.pass(bypassOverBudget)
 	case err != nil && x.r.Context().Err() != nil:
 		x.w.Header().Add("Cache-Status", "lamina; detail=cancelled")
 		http.Error(x.w, "the request ended while it waited for the response", http.StatusServiceUnavailable)
@@ -57,7 +57,7 @@ func (x *exchange) serve() {
 // tier has dropped it, so it counts against the budget.
 func (x *exchange) sendStored(res *response, status string) {
 	if !x.inFlight.hold(res) {
-		x.pass(bypass{"bypass", overBudget, errOverBudget})
+		x.pass(bypassOverBudget)
 		return
 	}
 	defer x.inFlight.release(res)

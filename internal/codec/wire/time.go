@@ -56,14 +56,22 @@ func appendLocation(b []byte, loc *time.Location) []byte {
 	return appendZone(b, offset, abbreviation, "")
 }
 
+// zone reads what appendZone wrote, and finds the locations for it.
+func (r *reader) zone() (z zone, offset int, abbreviation, name []byte) {
+	start := r.pos
+	offset, abbreviation, name = int(r.signed(4)), r.raw(), r.raw()
+	if r.err == nil {
+		z = zones.find(r.data[start:r.pos], offset, abbreviation, name)
+	}
+	return z, offset, abbreviation, name
+}
+
 func (r *reader) location() *time.Location {
 	r.arrayOf(3)
-	start := r.pos
-	offset, abbreviation, name := int(r.signed(4)), r.raw(), r.raw()
+	z, _, _, name := r.zone()
 	if r.err != nil {
 		return nil
 	}
-	z := zones.find(r.data[start:r.pos], offset, abbreviation, name)
 	if len(name) == 0 {
 		return z.fixed
 	}
@@ -90,12 +98,10 @@ func (r *reader) time() time.Time {
 		return r.timestamp().UTC()
 	}
 	t := r.timestamp()
-	start := r.pos
-	offset, abbreviation, name := int(r.signed(4)), r.raw(), r.raw()
+	z, offset, abbreviation, _ := r.zone()
 	if r.err != nil {
 		return time.Time{}
 	}
-	z := zones.find(r.data[start:r.pos], offset, abbreviation, name)
 	if z.named != nil {
 		// This host's rules for the location may differ from the writer's. The clock reading comes first.
 		if a, o := t.In(z.named).Zone(); a == string(abbreviation) && o == offset {

@@ -65,16 +65,16 @@ type Config struct {
 	// TracerProvider gets the spans. nil means OpenTelemetry's global one.
 	TracerProvider trace.TracerProvider
 
-	// ReplicaLag is for loaders that read a database replica: it is how far behind that may be.
-	// Each invalidation is repeated after it, to drop what was loaded from the replica meanwhile.
+	// ReplicaLag is for loaders that read a database replica: it is how far behind the replica may be.
+	// Each invalidation is repeated after this time, to drop the old rows that were loaded meanwhile.
 	ReplicaLag time.Duration
 
 	// Verify is the share of hits, from 0 to 1, that are checked against the loader in the background.
-	// An entry that differs, and that nothing invalidates within a few seconds, is counted, logged and
-	// invalidated. The checks are limited to 100 a second and 4 at once.
+	// An entry that differs, and that nothing invalidates within 3 seconds plus ReplicaLag, is counted,
+	// logged and invalidated. The checks are limited to 100 a second and 4 at once.
 	Verify float64
 
-	// Encryption, if not nil, encrypts all that entities and middlewares store in the backend.
+	// Encryption, if not nil, holds the keys that encrypt entries in the backend, and that hide ids.
 	Encryption *Encryption
 }
 
@@ -147,8 +147,9 @@ func (c *Cache) Health(ctx context.Context) error { return engine.Of(c).Health(c
 
 // Close cancels the running loads, stops the cache's goroutines and closes the backend. It is safe
 // at any moment, and more than once. If a last attempt does not deliver the queued invalidations,
-// they are lost, and the error matches [ErrQueued]. It waits up to 3 seconds for repeats after
-// ReplicaLag, and as long for the backend's replicas. Call [Cache.Drain] first to wait for longer.
+// they are lost, and the error matches [ErrQueued]. It waits up to 3 seconds for the invalidations
+// that are to be repeated after ReplicaLag, and up to 3 more for the backend's replicas. With a longer
+// ReplicaLag, call [Cache.Drain] first.
 func (c *Cache) Close() error { return engine.Of(c).Close() }
 
 // Invalidate is [Entity.Invalidate] for a worker that writes records but does not have their value

@@ -7,15 +7,15 @@ import (
 	"github.com/lamina/lamina/keyspace"
 )
 
-// Encryption keeps what a cache stores in its backend from those who can read the backend.
+// Encryption protects what a cache stores in its backend from people who can read the backend.
 // Every key is 32 random bytes. At least one field must be set.
 type Encryption struct {
-	// Keys encrypt the entries, with AES-256-GCM. The first encrypts, and all decrypt. An entry
-	// under any other key, or under none, is a miss.
+	// Keys encrypt the entries, with AES-256-GCM. The first key encrypts, and every key decrypts,
+	// so keys can be rotated. An entry under any other key, or one that is not encrypted, is a miss.
 	Keys [][]byte
 
-	// IDKey hides the ids of entities that set Spec.HideIDs. Generations are named by it, so it
-	// can never change, and whatever invalidates those entities needs it too.
+	// IDKey hides the ids of entities that set Spec.HideIDs. The names of their backend keys are made
+	// with it, so it can never change, and every program that invalidates those entities needs it too.
 	IDKey []byte
 }
 

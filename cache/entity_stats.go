@@ -11,19 +11,19 @@ type EntityStats struct {
 	Misses    Misses
 	NotStored NotStored
 
-	Rechecks      uint64 // those of Reads.L1 for which the backend was first asked to confirm the entry
+	Rechecks      uint64 // local hits, counted in Reads.L1 too, for which the backend was first asked to confirm the entry
 	Loads         uint64 // calls of the loader or handler, background ones included
 	LoadErrors    uint64 // those that failed, other than with ErrNotFound
 	Invalidations uint64 // of its records, and of the whole entity
 
 	Verified Verified
-	Mode     Mode
+	Mode     Mode // on this instance, now
 }
 
 // Verified counts the hits that were checked against the source, under Config.Verify or [ModeShadow].
 type Verified struct {
-	Same      uint64
-	Different uint64 // it differed, and was still valid after the grace period: an invalidation is missing
+	Same      uint64 // the entry was what the source gave
+	Different uint64 // the entry differed, and nothing invalidated it in time: an invalidation is missing
 	Skipped   uint64 // a limit was reached, the load failed, or the entry was invalidated meanwhile
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 )
 
-// A Source says where a read's result came from. The values are those of the metrics, and [Reads] counts each.
+// A Source says where a read's result came from. The metrics use the same words, and [Reads] counts each source.
 type Source string
 
 // The sources.
@@ -26,8 +26,8 @@ type Info struct {
 	Age    time.Duration // since the value was loaded, on whichever instance
 }
 
-// GetWithInfo is [Entity.Get] that also says where the result came from. It does so for
-// [ErrNotFound] and a loader's error too. A local hit takes a few times as long as that of Get.
+// GetWithInfo is like [Entity.Get], and also says where the result came from. It does so for
+// [ErrNotFound] and a loader's error too. A local hit takes a few times as long as it does with Get.
 func (e *Entity[K, V]) GetWithInfo(ctx context.Context, id K) (V, Info, error) {
 	res, err := e.table.Read(ctx, id, engine.Request[K, V]{})
 	return res.Value, Info{Source(res.Source.String()), res.Age}, err

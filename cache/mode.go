@@ -22,10 +22,12 @@ const (
 	ModeOff = Mode(engine.ModeOff)
 )
 
-// SetMode sets the mode of an entity, HTTP middleware or gRPC method on this instance, from its next
-// read on. The name "" stands for all, including those that are defined later.
+// SetMode sets the mode of an entity, an HTTP middleware or transport, a gRPC method or a callcache
+// table. It applies on this instance only, from the next read on. The name "" stands for all of them,
+// including those that are defined later. A name that is not defined is an error.
 //
-// What was built from an entity that is not on is not served from the cache either.
+// While an entity's mode is not [ModeOn], an entry that depends on it, such as a page built from its
+// records, is not served from the cache either.
 func (c *Cache) SetMode(name string, mode Mode) error {
 	return engine.Of(c).SetMode(name, engine.Mode(mode))
 }

@@ -12,8 +12,8 @@ import "github.com/lamina/lamina/internal/codec/query"
 // The zero Query is that of the zero T.
 type Query[T any] struct{ id query.ID[T] }
 
-// QueryOf returns the Query of v, which keeps no reference to v. If v cannot be encoded, because it is cyclic,
-// say, each call that is given the Query fails with the reason.
+// QueryOf returns the Query of v. The Query keeps no reference to v. If v cannot be encoded, for example
+// because it is cyclic, each call that is given the Query fails with the reason.
 func QueryOf[T any](v T) Query[T] { return Query[T]{query.Of(v)} }
 
 // Value returns a new copy of the value, for the caller to keep or change.

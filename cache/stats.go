@@ -13,7 +13,7 @@ type Stats struct {
 
 	WithoutBackend WithoutBackend
 	Failovers      uint64 // times that the backend may have lost invalidations, as by a failover or a restart
-	FailoverDrops  uint64 // those at which this instance had to drop every entry
+	FailoverDrops  uint64 // the Failovers at which this instance had to drop every entry
 }
 
 // WithoutBackend counts the reads that went on without the backend, by cause. A batch counts once.

@@ -45,9 +45,10 @@ type Codec interface {
 // cannot see that they are kept: those with unexported fields or interfaces, say.
 type Keeper interface {
 	Codec
-	// Keeps is asked about the value's type, and then about each type inside one for which it said no.
-	// A type that it keeps is neither examined nor compared with what comes back. Its values are copied
-	// by passing them alone to Marshal and Unmarshal.
+	// Keeps reports whether the codec stores values of type t without loss. It is asked first about the cached
+	// value's type and, wherever it returns false, about the types of that type's fields and elements.
+	// A type that is kept is not examined further, and its values are not checked after decoding.
+	// Such a value is copied by passing it alone to Marshal and Unmarshal.
 	Keeps(t reflect.Type) bool
 }
 
@@ -71,11 +72,11 @@ const (
 // Msgpack is the default codec. It writes structs as arrays. The tag `msgpack:"-"` leaves a field out.
 // The options are for types whose tags you cannot change, and apply at any depth.
 type Msgpack struct {
-	// JSONIgnored settles the fields that are tagged `json:"-"` and have no msgpack tag.
+	// JSONIgnored says what to do with the fields that are tagged `json:"-"` and have no msgpack tag.
 	JSONIgnored FieldPolicy
 
-	// Unexported settles the unexported fields. Keep also stores a type by its fields in place of its text or
-	// JSON marshaler, unless they hold a pointer.
+	// Unexported says what to do with unexported fields. Under Keep, a type that has a text or JSON marshaler
+	// is stored by its fields instead, unless they hold a pointer.
 	Unexported FieldPolicy
 
 	// LeaveOut, if not nil, names fields that are not stored, and are zero in every tier.

@@ -87,7 +87,8 @@ func (w *Watcher) check(ctx context.Context) error {
 		}
 		return w.compare(s, rows, findings)
 	})
-	// Until now this instance spelled values for the old type, whenever others dropped the table.
+	// A column's type has changed. Until now this instance made tags for the old type, even if another
+	// instance had already noticed and dropped the table's entries, so they are dropped again.
 	// If the backend is out, the cache's own queue delivers this.
 	_ = w.invalidate(tableTags(retyped))
 	if err == nil {

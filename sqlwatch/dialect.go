@@ -34,14 +34,14 @@ type dialect interface {
 	// lockState returns a condition on the state row that fails, rather than waits, if another relay has locked it.
 	lockState() string
 
-	// join counts a relay among those that take turns, for the time of its lease.
+	// join counts a relay among those that take turns, for the time of its lease, or until leave.
 	join(ctx context.Context, relay string, lease time.Duration) error
 	leave(ctx context.Context, relay string) error
 }
 
 // A finding is what the database's catalogue says of one Rows.
 type finding struct {
-	unfit       error  // why the table or a column cannot be watched; if set, the fields below are not
+	unfit       error  // why the table or a column cannot be watched; if it is set, the fields below are zero
 	kinds       []kind // of the columns
 	triggered   bool   // the triggers are in place and enabled
 	fingerprint string // changes when rows may have changed without a trigger's firing

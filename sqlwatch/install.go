@@ -81,7 +81,7 @@ func (w *Watcher) install(ctx context.Context, rows []*Rows) error {
 	return nil
 }
 
-// Uninstall runs [Watcher.UninstallSQL]. Stop every watcher of this Name first.
+// Uninstall runs [Watcher.UninstallSQL]. Close every watcher of this Name first.
 func (w *Watcher) Uninstall(ctx context.Context) error {
 	statements, err := w.dialect.dropSchema(ctx)
 	if err == nil {

@@ -23,7 +23,7 @@ const (
 // has not changed again, so that row waits for no replica.
 const caughtUp = "(replica)"
 
-// A position is a set of transactions that have ended: those whose id is under below, but for except.
+// A position is a set of transactions that have ended: those whose id is less than below, and is not in except.
 // Transactions commit out of the order of their ids, so one number would not do. In SQLite each outbox
 // row counts as a transaction, and they do commit in order.
 //
@@ -39,10 +39,10 @@ type span struct{ from, to position }
 
 // A head is the state of the outbox at one moment.
 type head struct {
-	now     position // all that has ended
-	sent    position // all whose tags some relay has invalidated once
-	fleet   int64    // the relays that take turns
-	earlier int64    // those of them whose turn is before this relay's
+	now     position // the transactions that have ended
+	sent    position // the transactions whose tags some relay has invalidated once
+	fleet   int64    // how many relays take turns
+	earlier int64    // how many of them have their turn before this relay's
 }
 
 // A batch is what a relay found in a span.

@@ -81,8 +81,8 @@ BEGIN
 END
 `
 
-// The function runs as its owner, so that a writer needs no right to the outbox. So its search path
-// is pinned to the outbox's schema, where a writer's temporary table cannot stand in.
+// The function runs as its owner, so that a writer needs no right to the outbox. Its search path is
+// therefore pinned to the outbox's schema, where a writer's temporary table cannot stand in.
 const postgresPinPath = `DO $lamina$ BEGIN
 EXECUTE format('ALTER FUNCTION %s() SET search_path = pg_catalog, %%s, pg_temp',
   (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = '%s'::regclass));

@@ -40,7 +40,7 @@ type relay struct {
 	id   string
 	head head // the last that was read
 
-	owned  position   // all its rows have left the outbox, or are in this watcher's queues
+	owned  position   // these transactions' rows have left the outbox, or are in this watcher's queues
 	recent []sighting // later than owned: oldest first, about one for each second
 	last   *batch     // the newest in the queues
 	tried  *position  // how far relayInOutage has come; nil while the backend is up
@@ -211,7 +211,7 @@ func (r *relay) relaySpan(choose func(head) span, own bool) error {
 			r.owned = b.to
 		}
 		if more = rest; b.rows > 0 || more {
-			// Without the mark, a poll would read the same batch again.
+			// Without markSent, a poll would read the same batch again.
 			if err := r.outbox.markSent(r.running, b.to); err != nil {
 				return fmt.Errorf("noting what was relayed: %w", err)
 			}

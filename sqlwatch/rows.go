@@ -13,7 +13,8 @@ import (
 
 const maxColumns = 32 // as in an index of PostgreSQL
 
-// Rows are a way to select a table's rows: by equality on some of its columns.
+// Rows select a table's rows by the values of some of its columns. [Watcher.Rows] declares them, and
+// [Rows.Tags] makes an entry depend on the rows that have given values.
 type Rows struct {
 	call    string // how they were declared, for errors
 	err     error  // what is wrong with the declaration

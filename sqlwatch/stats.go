@@ -17,20 +17,21 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 )
 
-// Stats say how a watcher is doing. OpenTelemetry reads the same figures.
+// Stats say how a watcher is doing. The metrics named lamina.feed.* report the same figures.
 type Stats struct {
-	// Lag is the age of the oldest change that the watcher found at its last turn, from the statement
-	// that made it. It grows while the watcher cannot read or deliver.
+	// Lag is the age of the oldest change that the watcher found when it last read the outbox, counted
+	// from the statement that made the change. It grows while the watcher cannot relay.
 	Lag time.Duration
 
-	// Backlog counts the outbox rows that the watcher knows of: those that it could not deliver,
-	// and those that it has delivered and not yet removed.
+	// Backlog counts the outbox rows that the watcher knows of: those that it could not relay,
+	// and those that it has relayed and not yet removed.
 	Backlog int64
 
-	// Relayed counts the outbox rows that this watcher has delivered. Another may have delivered some of them too.
+	// Relayed counts the outbox rows whose tags this watcher has invalidated. Another watcher may count some of them too.
 	Relayed uint64
 
-	// Err is all that is wrong now: a server out of reach, a missing trigger, a replica that is away.
+	// Err joins the present problems, such as a server out of reach, a missing trigger, or a replica
+	// that is down or far behind. It is nil if there are none.
 	Err error
 }
 
@@ -41,7 +42,7 @@ func (w *Watcher) Stats() Stats {
 	return stats
 }
 
-// Effects that are reported from more than one place.
+// Descriptions of the problems that are reported from more than one place.
 const (
 	relayFailed = "changes are not being relayed"
 	checkFailed = "the periodic check failed"
@@ -64,7 +65,7 @@ func (s *status) found(at time.Time, rows int64, age time.Duration) {
 	s.readAt, s.stats.Backlog, s.stats.Lag = at, rows, age
 }
 
-// sent notes that what was found has been delivered.
+// sent notes that the rows of the last read have been relayed.
 func (s *status) sent(rows int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -72,7 +73,7 @@ func (s *status) sent(rows int64) {
 	s.stats.Relayed += uint64(rows)
 }
 
-// report notes the cause of an effect, or with nil that it is over.
+// report notes a problem: effect describes it for the log, and cause is the error. A nil cause ends the problem.
 func (s *status) report(effect string, cause error) {
 	s.mu.Lock()
 	_, known := s.problems[effect]

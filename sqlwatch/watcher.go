@@ -28,15 +28,16 @@ const (
 
 // Options configure a [Watcher]. Only Dialect is required.
 type Options struct {
+	// Dialect is the kind of database.
 	Dialect Dialect
 
-	// Name is part of the name of the outbox and its triggers, under the rules for the cache's Service,
-	// which is the default. A change is relayed once for each Name. So watchers may share a Name only if
-	// their caches share a Service and a backend.
+	// Name goes into the names of the outbox and its triggers. The default is the cache's Service, and a
+	// Name follows the same rules. A change is relayed once for each Name, so watchers may share a Name
+	// only if their caches share a Service and a backend.
 	Name string
 
 	// Replicas are the PostgreSQL read replicas that loaders use, each at an address of its own. A change
-	// is invalidated again when they all show it. Every watcher of one Name lists them in the same order.
+	// is invalidated again when they all show it. All watchers of one Name must list them in the same order.
 	Replicas []*sql.DB
 }
 

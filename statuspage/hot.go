@@ -23,12 +23,12 @@ const (
 type hotKeys struct {
 	sample func(share float64, observe func(entity, key string, weight float64))
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the fields below
 	keys    map[string]*tally
 	share   float64   // of reads, as last asked for
 	samples int       // since the share was set
 	reads   float64   // that this period's samples stand for
-	began   time.Time // this period
+	began   time.Time // when this period began
 	earlier float64   // the seconds of earlier periods, aged as the counts are
 }
 
@@ -36,7 +36,7 @@ type hotKeys struct {
 type tally struct {
 	entity, key string
 	reads       float64
-	doubt       float64 // the reads that its first sample stood for but may not have been of this key
+	doubt       float64 // the part of reads that may belong to other keys: its first sample's weight, less one
 }
 
 func newHotKeys(sample func(float64, func(entity, key string, weight float64))) *hotKeys {

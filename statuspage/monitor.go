@@ -28,7 +28,7 @@ type monitor struct {
 	core *engine.Core
 	hot  *hotKeys
 
-	mu      sync.Mutex
+	mu      sync.Mutex  // guards history
 	history []*snapshot // the oldest first; never empty
 }
 

@@ -166,7 +166,7 @@ type entity struct {
 	LocalShare     float64 `json:"l1_share"` // of all entities' bytes
 }
 
-// Difference says in words where verification last found one.
+// Difference says in words where verification last found a difference.
 func (e entity) Difference() string {
 	switch e.LastDifference {
 	case ".":

@@ -89,7 +89,7 @@ func classify(err error) error {
 	case strings.Contains(text, "object too large"):
 		return fmt.Errorf("%w: the value is over the item size, which memcached's -I option sets", backend.ErrRefused)
 	case strings.Contains(text, "SERVER_ERROR") && !strings.Contains(strings.ToLower(text), "memory") && !strings.Contains(text, "too "):
-		return err // memcached's own are about room; a proxy says this when its server is gone
+		return err // memcached's own server errors are about room, so this is a proxy whose server is gone
 	case strings.Contains(text, "SERVER_ERROR"), strings.Contains(text, "CLIENT_ERROR"), errors.Is(err, memcache.ErrNotStored):
 		return fmt.Errorf("%w: %w", backend.ErrRefused, err)
 	}

@@ -28,7 +28,8 @@ type server struct {
 	closed bool
 }
 
-// mayBeClosedAfter is well below the shortest idle_timeout, which is a second on a coarse clock.
+// mayBeClosedAfter is the idle time after which the server may have closed a connection. It is well
+// below memcached's shortest idle_timeout, which is a second on a coarse clock.
 const mayBeClosedAfter = 500 * time.Millisecond
 
 type conn struct {

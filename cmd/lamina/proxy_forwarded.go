@@ -36,7 +36,8 @@ const (
 )
 
 // mayForward reports whether a peer that is not trusted may send the upstream a header. With no list
-// of trusted proxies, a balancer in front may still be the sender, so only the proxy's own are kept from it.
+// of trusted proxies, a balancer in front may still be the sender, so only the headers that
+// the proxy sets itself are removed.
 func (t trustedProxies) mayForward(name string) bool {
 	switch name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")); name { // WSGI and Rack read _ as -
 	case "Forwarded", forwardedFor, forwardedHost, forwardedProto:

@@ -70,7 +70,7 @@ func (g *Guard) MayEvict() bool {
 // A Ticket is taken before deletes are sent, and given to [Guard.Record] afterwards.
 type Ticket uint64
 
-// Ticket returns a ticket.
+// Ticket notes how many losses the record has had, so that Record can tell if another has come since.
 func (g *Guard) Ticket() Ticket {
 	_, losses := g.record.counts()
 	return Ticket(losses)

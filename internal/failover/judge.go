@@ -27,7 +27,7 @@ type primary struct {
 	markerKey string
 	markerDue bool
 	marked    time.Time // when this instance last wrote the marker
-	count     uint64    // and what it wrote, if the primary is anonymous
+	count     uint64    // the number that it wrote then, if the primary is anonymous
 }
 
 // sameTurn reports whether now is the server that before was, and has been a primary since. A
@@ -43,7 +43,7 @@ type verdict struct {
 	drop string // why every entry must be dropped, if so
 }
 
-// evidence is the facts from which a verdict is drawn.
+// evidence holds the facts from which a verdict is drawn.
 type evidence struct {
 	now    backend.Primary
 	marker marker

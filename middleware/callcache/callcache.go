@@ -2,9 +2,11 @@
 // as Connect or GraphQL. The middleware turns requests and replies into bytes, and calls [Table.Do].
 //
 // A reply is an entry like any other. It is kept in both tiers, equal requests that miss together run
-// the handler once, and it goes when a record that its handler read is invalidated. Unlike an entity's
-// loader, the handler runs on its caller's goroutine and under its context. So it may use what a
-// framework takes back after the request, and its panic reaches the framework's recovery.
+// the handler once, and the reply is dropped when a record that its handler read is invalidated.
+//
+// Unlike an entity's loader, the handler runs on its caller's goroutine and under its context. So it
+// may use objects that a framework reuses after the request, and its panic reaches the framework's
+// recovery. It never runs in the background, and replies are not verified, even in shadow mode.
 package callcache
 
 import (
@@ -41,11 +43,11 @@ type Options struct {
 	Scope, Vary []*keyspace.Dimension
 
 	// Public says that every caller with the same Scope and Vary values may have the same reply.
-	// Without it, one of them must hold an Identity dimension.
+	// Without Public, Scope or Vary must hold an Identity dimension.
 	Public bool
 
-	// LoadTimeout limits a request's wait for another's handler, after which it runs its own.
-	// The default is 30 seconds.
+	// LoadTimeout limits how long a request waits for the handler of an equal request. The request then
+	// runs its own handler. The default is 30 seconds.
 	LoadTimeout time.Duration
 }
 
@@ -95,7 +97,7 @@ func define(c *cache.Cache, o Options) (*engine.Table[requestID, []byte], error)
 }
 
 // Do returns the reply to request, which the caller may keep and change. Requests are equal if their bytes
-// are, so those must hold all that the reply depends on, other than dimensions.
+// are, so the bytes must hold all that the reply depends on, other than dimensions.
 //
 // If no tier has the reply and no equal request is running, Do calls handler once, and returns what it
 // returns. handler must read entities through the context that it is given, and may call [cache.Tag]

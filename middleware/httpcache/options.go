@@ -62,10 +62,11 @@ type Options struct {
 
 	// IgnoreCookies names cookies that do not affect a response, such as "_ga*". They are taken out of
 	// every request, so the handler never sees them, and they do not keep a request from the cache.
+	// A name that ends in * is a prefix.
 	IgnoreCookies []string
 
 	// ReadOnlyPaths names the paths at which a POST or other unsafe request changes nothing, and so
-	// purges nothing, such as "/graphql". One that ends in * is a prefix.
+	// purges nothing, such as "/graphql". A path that ends in * is a prefix.
 	ReadOnlyPaths []string
 
 	// MaxHeuristicTTL, if positive, turns on heuristic freshness and limits it: where TTL is 0, a

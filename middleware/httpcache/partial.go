@@ -61,7 +61,7 @@ func (x *exchange) fillWhole(ctx context.Context, l *load, part *response) (*res
 // recentPages remembers some pages for a while, by their hashes. A page that is lost or mistaken costs
 // a run of the handler, no more.
 type recentPages struct {
-	mu    sync.Mutex
+	mu    sync.Mutex // guards until
 	until map[uint64]time.Time
 }
 

@@ -27,7 +27,7 @@ type relay struct {
 	status   int    // 0 until the handler has chosen a final one
 	held     bool   // nothing goes to the client
 	failed   bool   // a write to the client failed
-	returned bool   // the handler has
+	returned bool   // the handler has returned
 	hijacked bool
 }
 

@@ -22,8 +22,8 @@ import (
 //   - A call with credentials or cookies, and a response that is private, are cached only under an
 //     Identity dimension. The key then holds a digest of the credentials too.
 //   - An error of the next transport is returned as it is, unless an expired response stands in under
-//     StaleIfError. One stands in for a 429 too.
-//   - A response that will be stored is read whole before RoundTrip returns. Any other streams.
+//     StaleIfError. An expired response may stand in for a 429 too.
+//   - A response that will be stored is read whole before RoundTrip returns. Any other is streamed.
 //   - An entity whose loader calls through it, with the loader's context, expires with the response
 //     and is purged with it.
 //

@@ -16,10 +16,10 @@ const (
 	JSON
 	Custom
 	Query  // the filter in an id: every field is stored, whatever its tags
-	memory // every field, and no marshaler: for mirrors
+	memory // every field, and no marshaler: for Node.mirror
 )
 
-// A Policy settles one sort of field. It mirrors codec.FieldPolicy.
+// A Policy says what to do with one sort of field. It mirrors codec.FieldPolicy.
 type Policy uint8
 
 // The policies.

@@ -19,8 +19,8 @@ type Warning struct {
 // defaultTrackingLimit stands in for tracking-table-max-keys where CONFIG is denied, as on managed services.
 const defaultTrackingLimit = 1_000_000
 
-// Warnings checks the server's eviction policy and its tracking table. It has none about what the
-// server will not tell.
+// Warnings checks the server's eviction policy and its tracking table. A setting that the
+// server will not reveal gives no warning, except that the table's limit is then taken to be the default.
 func (r Redis) Warnings(ctx context.Context) (warnings []Warning) {
 	b := r.Conn.B()
 	replies, err := r.do(ctx, b.Info().Build(), b.ConfigGet().Parameter("tracking-table-max-keys").Build())

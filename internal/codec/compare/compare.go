@@ -21,7 +21,7 @@ type Handle[V any] struct{ f Funcs[V] }
 // Wrap returns the handle of f.
 func Wrap[V any](f Funcs[V]) Handle[V] { return Handle[V]{f} }
 
-func (h *Handle[V]) funcs() Funcs[V] { return h.f }
+func (h *Handle[V]) funcs() Funcs[V] { return h.f } //nolint:unused // Of calls it, through a generic interface
 
 // Of returns the Funcs inside a *codec.Plan.
 func Of[V any](plan interface{ funcs() Funcs[V] }) Funcs[V] { return plan.funcs() }

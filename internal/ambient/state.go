@@ -79,6 +79,15 @@ func (s *State) Lookup(ctx context.Context, d *Dimension) Value {
 	return d.unset(ctx)
 }
 
+// Fixed returns the value that a node holds for d, if that does not depend on the rest of the context.
+// Otherwise it returns nil, and Lookup has the answer. Unlike Lookup, it is small enough to be inlined.
+func (s *State) Fixed(d *Dimension) *Value {
+	if n := s.find(d); n != nil && n.inputs == nil {
+		return &n.value
+	}
+	return nil
+}
+
 // find returns the innermost node that sets d, or nil.
 func (s *State) find(d *Dimension) *State {
 	for s != nil && s.dim != d {

@@ -25,7 +25,7 @@ func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) 
 	default:
 		v = t.def.Coder.Copy(it.Content.value)
 	}
-	t.countHit(it, parent) // last: an atomic add holds up the fetch of the value
+	t.countHit(&it.Entry, parent) // last: an atomic add holds up the fetch of the value
 	return v, err
 }
 
@@ -46,7 +46,7 @@ func (t *Table[K, V]) Hit(ctx context.Context, id K) (v V, ok bool, err error) {
 		return v, false, nil
 	}
 	v, err = t.valueOf(it)
-	t.countHit(it, parent)
+	t.countHit(&it.Entry, parent)
 	return v, true, err
 }
 
@@ -57,48 +57,66 @@ func (t *Table[K, V]) HitIf(ctx context.Context, id K, accept func(v V, ttl time
 	if it == nil || it.Absent || !accept(it.Content.value, it.Fresh-now) {
 		return v, 0, false
 	}
-	t.countHit(it, parent)
+	t.countHit(&it.Entry, parent)
 	return t.copy(it.Content.value), it.Fresh - now, true
 }
 
 // hit is the read path cut down to the common case: a local entry that is fresh, and valid by the
 // mirror alone. In every other case it returns nil. It allocates nothing, unless the id holds a pointer.
 // parent is the load that ctx belongs to, if any.
+//
+// The steps that do not depend on K and V are methods of entity, since generic code inlines few calls.
 func (t *Table[K, V]) hit(ctx context.Context, id K) (_ *item[K, V], parent *activeLoad, now time.Duration) {
-	state, store := ambient.From(ctx), t.core.Local
-	now = t.core.Mirror.Now()   // before the entry is fetched: reading the clock waits for every earlier fetch
 	values := new([4]string)[:] // clearing room for the most would take a twentieth of a hit's time
 	if len(t.keys.Dims) > len(values) {
 		values = new([grammar.MaxDimensions]string)[:]
 	}
 	values = values[:len(t.keys.Dims)]
 	var who identity[K]
-	if variant, err := t.keys.Resolve(ctx, state, values); err != nil || t.identify(&who, id, variant) != nil {
+	state, now, variant, err := t.beginHit(ctx, values)
+	if err != nil || t.identify(&who, id, variant) != nil {
 		return nil, nil, now
 	}
-	it := local.Find(store, &t.owner, who.hash)
+	it := local.Find(t.core.Local, &t.owner, who.hash)
 	if !matches(it, &who, values) || now >= it.Content.refreshAt {
 		return nil, nil, now
 	}
 	if verdict, _ := t.judgeLocal(it, now, nil); verdict != generation.Valid {
 		return nil, nil, now
 	}
-	if notOn := t.core.notOn.Load(); notOn != nil && notOn.bar(&it.Basis, false) || t.pickSample(uint64(now)^who.hash) {
+	parent, ok := t.allowHit(state, &it.Entry, now)
+	if !ok {
 		return nil, nil, now
-	}
-	if env, _ := state.Env().(*env); env != nil {
-		if parent = env.running(); env.bypass || parent.checks() {
-			return nil, nil, now
-		}
-		t.keys.Report(state)
 	}
 	return it, parent, now
 }
 
-// countHit ends a read that hit has answered.
-func (t *Table[K, V]) countHit(it *item[K, V], parent *activeLoad) {
-	if parent != nil {
-		parent.inherit(t.core, &it.Entry)
+// beginHit reads the clock and the dimensions. The clock comes before the entry is fetched,
+// because reading it waits for every earlier fetch.
+func (e *entity) beginHit(ctx context.Context, values []string) (state *ambient.State, now time.Duration, variant uint64, err error) {
+	state, now = ambient.From(ctx), e.core.Mirror.Now()
+	variant, err = e.keys.Resolve(ctx, state, values)
+	return state, now, variant, err
+}
+
+// allowHit reports whether the modes, the sampling and the caller's context let a valid entry be served at once.
+func (e *entity) allowHit(state *ambient.State, entry *local.Entry, now time.Duration) (parent *activeLoad, ok bool) {
+	if notOn := e.core.notOn.Load(); notOn != nil && notOn.bar(&entry.Basis, false) || e.pickSample(uint64(now)^entry.Hash()) {
+		return nil, false
 	}
-	t.meter.localHits.add()
+	if env, _ := state.Env().(*env); env != nil {
+		if parent = env.running(); env.bypass || parent.checks() {
+			return nil, false
+		}
+		e.keys.Report(state)
+	}
+	return parent, true
+}
+
+// countHit ends a read that hit has answered.
+func (e *entity) countHit(entry *local.Entry, parent *activeLoad) {
+	if parent != nil {
+		parent.inherit(e.core, entry)
+	}
+	e.meter.localHits.add()
 }

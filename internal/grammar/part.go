@@ -1,6 +1,6 @@
 // Package grammar writes the names of entries, generations and leases.
 //
-// The names are a protocol between releases, and never change. docs/keys.md describes them.
+// The names are a protocol between releases, and never change. docs/formats.md describes them.
 package grammar
 
 import (
@@ -94,7 +94,7 @@ func AppendEscaped(dst []byte, text string) []byte {
 
 // AppendPart appends text as one part of a key: escaped, or digested if secret or long.
 func AppendPart(dst []byte, text string, secret bool) []byte {
-	if !secret && len(text) <= MaxPart && consistsOf(text, inText) {
+	if isPlain(text, secret) {
 		return append(dst, text...)
 	}
 	start := len(dst)
@@ -105,12 +105,21 @@ func AppendPart(dst []byte, text string, secret bool) []byte {
 	return dst
 }
 
+// isPlain reports whether text stands in a key as it is.
+func isPlain(text string, secret bool) bool {
+	return !secret && len(text) <= MaxPart && consistsOf(text, inText)
+}
+
 // Clamp shortens the key in dst[start:] to MaxKey. It keeps the leading parts that fit, and
 // ends with a digest of the whole key.
 func Clamp(dst []byte, start int) []byte {
 	if len(dst)-start <= MaxKey {
 		return dst
 	}
+	return shorten(dst, start)
+}
+
+func shorten(dst []byte, start int) []byte {
 	cut := start + MaxKey - len(TailMark) - DigestLen
 	for dst[cut-1] != ':' {
 		cut--

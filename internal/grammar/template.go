@@ -102,9 +102,12 @@ func CheckDimension(d *ambient.Dimension, scope bool) error {
 // It returns a hash of them, which is the same throughout the process.
 func (t *Template) Resolve(ctx context.Context, state *ambient.State, values []string) (hash uint64, err error) {
 	for i, d := range t.Dims[:len(values)] {
-		v := state.Lookup(ctx, d)
+		v := state.Fixed(d)
+		if v == nil {
+			v = new(state.Lookup(ctx, d))
+		}
 		if v.Text == "" {
-			return 0, d.Missing(v)
+			return 0, d.Missing(*v)
 		}
 		values[i], hash = v.Text, Mix(hash, v.Hash)
 	}
@@ -142,7 +145,11 @@ func (t *Template) AppendVariants(dst []byte, values []string) []byte {
 
 func (t *Template) appendDimensions(dst []byte, values []string, from, to int) []byte {
 	for i := from; i < to; i++ {
-		dst = AppendPart(append(dst, t.labels[i]...), values[i], t.Dims[i].Secret)
+		if dst = append(dst, t.labels[i]...); isPlain(values[i], t.Dims[i].Secret) {
+			dst = append(dst, values[i]...) // as AppendPart would, without the call
+		} else {
+			dst = AppendPart(dst, values[i], t.Dims[i].Secret)
+		}
 	}
 	return dst
 }

@@ -63,23 +63,26 @@ const maxUses = 3
 // Find returns the item that owner stored under hash, or nil, and counts that as a use of it.
 // The caller checks the item's identity, and whether it is valid.
 func Find[T any](s *Store, owner *Owner[T], hash uint64) *Item[T] {
-	it := Peek(s, owner, hash)
-	if it != nil {
-		if n := it.uses.Load(); n < maxUses {
-			it.uses.Store(n + 1) // two hits at once may count as one
-		}
-	}
-	return it
+	return (*Item[T])(s.findOwned(&owner.Usage, hash, maxUses))
 }
 
 // Peek is Find, but counts no use.
 func Peek[T any](s *Store, owner *Owner[T], hash uint64) *Item[T] {
-	e := s.find(hash)
-	if e == nil || e.owner != &owner.Usage {
-		return nil
+	return (*Item[T])(s.findOwned(&owner.Usage, hash, 0))
+}
+
+// findOwned returns the address of owner's entry, and counts a use if it has fewer than most. That is the
+// address of its Item too, which NewItem made. A pointer in the entry would cost the hit one more wait for memory.
+func (s *Store) findOwned(owner *Usage, hash uint64, most uint32) unsafe.Pointer {
+	for e := range s.table(hash).Candidates(hash) {
+		if e.hash == hash && e.owner == owner {
+			if n := e.uses.Load(); n < most {
+				e.uses.Store(n + 1) // two hits at once may count as one
+			}
+			return unsafe.Pointer(e)
+		}
 	}
-	// NewItem made e as the start of an Item[T]. A pointer in e would cost the hit one more wait for memory.
-	return (*Item[T])(unsafe.Pointer(e))
+	return nil
 }
 
 // Put offers e to the store, once. size is the bytes of its Item and of all that its content

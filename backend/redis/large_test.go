@@ -1,13 +1,19 @@
 package redis_test
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/redis/rueidis"
+
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -103,5 +109,41 @@ func TestValueOverTheServersLimitFailsAlone(t *testing.T) {
 				t.Fatalf("%s: the others: %v; %d losses", limit, err, c.losses())
 			}
 		}
+	}
+}
+
+// A stallingConn sends only the first write of a value made of x. It holds up the others until resume
+// is closed, and reports the one that ends the command.
+type stallingConn struct {
+	net.Conn
+	resume <-chan struct{}
+	rest   chan<- string
+}
+
+func (c *stallingConn) Write(p []byte) (int, error) {
+	if p[0] != 'x' {
+		return c.Conn.Write(p)
+	}
+	if <-c.resume; p[len(p)-1] != 'x' {
+		c.rest <- strings.TrimLeft(string(p), "x")
+		return 0, net.ErrClosed // the server has hung up
+	}
+	return len(p), nil
+}
+
+func TestCommandThatIsRefusedWhileItIsSentIsNotReused(t *testing.T) {
+	t.Parallel()
+	s, resume, rest := testserver.Redis(t, "--proto-max-bulk-len", "2mb"), make(chan struct{}), make(chan string, 1)
+	c := open(t, s.URL(), &redis.Options{Client: &rueidis.ClientOption{
+		DialCtxFn: func(ctx context.Context, addr string, d *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			conn, err := d.DialContext(ctx, "tcp", addr)
+			return &stallingConn{Conn: conn, resume: resume, rest: rest}, err
+		},
+	}})
+	ops := c.try(set("huge", strings.Repeat("x", 5<<20)))
+	close(resume)
+	wantRefusal(t, ops[0].Err, "proto-max-bulk-len")
+	if end := <-rest; !strings.Contains(end, "PX") {
+		t.Errorf("the command ends in %q", end)
 	}
 }

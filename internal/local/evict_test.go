@@ -38,3 +38,12 @@ func TestWindowGrowsWhenRecencyCountsAndShrinksWhenFrequencyDoes(t *testing.T) {
 		t.Errorf("with a steady hot set, the window's share is %.2f", f.window.share)
 	}
 }
+
+func TestLoopOverTooManyKeysKeepsSome(t *testing.T) {
+	f := withRoomFor(t, 500)
+	loop := func(i int) int { return i % 1000 } // an LRU would never hit, and half of the reads can
+	f.hitRatio(3000, loop)
+	if got := f.hitRatio(10_000, loop); got < 0.3 {
+		t.Errorf("the hit ratio is %.2f", got)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"slices"
 )
 
 // ErrMissing is keyspace.ErrMissingDimension.
@@ -103,6 +104,11 @@ type Holder interface{ dimension() *Dimension }
 
 // Unwrap returns the Dimension inside h.
 func Unwrap(h Holder) *Dimension { return h.dimension() }
+
+// HasIdentity reports whether one of dims, which may hold nil, says who the caller is.
+func HasIdentity(dims []*Dimension) bool {
+	return slices.ContainsFunc(dims, func(d *Dimension) bool { return d != nil && d.Identity })
+}
 
 // UnwrapAll unwraps a list. A nil pointer stays nil.
 func UnwrapAll[T any, P interface {

@@ -268,6 +268,6 @@ func (x *explainer[K, V]) finish(h *Holding, value V) {
 		h.Status = HoldsValid
 	}
 	if notOn := t.core.notOn.Load(); slices.ContainsFunc(h.RestsOn, func(s Support) bool { return notOn.of(s.Key) != ModeOn }) {
-		h.Reason = "This instance does not serve it, because it rests on an entity whose mode is not on."
+		h.Reason = "This instance does not serve it, because it depends on an entity whose mode is not on."
 	}
 }

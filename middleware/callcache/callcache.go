@@ -74,13 +74,12 @@ func New(c *cache.Cache, opts Options) (*Table, error) {
 }
 
 func define(c *cache.Cache, o Options) (*engine.Table[requestID, []byte], error) {
-	identity := func(d *ambient.Dimension) bool { return d != nil && d.Identity }
 	switch {
 	case c == nil:
 		return nil, errors.New("the Cache is nil")
 	case o.TTL == 0:
 		return nil, errors.New("field TTL is required")
-	case !o.Public && !slices.ContainsFunc(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)), identity):
+	case !o.Public && !ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary))):
 		return nil, errors.New("one caller's reply would reach another; put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
 	}
 	plan, err := codec.For[[]byte](codec.Msgpack{})

@@ -15,7 +15,6 @@ import (
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/keyspace"
 )
 
 // A method is a cached method. Servers and clients share its table, so that one invalidation reaches both.
@@ -98,13 +97,12 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 
 // check covers what the engine does not.
 func (m *Method) check() error {
-	identity := func(d *keyspace.Dimension) bool { return d != nil && ambient.Unwrap(d).Identity }
 	switch {
 	case m.TTL == 0:
 		return errors.New("field TTL is required")
 	case m.MaxResponseBytes < 0:
 		return fmt.Errorf("field MaxResponseBytes is %d; it may not be negative", m.MaxResponseBytes)
-	case !m.Public && !slices.ContainsFunc(m.Scope, identity) && !slices.ContainsFunc(m.Vary, identity):
+	case !m.Public && !ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(m.Scope, m.Vary))):
 		return errors.New("one caller's reply would reach another; put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
 	case len(m.Scope)+len(m.Vary) > grammar.MaxDimensions-ownDimensions:
 		return fmt.Errorf("fields Scope and Vary hold %d dimensions; the limit is %d", len(m.Scope)+len(m.Vary), grammar.MaxDimensions-ownDimensions)

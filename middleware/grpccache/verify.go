@@ -3,6 +3,7 @@ package grpccache
 import (
 	"bytes"
 	"fmt"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -28,7 +29,7 @@ func (m *method) diff(stored, loaded *reply) (path string, differ bool) {
 		if path = firstDifference(was, is); m.streams {
 			path = fmt.Sprintf("[%d]%s", i, path)
 		}
-		return path, true
+		return strings.TrimPrefix(path, "."), true
 	}
 	return "", false
 }

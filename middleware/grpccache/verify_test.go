@@ -46,7 +46,7 @@ func TestVerificationNamesAndMendsADifference(t *testing.T) {
 		in.call(t.Context()).want(t, "1", "miss")
 		in.call(t.Context()).want(t, "1", "hit")
 		in.wantVerified(t, cache.Verified{Different: 1})
-		field := "field=.username\n"
+		field := "field=username\n"
 		if k == streamServer {
 			field = "field=[0].payload.body\n"
 		}

@@ -46,8 +46,7 @@ func (s *store) define(c *cache.Cache) error {
 	}
 	s.inFlight.limit = o.MaxBytesInFlight
 	s.variant = keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"})
-	s.trusted = o.Public || slices.ContainsFunc(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)),
-		func(d *ambient.Dimension) bool { return d != nil && d.Identity })
+	s.trusted = o.Public || ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)))
 	plan, err := codec.For[stored](codec.Msgpack{})
 	if err != nil {
 		return err

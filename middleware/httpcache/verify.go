@@ -31,18 +31,18 @@ func canCompare(stored, loaded *response) bool {
 // diff names the first part in which two responses differ.
 func diff(stored, loaded *response) (path string, differ bool) {
 	if stored.Status != loaded.Status {
-		return ".Status", true
+		return "Status", true
 	}
 	was, is := stored.header(), loaded.header()
 	for _, name := range comparedFields {
 		if !slices.Equal(was[name], is[name]) {
-			return ".Header." + name, true
+			return "Header." + name, true
 		}
 	}
 	if bytes.Equal(stored.Body, loaded.Body) || stored.coding == "gzip" && inflatedSum(stored.Body) == inflatedSum(loaded.Body) {
 		return "", false
 	}
-	return ".Body", true
+	return "Body", true
 }
 
 // inflatedSum returns a digest of what a gzip body holds, or of the body itself if it is not whole.

@@ -60,11 +60,11 @@ func TestVerificationComparesWhatAPageSays(t *testing.T) {
 		field   string
 	}{
 		"a field of one request": {page{200, "X-Request-Id: 1", "kettle"}, page{200, "X-Request-Id: 2", "kettle"}, same, ""},
-		"body":                   {page{200, "", "kettle"}, page{200, "", "teapot"}, different, ".Body"},
-		"status":                 {page{200, "", "kettle"}, page{404, "", "kettle"}, different, ".Status"},
-		"redirect":               {page{301, "Location: /kettle", ""}, page{301, "Location: /teapot", ""}, different, ".Header.Location"},
+		"body":                   {page{200, "", "kettle"}, page{200, "", "teapot"}, different, "Body"},
+		"status":                 {page{200, "", "kettle"}, page{404, "", "kettle"}, different, "Status"},
+		"redirect":               {page{301, "Location: /kettle", ""}, page{301, "Location: /teapot", ""}, different, "Header.Location"},
 		"gzip header":            {page{200, gz, gzipped("a", "kettle")}, page{200, gz, gzipped("b", "kettle")}, same, ""},
-		"gzip content":           {page{200, gz, gzipped("a", "kettle")}, page{200, gz, gzipped("a", "teapot")}, different, ".Body"},
+		"gzip content":           {page{200, gz, gzipped("a", "kettle")}, page{200, gz, gzipped("a", "teapot")}, different, "Body"},
 		"other coding":           {page{200, "", "kettle"}, page{200, gz, gzipped("a", "kettle")}, skipped, ""},
 		"unknown coding":         {page{200, br, "1"}, page{200, br, "2"}, skipped, ""},
 		"server error":           {page{200, "", "kettle"}, page{503, "", ""}, skipped, ""},

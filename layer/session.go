@@ -41,7 +41,12 @@ func (t *Tiers) Open(p Plan) *Session {
 }
 
 // Close ends the session. It and its slots may not be used afterwards.
-func (s *Session) Close() { s.inner.Close() }
+func (s *Session) Close() {
+	if s.inner != nil { // a closed one is reused, so closing it again would end another read
+		s.inner.Close()
+		s.inner = nil
+	}
+}
 
 // Spent returns how much of the budget the session has used.
 func (s *Session) Spent() time.Duration { return s.inner.Spent() }

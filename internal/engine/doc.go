@@ -12,6 +12,7 @@
 //	commit.go  It stores the result, and finishes the flight.
 //	wait.go    Each caller then takes the flight's outcome, or goes round again if that may be stale.
 //
+// A middleware's loader is given a Load (load.go), through which it can end the others' wait early.
 // Package tiers does the round trips, and package generation says what is valid.
 // Comments cite the orderings of docs/architecture.md by number.
 package engine

@@ -83,8 +83,8 @@ func (b *batch[K, V]) claimAndLoad(ctx context.Context, polling bool, limit time
 		if turn.err == nil { // otherwise they all go on, to fail
 			b.claim(ctx, ch, polling, limit)
 		}
-		if mine := ch.flightsThatWait(false); len(mine) > 0 {
-			granted = append(granted, chunk[K, V]{session: ch.session, flights: mine})
+		if ready, _ := ch.split(); len(ready) > 0 {
+			granted = append(granted, chunk[K, V]{session: ch.session, flights: ready})
 		}
 		done = done && len(ch.flights) == 0
 	}
@@ -92,23 +92,26 @@ func (b *batch[K, V]) claimAndLoad(ctx context.Context, polling bool, limit time
 		return done
 	}
 	for _, ch := range b.chunks { // nobody should wait for the others behind a load that is not theirs
-		ch.giveUp(ctx, ch.flightsThatWait(true))
+		_, waiting := ch.split()
+		ch.giveUp(ctx, waiting)
 	}
 	b.load(ctx, granted, turn)
 	return true
 }
 
-// flightsThatWait returns the chunk's flights that wait for another process's lease, or those that do not.
-func (ch *chunk[K, V]) flightsThatWait(waiting bool) (some []*flight[K, V]) {
-	if !slices.ContainsFunc(ch.flights, func(f *flight[K, V]) bool { return f.waiting != waiting }) {
-		return ch.flights
+// split separates the chunk's flights that may be loaded now from those that wait for another process's lease.
+func (ch *chunk[K, V]) split() (ready, waiting []*flight[K, V]) {
+	if !slices.ContainsFunc(ch.flights, func(f *flight[K, V]) bool { return f.waiting }) {
+		return ch.flights, nil
 	}
 	for _, f := range ch.flights {
-		if f.waiting == waiting {
-			some = append(some, f)
+		if f.waiting {
+			waiting = append(waiting, f)
+		} else {
+			ready = append(ready, f)
 		}
 	}
-	return some
+	return ready, waiting
 }
 
 // claim asks for the leases of the chunk's flights. It finishes those that another process has

@@ -90,6 +90,8 @@ func (t *Table[K, V]) put(it *item[K, V]) {
 	size := 0
 	if !t.ids.ByText() {
 		content.id, size, _ = t.ids.Own(content.id)
+	} else {
+		size = int(unsafe.Sizeof(*content.variant)) // it is the item's own
 	}
 	size += local.Allocated(int(unsafe.Sizeof(*it))) + len(*content.variant)
 	if !it.Absent {

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"time"
+
+	"github.com/lamina/lamina/internal/link"
 )
 
 var (
@@ -27,6 +30,43 @@ func failAll[V any](n int, err error) []loaded[V] {
 		results[i].err = err
 	}
 	return results
+}
+
+// load runs the loader once for the flights of all the chunks, commits the results, and finishes the flights.
+func (b *batch[K, V]) load(ctx context.Context, chunks []chunk[K, V], turn turn) {
+	var ids []K
+	var hashes []uint64
+	for _, ch := range chunks {
+		for _, f := range ch.flights {
+			ids, hashes = append(ids, f.id), append(hashes, f.who.hash)
+		}
+	}
+	first, active := chunks[0].flights[0], b.newActiveLoad(hashes)
+	active.flight = &first.flightState
+	for _, ch := range chunks {
+		fill := ch.session.Begin(recordsOf(ch.flights))
+		for i, f := range ch.flights {
+			f.indexInFill = i
+			f.fill.Store(fill)
+			f.load.Store(active)
+		}
+	}
+
+	var results []loaded[V]
+	defer func() { // also when an inline load panics
+		turn.free()
+		b.commit(ctx, chunks, active, results, len(ids))
+	}()
+	switch l := b.handle(active, first, turn); {
+	case errors.Is(turn.err, link.ErrClosed):
+	case turn.err != nil:
+		results = failAll[V](len(ids), turn.err)
+	case b.req.Inline:
+		defer time.AfterFunc(b.t.def.LoadTimeout, l.Yield).Stop()
+		results = b.runLoader(b.ctx, ids, l)
+	default:
+		results = b.runLoader(ctx, ids, l)
+	}
 }
 
 // runLoader is the one place that runs a loader. It returns nil if the cache is closed first.

@@ -8,9 +8,9 @@ import (
 	"github.com/lamina/lamina/internal/tiers"
 )
 
-// judgeLocal is the one test of whether a local entry may be served, its age aside: it may if the verdict
-// is Valid. The verdict is by what s has learned, or with a nil s, by the mirror alone, which only tells
-// Valid from Doubtful. An entry that fails Validate is Invalid, and rejected.
+// judgeLocal says whether an entry that was found in the local tier is valid, by what s has learned. With a
+// nil s it goes by the mirror alone, and gives Doubtful for all that the mirror does not find valid. An entry
+// that fails Validate is Invalid, and rejected. Its callers check the entry's age, the mode and AlwaysCheck.
 func (t *Table[K, V]) judgeLocal(it *item[K, V], now time.Duration, s *tiers.Session) (verdict generation.Verdict, rejected bool) {
 	if s != nil {
 		verdict = s.Judge(&it.Basis)
@@ -37,7 +37,8 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 		if w.old == nil || c.mode == ModeShadow || !c.acceptable(w.old, core.Mirror.Now()) {
 			continue
 		}
-		if (c.check || !c.serveOld(w, nil)) && core.Mirror.WorthChecking(&w.old.Basis) && !c.knownTagWasPushed(w) {
+		inDoubt := c.check || c.serveIfValid(w, nil) == generation.Doubtful
+		if inDoubt && core.Mirror.WorthChecking(&w.old.Basis) && !c.knownTagWasPushed(w) {
 			unsure, bases = append(unsure, i), append(bases, &w.old.Basis)
 		}
 	}
@@ -45,18 +46,18 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 		c.session(ch).Check(c.ctx, bases...)
 	}
 	for _, i := range unsure {
-		c.serveOld(&wants[i], ch.session)
+		c.serveIfValid(&wants[i], ch.session)
 	}
 }
 
-// serveOld serves w its local entry, if judgeLocal allows. It returns false if the entry is in doubt.
-func (c *call[K, V]) serveOld(w *want[K, V], s *tiers.Session) (judged bool) {
+// serveIfValid judges w's local entry, serves it if it is valid, and returns the verdict.
+func (c *call[K, V]) serveIfValid(w *want[K, V], s *tiers.Session) generation.Verdict {
 	verdict, _ := c.t.judgeLocal(w.old, c.t.core.Mirror.Now(), s)
 	if verdict == generation.Valid {
 		w.rechecked = s != nil
 		c.serve(w, w.old, Local)
 	}
-	return verdict != generation.Doubtful
+	return verdict
 }
 
 // findLocal returns the local item with that identity, valid or not.

@@ -99,7 +99,7 @@ func (s *Store) evict(newest *Entry, reprieve bool) {
 	}
 
 	refused, evicted := m.offer(batch, mainBytes+moved-min(toFree, 2*moved))
-	// The read that stored an entry counts only now. ristretto lets a newcomer win a tie, so
+	// Being offered counts as a use, but only afterwards. ristretto lets a newcomer win a tie, so
 	// otherwise a loop over more keys than fit would evict each one before its next use.
 	for _, e := range batch {
 		m.countUse(e.hash)

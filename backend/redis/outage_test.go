@@ -80,14 +80,15 @@ func TestAbandonedCallsGiveTheirPlacesBack(t *testing.T) {
 	t.Parallel()
 	s := testserver.Redis(t)
 	link := testserver.Link(t, s.Addr())
-	var dialed atomic.Bool
+	var connected atomic.Bool // until then a slow dial may be raced by another
 	c := open(t, link.URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
-		if dialed.Swap(true) {
+		if connected.Load() {
 			return nil, errors.New("the first connection has to last")
 		}
 		return dialTCP(ctx, addr)
 	}))
 	c.ping()
+	connected.Store(true)
 	for range 3 {
 		link.Hold()
 		var callers sync.WaitGroup

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,7 +35,19 @@ func play(t *testing.T, st *stage, seed uint64, f flaw, length time.Duration) ta
 				time.Sleep(leaseLife) // so that the rush counts for P11
 			}
 			s.crossReads(r)
+			var scenes sync.WaitGroup
+			if st.simulated { // these are judged only where time is exact
+				stalled, hurried := coldRecord(r, "product"), coldRecord(r, flakyEntity)
+				scenes.Go(func() { s.waitForAStalledLoad(stalled) })
+				scenes.Go(func() { s.readInAHurry(t, hurried) })
+			}
 			s.rush(t, r)
+			scenes.Wait()
+			for attempt := 0; st.simulated && attempt < 4; attempt++ {
+				if s.revalidateWithoutAClaim(t, coldRecord(r, httpEntity)) {
+					break
+				}
+			}
 		}
 		next := st.faults[faults%n]
 		s.disturb(func() {

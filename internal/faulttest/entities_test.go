@@ -101,6 +101,9 @@ func tagName(n int) string { return fmt.Sprint("tag-", n%tagCount) }
 // load takes a moment, so that invalidations overlap it. Products and pages name a tag at the very end.
 func (m *member) load(ctx context.Context, entity string, id int) (Value, error) {
 	own := m.origin(ctx, entity, id)
+	if ctx.Value(stallKey{}) != nil {
+		time.Sleep(stall)
+	}
 	switch entity {
 	case flakyEntity:
 		if m.flakes.Add(1)%2 == 0 {

@@ -16,8 +16,12 @@ import (
 	"github.com/lamina/lamina/internal/testserver"
 )
 
-// outageLength is over twice the workload's MaxStaleness, so that a missed invalidation shows.
-const outageLength = 900 * time.Millisecond
+const (
+	// outageLength is over twice the workload's MaxStaleness, so that a missed invalidation shows.
+	outageLength = 900 * time.Millisecond
+
+	simulatedTrip = 2 * time.Millisecond // a round trip to the simulated backend, while it is healthy
+)
 
 // A fault disturbs the servers or the links, and has undone that when it returns.
 type fault struct {
@@ -192,7 +196,7 @@ func reshard(r *rand.Rand, c *testserver.RedisCluster) {
 func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 	store := memory.NewStoreSize(256 << 10) // small enough to evict
 	var wires []*wire
-	healthy := wireState{trip: 2 * time.Millisecond}
+	healthy := wireState{trip: simulatedTrip, do: springTrap}
 	st := &stage{simulated: true, open: func() backend.Backend {
 		w := &wire{Pusher: wrap(store.Open()), state: healthy}
 		wires = append(wires, w)
@@ -218,9 +222,26 @@ func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 	return st
 }
 
+// claims reports whether ops ask for a lease.
+func claims(ops []backend.Op) bool {
+	return slices.ContainsFunc(ops, func(op backend.Op) bool { return op.Kind == backend.Add && strings.HasPrefix(op.Key, "shop:lease:") })
+}
+
+// trapKey is the context key of a func(), which runs when that read asks for a lease. The request then fails.
+type trapKey struct{}
+
+func springTrap(ctx context.Context, ops []backend.Op, pass func()) {
+	if trap, ok := ctx.Value(trapKey{}).(func()); ok && claims(ops) {
+		trap()
+		failAll(ops, net.ErrClosed)
+	} else {
+		pass()
+	}
+}
+
 // loseClaims lets lookups work, and has each request for a lease fail after a while.
 func loseClaims(ctx context.Context, ops []backend.Op, pass func()) {
-	if !slices.ContainsFunc(ops, func(op backend.Op) bool { return op.Kind == backend.Add && strings.HasPrefix(op.Key, "shop:lease:") }) {
+	if !claims(ops) {
 		pass()
 		return
 	}

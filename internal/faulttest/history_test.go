@@ -19,6 +19,9 @@ const (
 	// slowestRead is P11's limit: five times the workload's longest load.
 	slowestRead = 5 * slowLoad
 
+	// ampleTime is a deadline that lets a read wait for half of it, and then run the longest load.
+	ampleTime = 3 * slowLoad
+
 	// leaseLife is how long others may wait for the lease of an instance that was cut off.
 	leaseLife = 3 * time.Second
 )
@@ -163,8 +166,12 @@ func (h *history) check() {
 }
 
 func (h *history) judge(r read) {
-	if took := r.end - r.start; took > slowestRead && h.wasHealthy(r.start-leaseLife, r.end) {
-		h.breach("P11", r, "it took %v", took)
+	if took := r.end - r.start; h.wasHealthy(r.start-leaseLife, r.end) {
+		if took > slowestRead {
+			h.breach("P11", r, "it took %v", took)
+		} else if took >= ampleTime && r.overdue && r.err != nil {
+			h.breach("P11", r, "it missed a deadline of %v", took)
+		}
 	}
 	if (r.err != nil || len(r.value) == 0) && !r.mayFail() {
 		h.breach("P7", r, "it gave no value, but %v", r.err)

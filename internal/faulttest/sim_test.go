@@ -106,7 +106,9 @@ func (w *wire) Ping(ctx context.Context) error {
 }
 
 func (w *wire) Listen(l backend.Listener) {
+	w.mu.Lock()
 	w.listener = l
+	w.mu.Unlock()
 	w.Pusher.Listen(w)
 }
 

@@ -19,7 +19,8 @@ import (
 )
 
 // The workload is four instances of a shop. Two run the next version of every entity, as in a rolling deploy.
-// The last has its backend inside a wrapper that passes on no pushes.
+// The last has its backend inside a wrapper that passes on no pushes. In a simulation with an even
+// seed, it loses them to another cache that is given the same backend.
 const (
 	instances      = 4
 	readersEach    = 2
@@ -118,11 +119,17 @@ func openShop(t *testing.T, seed uint64, f flaw, st *stage) *shop {
 		tenant: dimensionFrom("tenant", tenantKey{}), locale: dimensionFrom("locale", localeKey{}),
 	}
 	for i := range instances {
-		b := st.open()
-		if i == instances-1 {
-			b = wrapped(b)
+		switch b := st.open(); {
+		case i < instances-1:
+			s.members = append(s.members, s.newMember(t, i, b))
+		case st.simulated && seed%2 == 0:
+			s.members = append(s.members, s.newMember(t, i, b))
+			other, err := cache.New(cache.Config{Service: "other", Backend: b, Logger: slog.New(slog.DiscardHandler)})
+			must(t, err)
+			t.Cleanup(func() { _ = other.Close() })
+		default:
+			s.members = append(s.members, s.newMember(t, i, wrapped(b)))
 		}
-		s.members = append(s.members, s.newMember(t, i, b))
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var workers sync.WaitGroup
@@ -230,10 +237,11 @@ func (m *member) read(r *rand.Rand) {
 	}
 }
 
-func (m *member) readOne(ctx context.Context, asked Origin) {
+func (m *member) readOne(ctx context.Context, asked Origin) Value {
 	start := m.now()
 	value, err := m.get(ctx, asked.Entity, asked.ID)
 	m.noteRead(ctx, asked, start, value, err)
+	return value
 }
 
 // noteRead records a read that has just ended.

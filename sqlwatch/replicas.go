@@ -32,6 +32,7 @@ type replica struct {
 	status *status
 
 	shown   atomic.Int64 // the mark that it showed at the last probe
+	awaited atomic.Int64 // the mark that a batch last began to wait for
 	started atomic.Int64 // when its server started, in microseconds
 	away    atomic.Bool
 	down    atomic.Bool // the last probe got no answer
@@ -109,7 +110,11 @@ func (w *Watcher) awaitReplicas(b *batch) error {
 	}
 	for _, r := range w.replicas {
 		ctx, cancel := context.WithTimeout(w.running, replicaPatience)
-		shown := !r.away.Load() && w.awaitMark(ctx, r, b.mark)
+		shown := false
+		if !r.away.Load() {
+			r.awaited.Store(b.mark)
+			shown = w.awaitMark(ctx, r, b.mark)
+		}
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			r.setAway(errReplicaBehind)
 		}
@@ -167,7 +172,7 @@ func (w *Watcher) replicaLoop() {
 			if r.probe(w.running, probeTimeout) != nil || w.noticeRestart(r) != nil {
 				continue
 			}
-			back := true
+			back := r.shown.Load() >= r.awaited.Load() // a batch that gave up on it may not have noted its tables yet
 			if _, behind := missed[r.index]; behind {
 				back, _ = w.dropMissed(w.running, r) // after an error, the next round tries again
 			}

@@ -153,7 +153,14 @@ func TestAReplicaThatStaysBehindDoesNotFillTheOutbox(t *testing.T) {
 	items := in.items()
 	in.sync()
 	replica.pause()
+	lock := d.begin("LOCK TABLE lamina_app_missed IN SHARE MODE") // so that the replica is checked before what it missed is noted
 	d.exec("UPDATE items SET name = 'new' WHERE id = 1")
+	eventually(t, "the replica to be given up on", func() bool { return in.Stats().Err != nil })
+	for range 2 { // the second check shows that the first has ended
+		d.exec("DELETE FROM lamina_app_checks WHERE id LIKE 'replica 0%'")
+		eventually(t, "the replica to be checked", func() bool { return d.text("SELECT id FROM lamina_app_checks WHERE id LIKE 'replica 0%'") != "" })
+	}
+	must(t, lock.Rollback())
 	d.awaitEmptyOutbox()
 	wantError(t, in.Stats().Err, "Replicas[0]", "behind")
 	in.wantSyncToWait()

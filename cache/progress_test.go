@@ -191,6 +191,27 @@ func TestACallerLoadsBeforeAnotherInstancesLeaseFailsIt(t *testing.T) {
 	}
 }
 
+// P11: the other instance's load may be invalidated too, and then the next one's.
+func TestACallerThatWaitedForAnInvalidatedLoadWaitsForNoLease(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fleet) {
+		const load = 100 * time.Millisecond
+		db := new(origin)
+		here := defineOn(f.node(), revSpec{Load: slowly(db, load)})
+		there := defineOn(f.node(), revSpec{Load: slowly(db, 10*load)})
+		defer goGet(t.Context(), t, here, 1).want(0)
+		elapse(load / 4)
+		began, joiner := time.Now(), goGet(t.Context(), t, here, 1)
+		elapse(load / 4)
+		noErr(t, there.Invalidate(t.Context(), 1))
+		defer goGet(t.Context(), t, there, 1).want(0)
+		joiner.want(0)
+		if took := time.Since(began); took > 2*load {
+			t.Errorf("the read took %v, want no more than two loads of %v", took, load)
+		}
+		db.wantLoads(t, 3)
+	})
+}
+
 // A load has no deadline but LoadTimeout, so the deadline of its caller must reach the reads inside it.
 func TestANestedReadLoadsBeforeAnotherInstancesLeaseFailsItsCaller(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fleet) {

@@ -209,8 +209,8 @@ func (h *history) broken(r read, i int, inv *invalidation) string {
 	switch {
 	case o.Began >= inv.start || !own && r.start <= inv.delivered+allowed:
 		return ""
-	case o.Entity == flakyEntity && !own && !h.wasHealthy(r.start, r.end):
-		return "" // the exception that StaleIfError opts into
+	case o.Entity == flakyEntity && !own && !h.wasHealthy(r.start-shopTimeout, r.end):
+		return "" // the exception that StaleIfError opts into; a call that a fault has held can fail that long after it
 	case i > 0 || o.Version != inv.version:
 		return "P3"
 	case own:

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -23,6 +24,9 @@ const (
 	proxyHeaderTimeout = 10 * time.Second
 	proxyIdleTimeout   = 2 * time.Minute
 )
+
+// proxyGCPercent is half of Go's default. The heap is mostly bodies, which the collector need not scan.
+const proxyGCPercent = 50
 
 // proxySettings are the flags of the proxy command.
 type proxySettings struct {
@@ -128,6 +132,9 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 	tlsConfig, err := s.tlsConfig(log)
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(proxyGCPercent))
 	}
 	s.options.MaxBytesInFlight = int64(s.inFlightMiB) << 20
 	c, err := s.openCache(log)

@@ -10,14 +10,15 @@ import (
 // A Size says how much work the rows do.
 type Size struct {
 	Keys   int           // hot keys, a multiple of 100
-	Rounds int           // turns of each contender in a race; three times as many if they are not limited by Keys
+	Rounds int           // turns of each contender in a race, after each start
+	Starts int           // how often a contender is started, if its turns are not limited by Keys
 	Turn   time.Duration // the length of a turn that is not limited by Keys
 }
 
 // The sizes of a real run, and of one that only shows that everything works.
 var (
-	Full  = Size{Keys: 10_000, Rounds: 11, Turn: 40 * time.Millisecond}
-	Quick = Size{Keys: 200, Rounds: 1, Turn: time.Millisecond}
+	Full  = Size{Keys: 10_000, Rounds: 11, Starts: 5, Turn: 40 * time.Millisecond}
+	Quick = Size{Keys: 200, Rounds: 1, Starts: 1, Turn: time.Millisecond}
 )
 
 // A Race times several contenders at the same work.

@@ -27,44 +27,62 @@ type Time struct {
 
 // Run times the race on each number of cores. In every round each entrant takes a turn, and the
 // one that goes first rotates.
+//
+// Where an instance's entries happen to lie in memory can change its local hits by a tenth. So
+// entrants whose turns need no set-up are started several times, and all their rounds count.
 func (r Race) Run(t testserver.TB, size Size, cores []int) []Timing {
-	runners := make([]Runner, len(r.Entrants))
-	for i, e := range r.Entrants {
-		runners[i] = e.Start(t, size)
+	all := runtime.GOMAXPROCS(0)
+	defer runtime.GOMAXPROCS(all)
+	rounds := make([][]round, len(cores))
+	for range size.Starts {
+		runtime.GOMAXPROCS(all)
+		runners := make([]Runner, len(r.Entrants))
+		for i, e := range r.Entrants {
+			runners[i] = e.Start(t, size)
+		}
+		for i, n := range cores {
+			runtime.GOMAXPROCS(n)
+			rounds[i] = append(rounds[i], interleave(t, runners, size)...)
+		}
+		if runners[0].Limit > 0 {
+			break
+		}
 	}
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	var timings []Timing
-	for _, n := range cores {
-		runtime.GOMAXPROCS(n)
-		timings = append(timings, Timing{r, n, interleave(t, runners, size)})
+	timings := make([]Timing, len(cores))
+	for i, n := range cores {
+		timings[i] = Timing{r, n, summarize(rounds[i])}
 	}
 	return timings
 }
 
-func interleave(t testserver.TB, runners []Runner, size Size) []Time {
-	if runners[0].Limit == 0 { // such turns need no set-up, so more of them fit in a run
-		size.Rounds *= 3
-	}
+// A round has what one operation cost in each entrant's turn.
+type round []struct{ nanos, allocs float64 }
+
+func interleave(t testserver.TB, runners []Runner, size Size) []round {
 	ops := make([]int, len(runners))
 	for i, r := range runners {
 		ops[i] = r.calibrate(t, size.Turn)
 	}
-	nanos, allocs := make([][]float64, len(runners)), make([][]float64, len(runners))
-	for round := range size.Rounds {
+	rounds := make([]round, size.Rounds)
+	for n := range rounds {
+		rounds[n] = make(round, len(runners))
 		for turn := range runners {
-			i := (round + turn) % len(runners)
+			i := (n + turn) % len(runners)
 			took, mallocs := runners[i].turn(t, ops[i])
-			nanos[i] = append(nanos[i], float64(took)/float64(ops[i]))
-			allocs[i] = append(allocs[i], float64(mallocs)/float64(ops[i]))
+			rounds[n][i].nanos, rounds[n][i].allocs = float64(took)/float64(ops[i]), float64(mallocs)/float64(ops[i])
 		}
 	}
-	times := make([]Time, len(runners))
+	return rounds
+}
+
+func summarize(rounds []round) []Time {
+	times := make([]Time, len(rounds[0]))
 	for i := range times {
-		ratios := make([]float64, size.Rounds)
-		for round := range ratios {
-			ratios[round] = nanos[i][round] / nanos[0][round]
+		var nanos, allocs, ratios []float64
+		for _, r := range rounds {
+			nanos, allocs, ratios = append(nanos, r[i].nanos), append(allocs, r[i].allocs), append(ratios, r[i].nanos/r[0].nanos)
 		}
-		times[i] = Time{quantile(nanos[i], .5), quantile(allocs[i], .5), quantile(ratios, .5), quantile(ratios, .25), quantile(ratios, .75)}
+		times[i] = Time{quantile(nanos, .5), quantile(allocs, .5), quantile(ratios, .5), quantile(ratios, .25), quantile(ratios, .75)}
 	}
 	return times
 }

@@ -16,9 +16,13 @@ func BenchmarkL1Pointer(b *testing.B)    { race(b) }
 func BenchmarkL1Nested(b *testing.B)     { race(b) }
 func BenchmarkL1Copied(b *testing.B)     { race(b) }
 func BenchmarkL1NewContext(b *testing.B) { race(b) }
+func BenchmarkL1Tagged(b *testing.B)     { race(b) }
+func BenchmarkL1Verified(b *testing.B)   { race(b) }
 func BenchmarkL1HotKey(b *testing.B)     { race(b) }
 func BenchmarkL1Zipf(b *testing.B)       { race(b) }
 func BenchmarkL2Hit(b *testing.B)        { race(b) }
+func BenchmarkL2Tagged(b *testing.B)     { race(b) }
+func BenchmarkL2Encrypted(b *testing.B)  { race(b) }
 func BenchmarkGetMany(b *testing.B)      { race(b) }
 func BenchmarkFill(b *testing.B)         { race(b) }
 func BenchmarkHTTP(b *testing.B)         { race(b) }

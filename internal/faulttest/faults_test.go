@@ -196,7 +196,7 @@ func reshard(r *rand.Rand, c *testserver.RedisCluster) {
 func simulatedStage(wrap func(backend.Pusher) backend.Pusher) *stage {
 	store := memory.NewStoreSize(256 << 10) // small enough to evict
 	var wires []*wire
-	healthy := wireState{trip: simulatedTrip, do: springTrap}
+	healthy := wireState{trip: simulatedTrip, do: failMarkedClaims}
 	st := &stage{simulated: true, open: func() backend.Backend {
 		w := &wire{Pusher: wrap(store.Open()), state: healthy}
 		wires = append(wires, w)
@@ -227,12 +227,12 @@ func claims(ops []backend.Op) bool {
 	return slices.ContainsFunc(ops, func(op backend.Op) bool { return op.Kind == backend.Add && strings.HasPrefix(op.Key, "shop:lease:") })
 }
 
-// trapKey is the context key of a func(), which runs when that read asks for a lease. The request then fails.
-type trapKey struct{}
+// beforeFailingKey is the context key of a func(), which runs when that read asks for a lease. The request then fails.
+type beforeFailingKey struct{}
 
-func springTrap(ctx context.Context, ops []backend.Op, pass func()) {
-	if trap, ok := ctx.Value(trapKey{}).(func()); ok && claims(ops) {
-		trap()
+func failMarkedClaims(ctx context.Context, ops []backend.Op, pass func()) {
+	if before, ok := ctx.Value(beforeFailingKey{}).(func()); ok && claims(ops) {
+		before()
 		failAll(ops, net.ErrClosed)
 	} else {
 		pass()

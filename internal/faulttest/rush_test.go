@@ -133,7 +133,7 @@ func (s *shop) revalidateWithoutAClaim(t *testing.T, first Origin) bool {
 			m, product := s.members[view.ID%instances], view
 			product.Entity = "product"
 			start := s.now()
-			value := m.readOne(context.WithValue(ctx, trapKey{}, sync.OnceFunc(func() {
+			value := m.readOne(context.WithValue(ctx, beforeFailingKey{}, sync.OnceFunc(func() {
 				time.Sleep(3 * simulatedTrip) // until the other lookups are done, which a failure would cut off
 				m.invalidateOne(ctx, t, product)
 			})), view)

@@ -102,7 +102,7 @@ type invalidation struct {
 
 type targetOutcome struct {
 	Target  string `json:"target"`
-	Matched bool   `json:"matched"` // a generation existed
+	Matched bool   `json:"matched"` // a generation existed, or may have
 }
 
 func (o *invalidateOptions) run(cmd *cobra.Command, kind engine.Target, targets []target) error {
@@ -125,7 +125,8 @@ func (o *invalidateOptions) run(cmd *cobra.Command, kind engine.Target, targets 
 	for i, t := range targets {
 		outcome, err := t.invalidate(cmd.Context(), engine.Of(c), kind)
 		if errors.Is(err, failover.ErrRecovering) {
-			err = o.awaitRecovery(cmd.Context(), c)
+			// The delete may be sent again, to another server, so its first answer does not show that nothing matched.
+			outcome.Matched, err = true, o.awaitRecovery(cmd.Context(), c)
 		}
 		if err != nil {
 			return fmt.Errorf("%s was not acknowledged (%d of %d done; it is safe to run again): %w", t.label, i, len(targets), o.cause(cmd.Context(), c, err))

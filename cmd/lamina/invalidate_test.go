@@ -138,6 +138,7 @@ func TestInvalidateWaitsForReplicasAndForAFailover(t *testing.T) {
 			t.Fatal("the service's marker did not reach the replica")
 		}
 	}
+	replica.CatchUp(primary)
 
 	replica.Freeze()
 	_, warning := lamina.finish(lamina.start("invalidate", patient, "--service", "shop", "entity", "product"), 0)

@@ -224,9 +224,9 @@ func TestDeletesSurviveAFailover(t *testing.T) {
 				awaitNotice()
 				eventually(t, "both to act", func() bool { return x.Drain(t.Context()) == nil && y.Drain(t.Context()) == nil })
 			}
-			readers := map[string]func() int{"y": y.keepReading(changed, 1), "x": x.keepReading(changed[:100], 1)}
+			readers := map[string]func() int{"y": y.keepReading(changed, 1), "x": x.keepReading(changed, 1)}
 			if !m.anonymous {
-				readers["the newcomer"] = open().keepReading(changed[:100], 1)
+				readers["the newcomer"] = open().keepReading(changed, 1)
 			}
 			stopOthers := y.keepReading(others, 0)
 			awaitNotice()

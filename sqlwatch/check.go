@@ -27,7 +27,10 @@ func (w *Watcher) survey(ctx context.Context, rows []*Rows) (installed bool, fin
 		}
 		return err
 	})
-	return installed, findings, err
+	if err != nil {
+		return false, nil, fmt.Errorf("reading the schema, with Dialect %s: %w", w.dialect.name(), err)
+	}
+	return installed, findings, nil
 }
 
 // admit is Start's check. If it passes, rows give tags from now on.
@@ -92,7 +95,7 @@ func (w *Watcher) check(ctx context.Context) error {
 	// If the backend is out, the cache's own queue delivers this.
 	_ = w.invalidate(tableTags(retyped))
 	if err == nil {
-		w.status.report("a table is not watched, so its entries are dropped at every check", errors.Join(problems...))
+		w.status.report("a table is not watched, so its entries are invalidated at every check", errors.Join(problems...))
 	}
 	return err
 }
@@ -118,7 +121,7 @@ func (w *Watcher) compare(s session, rows []*Rows, findings []finding) error {
 		last, seen := known[id]
 		changed := !seen || last != f.fingerprint
 		if seen && changed && f.problem() == nil {
-			w.log.Info("sqlwatch: a table was truncated, or it, its partitions or its triggers were altered, so its entries are dropped", "rows", r.call)
+			w.log.Info("sqlwatch: a table was truncated, or it, its partitions or its triggers were altered, so its entries are invalidated", "rows", r.call)
 		}
 		if changed || f.problem() != nil {
 			err = w.outbox.addTable(s, r.table.String())

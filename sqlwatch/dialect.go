@@ -11,6 +11,9 @@ const queryTimeout = 10 * time.Second
 
 // A dialect is what differs between the databases.
 type dialect interface {
+	// name returns the name of its Dialect constant.
+	name() string
+
 	// schema returns the statements that make the watcher's tables, and the triggers of rows.
 	schema(ctx context.Context, rows []*Rows) ([]string, error)
 	// dropSchema returns the statements that remove all that any build's schema made.
@@ -22,6 +25,8 @@ type dialect interface {
 	do(ctx context.Context, f func(session) error) error
 	// installed reports whether the watcher's own tables exist.
 	installed(s session) (bool, error)
+	// hasReplicas reports whether another server follows this one.
+	hasReplicas(s session) (bool, error)
 	// inspect returns a finding for each of rows.
 	inspect(s session, rows []*Rows) ([]finding, error)
 

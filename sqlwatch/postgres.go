@@ -19,6 +19,8 @@ type postgres struct {
 	names names
 }
 
+func (p *postgres) name() string { return "Postgres" }
+
 // relaySettings last for one transaction.
 //   - A plan made while the outbox was empty would go on scanning all of it.
 //   - A relay that freezes must not keep its locks.

@@ -64,6 +64,11 @@ func (p *postgres) installed(s session) (all bool, err error) {
 	return all, err
 }
 
+func (p *postgres) hasReplicas(s session) (found bool, err error) {
+	err = s.scan("SELECT count(*) > 0 FROM pg_stat_replication", nil, &found)
+	return found, err
+}
+
 func (p *postgres) inspect(s session, rows []*Rows) ([]finding, error) {
 	var wanted []string
 	for _, r := range rows {

@@ -115,6 +115,15 @@ func (r *relay) takeTurn() error {
 		return err
 	}
 	r.status.report(checkFailed, errors.Join(r.dialect.join(r.running, r.id, r.lease()), r.check(r.running), r.adopt()))
+	r.status.report("this instance gets only some of the changes", r.checkAlone())
+	return nil
+}
+
+// checkAlone returns an error if other relays take turns with one whose cache shares nothing with theirs.
+func (r *relay) checkAlone() error {
+	if r.head.fleet > 1 && !r.core.Link.HasBackend() {
+		return errors.New("its cache has no backend, and another watcher has the same Name; give them one backend, or a Name each")
+	}
 	return nil
 }
 

@@ -63,20 +63,61 @@ func (r *replica) probe(ctx context.Context, timeout time.Duration) error {
 	return nil
 }
 
-// admitReplicas is Start's check that no replica refuses to show its mark. One that is down passes.
+// admitReplicas is Start's check that each replica can show its mark. One that is down passes.
 func (w *Watcher) admitReplicas(ctx context.Context) error {
+	if !w.needsRepeat() {
+		w.noteUnlistedReplicas(ctx)
+	}
 	for _, r := range w.replicas {
-		if err := r.probe(ctx, probeTimeout); sqlState(err) == noPrivilege {
+		err := r.probe(ctx, probeTimeout)
+		if err == nil {
+			err = w.checkSameDatabase(ctx, r)
+		} else if sqlState(err) != noPrivilege {
+			continue
+		}
+		if err != nil {
 			return fmt.Errorf("field Replicas[%d]: %w", r.index, err)
 		}
 	}
 	return nil
 }
 
+// noteUnlistedReplicas logs that the database has replicas. They may be only for failover, so that is no error.
+func (w *Watcher) noteUnlistedReplicas(ctx context.Context) {
+	var found bool
+	_ = w.dialect.do(ctx, func(s session) (err error) { // a watcher works without this advice
+		found, err = w.dialect.hasReplicas(s)
+		return err
+	})
+	if found {
+		w.log.Info("sqlwatch: the database has a replica; if loaders read it, set Options.Replicas or the cache's ReplicaLag, or old rows will be cached")
+	}
+}
+
+// checkSameDatabase returns an error if r lacks the mark's table because it is connected to another database.
+func (w *Watcher) checkSameDatabase(ctx context.Context, r *replica) error {
+	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var theirs, ours string
+	// This finds no row if r has the table, and no answer if r has gone down.
+	_ = r.db.QueryRowContext(bounded, "SELECT current_database() WHERE to_regclass($1) IS NULL", r.names.mark).Scan(&theirs)
+	if theirs == "" {
+		return nil
+	}
+	if err := w.dialect.do(ctx, func(s session) error { return s.scan("SELECT current_database()", nil, &ours) }); err != nil || theirs == ours {
+		return err
+	}
+	return fmt.Errorf("it is connected to the database %q, and the primary to %q", theirs, ours)
+}
+
 // setAway takes the reason, or nil when the replica is back.
 func (r *replica) setAway(why error) {
 	r.away.Store(why != nil)
-	r.status.report(fmt.Sprintf("Replicas[%d] is not waited for; the tables that change meanwhile are dropped when it catches up", r.index), why)
+	r.status.report(fmt.Sprintf("Replicas[%d] may serve old rows; when it catches up, the tables that changed meanwhile are invalidated whole", r.index), why)
+}
+
+func (r *replica) waitFailed(err error) error {
+	return fmt.Errorf("waiting for Replicas[%d] to catch up: %w", r.index, err)
 }
 
 // awaitMark reports whether the replica came to show mark before ctx ended. It does not wait for one that is down.
@@ -210,7 +251,13 @@ func (w *Watcher) awaitReturned(ctx context.Context) error {
 	}
 	for _, r := range w.replicas {
 		mark, behind := missed[r.index]
-		if !behind || r.down.Load() && r.probe(ctx, downProbe) != nil || !w.awaitMark(ctx, r, mark) {
+		if !behind || r.down.Load() && r.probe(ctx, downProbe) != nil {
+			continue
+		}
+		if !w.awaitMark(ctx, r, mark) {
+			if ctx.Err() != nil {
+				return r.waitFailed(ctx.Err())
+			}
 			continue
 		}
 		if _, err := w.dropMissed(ctx, r); err != nil {

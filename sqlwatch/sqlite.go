@@ -15,6 +15,8 @@ type sqlite struct {
 	names names
 }
 
+func (q *sqlite) name() string { return "SQLite" }
+
 const sqliteBusyPause = 5 * time.Millisecond
 
 // sqliteBusy goes by SQLite's own message, since each driver has its own type of error.

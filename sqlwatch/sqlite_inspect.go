@@ -28,6 +28,8 @@ func (q *sqlite) installed(s session) (all bool, err error) {
 	return all, err
 }
 
+func (q *sqlite) hasReplicas(session) (bool, error) { return false, nil }
+
 // inspect takes the schema's version for the fingerprint: nothing else shows a trigger that was dropped and made again.
 func (q *sqlite) inspect(s session, rows []*Rows) ([]finding, error) {
 	var version string

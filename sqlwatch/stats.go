@@ -20,7 +20,8 @@ import (
 // Stats say how a watcher is doing. The metrics named lamina.feed.* report the same figures.
 type Stats struct {
 	// Lag is the age of the oldest change that the watcher found when it last read the outbox, counted
-	// from the statement that made the change. It grows while the watcher cannot relay.
+	// from the statement that made the change. It grows while the watcher cannot relay. It does not
+	// count the wait for replicas.
 	Lag time.Duration
 
 	// Backlog counts the outbox rows that the watcher knows of: those that it could not relay,

@@ -97,13 +97,26 @@ func (w *Watcher) awaitRepeat(ctx context.Context, b *batch) error {
 		case <-b.repeated:
 			return nil
 		case <-ctx.Done():
-			return ctx.Err()
+			return w.repeatTooLate(b, ctx.Err())
 		case <-time.After(retryPause):
 			if w.backendOut() {
 				return fmt.Errorf("the repeat for the replicas is still to come: %w", cache.ErrQueued)
 			}
 		}
 	}
+}
+
+// repeatTooLate adds to err what b's last invalidation is waiting for.
+func (w *Watcher) repeatTooLate(b *batch, err error) error {
+	if lag := w.core.ReplicaLag(); time.Since(b.read) < lag {
+		return fmt.Errorf("waiting for ReplicaLag, %v: %w", lag, err)
+	}
+	for _, r := range w.replicas {
+		if !r.away.Load() && r.shown.Load() < b.mark {
+			return r.waitFailed(err)
+		}
+	}
+	return err
 }
 
 // look has the relay check the tables, and take on everything in the outbox.

@@ -57,6 +57,19 @@ func (in *instance) wantSyncToWait() {
 	}
 }
 
+// wantSyncToName checks what Sync says that it was waiting for. It gives Sync longer and longer to get as far as that wait.
+func (in *instance) wantSyncToName(awaited string) {
+	in.t.Helper()
+	timeout := 50 * time.Millisecond
+	eventually(in.t, "Sync to name "+awaited, func() bool {
+		timeout *= 2
+		ctx, cancel := context.WithTimeout(in.t.Context(), min(timeout, 2*time.Second))
+		defer cancel()
+		err := in.Sync(ctx)
+		return errors.Is(err, context.DeadlineExceeded) && strings.Contains(err.Error(), awaited)
+	})
+}
+
 func TestReplicas(t *testing.T) {
 	t.Parallel()
 	d := newPostgres(t, testserver.Postgres(t))
@@ -81,6 +94,7 @@ func TestReplicas(t *testing.T) {
 		replica.pause()
 		in.relayed(d, write)
 		in.wantSyncToWait()
+		in.wantSyncToName("Replicas[0]")
 		items.keep("1", "one")
 		replica.resume()
 		if items.await("1", "new"); !items.hit("2") {
@@ -139,6 +153,22 @@ func TestReplicas(t *testing.T) {
 		eventually(t, "the table to be dropped", func() bool { _, cached, _ := items.Peek(t.Context(), "2"); return !cached })
 	})
 
+	t.Run("not listed", func(t *testing.T) {
+		for _, listed := range [][]*sql.DB{nil, {replica.DB}} {
+			in, _ := start(t, listed...)
+			if advised := strings.Contains(in.log.String(), "set Options.Replicas"); advised != (listed == nil) {
+				t.Errorf("with %d replicas listed, the log is %q", len(listed), in.log)
+			}
+			must(t, in.Close())
+		}
+	})
+
+	t.Run("connected to another database", func(t *testing.T) {
+		in := d.instance(cache.Config{}, sqlwatch.Options{Replicas: []*sql.DB{replica.admin.DB}})
+		in.Rows("items", "id")
+		wantError(t, in.Start(t.Context()), "Replicas[0]", `"postgres"`, d.name)
+	})
+
 	t.Run("given as the primary", func(t *testing.T) {
 		wantError(t, replica.plainInstance().Start(t.Context()), "read replica", "Options.Replicas")
 	})
@@ -164,6 +194,7 @@ func TestAReplicaThatStaysBehindDoesNotFillTheOutbox(t *testing.T) {
 	d.awaitEmptyOutbox()
 	wantError(t, in.Stats().Err, "Replicas[0]", "behind")
 	in.wantSyncToWait()
+	in.wantSyncToName("Replicas[0]")
 	items.keep("1", "one")
 	replica.resume()
 	in.sync()
@@ -207,6 +238,7 @@ func TestReplicaLagIsHonouredByTheNextRelay(t *testing.T) {
 		must(t, first.Start(t.Context()))
 		first.relayed(d, "UPDATE items SET name = 'new' WHERE id = 1")
 		first.wantSyncToWait()
+		first.wantSyncToName("ReplicaLag")
 		items.keep("1", "one")
 		must(t, first.Close())
 		d.exec("UPDATE copy SET name = 'new' WHERE id = 1")

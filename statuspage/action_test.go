@@ -63,7 +63,7 @@ func TestActions(t *testing.T) {
 	s.explain("item", second...).want("l2.status", "valid")
 	s.json(http.MethodPost, "action", "invalidate-entity", "entity", "item").want("done", "All of item is invalidated.")
 	s.explain("item", second...).want("l2.status", "absent")
-	s.json(http.MethodPost, "action", "set-mode", "entity", "", "mode", "shadow").want("done", "The mode of every entity is now shadow on this instance.")
+	s.json(http.MethodPost, "action", "set-mode", "entity", "", "mode", "shadow").want("done", "On this instance, the mode of every entity is now shadow.")
 	s.wantMode("item", cache.ModeShadow)
 
 	for mention, pairs := range map[string][]string{

@@ -87,7 +87,9 @@ func TestExplainTakesEveryKindOfID(t *testing.T) {
 func TestExplainNamesWhatIsWrong(t *testing.T) {
 	s := newSite(t, cache.Config{}, statuspage.Options{})
 	define(s, cache.Spec[int8, string]{Scope: dims(tenant)})
+	define(s, cache.Spec[cache.Query[struct{ Colors []string }], string]{Name: "search"})
 	for mention, pairs := range map[string][]string{
+		`like {"Colors":null}`:             {"entity", "search", "id", `{"color": ["red"]}`},
 		`named "itme"`:                     {"entity", "itme"},
 		`dimension "tenant" needs a value`: {"entity", "item", "id", "1"},
 		"id is not a valid int8":           {"entity", "item", "id", "300", "dim.tenant", "42"},

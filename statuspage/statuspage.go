@@ -129,7 +129,7 @@ func (h *handler) act(r *http.Request, action, entity string) (done string, err 
 		if !r.Form.Has("entity") {
 			return "", errors.New("set-mode needs an entity; an empty one stands for all")
 		}
-		return fmt.Sprintf("The mode of %s is now %s on this instance.", cmp.Or(entity, "every entity"), mode), h.cache.SetMode(entity, mode)
+		return fmt.Sprintf("On this instance, the mode of %s is now %s.", cmp.Or(entity, "every entity"), mode), h.cache.SetMode(entity, mode)
 	case "invalidate":
 		return fmt.Sprintf("A record of %s is invalidated.", entity), h.core.InvalidateNamed(r.Context(), entity, r.Form.Get)
 	case "invalidate-entity":

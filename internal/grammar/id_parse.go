@@ -95,7 +95,7 @@ func (l *leaf) parse(v reflect.Value, text string) (err error) {
 		copy(v.Bytes(), b)
 	case reflect.Struct:
 		q, _ := reflect.TypeAssert[jsonQuery](v.Addr())
-		err = q.SetFromJSON(trimmed)
+		return q.SetFromJSON(trimmed)
 	default:
 		u, ok := reflect.TypeAssert[encoding.TextUnmarshaler](v.Addr())
 		if !ok {

@@ -10,6 +10,8 @@ import "context"
 type Env interface {
 	// DimensionRead reports that d was read, and that the current load had not set it.
 	DimensionRead(d *Dimension)
+	// OwnerRead reports that d, a scope or an identity, was read with a value that the current load had set.
+	OwnerRead(d *Dimension)
 }
 
 // A State is a context node. A nil *State stands for a context with none.
@@ -105,13 +107,16 @@ func (d *Dimension) unset(ctx context.Context) Value {
 	return d.fallback
 }
 
-// Report tells the current load, if any, that its result depends on d.
-func (s *State) Report(d *Dimension) {
+// Report tells the current load, if any, that its result depends on d. scope says that d is read as a scope.
+func (s *State) Report(d *Dimension, scope bool) {
 	if s.Env() == nil {
 		return
 	}
 	for n := s; n != nil && !n.boundary; n = n.outer {
 		if n.dim == d {
+			if scope || d.Identity {
+				s.env.OwnerRead(d)
+			}
 			return
 		}
 	}

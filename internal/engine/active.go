@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -50,9 +51,16 @@ func (e *env) DimensionRead(d *ambient.Dimension) {
 		return
 	}
 	a.keepPrivate(tiers.UndeclaredDimension)
-	if _, logged := a.entity.reported.LoadOrStore(d.Name, true); !logged {
-		a.entity.core.log.Warn("cache: a load read a dimension that its key lacks, so its results are not cached; add the dimension to Vary or Scope",
-			"entity", a.entity.keys.Entity, "dimension", d.Name)
+	a.entity.logOnce(slog.LevelWarn, "cache: a load read a dimension that its key lacks, so its results are not cached; add the dimension to Vary or Scope",
+		"dimension", d.Name)
+}
+
+// OwnerRead implements ambient.Env. A handler that sets the tenant itself is right if that follows from its URL
+// or message, and shows one tenant's data to all if it comes from a credential. Nothing tells which, so it is only logged.
+func (e *env) OwnerRead(d *ambient.Dimension) {
+	if a := e.running(); a != nil && a.inline && !a.bypassed && !slices.Contains(a.entity.keys.Dims, d) {
+		a.entity.logOnce(slog.LevelWarn, "cache: a cached handler set a scope or an identity that its key lacks, so all callers share its response; "+
+			"unless the value follows from the URL or the request message, set it outside the middleware, and add it to Scope or Vary", "dimension", d.Name)
 	}
 }
 
@@ -66,6 +74,7 @@ type activeLoad struct {
 	hashes   []uint64 // of the identities being loaded, sorted
 	check    bool     // AlwaysCheck applies to what it reads
 	bypassed bool
+	inline   bool // it is a middleware's handler
 	shadow   bool // its entity is in shadow mode
 	env      env  // of the loader's context
 
@@ -87,7 +96,7 @@ func (c *call[K, V]) newActiveLoad(hashes []uint64) *activeLoad {
 	slices.Sort(hashes)
 	a := &activeLoad{
 		entity: &c.t.entity, parent: c.env.running(), hashes: hashes, check: c.check, shadow: c.mode == ModeShadow || c.req.Warm && c.t.Mode() != ModeOn,
-		collector: c.t.core.Mirror.NewCollector(c.variant.wide), deadline: generation.Forever / 2,
+		collector: c.t.core.Mirror.NewCollector(c.variant.wide), deadline: generation.Forever / 2, inline: c.req.Inline,
 	}
 	if a.parent != nil {
 		a.depth = a.parent.depth + 1

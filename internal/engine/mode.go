@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"log/slog"
 
 	"github.com/lamina/lamina/internal/generation"
 	"github.com/lamina/lamina/internal/link"
@@ -91,6 +92,19 @@ func (m *modes) bar(b *generation.Basis, shadow bool) bool {
 func (c *call[K, V]) barred(b *generation.Basis) bool {
 	notOn := c.t.core.notOn.Load()
 	return notOn != nil && !c.req.Warm && notOn.bar(b, c.mode == ModeShadow)
+}
+
+// reportModeToParent is for a read of an entity that is not on. It keeps the load around the read from being
+// stored if its entry could not be served, and logs why.
+func (c *call[K, V]) reportModeToParent() {
+	parent := c.env.running()
+	if parent == nil || parent.bypassed || parent.shadow && c.mode == ModeShadow {
+		return
+	}
+	if c.mode == ModeShadow { // bypass does this for ModeOff
+		parent.keepPrivate(NoStore)
+	}
+	parent.entity.logOnce(slog.LevelInfo, "cache: a result is not stored while it reads an entity whose mode is not on", "reads", c.t.keys.Entity)
 }
 
 // shadowLookup counts a lookup in shadow mode as what it would have been, and sends its flight on to

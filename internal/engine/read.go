@@ -107,12 +107,12 @@ func (c *call[K, V]) want(w *want[K, V], id K) {
 
 // run gives every want an answer.
 func (c *call[K, V]) run(wants []want[K, V]) {
+	if c.mode != ModeOn {
+		c.reportModeToParent()
+	}
 	if c.mode == ModeOff || c.mode == ModeShadow && c.req.Peek || c.env != nil && c.env.bypass {
 		c.bypass(wants)
 		return
-	}
-	if parent := c.env.running(); c.mode == ModeShadow && parent != nil && !parent.shadow {
-		parent.keepPrivate(NoStore) // it could not be served
 	}
 	defer leaveAll(wants) // after a panic
 	for again := true; again; {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"log/slog"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -135,7 +136,7 @@ type entity struct {
 	turns      chan struct{} // a token for each running load; nil: no cap
 	newKeys    *rate.Limiter // nil: no cap
 	backoff    backoff       // of background refreshes, while all of them fail
-	reported   sync.Map      // undeclared dimensions and fields that have been logged
+	reported   sync.Map      // the messages that have been logged, each with its subject
 	skipLog    rate.Sometimes
 	tooManyLog sync.Once
 }
@@ -229,6 +230,18 @@ func (t *Table[K, V]) normalize(id K) K {
 // wrap puts the entity's name before err.
 func (e *entity) wrap(err error) error {
 	return fmt.Errorf("cache: entity %q: %w", e.keys.Entity, err)
+}
+
+// logOnce logs a message with one attribute, unless it has been logged with that value before.
+func (e *entity) logOnce(level slog.Level, message, key, value string) {
+	if _, logged := e.reported.LoadOrStore([2]string{message, value}, true); !logged {
+		e.core.log.Log(context.Background(), level, message, "entity", e.keys.Entity, key, value)
+	}
+}
+
+// ExplainOnce logs why a middleware has not stored a result, the first time that it gives that detail.
+func (e *entity) ExplainOnce(message, detail string) {
+	e.logOnce(slog.LevelInfo, message, "detail", detail)
 }
 
 // A Description is what a manifest says of a table.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/httpcache"
 )
 
 var tenant = keyspace.NewDimension("tenant", nil)
@@ -68,6 +69,46 @@ func Example_gin() {
 	ginRouter(products).ServeHTTP(w, kettleRequest())
 	fmt.Println(w.Body)
 	// Output: acme's kettle
+}
+
+func Example_ginPages() {
+	c, err := cache.New(cache.Config{Service: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	pages, err := httpcache.New(c, httpcache.Options{Name: "pages", TTL: time.Minute, Scope: []*keyspace.Dimension{tenant}, Public: true})
+	if err != nil {
+		panic(err)
+	}
+	gin.SetMode(gin.ReleaseMode)
+	authenticate := func(c *gin.Context) {
+		c.Request = c.Request.WithContext(tenant.With(c.Request.Context(), c.GetHeader("X-Tenant")))
+	}
+	runs := 0
+	showProduct := func(c *gin.Context) {
+		owner, _ := tenant.Value(c.Request.Context())
+		runs++
+		c.JSON(http.StatusOK, gin.H{owner: c.Param("id")})
+	}
+
+	cached := gin.New()
+	cached.GET("/api/products/:id", showProduct)
+
+	router := gin.New()
+	router.Use(gin.Recovery(), authenticate) // sets the tenant, as above
+	router.Any("/api/*rest", gin.WrapH(pages.Handler(cached)))
+
+	for _, owner := range []string{"acme", "globex", "acme"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/api/products/kettle", nil)
+		r.Header.Set("X-Tenant", owner)
+		router.ServeHTTP(w, r)
+		fmt.Println(w.Body, runs)
+	}
+	// Output:
+	// {"acme":"kettle"} 1
+	// {"globex":"kettle"} 2
+	// {"acme":"kettle"} 2
 }
 
 func echoRouter(products *cache.Entity[string, string]) *echo.Echo {

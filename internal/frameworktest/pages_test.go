@@ -40,6 +40,15 @@ func TestPagesNeverCrossTenantsOrIDs(t *testing.T) {
 			})
 			return serve(t, cached(router))
 		}},
+		{"between two gin engines", false, func(t *testing.T, cached wrapper) string {
+			gin.SetMode(gin.ReleaseMode)
+			inner, outer := gin.New(), gin.New()
+			inner.GET("/products/:id", func(c *gin.Context) {
+				c.String(http.StatusOK, render(c.Request, func() string { return c.Param("id") }))
+			})
+			outer.Any("/products/*rest", gin.WrapH(cached(inner)))
+			return serve(t, outer)
+		}},
 		{"in echo", false, func(t *testing.T, cached wrapper) string {
 			router := echo.New()
 			router.Use(echo.WrapMiddleware(cached))

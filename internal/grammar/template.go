@@ -122,8 +122,8 @@ func Mix(h, n uint64) uint64 {
 
 // Report tells the load that ctx belongs to, if any, that it depends on all of Dims.
 func (t *Template) Report(state *ambient.State) {
-	for _, d := range t.Dims {
-		state.Report(d)
+	for i, d := range t.Dims {
+		state.Report(d, i < t.Scopes)
 	}
 }
 

@@ -61,6 +61,7 @@ func (o *relay) run(next http.Handler, r *http.Request) (trailers bool) {
 func (o *relay) endUnwritten() {
 	if o.fill != nil {
 		o.fill.refuse("unwritten")
+		o.fill.q.table.ExplainOnce("httpcache: a handler wrote nothing to the ResponseWriter that the middleware gave it, so its response is not stored", "unwritten")
 	}
 	o.onStatus = nil
 	if o.client != nil && !o.direct {

@@ -23,7 +23,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The database feed {{ $labels.lamina_feed }} is failing"
-          description: A server is out of reach, or a trigger is missing. The log says what to run.
+          description: A server is out of reach, a replica is far behind, a trigger is missing, or caches with no backend share a Name. The log says what to run.
 
       - alert: LaminaResultsUnverified
         expr: >

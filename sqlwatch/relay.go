@@ -47,6 +47,7 @@ type relay struct {
 
 	checked time.Time // when the last check was tried
 	renewAt time.Time // when to renew the lease on a turn, at the latest
+	alone   time.Time // when checkAlone last found nothing wrong
 }
 
 // A sighting is the outbox's newest position at some time.
@@ -55,7 +56,9 @@ type sighting struct {
 	now position
 }
 
-func newRelay(w *Watcher) *relay { return &relay{Watcher: w, id: rand.Text(), head: head{fleet: 1}} }
+func newRelay(w *Watcher) *relay {
+	return &relay{Watcher: w, id: rand.Text(), head: head{fleet: 1}, alone: time.Now()}
+}
 
 func (r *relay) run() {
 	timer := time.NewTimer(0)
@@ -121,10 +124,13 @@ func (r *relay) takeTurn() error {
 
 // checkAlone returns an error if other relays take turns with one whose cache shares nothing with theirs.
 func (r *relay) checkAlone() error {
-	if r.head.fleet > 1 && !r.core.Link.HasBackend() {
-		return errors.New("its cache has no backend, and another watcher has the same Name; give them one backend, or a Name each")
+	if r.head.fleet == 1 || r.core.Link.HasBackend() {
+		r.alone = time.Now()
 	}
-	return nil
+	if time.Since(r.alone) <= r.lease() { // the other may be this service's last process, which was killed
+		return nil
+	}
+	return errors.New("its cache has no backend, and another watcher has the same Name; give them one backend, or a Name each")
 }
 
 // relayInOutage drops new changes from this instance, and from the backend's nodes that are still up.

@@ -114,7 +114,7 @@ func (w *Watcher) startReports() (stop func(), err error) {
 	relayed, errRelayed := m.Int64ObservableCounter("lamina.feed.relayed", metric.WithUnit("{change}"),
 		metric.WithDescription("Outbox rows that this instance has delivered."))
 	failing, errFailing := m.Int64ObservableGauge("lamina.feed.failing", metric.WithUnit("{state}"),
-		metric.WithDescription("1 while a server is out of reach, or a table is not watched."))
+		metric.WithDescription("1 while the watcher has a problem, such as a server out of reach or a table that is not watched."))
 	if err := errors.Join(errLag, errBacklog, errRelayed, errFailing); err != nil {
 		return nil, err
 	}

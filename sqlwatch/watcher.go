@@ -119,8 +119,8 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 // Start checks the tables and triggers of every [Rows], syncs, and then relays until Close.
 // ctx bounds only the call. After an error, or after declaring more Rows, it may be called again.
 //
-// It fails if the database cannot be read, or a Rows cannot be watched. A backend or a replica that
-// is down is only logged.
+// It fails if the database cannot be read, a Rows cannot be watched, or a replica is connected to another
+// database or lacks its grant. A backend or a replica that is down is only logged.
 func (w *Watcher) Start(ctx context.Context) error {
 	if w.running.Err() != nil {
 		return ErrClosed

@@ -45,3 +45,17 @@ func TestWatchersThatShareANameButNoBackendSaySo(t *testing.T) {
 	must(t, second.Close())
 	eventually(t, "the problem to end", func() bool { return first.Stats().Err == nil })
 }
+
+func TestAKilledWatcherIsNotTakenForASecondInstance(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, sharedPostgres(t))
+	d.createItems()
+	w := d.watcherWithoutBackend(d.dialect)
+	must(t, w.Install(t.Context()))
+	d.exec("INSERT INTO lamina_app_relays VALUES ('killed', now() + interval '3 s')")
+	must(t, w.Start(t.Context()))
+	eventually(t, "its lease to end", func() bool {
+		must(t, w.Stats().Err)
+		return d.text("SELECT id FROM lamina_app_relays WHERE id = 'killed'") == ""
+	})
+}

@@ -77,7 +77,7 @@ func (d *Dimension) With(ctx context.Context, value string) context.Context {
 // and keeps the result from other callers.
 func (d *Dimension) Value(ctx context.Context) (string, bool) {
 	dim, state := ambient.Unwrap(d), ambient.From(ctx)
-	state.Report(dim, false)
+	state.Report(dim)
 	text := state.Lookup(ctx, dim).Text
 	return text, text != ""
 }

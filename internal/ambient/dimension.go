@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
+	"sync/atomic"
 )
 
 // ErrMissing is keyspace.ErrMissingDimension.
@@ -21,11 +22,12 @@ type Options struct {
 	From      func(context.Context) (string, bool)
 }
 
-// A Dimension is the inside of a keyspace.Dimension. It does not change once made.
+// A Dimension is the inside of a keyspace.Dimension. Only Scoped changes once it is made.
 type Dimension struct {
 	Name     string
 	Identity bool
 	Secret   bool
+	Scoped   atomic.Bool // some key has it as a scope
 
 	from      func(context.Context) (string, bool)
 	normalize func(string) string

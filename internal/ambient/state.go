@@ -107,14 +107,14 @@ func (d *Dimension) unset(ctx context.Context) Value {
 	return d.fallback
 }
 
-// Report tells the current load, if any, that its result depends on d. scope says that d is read as a scope.
-func (s *State) Report(d *Dimension, scope bool) {
+// Report tells the current load, if any, that its result depends on d.
+func (s *State) Report(d *Dimension) {
 	if s.Env() == nil {
 		return
 	}
 	for n := s; n != nil && !n.boundary; n = n.outer {
 		if n.dim == d {
-			if scope || d.Identity {
+			if d.Identity || d.Scoped.Load() {
 				s.env.OwnerRead(d)
 			}
 			return

@@ -45,6 +45,9 @@ func NewTemplate(s Schema) (*Template, error) {
 	if err := checkDimensions(s.Scope, s.Vary); err != nil {
 		return nil, err
 	}
+	for _, d := range s.Scope {
+		d.Scoped.Store(true)
+	}
 	byName := func(a, b *ambient.Dimension) int { return strings.Compare(a.Name, b.Name) }
 	t := &Template{
 		Service: Service(s.Service),
@@ -122,8 +125,8 @@ func Mix(h, n uint64) uint64 {
 
 // Report tells the load that ctx belongs to, if any, that it depends on all of Dims.
 func (t *Template) Report(state *ambient.State) {
-	for i, d := range t.Dims {
-		state.Report(d, i < t.Scopes)
+	for _, d := range t.Dims {
+		state.Report(d)
 	}
 }
 

@@ -87,8 +87,8 @@ func TestHottestKeys(t *testing.T) {
 			for id := range 200 {
 				read(ctx, t, e, id, 1)
 				read(ctx, t, e, 915, 1)
+				time.Sleep(500 * time.Microsecond) // hits are sampled by the clock, so those of one instant would be all or none
 			}
-			elapse(100*time.Millisecond + time.Nanosecond)
 		}
 		hottest := s.report().at("hot_keys.first")
 		hottest.want("id", "915")

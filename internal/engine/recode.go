@@ -61,7 +61,7 @@ func (e *entity) logField(path, message string, attrs ...any) {
 	if e.codecLogs.Load() >= maxCodecLogs {
 		return
 	}
-	if _, logged := e.reported.LoadOrStore([2]string{message, path}, true); !logged {
+	if e.firstReport(message, path) {
 		e.codecLogs.Add(1)
 		e.core.log.With("entity", e.keys.Entity, "field", path).Warn(message, attrs...)
 	}

@@ -232,9 +232,18 @@ func (e *entity) wrap(err error) error {
 	return fmt.Errorf("cache: entity %q: %w", e.keys.Entity, err)
 }
 
+// firstReport notes that a message is logged about subject, and reports whether that is the first time.
+func (e *entity) firstReport(message, subject string) bool {
+	if _, known := e.reported.Load([2]string{message, subject}); known { // unlike LoadOrStore, it allocates nothing
+		return false
+	}
+	_, known := e.reported.LoadOrStore([2]string{message, subject}, true)
+	return !known
+}
+
 // logOnce logs a message with one attribute, unless it has been logged with that value before.
 func (e *entity) logOnce(level slog.Level, message, key, value string) {
-	if _, logged := e.reported.LoadOrStore([2]string{message, value}, true); !logged {
+	if e.firstReport(message, value) {
 		e.core.log.Log(context.Background(), level, message, "entity", e.keys.Entity, key, value)
 	}
 }

@@ -47,7 +47,7 @@ type relay struct {
 
 	checked time.Time // when the last check was tried
 	renewAt time.Time // when to renew the lease on a turn, at the latest
-	alone   time.Time // when checkAlone last found nothing wrong
+	alone   time.Time // when it last was the only relay, or had a backend
 }
 
 // A sighting is the outbox's newest position at some time.

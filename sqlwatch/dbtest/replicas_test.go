@@ -48,19 +48,15 @@ func (in *instance) relayed(d *database, write string) {
 	eventually(in.t, "the write to be relayed", func() bool { return in.Stats().Relayed > before })
 }
 
-func (in *instance) wantSyncToWait() {
+// wantSyncToWait checks that Sync times out, and says what it was waiting for.
+func (in *instance) wantSyncToWait(awaited string) {
 	in.t.Helper()
 	ctx, cancel := context.WithTimeout(in.t.Context(), 500*time.Millisecond)
 	defer cancel()
 	if err := in.Sync(ctx); !errors.Is(err, context.DeadlineExceeded) {
 		in.t.Errorf("Sync gave %v while the replica was behind", err)
 	}
-}
-
-// wantSyncToName checks what Sync says that it was waiting for. It gives Sync longer and longer to get as far as that wait.
-func (in *instance) wantSyncToName(awaited string) {
-	in.t.Helper()
-	timeout := 50 * time.Millisecond
+	timeout := 50 * time.Millisecond // it grows, since on a loaded machine Sync may time out before that wait
 	eventually(in.t, "Sync to name "+awaited, func() bool {
 		timeout *= 2
 		ctx, cancel := context.WithTimeout(in.t.Context(), min(timeout, 2*time.Second))
@@ -93,8 +89,7 @@ func TestReplicas(t *testing.T) {
 		in, items := start(t, replica.DB)
 		replica.pause()
 		in.relayed(d, write)
-		in.wantSyncToWait()
-		in.wantSyncToName("Replicas[0]")
+		in.wantSyncToWait("Replicas[0]")
 		items.keep("1", "one")
 		replica.resume()
 		if items.await("1", "new"); !items.hit("2") {
@@ -193,8 +188,7 @@ func TestAReplicaThatStaysBehindDoesNotFillTheOutbox(t *testing.T) {
 	must(t, lock.Rollback())
 	d.awaitEmptyOutbox()
 	wantError(t, in.Stats().Err, "Replicas[0]", "behind")
-	in.wantSyncToWait()
-	in.wantSyncToName("Replicas[0]")
+	in.wantSyncToWait("Replicas[0]")
 	items.keep("1", "one")
 	replica.resume()
 	in.sync()
@@ -237,8 +231,7 @@ func TestReplicaLagIsHonouredByTheNextRelay(t *testing.T) {
 		first, _ := start(time.Hour)
 		must(t, first.Start(t.Context()))
 		first.relayed(d, "UPDATE items SET name = 'new' WHERE id = 1")
-		first.wantSyncToWait()
-		first.wantSyncToName("ReplicaLag")
+		first.wantSyncToWait("ReplicaLag")
 		items.keep("1", "one")
 		must(t, first.Close())
 		d.exec("UPDATE copy SET name = 'new' WHERE id = 1")

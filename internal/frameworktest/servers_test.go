@@ -80,7 +80,9 @@ func serveFiber(t *testing.T, app *fiber.App) (addr string) {
 	stopped := make(chan error)
 	go func() { stopped <- app.Listener(l, fiber.ListenConfig{DisableStartupMessage: true}) }()
 	t.Cleanup(func() {
-		must(t, app.Shutdown())
+		// Not app.Shutdown: it ends fasthttp's contexts after they have been reset, and package context then
+		// reads them, in a data race, for any deadline that was derived from one.
+		must(t, l.Close())
 		must(t, <-stopped)
 	})
 	return l.Addr().String()

@@ -44,18 +44,18 @@ linters:
       # Imports point down this list, in all but test code:
       # cmd > middleware, sqlwatch, statuspage > cache > internal/engine > internal/tiers > internal/link, internal/local >
       # internal/generation > backend > codec > keyspace > internal/ambient
-      # Each rule keeps one step of the list from all that is below it. Nothing imports the deprecated package layer.
+      # Each rule keeps one step of the list from all that is below it.
       rules:
         below-cmd:
           files:
             - "!$test"
-            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
+            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
         below-middleware:
           files:
             - "!$test"
-            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
+            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
             - { pkg: github.com/lamina/lamina/sqlwatch, desc: imports point down }
@@ -63,13 +63,13 @@ linters:
         below-cache:
           files:
             - "!$test"
-            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
+            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
         below-engine:
           files:
             - "!$test"
-            - "${base-path}/{internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient,layer}/**"
+            - "${base-path}/{internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
         below-tiers:
@@ -114,10 +114,6 @@ linters:
           deny:
             - { pkg: github.com/lamina/lamina/internal/link, desc: only internal/tiers puts the two together }
             - { pkg: github.com/lamina/lamina/internal/local, desc: only internal/tiers puts the two together }
-        layer:
-          files: ["$all", "!$test"]
-          deny:
-            - { pkg: github.com/lamina/lamina/layer, desc: it is deprecated }
         grpc:
           files: ["$all", "!$test", "!${base-path}/middleware/grpccache/**", "!${base-path}/examples/**", "!${base-path}/bench/**"]
           deny:

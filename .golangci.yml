@@ -42,20 +42,20 @@ linters:
         - name: var-declaration
     depguard:
       # Imports point down this list, in all but test code:
-      # cmd > middleware, sqlwatch, statuspage > cache > internal/engine > internal/tiers > internal/link, internal/local >
-      # internal/generation > backend > codec > keyspace > internal/ambient
+      # cmd > middleware, sqlwatch, statuspage > cache > internal/engine > layer > layer/remote, layer/local >
+      # layer/generation > backend > codec > keyspace > internal/ambient
       # Each rule keeps one step of the list from all that is below it.
       rules:
         below-cmd:
           files:
             - "!$test"
-            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{middleware,sqlwatch,statuspage,cache,internal/engine,layer,layer/remote,layer/remote/failover,layer/local,layer/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
         below-middleware:
           files:
             - "!$test"
-            - "${base-path}/{cache,internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{cache,internal/engine,layer,layer/remote,layer/remote/failover,layer/local,layer/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
             - { pkg: github.com/lamina/lamina/sqlwatch, desc: imports point down }
@@ -63,44 +63,44 @@ linters:
         below-cache:
           files:
             - "!$test"
-            - "${base-path}/{internal/engine,internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{internal/engine,layer,layer/remote,layer/remote/failover,layer/local,layer/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
         below-engine:
           files:
             - "!$test"
-            - "${base-path}/{internal/tiers,internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{layer,layer/remote,layer/remote/failover,layer/local,layer/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
         below-tiers:
           files:
             - "!$test"
-            - "${base-path}/{internal/link,internal/failover,internal/local,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{layer/remote,layer/remote/failover,layer/local,layer/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/internal/tiers, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/layer, desc: imports point down }
         below-link:
           files:
             - "!$test"
-            - "${base-path}/{internal/failover,internal/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{layer/remote/failover,layer/generation,backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/internal/link, desc: imports point down }
-            - { pkg: github.com/lamina/lamina/internal/local, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/layer/remote, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/layer/local, desc: imports point down }
         below-generation:
           files:
             - "!$test"
-            - "${base-path}/{backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{backend,codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
-            - { pkg: github.com/lamina/lamina/internal/generation, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/layer/generation, desc: imports point down }
         below-backend:
           files:
             - "!$test"
-            - "${base-path}/{codec,internal/codec,internal/envelope,internal/seal,keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{codec,internal/codec,internal/envelope,internal/seal,keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/backend, desc: imports point down }
         below-codec:
           files:
             - "!$test"
-            - "${base-path}/{keyspace,internal/grammar,internal/hashtable,internal/ambient}/**"
+            - "${base-path}/{keyspace,keyspace/grammar,layer/internal/hashtable,internal/ambient}/**"
           deny:
             - { pkg: github.com/lamina/lamina/codec, desc: imports point down }
         below-keyspace:
@@ -112,8 +112,8 @@ linters:
         link-and-local:
           files: ["!$test", "${base-path}/internal/{link,local}/**"]
           deny:
-            - { pkg: github.com/lamina/lamina/internal/link, desc: only internal/tiers puts the two together }
-            - { pkg: github.com/lamina/lamina/internal/local, desc: only internal/tiers puts the two together }
+            - { pkg: github.com/lamina/lamina/layer/remote, desc: only layer puts the two together }
+            - { pkg: github.com/lamina/lamina/layer/local, desc: only layer puts the two together }
         grpc:
           files: ["$all", "!$test", "!${base-path}/middleware/grpccache/**", "!${base-path}/examples/**", "!${base-path}/bench/**"]
           deny:

@@ -33,7 +33,7 @@ bench: ## Run the benchmarks against other caches, with hit ratios on the traces
 	cd bench && go run . -traces "$(abspath $(TRACES))"
 
 soak: servers ## Run the fault test for ten minutes
-	go test ./internal/faulttest -run TestSoak -timeout 20m -v -soak 10m
+	go -C test test ./faults -run TestSoak -timeout 20m -v -soak 10m
 
 generate: ## Regenerate the examples' generated code
 	cd examples && go generate ./...

@@ -11,8 +11,8 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/internal/engine"
-	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // Match these with [errors.Is].
@@ -24,10 +24,10 @@ var (
 	// ErrQueued says that an invalidation holds on this instance, but has not reached the backend.
 	// It is delivered in the background, so a server should treat it as success. A program that is
 	// about to exit waits for that with [Cache.Drain].
-	ErrQueued = link.ErrQueued
+	ErrQueued = remote.ErrQueued
 
 	// ErrClosed is returned by reads and writes after [Cache.Close].
-	ErrClosed = link.ErrClosed
+	ErrClosed = remote.ErrClosed
 )
 
 // Config configures a [Cache]. Only Service is required.

@@ -2,7 +2,7 @@ package cache
 
 import (
 	"github.com/lamina/lamina/internal/engine"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
 )
 
 // EntityStats are the counts of one entity. Each id of a batch is a read.
@@ -72,12 +72,12 @@ func entityStats(n *engine.Counts) EntityStats {
 			Invalidated: n.Misses[engine.Invalidated], Damaged: n.Misses[engine.Damaged],
 		},
 		NotStored: NotStored{
-			NoStore: n.NotStored[tiers.NoStore], UndeclaredDimension: n.NotStored[tiers.UndeclaredDimension],
-			TooLarge: n.NotStored[tiers.TooLarge], Rejected: n.NotStored[tiers.Rejected], Expired: n.NotStored[tiers.Expired],
-			NotAdmitted: n.NotStored[tiers.NotAdmitted], Unverified: n.NotStored[tiers.Unverified] + n.NotStored[tiers.TooManyDependencies],
-			Invalidated: n.NotStored[tiers.InvalidatedDuringLoad], Backend: n.NotStored[tiers.BackendFailed],
-			OverBudget: n.NotStored[tiers.OverBudget], Unencodable: n.NotStored[tiers.Unencodable],
-			ChangedByCodec: n.NotStored[tiers.ChangedByCodec],
+			NoStore: n.NotStored[layer.NoStore], UndeclaredDimension: n.NotStored[layer.UndeclaredDimension],
+			TooLarge: n.NotStored[layer.TooLarge], Rejected: n.NotStored[layer.Rejected], Expired: n.NotStored[layer.Expired],
+			NotAdmitted: n.NotStored[layer.NotAdmitted], Unverified: n.NotStored[layer.Unverified] + n.NotStored[layer.TooManyDependencies],
+			Invalidated: n.NotStored[layer.InvalidatedDuringLoad], Backend: n.NotStored[layer.BackendFailed],
+			OverBudget: n.NotStored[layer.OverBudget], Unencodable: n.NotStored[layer.Unencodable],
+			ChangedByCodec: n.NotStored[layer.ChangedByCodec],
 		},
 		Rechecks: n.Rechecks, Loads: n.Loads, LoadErrors: n.LoadErrors, Mode: Mode(n.Mode),
 		Verified: Verified{Same: n.Verified[engine.Same], Different: n.Verified[engine.Different], Skipped: n.Verified[engine.Skipped]},

@@ -1,6 +1,6 @@
 package cache
 
-import "github.com/lamina/lamina/internal/codec/query"
+import "github.com/lamina/lamina/codec/query"
 
 // A Query is an id made of a value that could not be one by itself: a filter with slices, maps, pointers or
 // floats. Use it as a Spec's K, or as a field of one. [Define] refuses a T that is not plain data.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/internal/codec/compare"
+	"github.com/lamina/lamina/codec/compare"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
 )

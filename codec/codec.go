@@ -24,7 +24,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/lamina/lamina/internal/codec/model"
+	"github.com/lamina/lamina/codec/internal/model"
 )
 
 // A Codec is a format for values. Implement it to plug in another one, such as CBOR.

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/internal/codec/compare"
+	"github.com/lamina/lamina/codec/compare"
 )
 
 type secret struct{ value string }

@@ -8,8 +8,8 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/lamina/lamina/internal/codec/model"
-	"github.com/lamina/lamina/internal/codec/wire"
+	"github.com/lamina/lamina/codec/internal/model"
+	"github.com/lamina/lamina/codec/internal/wire"
 )
 
 // format is a codec bound to one type. Its pointers address a value of that type.

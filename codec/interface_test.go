@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/internal/codec/compare"
+	"github.com/lamina/lamina/codec/compare"
 )
 
 type method interface{ kind() string }

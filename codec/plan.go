@@ -9,7 +9,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/lamina/lamina/internal/codec/compare"
+	"github.com/lamina/lamina/codec/compare"
 )
 
 type comparisons[V any] = compare.Handle[V]

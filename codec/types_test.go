@@ -93,7 +93,7 @@ func (b *blob) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-// guid has the layout and the marshalers of a uuid.UUID, which internal/librarytest tries.
+// guid has the layout and the marshalers of a uuid.UUID, which test/libraries tries.
 type guid [16]byte
 
 func (g guid) MarshalBinary() ([]byte, error)     { return g[:], nil }

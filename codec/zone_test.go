@@ -6,7 +6,7 @@ import (
 	_ "time/tzdata"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/internal/codec/compare"
+	"github.com/lamina/lamina/codec/compare"
 )
 
 type textTime struct{ t time.Time }

@@ -5,6 +5,7 @@ go 1.26.0
 replace github.com/lamina/lamina => ../
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/lamina/lamina v0.0.0

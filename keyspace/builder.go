@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // A Schema describes the keys of one entity.

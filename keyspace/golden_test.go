@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 var (
@@ -47,7 +47,7 @@ type level int
 
 func (level) MarshalText() ([]byte, error) { return []byte("unknown"), nil }
 
-// A UUID has the layout and the text of a uuid.UUID, which internal/librarytest tries.
+// A UUID has the layout and the text of a uuid.UUID, which test/libraries tries.
 type UUID [16]byte
 
 func (g UUID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }

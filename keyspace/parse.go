@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // A Kind says what a key names.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // awkward returns text made of pieces that mean something in a key. It draws from few of them, so

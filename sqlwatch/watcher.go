@@ -14,7 +14,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
-	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // A Dialect is a kind of database.

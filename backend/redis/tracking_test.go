@@ -18,8 +18,8 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/backend/redis"
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/testserver"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // gen is named like a cache's generation, so it is tracked by its prefix.

@@ -14,8 +14,8 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // The manifest is a stored format: users commit it. A change to what is written needs a new number.

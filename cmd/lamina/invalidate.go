@@ -14,8 +14,8 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
-	"github.com/lamina/lamina/internal/failover"
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/remote"
+	"github.com/lamina/lamina/layer/remote/failover"
 )
 
 type invalidateOptions struct {
@@ -146,7 +146,7 @@ const recoveryTime = 5 * time.Second
 func (o *invalidateOptions) awaitRecovery(ctx context.Context, c *cache.Cache) error {
 	ctx, cancel := context.WithTimeout(ctx, recoveryTime+o.timeout)
 	defer cancel()
-	if err := c.Drain(ctx); !errors.Is(err, link.ErrNotReplicated) {
+	if err := c.Drain(ctx); !errors.Is(err, remote.ErrNotReplicated) {
 		return err
 	}
 	return nil

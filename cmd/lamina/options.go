@@ -14,7 +14,7 @@ import (
 
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
-	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // commonOptions are the flags of every command that operates on a cache's keys.

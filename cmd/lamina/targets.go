@@ -10,8 +10,8 @@ import (
 
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
 	"github.com/lamina/lamina/cmd/lamina/internal/keyname"
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // A target is one thing to invalidate, with every name that its generation may have. Deleting a

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/local"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // An env is the load and the transaction that a context belongs to. A nil *env has neither.
@@ -50,7 +50,7 @@ func (e *env) DimensionRead(d *ambient.Dimension) {
 	if a == nil || a.bypassed || slices.Contains(a.entity.keys.Dims, d) {
 		return
 	}
-	a.keepPrivate(tiers.UndeclaredDimension)
+	a.keepPrivate(layer.UndeclaredDimension)
 	a.entity.logOnce(slog.LevelWarn, "cache: a load read a dimension that its key lacks, so its results are not cached; add the dimension to Vary or Scope",
 		"dimension", d.Name)
 }

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"sync/atomic"
 
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
 )
 
 // mayBeTurnedAway comes before a flight's lookup, and reports whether the limits on new keys might
@@ -22,7 +22,7 @@ func (c *call[K, V]) mayBeTurnedAway(f *flight[K, V]) bool {
 // admit comes after a miss, and lets the result be stored if the key is not new or the limits allow it.
 func (c *call[K, V]) admit(f *flight[K, V]) {
 	if t := f.record.Treatment(); t.Quiet && (f.record.Exists() || f.askedFor && c.t.newKeys.Allow()) {
-		f.record.SetTreatment(tiers.Treatment{NoLease: t.NoLease})
+		f.record.SetTreatment(layer.Treatment{NoLease: t.NoLease})
 	}
 }
 

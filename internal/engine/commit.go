@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/envelope"
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/local"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // commit stores what may be stored of a load's n results, and finishes its flights.
@@ -21,11 +21,11 @@ func (b *batch[K, V]) commit(ctx context.Context, chunks []chunk[K, V], active *
 	defer active.collector.Release()
 	abandoned := results == nil || b.req.Inline && results[0].err != nil && hasEnded(b.ctx) // that error is the caller's, not the key's
 	if results == nil {
-		results = failAll[V](n, link.ErrClosed)
+		results = failAll[V](n, remote.ErrClosed)
 	}
 	active.collector.Spread(n)
 	for _, ch := range chunks {
-		mine, described := results[:len(ch.flights)], make([]tiers.Result, len(ch.flights))
+		mine, described := results[:len(ch.flights)], make([]layer.Result, len(ch.flights))
 		results = results[len(ch.flights):]
 		for i, f := range ch.flights {
 			if err := b.spoiled(f, active); err != nil && mine[i].err == nil {
@@ -62,9 +62,9 @@ func (b *batch[K, V]) spoiled(f *flight[K, V], active *activeLoad) error {
 }
 
 // describe says what the tiers need to know of a result.
-func (c *call[K, V]) describe(active *activeLoad, r *loaded[V]) tiers.Result {
+func (c *call[K, V]) describe(active *activeLoad, r *loaded[V]) layer.Result {
 	absent := errors.Is(r.err, ErrNotFound)
-	return tiers.Result{
+	return layer.Result{
 		Private: cmp.Or(r.private, active.private), Failed: r.err != nil && !absent, Absent: absent, Forget: c.t.def.NotFoundTTL == 0,
 		Rejected: r.err == nil && active.private+r.private == 0 && c.t.failsValidate(r.value),
 		Life:     active.lifeOf(c.t.core.Mirror.Now(), r.err != nil, absent), Payload: r.payload,
@@ -99,7 +99,7 @@ func (a *activeLoad) lifeOf(now time.Duration, failed, absent bool) local.Life {
 }
 
 // standIn returns the old entry that could be served in place of a result that is an error.
-func (b *batch[K, V]) standIn(f *flight[K, V], result *tiers.Result) *item[K, V] {
+func (b *batch[K, V]) standIn(f *flight[K, V], result *layer.Result) *item[K, V] {
 	if it := f.stale.Load(); result.Failed && !result.Abandoned && b.canStandIn(it) {
 		return it
 	}
@@ -107,7 +107,7 @@ func (b *batch[K, V]) standIn(f *flight[K, V], result *tiers.Result) *item[K, V]
 }
 
 // checkStandIns asks again about the stand-ins of loads that failed: an invalidation may have come meanwhile.
-func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], results []tiers.Result) {
+func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], results []layer.Result) {
 	var bases []*generation.Basis
 	for i, f := range ch.flights {
 		if it := b.standIn(f, &results[i]); it != nil {
@@ -123,7 +123,7 @@ func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], result
 }
 
 // finishLoad finishes a flight whose result has been committed.
-func (b *batch[K, V]) finishLoad(s *tiers.Session, f *flight[K, V], r *loaded[V], result *tiers.Result, o *tiers.Outcome) {
+func (b *batch[K, V]) finishLoad(s *layer.Session, f *flight[K, V], r *loaded[V], result *layer.Result, o *layer.Outcome) {
 	core := b.t.core
 	f.made[1] = b.storeLocally(&f.who, r.value, result, o)
 	out := outcome[K, V]{item: f.made[1], err: r.err, source: Loaded, decision: o.Decision, counted: f.shadowed != nil}
@@ -136,7 +136,7 @@ func (b *batch[K, V]) finishLoad(s *tiers.Session, f *flight[K, V], r *loaded[V]
 			out = outcome[K, V]{item: it, err: r.err, source: Stale, unsure: verdict == generation.Unconfirmed}
 		}
 	}
-	if it := f.stale.Load(); it != nil && o.Local == tiers.Remove {
+	if it := f.stale.Load(); it != nil && o.Local == layer.Remove {
 		core.Local.Remove(&it.Entry)
 	}
 	switch out.spent = s.Spent(); {
@@ -154,13 +154,13 @@ func (b *batch[K, V]) finishLoad(s *tiers.Session, f *flight[K, V], r *loaded[V]
 
 // storeLocally makes the item of a committed result, and carries out the decision in the local tier.
 // The caller releases the item.
-func (c *call[K, V]) storeLocally(who *identity[K], value V, result *tiers.Result, o *tiers.Outcome) *item[K, V] {
+func (c *call[K, V]) storeLocally(who *identity[K], value V, result *layer.Result, o *layer.Outcome) *item[K, V] {
 	t := c.t
 	it := c.newItem(who, result.Life, &o.Basis, result.Absent)
 	switch it.Content.value = value; o.Local {
-	case tiers.StoreValue:
+	case layer.StoreValue:
 		t.put(it)
-	case tiers.StoreTags:
+	case layer.StoreTags:
 		hint := c.newItem(who, result.Life, &o.Basis, true) // it is unverified, and so never served
 		t.put(hint)
 		t.core.Local.Release(&hint.Entry)
@@ -168,7 +168,7 @@ func (c *call[K, V]) storeLocally(who *identity[K], value V, result *tiers.Resul
 	if o.NotStored != 0 {
 		t.meter.notStored[o.NotStored].Add(1)
 	}
-	if o.NotStored == tiers.TooManyDependencies {
+	if o.NotStored == layer.TooManyDependencies {
 		t.tooManyLog.Do(func() {
 			t.core.log.Warn("cache: a result has too many dependencies and tags to be stored; read fewer entries in one load, or split it",
 				"entity", t.keys.Entity, "limit", envelope.MaxDependencies)

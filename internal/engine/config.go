@@ -12,8 +12,8 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/internal/envelope"
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/seal"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // Defaults and limits. docs/limits.md lists them for users.

@@ -12,10 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/internal/seal"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // ErrNotFound is cache.ErrNotFound.
@@ -23,7 +23,7 @@ var ErrNotFound = errors.New("cache: not found")
 
 // A Core is the inside of a cache.Cache.
 type Core struct {
-	*tiers.Tiers
+	*layer.Tiers
 	sampler atomic.Pointer[sampler]
 	notOn   atomic.Pointer[modes] // nil while every entity is on
 
@@ -80,8 +80,8 @@ func New(cfg Config) (*Core, error) {
 		return nil, err
 	}
 	c.meter = c.telemetry.meter("")
-	c.Tiers = tiers.New(tiers.Config{
-		Config: link.Config{
+	c.Tiers = layer.New(layer.Config{
+		Config: remote.Config{
 			Service: c.service, Backend: cfg.Backend, Logger: c.log,
 			Timeout: cmp.Or(cfg.BackendTimeout, defaultTimeout), ReplicaLag: cfg.ReplicaLag,
 		},
@@ -144,7 +144,7 @@ func (c *Core) spawn(f func()) bool {
 // Health asks the backend whether it is usable.
 func (c *Core) Health(ctx context.Context) error {
 	if c.closed() {
-		return link.ErrClosed
+		return remote.ErrClosed
 	}
 	return c.Link.Health(ctx)
 }
@@ -154,7 +154,7 @@ func (c *Core) Drain(ctx context.Context) error {
 	if err := c.Link.Drain(ctx); err != nil || !c.closed() {
 		return err
 	}
-	return link.ErrClosed
+	return remote.ErrClosed
 }
 
 // Close cancels the loads, and stops everything else. Later calls wait for the first and return nil.

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 const maxDeferred = 1_000_000 // generations; beyond it they fold into wider ones
@@ -66,7 +66,7 @@ func (d *deferral) commit(ctx context.Context) error {
 		switch _, err := c.Link.Invalidate(ctx, c.meter, slices.Collect(maps.Keys(set))); {
 		case err == nil:
 			delete(d.keys, c)
-		case errors.Is(err, link.ErrQueued):
+		case errors.Is(err, remote.ErrQueued):
 			queued = errors.Join(queued, err)
 		default:
 			failed = errors.Join(failed, err)

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/envelope"
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/local"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // An Explanation says what both tiers hold for one entry.
@@ -55,9 +55,9 @@ type Support struct {
 
 // A sighting is one Place, and what has been found there.
 type sighting[K comparable, V any] struct {
-	subject tiers.Subject
+	subject layer.Subject
 	item    *item[K, V] // in the local tier
-	stored  tiers.StoredEntry
+	stored  layer.StoredEntry
 }
 
 func (in *tableInspector[K, V]) explain(ctx context.Context, answers Answers, showValues bool) ([]Explanation, error) {
@@ -102,7 +102,7 @@ func (in *tableInspector[K, V]) explain(ctx context.Context, answers Answers, sh
 // An explainer holds the state of one call of explain.
 type explainer[K comparable, V any] struct {
 	*tableInspector[K, V]
-	backend    *tiers.Inspection
+	backend    *layer.Inspection
 	failure    error    // why the backend could not be read
 	variant    *variant // of any place: they differ only in dimensions that are not scopes
 	showValues bool
@@ -133,7 +133,7 @@ func (x *explainer[K, V]) lookLocally(ctx context.Context, place Place[K]) (s si
 
 // lookRemotely reads the entries, and the generations that they and the local items rest on.
 func (x *explainer[K, V]) lookRemotely(ctx context.Context, sightings []sighting[K, V]) error {
-	var subjects []tiers.Subject
+	var subjects []layer.Subject
 	var generations []string
 	for _, s := range sightings {
 		if subjects = append(subjects, s.subject); s.item != nil {

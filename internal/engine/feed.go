@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // FeedStats are the figures of a database feed, which turns a database's changes into invalidations.
@@ -45,7 +45,7 @@ func (c *Core) Feeds() map[string]FeedStats {
 // own. It does not wait for the commit of a transaction that ctx belongs to.
 func (c *Core) InvalidateTagsOnce(ctx context.Context, tags ...string) error {
 	if c.closed() {
-		return link.ErrClosed
+		return remote.ErrClosed
 	}
 	keys, bad := c.tagKeys(tags)
 	c.meter.invalidations[TargetTag].Add(uint64(len(keys)))
@@ -56,7 +56,7 @@ func (c *Core) InvalidateTagsOnce(ctx context.Context, tags ...string) error {
 // before the call. If the backend is out, that costs all local entries, and the error matches ErrQueued.
 func (c *Core) CatchUp(ctx context.Context) error {
 	if c.closed() {
-		return link.ErrClosed
+		return remote.ErrClosed
 	}
 	return c.Link.CatchUp(ctx)
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // Waiting for another process's lease.
@@ -117,18 +117,18 @@ func (ch *chunk[K, V]) split() (ready, waiting []*flight[K, V]) {
 // claim asks for the leases of the chunk's flights. It finishes those that another process has
 // filled, and marks as waiting those that one is loading, unless their callers cannot wait.
 func (b *batch[K, V]) claim(ctx context.Context, ch *chunk[K, V], polling bool, limit time.Duration) {
-	ask := (*tiers.Session).Claim
+	ask := (*layer.Session).Claim
 	if polling {
-		ask = (*tiers.Session).Poll
+		ask = (*layer.Session).Poll
 	}
 	asking := ch.flights
 	for attempt := 0; len(asking) > 0; attempt++ {
 		var written []*flight[K, V]
 		for i, claim := range ask(ch.session, ctx, recordsOf(asking)) {
 			switch f := asking[i]; {
-			case claim == tiers.Written && attempt < 2:
+			case claim == layer.Written && attempt < 2:
 				written = append(written, f)
-			case claim == tiers.Busy && (b.background || b.t.core.Mirror.Now() < min(limit, time.Duration(f.loadBy.Load()))):
+			case claim == layer.Busy && (b.background || b.t.core.Mirror.Now() < min(limit, time.Duration(f.loadBy.Load()))):
 				f.waiting = true
 			}
 		}
@@ -182,6 +182,6 @@ func (b *batch[K, V]) takeTurn(ctx context.Context) turn {
 	case <-ctx.Done():
 		return turn{noTurn, t.wrap(fmt.Errorf("waiting for a turn under MaxConcurrentLoads: %w", ctx.Err()))}
 	case <-t.core.closing:
-		return turn{noTurn, link.ErrClosed}
+		return turn{noTurn, remote.ErrClosed}
 	}
 }

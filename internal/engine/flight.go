@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lamina/lamina/internal/local"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // maxOverlap limits the loads of one key that run at once because each was invalidated in turn.
@@ -27,7 +27,7 @@ type flight[K comparable, V any] struct {
 
 	users       atomic.Int32               // its leader's batch, and each want that is on it
 	stale       atomic.Pointer[item[K, V]] // an entry that is too old to serve, but may stand in for the load
-	fill        atomic.Pointer[tiers.Fill] // set when the load begins, after indexInFill
+	fill        atomic.Pointer[layer.Fill] // set when the load begins, after indexInFill
 	indexInFill int
 	hurry       atomic.Pointer[chan struct{}] // wakes the leader when loadBy is lowered
 
@@ -44,7 +44,7 @@ type flight[K comparable, V any] struct {
 	id        K // its own copy, from the first miss on
 	sharesID  bool
 	who       identity[K]
-	record    *tiers.Record
+	record    *layer.Record
 	old       *item[K, V]    // what the local tier held
 	made      [2]*item[K, V] // from the backend and from the load; released when the last user leaves
 	shadowed  *item[K, V]    // what would have been served, but for shadow mode
@@ -83,7 +83,7 @@ type outcome[K comparable, V any] struct {
 	item        *item[K, V] // the value, or what the error rests on; nil after a Peek's miss, or if the leader gave up
 	err         error       // the load's, even if a stale item stands in
 	source      Source      // as its leader sees it
-	decision    tiers.Decision
+	decision    layer.Decision
 	private     bool          // nor may a load around the leader be stored
 	passThrough bool          // unless this is set: see Load.PassThrough
 	counted     bool          // the read has been counted, as the hit that it would have been

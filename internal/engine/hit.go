@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/internal/local"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // Get returns the value of id, loading it with load, or else the table's loader.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // This file lets an operator name a record in text. explain.go says what the tiers hold for it.
@@ -85,7 +85,7 @@ func (t *Table[K, V]) SetNaming(naming Naming[K, V]) {
 
 func (c *Core) inspectorOf(entity string) (inspector, error) {
 	if c.closed() {
-		return nil, link.ErrClosed
+		return nil, remote.ErrClosed
 	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()

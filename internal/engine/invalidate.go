@@ -7,15 +7,15 @@ import (
 	"slices"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/internal/link"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // invalidate deletes generations, now or at the commit of the transaction that ctx belongs to.
 func (c *Core) invalidate(ctx context.Context, m *meter, kind Target, keys []string) (existed int, err error) {
 	if c.closed() {
-		return 0, link.ErrClosed
+		return 0, remote.ErrClosed
 	}
 	m.invalidations[kind].Add(uint64(len(keys)))
 	if e := envOf(ctx); len(keys) == 0 || e != nil && e.deferral.hold(c, keys) {
@@ -27,7 +27,7 @@ func (c *Core) invalidate(ctx context.Context, m *meter, kind Target, keys []str
 // WithFailure joins the result of an invalidation with a failure in the same call. Callers take
 // ErrQueued for a success, so the result matches it only if nothing failed.
 func WithFailure(result, failure error) error {
-	if failure != nil && errors.Is(result, link.ErrQueued) {
+	if failure != nil && errors.Is(result, remote.ErrQueued) {
 		return fmt.Errorf("%w; for the rest of the call, %s", failure, result.Error())
 	}
 	return errors.Join(result, failure)

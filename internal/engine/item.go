@@ -6,9 +6,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/internal/local"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // A content is what a local entry, or a load's result, holds.

@@ -3,8 +3,8 @@ package engine
 import (
 	"time"
 
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
 )
 
 // A Load is a load in progress, as a middleware's LoadFunc sees it.
@@ -105,9 +105,9 @@ func (l *Load[V]) NotStored() (cause NotStored) {
 		case l.active.private != 0:
 			cause = l.active.private
 		case summary.TooMany:
-			cause = tiers.TooManyDependencies
+			cause = layer.TooManyDependencies
 		case summary.Unverified:
-			cause = tiers.Unverified
+			cause = layer.Unverified
 		default:
 			cause = l.foreseen
 		}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 var (
@@ -58,7 +58,7 @@ func (b *batch[K, V]) load(ctx context.Context, chunks []chunk[K, V], turn turn)
 		b.commit(ctx, chunks, active, results, len(ids))
 	}()
 	switch l := b.handle(active, first, turn); {
-	case errors.Is(turn.err, link.ErrClosed):
+	case errors.Is(turn.err, remote.ErrClosed):
 	case turn.err != nil:
 		results = failAll[V](len(ids), turn.err)
 	case b.req.Inline:

@@ -3,15 +3,15 @@ package engine
 import (
 	"time"
 
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/local"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // judgeLocal says whether an entry that was found in the local tier is valid, by what s has learned. With a
 // nil s it goes by the mirror alone, and gives Doubtful for all that the mirror does not find valid. An entry
 // that fails Validate is Invalid, and rejected. Its callers check the entry's age, the mode and AlwaysCheck.
-func (t *Table[K, V]) judgeLocal(it *item[K, V], now time.Duration, s *tiers.Session) (verdict generation.Verdict, rejected bool) {
+func (t *Table[K, V]) judgeLocal(it *item[K, V], now time.Duration, s *layer.Session) (verdict generation.Verdict, rejected bool) {
 	if s != nil {
 		verdict = s.Judge(&it.Basis)
 	} else if verdict = generation.Valid; !t.core.Local.Valid(&it.Entry, now) {
@@ -51,7 +51,7 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 }
 
 // serveIfValid judges w's local entry, serves it if it is valid, and returns the verdict.
-func (c *call[K, V]) serveIfValid(w *want[K, V], s *tiers.Session) generation.Verdict {
+func (c *call[K, V]) serveIfValid(w *want[K, V], s *layer.Session) generation.Verdict {
 	verdict, _ := c.t.judgeLocal(w.old, c.t.core.Mirror.Now(), s)
 	if verdict == generation.Valid {
 		w.rechecked = s != nil

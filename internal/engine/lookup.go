@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // sameEntry is how far apart two readings of one entry's deadline can be: the backend has it in
@@ -16,7 +16,7 @@ const sameEntry = 2 * time.Millisecond
 
 // A chunk is the flights that a call leads for some of its wants. They share a session.
 type chunk[K comparable, V any] struct {
-	session *tiers.Session  // nil until it is needed
+	session *layer.Session  // nil until it is needed
 	flights []*flight[K, V] // that are not finished
 	size    int
 	spent   time.Duration // of the budget, before the session
@@ -25,7 +25,7 @@ type chunk[K comparable, V any] struct {
 // take returns as many of the wants as one round trip can serve, not counting those that are done.
 func (ch *chunk[K, V]) take(wants []want[K, V]) []want[K, V] {
 	n := 0
-	for ; n < len(wants) && ch.size < link.ChunkSize; n++ {
+	for ; n < len(wants) && ch.size < remote.ChunkSize; n++ {
 		if !wants[n].done {
 			ch.size, ch.spent = ch.size+1, max(ch.spent, wants[n].spent)
 		}
@@ -33,15 +33,15 @@ func (ch *chunk[K, V]) take(wants []want[K, V]) []want[K, V] {
 	return wants[:n]
 }
 
-func (c *call[K, V]) session(ch *chunk[K, V]) *tiers.Session {
+func (c *call[K, V]) session(ch *chunk[K, V]) *layer.Session {
 	if ch.session == nil {
 		ch.session = c.open(ch.size, ch.spent)
 	}
 	return ch.session
 }
 
-func recordsOf[K comparable, V any](flights []*flight[K, V]) []*tiers.Record {
-	records := make([]*tiers.Record, len(flights))
+func recordsOf[K comparable, V any](flights []*flight[K, V]) []*layer.Record {
+	records := make([]*layer.Record, len(flights))
 	for i, f := range flights {
 		records[i] = f.record
 	}
@@ -102,7 +102,7 @@ func (c *call[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flight
 
 // newest returns the later of the flight's valid entries, local and remote. If there is none, it
 // sets f.missCause, and f.stale if the local one may yet stand in for a failed load.
-func (c *call[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Found) (*item[K, V], Source) {
+func (c *call[K, V]) newest(s *layer.Session, f *flight[K, V], found *layer.Found) (*item[K, V], Source) {
 	t := c.t
 	f.missCause = Absent
 	f.stale.Store(nil)
@@ -120,11 +120,11 @@ func (c *call[K, V]) newest(s *tiers.Session, f *flight[K, V], found *tiers.Foun
 		}
 	}
 	switch life := found.Life; {
-	case found.Finding == tiers.Invalidated:
+	case found.Finding == layer.Invalidated:
 		f.missCause = Invalidated
-	case found.Finding == tiers.Damaged:
+	case found.Finding == layer.Damaged:
 		f.missCause = Damaged
-	case found.Finding == tiers.Nothing || c.barred(&found.Basis) || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
+	case found.Finding == layer.Nothing || c.barred(&found.Basis) || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
 	default:
 		it := c.newItem(&f.who, life, &found.Basis, found.Absent)
 		if f.made[0] != nil {

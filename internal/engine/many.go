@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // maxParallel limits the loads that one batch runs at once when there is no LoadMany.
@@ -54,7 +54,7 @@ func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], 
 // has its own tags, TTL and dependencies.
 func (c *call[K, V]) readEach(req Request[K, V], wants []want[K, V]) {
 	// The reads of one worker wait in turn, so between them they get one budget for each chunk.
-	chunks := time.Duration((len(wants) + link.ChunkSize - 1) / link.ChunkSize)
+	chunks := time.Duration((len(wants) + remote.ChunkSize - 1) / remote.ChunkSize)
 	looking := c.t.core.Mirror.Now() - c.start
 	var missed []int
 	for i := range wants {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // A Mode is cache.Mode.
@@ -31,7 +31,7 @@ func (c *Core) SetMode(name string, mode Mode) error {
 		return fmt.Errorf("cache: SetMode: %d is not a mode; use ModeOn, ModeShadow or ModeOff", mode)
 	}
 	if c.closed() {
-		return link.ErrClosed
+		return remote.ErrClosed
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/layer/generation"
 )
 
 // This file keeps a load that reads other entries from waiting, in the end, for itself.

@@ -8,9 +8,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // A call is one caller's read of one or more ids. Only the caller's goroutine uses it, and its wants.
@@ -80,7 +80,7 @@ func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (call[K, V
 	state, values := ambient.From(ctx), room[:len(t.keys.Dims)]
 	hash, err := t.keys.Resolve(ctx, state, values)
 	if t.core.closed() {
-		return call[K, V]{}, link.ErrClosed
+		return call[K, V]{}, remote.ErrClosed
 	} else if err != nil {
 		return call[K, V]{}, t.wrap(err)
 	}
@@ -164,7 +164,7 @@ func (c *call[K, V]) round(wants []want[K, V]) {
 func (c *call[K, V]) mayGoOn(w *want[K, V]) bool {
 	err := c.ctx.Err()
 	if c.t.core.closed() {
-		err = link.ErrClosed
+		err = remote.ErrClosed
 	} else if err == nil && !c.req.Peek {
 		inBatch, cycle := c.env.running().mayRead(&c.t.entity, w.who.hash)
 		if w.alone = w.alone || inBatch; cycle != nil {
@@ -178,9 +178,9 @@ func (c *call[K, V]) mayGoOn(w *want[K, V]) bool {
 }
 
 // open starts a session with the backend for about so many records, with some of its budget spent.
-func (c *call[K, V]) open(records int, spent time.Duration) *tiers.Session {
+func (c *call[K, V]) open(records int, spent time.Duration) *layer.Session {
 	t := c.t
-	return t.core.Open(tiers.Plan{
+	return t.core.Open(layer.Plan{
 		Wide: c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, Observer: t.meter,
 		Life: t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError), LoadTime: t.def.LoadTimeout,
 		Spent: spent, Check: c.check, Strict: t.def.AlwaysCheck, LocalOnly: t.def.LocalOnly,
@@ -188,14 +188,14 @@ func (c *call[K, V]) open(records int, spent time.Duration) *tiers.Session {
 }
 
 // subject returns the keys that follow from an id.
-func (c *call[K, V]) subject(id K) (tiers.Subject, error) {
+func (c *call[K, V]) subject(id K) (layer.Subject, error) {
 	encoded, err := c.t.ids.Append(make([]byte, 0, 128), id)
 	if err != nil {
-		return tiers.Subject{}, c.t.wrap(err)
+		return layer.Subject{}, c.t.wrap(err)
 	}
 	keys, values := c.t.keys, c.variant.values
 	tail := keys.AppendVariants(append(grammar.AppendIDMark(make([]byte, 0, 128)), encoded...), values)
-	return tiers.Subject{Generation: keys.Record(encoded, values), Tail: string(tail)}, nil
+	return layer.Subject{Generation: keys.Record(encoded, values), Tail: string(tail)}, nil
 }
 
 // detached returns a context for work that may outlive the caller. It has the caller's values but not

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 const (
@@ -61,7 +61,7 @@ func (c *call[K, V]) canLoadInBackground(forInline LoadFunc[K, V]) bool {
 func (c *call[K, V]) refreshDue() (later func()) {
 	core, size := c.t.core, 1
 	if c.t.Batches() && c.req.Load == nil {
-		size = link.ChunkSize
+		size = remote.ChunkSize
 	}
 	for entries := range slices.Chunk(c.due, size) {
 		if !c.req.RefreshLater && len(core.refreshing) == cap(core.refreshing) {

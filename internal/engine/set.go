@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // Set invalidates the record, and stores v as this variant. Whatever keeps v from being stored,
@@ -23,7 +23,7 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	}
 	if err != nil {
 		result := invalidate()
-		if result != nil && !errors.Is(result, link.ErrQueued) {
+		if result != nil && !errors.Is(result, remote.ErrQueued) {
 			return result
 		}
 		return WithFailure(result, err)

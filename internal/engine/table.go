@@ -16,10 +16,10 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/envelope"
-	"github.com/lamina/lamina/internal/grammar"
-	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/local"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer/local"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // A Coder turns values into payloads and back. *codec.Plan is one. Every caller gets a value
@@ -192,7 +192,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed() {
-		return nil, link.ErrClosed
+		return nil, remote.ErrClosed
 	}
 	if c.tables[def.Name] != nil {
 		return nil, fmt.Errorf("field Name: %q is already defined on this cache", def.Name)

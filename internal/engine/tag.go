@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lamina/lamina/internal/generation"
+	"github.com/lamina/lamina/layer/generation"
 )
 
 var errEmptyTag = errors.New("a tag is empty")

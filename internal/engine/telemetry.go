@@ -13,8 +13,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/lamina/lamina/internal/link"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 const instrumentation = "github.com/lamina/lamina"
@@ -24,7 +24,7 @@ var (
 	sourceNames = [sources]string{Local: "l1", Remote: "l2", Loaded: "loaded", Joined: "joined", Stale: "stale", Bypassed: "bypassed"}
 	missNames   = [misses]string{Absent: "absent", Expired: "expired", Invalidated: "invalidated", Damaged: "damaged"}
 	targetNames = [targets]string{TargetRecord: "record", TargetEntity: "entity", TargetScope: "scope", TargetTag: "tag", TargetAll: "all"}
-	steps       = [...]link.Step{link.StepGenerations, link.StepLookup, link.StepClaim, link.StepStore, link.StepInvalidate}
+	steps       = [...]remote.Step{remote.StepGenerations, remote.StepLookup, remote.StepClaim, remote.StepStore, remote.StepInvalidate}
 )
 
 // telemetry is a cache's side of OpenTelemetry. Counts are kept in plain counters and observed
@@ -97,7 +97,7 @@ func (t *telemetry) observe(c *Core) {
 			m.report(o, t.reads, "lamina.outcome", sourceNames[:], n.Reads[:])
 			o.ObserveInt64(t.rechecks, int64(n.Rechecks), m.with())
 			m.report(o, t.misses, "lamina.cause", missNames[:], n.Misses[:])
-			m.report(o, t.notStored, "lamina.cause", tiers.NotStoredNames[:], n.NotStored[:])
+			m.report(o, t.notStored, "lamina.cause", layer.NotStoredNames[:], n.NotStored[:])
 			m.report(o, t.verified, "lamina.result", []string{Same: "same", Different: "different", Skipped: "skipped"}, n.Verified[:])
 			m.report(o, t.invalidations, "lamina.target", targetNames[:TargetScope], n.Invalidations[:])
 		}
@@ -185,7 +185,7 @@ func index(failed bool) int {
 }
 
 // BackendCall implements link.Observer. A round trip makes a span only inside a trace.
-func (m *meter) BackendCall(ctx context.Context, step link.Step, start time.Time, took time.Duration, err error) {
+func (m *meter) BackendCall(ctx context.Context, step remote.Step, start time.Time, took time.Duration, err error) {
 	m.t.backendTime.Record(ctx, took.Seconds(), m.stepOptions[slices.Index(steps[:], step)][index(err != nil)]...)
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		_, span := m.t.tracer.Start(ctx, "lamina.backend."+string(step),

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // A variant is one list of dimension values, with the parts of keys that follow from it.

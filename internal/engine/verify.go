@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/tiers"
+	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
 )
 
 // Limits on verification, for a whole cache.
@@ -160,7 +160,7 @@ func (e *entity) confirmDifference(basis, inputs *generation.Basis, path string)
 			return Skipped // the invalidation may still be on its way
 		}
 	}
-	s := core.Open(tiers.Plan{Observer: e.meter, Check: true})
+	s := core.Open(layer.Plan{Observer: e.meter, Check: true})
 	defer s.Close()
 	if s.Check(ctx, basis, inputs); s.Judge(basis) != generation.Valid || s.Judge(inputs) != generation.Valid {
 		return Skipped

@@ -3,8 +3,8 @@ package engine
 import (
 	"time"
 
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/link"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 // maxRefused is how many outcomes of others' flights a caller refuses before it loads alone.
@@ -101,7 +101,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 		case <-c.ctx.Done():
 			c.fail(w, c.ctx.Err())
 		case <-c.t.core.closing:
-			c.fail(w, link.ErrClosed)
+			c.fail(w, remote.ErrClosed)
 		case <-impatient:
 			if w.alone = c.req.Inline; !w.alone && !c.serveStale(w, f.stale.Load()) {
 				impatient = time.After(max(patience, maxPoll)) // the lookup may not have found it yet

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/lamina/lamina/internal/grammar"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // ColumnSeparator joins the names of columns.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/rowtag"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // The names are a stored format. If this fails, fix the code.

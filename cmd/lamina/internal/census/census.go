@@ -11,8 +11,8 @@ import (
 	"github.com/lamina/lamina/cmd/lamina/internal/inspect"
 	"github.com/lamina/lamina/cmd/lamina/internal/keyname"
 	"github.com/lamina/lamina/cmd/lamina/internal/scan"
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 const (

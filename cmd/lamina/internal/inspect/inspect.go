@@ -14,9 +14,9 @@ import (
 	"github.com/lamina/lamina/cmd/lamina/internal/keyname"
 	"github.com/lamina/lamina/cmd/lamina/internal/payload"
 	"github.com/lamina/lamina/internal/envelope"
-	"github.com/lamina/lamina/internal/generation"
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer/generation"
 )
 
 // Key reports on key, which parses as k. An error means that the store did not answer.

@@ -7,9 +7,9 @@ import (
 	"encoding/hex"
 	"strings"
 
-	"github.com/lamina/lamina/internal/grammar"
 	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/keyspace/grammar"
 )
 
 // shapeLen is the length of every shape that the library writes.

@@ -1,3 +1,0 @@
-// Package encryptiontest watches what entities and both middlewares send to Redis with encryption on, and measures
-// what encryption costs.
-package encryptiontest

@@ -1,0 +1,162 @@
+package layer
+
+import (
+	"time"
+
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
+)
+
+// A Result is what a load gave for one record.
+type Result struct {
+	Abandoned bool      // there is none: the cache is closing, or an inline load lost its caller
+	Private   NotStored // if not 0, why it is for its own caller only
+	Failed    bool      // it is an error
+	Absent    bool      // the record does not exist
+	Forget    bool      // it is an absence, and the entity does not cache those
+	Rejected  bool      // it fails Validate
+	Redundant bool      // a valid entry exists, and the load ran only because of shadow mode
+
+	Life    local.Life
+	Payload []byte
+}
+
+// A NotStored says why a load's result is not in the backend.
+type NotStored uint8
+
+// The causes. cache.NotStored documents them.
+const (
+	NoStore NotStored = iota + 1
+	UndeclaredDimension
+	TooLarge
+	Rejected
+	Expired
+	NotAdmitted
+	Unverified
+	TooManyDependencies
+	InvalidatedDuringLoad
+	BackendFailed
+	OverBudget
+	Unencodable
+	ChangedByCodec
+)
+
+// NotStoredNames holds each cause's name in metrics.
+var NotStoredNames = [...]string{
+	NoStore: "no_store", UndeclaredDimension: "undeclared_dimension", TooLarge: "too_large", Rejected: "rejected",
+	Expired: "expired", NotAdmitted: "not_admitted", Unverified: "unverified", TooManyDependencies: "too_many_dependencies",
+	InvalidatedDuringLoad: "invalidated", BackendFailed: "backend", OverBudget: "over_budget",
+	Unencodable: "unencodable", ChangedByCodec: "changed_by_codec",
+}
+
+// String returns the cause's name in metrics, or "" for 0.
+func (n NotStored) String() string { return NotStoredNames[n] }
+
+// An Action is what is done to a record's entry in one tier.
+type Action uint8
+
+// The actions.
+const (
+	Leave      Action = iota
+	StoreValue        // store the result
+	StoreTags         // store its tags alone, so that the next load captures them before it begins
+	Remove            // remove the old entry, which could otherwise be served as stale
+)
+
+// A Decision is what becomes of a result.
+type Decision struct {
+	Proof     generation.Proof // how a caller that came after the load began can tell that it is valid
+	Local     Action
+	Remote    Action
+	DontWait  bool      // other processes should each load at once, and not one after another
+	NotStored NotStored // why it is not stored; 0 if it is, or is an error or an absence that never is
+}
+
+// Stored reports whether the result is in every tier that the cache has.
+func (d Decision) Stored() bool { return d.Local == StoreValue && d.NotStored == 0 }
+
+// facts are all that decide goes by.
+type facts struct {
+	Result
+	expired, tooLarge bool
+	quiet             bool // the limits on new keys turned it away
+	embedded          bool // the cache has no backend
+	localOnly         bool // the entity keeps its values out of the backend
+	unverified        bool // the load's collector says so
+	tooMany           bool // because of the number of its dependencies
+
+	captured     bool // the backend gave a value for each of its generations
+	reachable    bool // and is still in use
+	writeRefused bool // but did not take the entry
+	hinted       bool // an earlier load's tags were captured up front
+
+	byValue, byTick evidence
+}
+
+// evidence is what one kind of proof says of a result.
+type evidence struct {
+	missing     bool // it cannot be used
+	lateTag     bool // it cannot show that a tag that the load named late is unchanged (ordering 5)
+	invalidated bool // it shows that a generation changed during the load
+}
+
+// briefLife is the freshness below which an entry may expire before a waiting process looks for it again.
+const briefLife = 200 * time.Millisecond
+
+// decide says what becomes of a result. It is the only place that does, and it has no side effects.
+func decide(f *facts) Decision {
+	// Which proof is there? Captured values are the better one. Ticks serve when the backend is out of reach.
+	d, proof := Decision{Proof: generation.ByTick}, f.byTick
+	if f.captured && !f.byValue.missing && (f.reachable || f.byValue.invalidated) {
+		d.Proof, proof = generation.ByValue, f.byValue
+	}
+	unverified := f.Abandoned || f.Private != 0 || f.quiet || f.unverified || proof.missing
+	if unverified || proof.lateTag {
+		d.Proof = generation.Unverified
+	}
+
+	// Where does it go?
+	switch {
+	case f.Abandoned:
+		return d
+	case f.Private != 0:
+		d.NotStored = f.Private
+	case f.Failed:
+		return d // the next process may have better luck
+	case f.Redundant:
+		return d
+	case f.Absent && (f.Forget || f.expired):
+		d.Local, d.Remote = Remove, Remove
+	case f.expired:
+		d.NotStored = Expired
+	case f.tooLarge:
+		d.NotStored = TooLarge
+	case f.Rejected:
+		d.NotStored = Rejected
+	case f.quiet:
+		d.NotStored = NotAdmitted
+	case f.tooMany:
+		d.NotStored = TooManyDependencies
+	case unverified:
+		d.NotStored = Unverified
+	case proof.lateTag:
+		d.Local, d.Remote, d.NotStored = StoreTags, StoreTags, Unverified
+		d.DontWait = f.hinted // the first time, the next load has a good chance with these tags
+		return d
+	case proof.invalidated:
+		d.NotStored = InvalidatedDuringLoad // storing it could only displace a valid entry
+	case f.embedded || f.localOnly && d.Proof == generation.ByValue:
+		d.Local = StoreValue
+		return d
+	case d.Proof == generation.ByTick || f.writeRefused:
+		d.Local, d.NotStored = StoreValue, BackendFailed
+	default:
+		d.Local, d.Remote = StoreValue, StoreValue
+		d.DontWait = f.Life.Fresh-f.Life.Written < briefLife
+		return d
+	}
+	// What kept this result out of the backend will probably keep out the next. If processes went on
+	// waiting for each other's leases, they would load in turn while their callers wait (P11).
+	d.DontWait = true
+	return d
+}

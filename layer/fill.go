@@ -1,0 +1,84 @@
+package layer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/remote"
+)
+
+// A Fill is a running load of some of a session's records. It owns their leases, and renews them until Commit.
+type Fill struct {
+	s         *Session
+	records   []*Record
+	began     generation.Tick
+	seenUntil time.Duration
+	leases    *renewer
+	states    []*generation.State // the wide ones, and then each record's; for Overtaken, which may not read the session
+}
+
+// Begin marks the start of the records' load. What the session knows now counts as captured before it.
+func (s *Session) Begin(records []*Record) *Fill {
+	for _, v := range s.views {
+		v.heldEarly, v.earlyValue = true, v.value
+	}
+	f := &Fill{s: s, records: records, began: s.t.Mirror.Tick(), seenUntil: generation.Forever}
+	if s.t.Link.HasBackend() {
+		f.seenUntil = s.t.Mirror.Now() + s.t.Mirror.MaxStaleness() // a result proved by ticks ages from here (ordering 9)
+	}
+	f.states = make([]*generation.State, 0, len(s.wide)+len(records))
+	for _, v := range s.wide {
+		f.states = append(f.states, v.state)
+	}
+	var leases []string
+	for _, r := range records {
+		if f.states = append(f.states, r.own.state); r.held {
+			leases = append(leases, r.lease)
+		}
+	}
+	f.leases = s.t.keepLeases(leases)
+	return f
+}
+
+// Yield gives up the leases before the load has ended. With dontWait, other processes all load at
+// once; otherwise one of them takes over. It does not block, and any goroutine may call it.
+func (f *Fill) Yield(dontWait bool) { f.leases.yield(dontWait) }
+
+// Overtaken reports whether the fill's i-th record has probably been invalidated since the load
+// began. Any goroutine may call it.
+func (f *Fill) Overtaken(i int) bool {
+	wide := len(f.states) - len(f.records)
+	return f.states[wide+i].ChangedSince(f.began) || slices.ContainsFunc(f.states[:wide], func(s *generation.State) bool { return s.ChangedSince(f.began) })
+}
+
+// Write invalidates the record, and then commits result as if a load had given it. It returns the
+// invalidation's error. r must have been added with NoLease.
+func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome, error) {
+	records := []*Record{r}
+	// The wide generations are captured first, so that dropping a scope meanwhile covers this value too.
+	if s.captureWide(ctx) {
+		wide, _ := s.wideValues(nil)
+		s.setKeys(records, wide)
+	}
+	before := s.t.Mirror.Tick()
+	_, err := s.t.Link.Invalidate(ctx, s.plan.Observer, []string{r.subject.Generation})
+	if errors.Is(err, remote.ErrClosed) {
+		return Outcome{}, err
+	}
+	s.Claim(ctx, records)
+	fill, nothing := s.Begin(records), s.t.Mirror.NewCollector(nil)
+	if slices.ContainsFunc(s.wide, func(v *view) bool { return v.state.ChangedSince(before) }) {
+		nothing.DoubtTicks() // they vouch only for the time since Begin, which is too late for the wide generations
+	}
+	return fill.Commit(ctx, []Result{result}, &nothing)[0], err
+}
+
+// Foreseen returns what is known at the start of the load to keep the result for r out of the backend, or 0.
+func (f *Fill) Foreseen(r *Record) NotStored {
+	return decide(&facts{
+		quiet: r.subject.Quiet, embedded: !f.s.t.Link.HasBackend(), captured: r.key != "" && r.captured != 0, reachable: !f.s.budget.Ended(),
+	}).NotStored
+}

@@ -1,0 +1,171 @@
+package remote
+
+import (
+	"context"
+	"maps"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lamina/lamina/backend"
+)
+
+// A health is the state of one node. A backend that is not [backend.Sharded] is one node.
+type health uint8
+
+const (
+	up health = iota
+	// suspect: a call or one heartbeat failed. Reads skip the node until a heartbeat, which is sent
+	// at once, has been answered.
+	suspect
+	// down: two heartbeats in a row failed. Deletes are queued without being tried.
+	down
+	// recovering: the node has a new primary. It takes deletes, but is not read until all instances
+	// have had time to send theirs again.
+	recovering
+)
+
+func (h health) String() string { return [...]string{"up", "suspect", "down", "recovering"}[h] }
+
+// anyNode names the one node of a backend that is not sharded, and all those that are not known yet.
+const anyNode = ""
+
+// unchecked is the epoch before the first heartbeat.
+const unchecked = math.MaxUint64
+
+// A trouble is the state of a node that is not up.
+type trouble struct {
+	health health
+	cause  error
+}
+
+// A view is the state of all nodes at one moment. It is never changed, only replaced.
+type view struct {
+	troubles  map[string]trouble // by node
+	nodes     int                // how many there are
+	epoch     uint64             // the backend's, when its primaries were last checked
+	failovers uint64             // grows with each change of primary
+	recovered uint64             // grows when a node is let in again after one
+	replaced  chan struct{}      // closed when there is a newer view
+}
+
+func (v *view) of(node string) trouble {
+	if t, ok := v.troubles[node]; ok {
+		return t
+	}
+	return v.troubles[anyNode]
+}
+
+// count returns how many nodes are in the given state.
+func (v *view) count(h health) (n int) {
+	for _, t := range v.troubles {
+		if t.health == h {
+			n++
+		}
+	}
+	return n
+}
+
+// A breaker keeps reads away from nodes that are failing.
+type breaker struct {
+	view    atomic.Pointer[view]
+	probe   chan struct{} // asks for a heartbeat now
+	answers atomic.Uint64 // counts the calls that were answered
+
+	mu          sync.Mutex      // orders the replacements of view, and guards what follows
+	interrupted map[string]bool // the nodes that have failed, other than by being slow, since their last check
+}
+
+func (b *breaker) init() {
+	b.probe, b.interrupted = make(chan struct{}, 1), map[string]bool{}
+	b.view.Store(&view{nodes: 1, epoch: unchecked, replaced: make(chan struct{})})
+}
+
+// replace puts next in force. The caller holds the lock.
+func (b *breaker) replace(next view) {
+	next.replaced = make(chan struct{})
+	close(b.view.Swap(&next).replaced)
+}
+
+// suspect notes that a call of the node has failed.
+func (b *breaker) suspect(node string, cause error, timedOut bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !timedOut {
+		b.interrupted[node] = true
+	}
+	if next := *b.view.Load(); next.of(node).health == up {
+		troubles := map[string]trouble{node: {suspect, cause}}
+		maps.Copy(troubles, next.troubles)
+		next.troubles = troubles
+		b.replace(next)
+	}
+}
+
+func (l *Link) nodeOf(key string) string {
+	if l.sharded == nil {
+		return anyNode
+	}
+	return l.sharded.NodeOf(key)
+}
+
+// obstacle returns why key may not be read now, if anything keeps it from that.
+//
+// While a delete is queued or being replayed, the backend still holds what this instance has
+// invalidated (ordering 4). Where there are several nodes, only the generations that the queue
+// covers are off limits. That is enough: the mirror has forgotten them, so any read that rests on
+// one must ask for it.
+func (l *Link) obstacle(v *view, key string) reason {
+	if len(v.troubles) > 0 {
+		switch v.of(l.nodeOf(key)).health {
+		case suspect, down:
+			return unreachable
+		case recovering:
+			return failingOver
+		}
+	}
+	if l.queue.pending.Load() > 0 && (v.nodes == 1 || l.queue.covers(l.cfg.Service, key)) {
+		return queued
+	}
+	return none
+}
+
+// firstObstacle returns the first obstacle to any of ops.
+func (l *Link) firstObstacle(v *view, ops []backend.Op) reason {
+	for i := range ops {
+		if r := l.obstacle(v, ops[i].Key); r != none {
+			return r
+		}
+	}
+	return none
+}
+
+// outOfReach reports whether the generation at key cannot be checked now.
+func (l *Link) outOfReach(key string) bool {
+	return l.obstacle(l.breaker.view.Load(), key) != none
+}
+
+// checked reports whether every connection in use leads to a primary that v knows of.
+func (l *Link) checked(v *view) bool {
+	return l.replicated == nil || v.epoch == l.replicated.Epoch()
+}
+
+// awaitCheck returns a view that is checked, or the latest when giveUp says so or ctx ends.
+func (l *Link) awaitCheck(ctx context.Context, giveUp func(*view) bool) (*view, error) {
+	for {
+		v := l.breaker.view.Load()
+		if l.checked(v) || giveUp(v) {
+			return v, nil
+		}
+		if v.epoch != unchecked { // else the first heartbeat is under way
+			signal(l.breaker.probe)
+		}
+		select {
+		case <-v.replaced:
+		case <-ctx.Done():
+			return v, ctx.Err()
+		case <-l.stopping.Done():
+			return v, ErrClosed
+		}
+	}
+}

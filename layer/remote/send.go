@@ -1,0 +1,201 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/layer/remote/failover"
+)
+
+// A Step names the purpose of a round trip.
+type Step string
+
+// The steps.
+const (
+	StepGenerations Step = "generations"
+	StepLookup      Step = "lookup"
+	StepClaim       Step = "claim"
+	StepStore       Step = "store"
+	StepInvalidate  Step = "invalidate"
+)
+
+// An Observer is told of each round trip when it has ended.
+type Observer interface {
+	BackendCall(ctx context.Context, step Step, start time.Time, took time.Duration, err error)
+}
+
+// A Budget is the time that one read may wait on the backend, over all its round trips (P7).
+type Budget struct {
+	Spent     time.Duration // in round trips so far
+	withheld  time.Duration // for the loader, because the caller has a short deadline
+	ended     bool          // the read goes on without the backend
+	failed    bool          // that is because the backend failed, and not for want of time
+	recovered uint64        // the view's count when the read began
+}
+
+// Ended reports whether the read has had to go on without the backend.
+func (b *Budget) Ended() bool { return b.ended }
+
+// Fail ends the budget because the backend has failed.
+func (b *Budget) Fail() { b.ended, b.failed = true, true }
+
+// RefundTo takes back what was spent since Spent had the given value.
+func (b *Budget) RefundTo(spent time.Duration) { b.Spent = spent }
+
+// NewBudget returns a budget of which so much is spent. Without a backend it has ended already.
+func (l *Link) NewBudget(spent time.Duration) Budget {
+	return Budget{Spent: spent, ended: l.cfg.Backend == nil, recovered: l.breaker.view.Load().recovered}
+}
+
+// Outage reports whether the budget has ended, and the backend is to blame. A healthy backend that
+// is too far away for a caller's deadline is no outage.
+func (l *Link) Outage(b *Budget) bool {
+	return b.ended && l.cfg.Backend != nil && (b.failed || l.obstacle(l.breaker.view.Load(), l.cfg.Service.All()) != none)
+}
+
+var errNoTime = errors.New("the read's time for the backend was used up")
+
+// Send runs one round trip of a read, and reports whether the backend answered it. If not, the
+// budget has ended, and no later round trip is sent.
+func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops []backend.Op) bool {
+	if b.ended {
+		return false
+	}
+	v := l.breaker.view.Load()
+	if r := l.firstObstacle(v, ops); r != none {
+		return l.skip(b, r)
+	}
+	// A recovery may make up for a node's lost deletes by deleting the service's generation, on
+	// another node. A read that saw that generation before must not now see what the deletes had dropped.
+	if b.recovered != v.recovered {
+		return l.skip(b, failingOver)
+	}
+	start := time.Now()
+	left := l.cfg.Timeout - b.Spent - b.withheld
+	if deadline, ok := ctx.Deadline(); ok {
+		withheld := max(0, left-deadline.Sub(start)/2) // half of the caller's time is for the loader
+		b.withheld, left = b.withheld+withheld, left-withheld
+	}
+	if left <= 0 {
+		l.log.mishap.Store(&errNoTime)
+		return l.skip(b, timedOut)
+	}
+	err := l.callChecked(ctx, v, ops, left)
+	took := time.Since(start)
+	b.Spent += took
+	obs.BackendCall(ctx, step, start, took, err)
+	if err == nil {
+		l.noteRefusal(ops)
+		return true
+	}
+
+	obstacle := l.firstObstacle(l.breaker.view.Load(), ops)
+	switch {
+	case ctx.Err() != nil: // the caller left
+	case errors.Is(err, failover.ErrRecovering):
+		return l.skip(b, cmp.Or(obstacle, failingOver))
+	case !errors.Is(err, context.DeadlineExceeded):
+		l.log.mishap.Store(new(err))
+		l.skip(b, unreachable)
+	default:
+		if took < 2*l.cfg.Timeout { // much longer means that this process was paused
+			l.log.mishap.Store(new(err))
+		}
+		l.skip(b, timedOut)
+	}
+	b.ended, b.failed = true, obstacle != none
+	return false
+}
+
+// ErrSkipped is the error of an operation that SendPart left out.
+var ErrSkipped = errors.New("the key's node is not in use")
+
+// SendPart is Send for operations that do not depend on each other. If only some of them meet an
+// obstacle, those fail with ErrSkipped, and the round trip goes ahead with the others.
+func (l *Link) SendPart(ctx context.Context, b *Budget, obs Observer, step Step, ops []backend.Op) bool {
+	v := l.breaker.view.Load()
+	if b.ended || v.nodes == 1 || l.firstObstacle(v, ops) == none {
+		return l.Send(ctx, b, obs, step, ops)
+	}
+	var part []backend.Op
+	var places []int
+	for i, op := range ops {
+		if l.obstacle(v, op.Key) == none {
+			part, places = append(part, op), append(places, i)
+		}
+	}
+	if len(part) == 0 {
+		return l.Send(ctx, b, obs, step, ops)
+	}
+	answered := l.Send(ctx, b, obs, step, part)
+	for i := range ops {
+		ops[i].Err = ErrSkipped
+	}
+	for i, place := range places {
+		ops[place] = part[i]
+	}
+	return answered
+}
+
+// skip ends a budget for the given reason, and returns false.
+func (l *Link) skip(b *Budget, r reason) bool {
+	l.log.skipped[r].Add(1)
+	b.ended, b.failed = true, r != timedOut
+	return false
+}
+
+// noteRefusal counts a round trip in which the backend would not read a generation.
+func (l *Link) noteRefusal(ops []backend.Op) {
+	for i := range ops {
+		if op := &ops[i]; op.Err != nil && op.Kind == backend.Watch && errors.Is(op.Err, backend.ErrRefused) {
+			l.log.skipped[refused].Add(1)
+			return
+		}
+	}
+}
+
+// callChecked is call for a read. A new connection may lead to a primary that lacks recent deletes,
+// so a heartbeat must have checked it before an answer from it counts. That includes a connection
+// which the call itself makes.
+func (l *Link) callChecked(ctx context.Context, v *view, ops []backend.Op, limit time.Duration) error {
+	deadline := time.Now().Add(limit)
+	check := func() error {
+		if l.checked(v) {
+			return nil
+		}
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		blocked := func(v *view) bool { return l.firstObstacle(v, ops) != none }
+		next, err := l.awaitCheck(ctx, blocked)
+		switch {
+		case err != nil:
+			return fmt.Errorf("checking a new connection: %w", err)
+		case blocked(next) || next.failovers != v.failovers && v.epoch != unchecked:
+			return cmp.Or(next.of(l.nodeOf(ops[0].Key)).cause, failover.ErrRecovering)
+		}
+		v, limit = next, time.Until(deadline)
+		return nil
+	}
+	if err := check(); err != nil {
+		return err
+	}
+	if err := l.call(ctx, ops, limit); err != nil {
+		return err
+	}
+	return check()
+}
+
+// SendAside runs a round trip that no read waits for, and whose failure does no harm.
+func (l *Link) SendAside(ops []backend.Op) {
+	v := l.breaker.view.Load()
+	ops = slices.DeleteFunc(ops, func(op backend.Op) bool { return v.of(l.nodeOf(op.Key)).health == down })
+	if len(ops) > 0 && l.enter() {
+		defer l.work.Done()
+		_ = l.call(l.stopping, ops, l.cfg.Timeout)
+	}
+}

@@ -1,0 +1,200 @@
+package layer
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/remote"
+)
+
+// A Plan describes the records that a Session reads: those of one entity, under one context.
+type Plan struct {
+	Wide      []string      // the keys of the service's, the entity's and each scope's generation
+	Head      string        // entry keys, up to the digits of their generation
+	Life      time.Duration // how long an entry is usually kept
+	LoadTime  time.Duration // how long a load may take
+	Records   int           // about how many there will be
+	Codec     envelope.Codec
+	Observer  remote.Observer
+	LocalOnly bool // the backend has their generations, but no entries and no leases
+
+	Spent  time.Duration // of the budget, by the same read's earlier sessions
+	Check  bool          // believe nothing that only the mirror says (ordering 8)
+	Strict bool          // and mark results so that no later read does
+}
+
+// A Session is one read's dealings with the backend. It is for one goroutine at a time.
+type Session struct {
+	t         *Tiers
+	plan      Plan
+	budget    remote.Budget
+	trip      roundTrip
+	seenUntil time.Duration // when the oldest value in its views becomes older than MaxStaleness
+
+	views []*view
+	wide  []*view          // the first of views
+	index map[string]*view // of views, once there are many
+	spare []view           // for the next views
+
+	// Room for a read of one record.
+	viewRoom  [6]*view
+	spareRoom [5]view
+	first     Record
+	foundRoom [1]Found
+}
+
+// A view is what a session knows of one generation. The session holds its state.
+type view struct {
+	state  *generation.State
+	value  uint64 // 0 if there is no answer, or the key is missing or foreign
+	source viewSource
+
+	foreign bool // the key holds something that lamina did not write
+	dated   bool // the backend has told this session when the key expires
+
+	heldEarly  bool   // the session held the state when the load began
+	earlyValue uint64 // value at that moment
+
+	readOp, addOp, dateOp position // in the round trip under way
+}
+
+type viewSource uint8
+
+const (
+	noAnswer viewSource = iota
+	fromMirror
+	fromBackend
+)
+
+// sessions recycles sessions, which are large. Only the goroutine that has a session ever reads it or its records.
+var sessions = sync.Pool{New: func() any { return new(Session) }}
+
+// Open starts a session. End it with Close.
+func (t *Tiers) Open(plan Plan) *Session {
+	s := sessions.Get().(*Session)
+	s.t, s.plan, s.budget, s.seenUntil = t, plan, t.Link.NewBudget(plan.Spent), generation.Forever
+	if !t.Link.HasBackend() {
+		s.plan.Check, s.plan.Strict = false, false // the mirror is all there is
+	}
+	s.views, s.spare = s.viewRoom[:0], s.spareRoom[:]
+	n := len(plan.Wide) + plan.Records
+	if s.trip.init(n); n > len(s.spare) {
+		s.spare, s.views = make([]view, n+2), slices.Grow(s.views, n+2)
+	}
+	for _, key := range plan.Wide {
+		t.Mirror.Remember(s.view(key).state)
+	}
+	s.wide = slices.Clip(s.views)
+	return s
+}
+
+// Close lets go of the session's states. It, its records and all that it has returned may not be used afterwards.
+func (s *Session) Close() {
+	for _, v := range s.views {
+		s.t.Mirror.Release(v.state)
+	}
+	*s = Session{}
+	sessions.Put(s)
+}
+
+// Spent returns how much of the budget this session has used.
+func (s *Session) Spent() time.Duration { return s.budget.Spent - s.plan.Spent }
+
+// Outage reports whether the session has had to go on without the backend because that failed.
+func (s *Session) Outage() bool { return s.t.Link.Outage(&s.budget) }
+
+// view returns the session's view of the generation at key.
+func (s *Session) view(key string) *view {
+	if s.index != nil {
+		if v := s.index[key]; v != nil {
+			return v
+		}
+	} else {
+		for _, v := range s.views {
+			if v.state.Key() == key {
+				return v
+			}
+		}
+	}
+	if len(s.spare) == 0 {
+		s.spare = make([]view, len(s.views))
+	}
+	v := &s.spare[0]
+	s.spare, s.views, v.state = s.spare[1:], append(s.views, v), s.t.Mirror.Hold(key)
+	if s.index == nil && len(s.views) > 16 {
+		s.index = make(map[string]*view, cap(s.views))
+	}
+	for i := len(s.index); s.index != nil && i < len(s.views); i++ {
+		s.index[s.views[i].state.Key()] = s.views[i]
+	}
+	return v
+}
+
+// known reports whether the session has an answer for v. It takes the mirror's, if it may.
+func (s *Session) known(v *view) bool {
+	if v.source == noAnswer && !s.plan.Check {
+		if value, until := s.t.Mirror.Trusted(v.state); s.t.Mirror.Now() < until {
+			s.t.Mirror.NoteUse(v.state)
+			v.value, v.source, s.seenUntil = value, fromMirror, min(s.seenUntil, until)
+		}
+	}
+	return v.source == fromBackend || v.source == fromMirror && !s.plan.Check
+}
+
+// mirrored reports whether the mirror vouches for the generation having that value.
+func (s *Session) mirrored(state *generation.State, value uint64) bool {
+	current, until := s.t.Mirror.Trusted(state)
+	return current == value && s.t.Mirror.Now() < until
+}
+
+// answers shows a session to the mirror's Judge.
+type answers struct{ s *Session }
+
+func (a answers) Strict() bool { return a.s.plan.Check }
+
+func (a answers) CutOff() bool { return a.s.budget.Ended() }
+
+func (a answers) Answer(state *generation.State) (uint64, bool) {
+	v := a.s.view(state.Key())
+	known := a.s.known(v)
+	return v.value, known
+}
+
+// Check reads those generations of the bases that the session does not know, in one round trip.
+func (s *Session) Check(ctx context.Context, bases ...*generation.Basis) {
+	for _, b := range bases {
+		s.readUnknown(b)
+	}
+	s.sendPart(ctx, remote.StepGenerations)
+}
+
+// readUnknown has the next round trip read what the session needs to judge b.
+func (s *Session) readUnknown(b *generation.Basis) {
+	if b.Proof != generation.ByValue {
+		return
+	}
+	s.plan.Check = s.plan.Check || b.Strict
+	for _, d := range b.Dependencies {
+		if v := s.view(d.State.Key()); !s.known(v) {
+			s.watch(v)
+		}
+	}
+}
+
+// Judge asks the mirror about b, with what the session has learned. It sends nothing.
+func (s *Session) Judge(b *generation.Basis) generation.Verdict {
+	s.plan.Check = s.plan.Check || b.Strict && b.Proof == generation.ByValue
+	verdict, _ := s.t.Mirror.Judge(b, s.t.Mirror.Now(), answers{s})
+	return verdict
+}
+
+// Forget drops the session's answers, so that it judges by newer ones. What a claim captured stays.
+func (s *Session) Forget() {
+	for _, v := range s.views {
+		v.value, v.source = 0, noAnswer
+	}
+}

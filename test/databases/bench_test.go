@@ -1,0 +1,209 @@
+package databases
+
+import (
+	"database/sql"
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/testserver"
+	"github.com/lamina/lamina/sqlwatch"
+)
+
+// docs/database.md gives the results, and the commands.
+
+// startFleet starts instances that share a Redis, and returns the last one's view of items.
+func startFleet(b *testing.B, d *database, url string, size int, opts sqlwatch.Options) (last *instance, items *view) {
+	var fleet []*instance
+	for range size {
+		last = d.instance(cache.Config{Backend: openRedis(b, url)}, opts)
+		items, fleet = last.items(), append(fleet, last)
+	}
+	eventually(b, "all to join", func() bool {
+		return d.dialect == sqlwatch.SQLite || d.text("SELECT count(*) FROM lamina_app_relays") == fmt.Sprint(size)
+	})
+	for _, in := range fleet {
+		in.sync()
+	}
+	return last, items
+}
+
+func reportTimes(b *testing.B, times []time.Duration) {
+	slices.Sort(times)
+	b.ReportMetric(0, "ns/op")
+	for _, percent := range []int{50, 99} {
+		b.ReportMetric(times[(len(times)*percent-1)/100].Seconds()*1000, fmt.Sprintf("p%d-ms", percent))
+	}
+}
+
+// timeUntil returns how long it takes for ok to hold.
+func timeUntil(ok func() bool) time.Duration {
+	start := time.Now()
+	for !ok() {
+		time.Sleep(500 * time.Microsecond)
+	}
+	return time.Since(start)
+}
+
+// rename writes at a random moment of the relays' turns, once the old name is cached.
+func rename(d *database, items *view, n int) (name string) {
+	time.Sleep(rand.N(40 * time.Millisecond))
+	items.get("1")
+	name = fmt.Sprint("name ", n)
+	d.exec("UPDATE items SET name = '" + name + "' WHERE id = 1")
+	return name
+}
+
+func BenchmarkCommitToFreshRead(b *testing.B) {
+	for _, size := range []int{2, 50} {
+		b.Run(fmt.Sprint("instances=", size), func(b *testing.B) {
+			d := newPostgres(b, testserver.Postgres(b, "fsync=on"))
+			d.createItems()
+			_, items := startFleet(b, d, testserver.Redis(b).URL(), size, sqlwatch.Options{})
+			var times []time.Duration
+			for b.Loop() {
+				name := rename(d, items, len(times))
+				times = append(times, timeUntil(func() bool { return items.get("1") == name }))
+			}
+			reportTimes(b, times)
+		})
+	}
+}
+
+func BenchmarkSync(b *testing.B) {
+	b.Run("redis=alone", func(b *testing.B) { benchmarkSync(b, testserver.Redis(b).URL()) })
+	b.Run("redis=replicated", func(b *testing.B) { benchmarkSync(b, testserver.Sentinel(b).URL()) })
+}
+
+func benchmarkSync(b *testing.B, url string) {
+	d := newPostgres(b, testserver.Postgres(b, "fsync=on"))
+	d.createItems()
+	in, items := startFleet(b, d, url, 2, sqlwatch.Options{})
+	var times []time.Duration
+	for b.Loop() {
+		name := rename(d, items, len(times))
+		times = append(times, timeUntil(func() bool { in.sync(); return true }))
+		items.want("1", name)
+	}
+	reportTimes(b, times)
+}
+
+// The time runs from when the replica has the change. A reader keeps the old name cached until then.
+func BenchmarkLateReplica(b *testing.B) {
+	d := newPostgres(b, testserver.Postgres(b, "fsync=on"))
+	d.createItems()
+	replica := d.standby("recovery_min_apply_delay=700ms")
+	_, items := startFleet(b, d, testserver.Redis(b).URL(), 2, sqlwatch.Options{Replicas: []*sql.DB{replica.DB}})
+	var times []time.Duration
+	for b.Loop() {
+		name := rename(d, items, len(times))
+		timeUntil(func() bool { items.get("1"); return replica.text("SELECT name FROM items WHERE id = 1") == name })
+		times = append(times, timeUntil(func() bool { return items.get("1") == name }))
+	}
+	reportTimes(b, times)
+}
+
+// Runs with and without the watcher alternate. The relay and Redis share the database's processors.
+func BenchmarkPgbench(b *testing.B) {
+	for _, disk := range []string{"fsync=on", "fsync=off"} {
+		b.Run(disk, func(b *testing.B) { benchmarkPgbench(b, testserver.Postgres(b, disk, "shared_buffers=256MB")) })
+	}
+}
+
+func benchmarkPgbench(b *testing.B, server *testserver.PostgresServer) {
+	plain, watched := newPostgres(b, server), newPostgres(b, server)
+	pgbench := func(d *database, args ...string) []byte {
+		out, err := exec.Command(server.Program("pgbench"), append(args, d.url)...).CombinedOutput()
+		if err != nil {
+			b.Fatalf("pgbench: %v\n%s", err, out)
+		}
+		return out
+	}
+	rate := func(d *database) float64 {
+		out := pgbench(d, "--builtin", "simple-update", "--client", "4", "--time", "2", "--no-vacuum")
+		tps, err := strconv.ParseFloat(string(regexp.MustCompile(`tps = ([\d.]+)`).FindSubmatch(out)[1]), 64)
+		must(b, err)
+		return tps
+	}
+	pgbench(plain, "--initialize", "--scale", "5")
+	pgbench(watched, "--initialize", "--scale", "5")
+	in := watched.instance(cache.Config{Backend: openRedis(b, testserver.Redis(b).URL())}, sqlwatch.Options{})
+	in.Rows("pgbench_accounts", "aid")
+	in.start()
+
+	var ratios []float64
+	var total float64
+	for b.Loop() {
+		without := rate(plain)
+		ratios, total = append(ratios, rate(watched)/without), total+without
+	}
+	slices.Sort(ratios)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(total/float64(len(ratios)), "plain-tps")
+	b.ReportMetric(ratios[0], "least-ratio")
+	b.ReportMetric(ratios[len(ratios)/2], "median-ratio")
+}
+
+// Each row is a transaction of its own. Over one table they are folded; spread over many, each is sent to Redis.
+func BenchmarkBacklog(b *testing.B) {
+	const rows = 1_000_000
+	for _, tables := range []int{1, 100} {
+		b.Run(fmt.Sprint("tables=", tables), func(b *testing.B) {
+			d, url := newPostgres(b, testserver.Postgres(b, "fsync=on", "shared_buffers=256MB")), testserver.Redis(b).URL()
+			must(b, d.plainInstance().Install(b.Context()))
+			var took time.Duration
+			var heap uint64
+			for b.Loop() {
+				d.exec(fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP
+					SET LOCAL synchronous_commit = off;
+					INSERT INTO %s (table_name, column_names, row_values) VALUES ('t' || i %% %d, 'id', i);
+					COMMIT;
+				END LOOP; END $$`, rows, outbox, tables))
+				in := d.instance(cache.Config{Backend: openRedis(b, url)}, sqlwatch.Options{})
+				runtime.GC()
+				start := time.Now()
+				started := make(chan error, 1)
+				go func() { started <- in.Start(b.Context()) }()
+				for stats := in.Stats(); stats.Relayed < rows || stats.Backlog > 0; stats = in.Stats() {
+					var memory runtime.MemStats
+					runtime.ReadMemStats(&memory)
+					heap = max(heap, memory.HeapAlloc)
+					time.Sleep(20 * time.Millisecond)
+				}
+				d.awaitEmptyOutbox()
+				took += time.Since(start)
+				must(b, <-started)
+				must(b, in.Close())
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(rows*b.N)/took.Seconds(), "rows/s")
+			b.ReportMetric(float64(heap)/(1<<20), "peak-heap-MiB")
+		})
+	}
+}
+
+func BenchmarkIdle(b *testing.B) {
+	for _, size := range []int{1, 50} {
+		b.Run(fmt.Sprint("instances=", size), func(b *testing.B) {
+			d := newPostgres(b, testserver.Postgres(b, "shared_preload_libraries=pg_stat_statements"))
+			d.createItems()
+			startFleet(b, d, testserver.Redis(b).URL(), size, sqlwatch.Options{})
+			admin := d.asSuperuser()
+			admin.exec("CREATE EXTENSION pg_stat_statements", "SELECT pg_sleep(2)", "SELECT pg_stat_statements_reset()")
+			for b.Loop() {
+				time.Sleep(time.Second)
+			}
+			var statements float64
+			must(b, admin.QueryRow("SELECT sum(calls)::float8 FROM pg_stat_statements").Scan(&statements))
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(statements/b.Elapsed().Seconds(), "statements/s")
+		})
+	}
+}

@@ -1,0 +1,151 @@
+package frameworks_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/gofiber/fiber/v3"
+	"github.com/valyala/fasthttp"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/cache/cachetest"
+	"github.com/lamina/lamina/keyspace"
+)
+
+var reads = flag.Int("reads", 10_000, "how many requests TestReadsNeverCrossTenantsOrIDs makes, over all its servers; each server of TestPagesNeverCrossTenantsOrIDs gets a like share")
+
+type products = cache.Entity[string, string]
+
+// storedTenant is read from what the framework keeps for a request, as gin's Set and fiber's Locals do.
+var storedTenant = keyspace.NewDimension("tenant", &keyspace.DimensionOptions{From: func(ctx context.Context) (string, bool) {
+	name, ok := ctx.Value("tenant").(string)
+	return name, ok
+}})
+
+// Each server answers /products/<id> for the tenant in X-Tenant. Those that pass the framework's own
+// context do what the manual advises against, and must still never cross.
+var servers = []struct {
+	name   string
+	tenant *keyspace.Dimension
+	start  func(t *testing.T, e *products) (addr string)
+}{
+	{"gin", tenant, func(t *testing.T, e *products) string { return serve(t, ginRouter(e)) }},
+	{"echo", tenant, func(t *testing.T, e *products) string { return serve(t, echoRouter(e)) }},
+	{"fiber", tenant, func(t *testing.T, e *products) string { return serveFiber(t, fiberApp(e)) }},
+	{"gin's own context", storedTenant, func(t *testing.T, e *products) string {
+		gin.SetMode(gin.ReleaseMode)
+		router := gin.New()
+		router.GET("/products/:id", func(c *gin.Context) {
+			c.Set("tenant", c.GetHeader("X-Tenant"))
+			c.String(http.StatusOK, orError(e.Get(c, c.Param("id"))))
+		})
+		return serve(t, router)
+	}},
+	{"fiber's own context", storedTenant, func(t *testing.T, e *products) string {
+		app := fiber.New()
+		app.Get("/products/:id", func(c fiber.Ctx) error {
+			c.Locals("tenant", c.Get("X-Tenant"))
+			return c.SendString(orError(e.Get(c, c.Params("id"))))
+		})
+		return serveFiber(t, app)
+	}},
+}
+
+func orError(text string, err error) string {
+	if err != nil {
+		return err.Error()
+	}
+	return text
+}
+
+func serve(t *testing.T, h http.Handler) (addr string) {
+	s := httptest.NewServer(h)
+	t.Cleanup(s.Close)
+	return s.Listener.Addr().String()
+}
+
+func serveFiber(t *testing.T, app *fiber.App) (addr string) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	stopped := make(chan error)
+	go func() { stopped <- app.Listener(l, fiber.ListenConfig{DisableStartupMessage: true}) }()
+	t.Cleanup(func() {
+		// Not app.Shutdown: it ends fasthttp's contexts after they have been reset, and package context then
+		// reads them, in a data race, for any deadline that was derived from one.
+		must(t, l.Close())
+		must(t, <-stopped)
+	})
+	return l.Addr().String()
+}
+
+// The frameworks give a request's context and buffers to the next request, while refreshes still run.
+func TestReadsNeverCrossTenantsOrIDs(t *testing.T) {
+	for _, s := range servers {
+		t.Run(s.name, func(t *testing.T) {
+			c := cachetest.New(t, cache.Config{})
+			addr := s.start(t, define(t, c, cache.Spec[string, string]{
+				Name: "product", Scope: []*keyspace.Dimension{s.tenant}, TTL: 5 * time.Millisecond, StaleWhileRevalidate: time.Hour,
+				Load: func(ctx context.Context, id string) (string, error) {
+					time.Sleep(2 * time.Millisecond)
+					name, _ := s.tenant.Value(ctx)
+					return name + "'s " + id, nil
+				},
+			}))
+			askAsTwoTenants(t, addr, c, "product")
+		})
+	}
+}
+
+// askAsTwoTenants checks that each answer of a server names the tenant and the id that were asked for.
+func askAsTwoTenants(t *testing.T, addr string, c *cache.Cache, entity string) {
+	const clients = 8
+	client := &fasthttp.HostClient{Addr: addr}
+	defer client.CloseIdleConnections()
+	var sent, wrong atomic.Int64
+	var running sync.WaitGroup
+	for i := range clients {
+		running.Go(func() {
+			r, req, res := rand.New(rand.NewPCG(1, uint64(i))), new(fasthttp.Request), new(fasthttp.Response)
+			for sent.Add(1) <= int64(*reads/len(servers)) {
+				name, id := []string{"acme", "bolt"}[r.IntN(2)], fmt.Sprint("item-", r.IntN(8))
+				req.SetRequestURI("http://" + addr + "/products/" + id)
+				req.Header.Set("X-Tenant", name)
+				err := client.Do(req, res)
+				if got, want := string(res.Body()), name+"'s "+id; (err != nil || got != want) && wrong.Add(1) == 1 {
+					t.Errorf("got %q, %v; want %q", got, err, want)
+				}
+			}
+		})
+	}
+	running.Wait()
+	stats := c.Stats().Entities[entity]
+	refreshes := stats.Loads - stats.Reads.Loaded
+	t.Logf("%d reads, %d wrong, %d refreshes", sent.Load()-clients, wrong.Load(), refreshes)
+	if refreshes == 0 {
+		t.Error("nothing was refreshed, so the test shows nothing")
+	}
+}
+
+func define[K comparable, V any](t *testing.T, c *cache.Cache, spec cache.Spec[K, V]) *cache.Entity[K, V] {
+	t.Helper()
+	e, err := cache.Define(c, spec)
+	must(t, err)
+	return e
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

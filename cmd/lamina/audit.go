@@ -12,6 +12,7 @@ import (
 	"github.com/lamina/lamina/cmd/lamina/internal/census"
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
 	"github.com/lamina/lamina/cmd/lamina/internal/scan"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
@@ -34,7 +35,7 @@ It only reads. Ctrl-C ends it with the result so far, marked as partial.`,
 		Example: `  lamina audit
   lamina audit --service catalog --rate 5000
   lamina audit --json | jq .orphaned`,
-		Args: wantArgs(0, 0),
+		Args: usage.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	o.register(cmd, "count only the keys of the service with this `NAME`")
@@ -44,7 +45,7 @@ It only reads. Ctrl-C ends it with the result so far, marked as partial.`,
 
 func (o *auditOptions) run(cmd *cobra.Command) error {
 	if o.top < 1 {
-		return usagef("--top is %d; it must be positive", o.top)
+		return usage.Errorf("--top is %d; it must be positive", o.top)
 	}
 	if err := o.settle(cmd, false); err != nil {
 		return err

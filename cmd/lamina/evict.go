@@ -15,6 +15,7 @@ import (
 	"github.com/lamina/lamina/cmd/lamina/internal/census"
 	"github.com/lamina/lamina/cmd/lamina/internal/keyname"
 	"github.com/lamina/lamina/cmd/lamina/internal/scan"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -37,7 +38,7 @@ Evict frees memory; to stop values from being served, use invalidate.`,
 		Example: `  lamina evict --service catalog --entity product --version v1-fcbhlq9d
   lamina evict --service catalog --entity product --version v1-fcbhlq9d --yes
   lamina evict --service old-catalog --yes`,
-		Args: wantArgs(0, 0),
+		Args: usage.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	o.register(cmd, "`NAME` of the service (required)")
@@ -58,7 +59,7 @@ func (o *evictOptions) prefix(cmd *cobra.Command) (string, error) {
 	}
 	entity, err := entityName(o.entity)
 	if err != nil {
-		return "", usageError{err}
+		return "", usage.Wrap(err)
 	}
 	if m := versionPattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(o.version))); m != nil {
 		if version, err := strconv.Atoi(m[1]); err == nil {
@@ -69,7 +70,7 @@ func (o *evictOptions) prefix(cmd *cobra.Command) (string, error) {
 			return prefix, nil
 		}
 	}
-	return "", usagef("--version is %q; write it as audit shows it, such as v1-fcbhlq9d, or v1 for all its shapes", o.version)
+	return "", usage.Errorf("--version is %q; write it as audit shows it, such as v1-fcbhlq9d, or v1 for all its shapes", o.version)
 }
 
 // An eviction is the command's result.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
 	"github.com/lamina/lamina/cmd/lamina/internal/inspect"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -28,19 +29,19 @@ To find a record's keys, ask each primary: redis-cli --scan --pattern 'catalog:p
 		Example: `  lamina explain 'catalog:product:v1-fcbhlq9d:tenant=42:g0k3f0a1x9k3f:915'
   lamina explain --value --json "$key"
   lamina explain catalog:gen:scope:tenant=42`,
-		Args: wantArgs(1, 1),
+		Args: usage.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// No key of ours holds a space or a quote, and redis-cli prints keys in quotes.
 			key := strings.Trim(strings.TrimSpace(args[0]), `"'`)
 			parsed, err := keyspace.Parse(key)
 			if err != nil {
-				return usageError{err}
+				return usage.Wrap(err)
 			}
 			if err := o.settle(cmd, false); err != nil {
 				return err
 			}
 			if o.service != "" && o.service != parsed.Service {
-				return usagef("the key belongs to service %s, not %s", parsed.Service, o.service)
+				return usage.Errorf("the key belongs to service %s, not %s", parsed.Service, o.service)
 			}
 			store, err := o.open()
 			if err != nil {

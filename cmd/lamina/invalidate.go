@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/layer/remote"
 	"github.com/lamina/lamina/layer/remote/failover"
@@ -42,7 +43,7 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
   lamina invalidate --service catalog record product 915 916 --scope tenant=42`,
 		Args: cobra.ArbitraryArgs, // NoArgs would quote the argument, which may be a Secret scope
 		RunE: func(*cobra.Command, []string) error {
-			return usagef("say what to invalidate: all, entity, scope, tag or record")
+			return usage.Errorf("say what to invalidate: all, entity, scope, tag or record")
 		},
 	}
 	o.register(cmd, "`NAME` of the service (required)")
@@ -55,30 +56,30 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 			}
 			list, err := targets(args)
 			if err != nil {
-				return usageError{err}
+				return usage.Wrap(err)
 			}
 			return o.run(cmd, kind, list)
 		}
 		cmd.AddCommand(sub)
 	}
 	add(&cobra.Command{
-		Use: "all", Short: "Drop every entry of the service", Args: wantArgs(0, 0),
+		Use: "all", Short: "Drop every entry of the service", Args: usage.Args(0, 0),
 		Example: "  lamina invalidate --service catalog all",
 	}, engine.TargetAll, o.allTargets)
 	add(&cobra.Command{
-		Use: "entity NAME", Short: "Drop an entity's entries, in every scope and version", Args: wantArgs(1, 1),
+		Use: "entity NAME", Short: "Drop an entity's entries, in every scope and version", Args: usage.Args(1, 1),
 		Example: "  lamina invalidate --service catalog entity product",
 	}, engine.TargetEntity, o.entityTargets)
 	add(&cobra.Command{
-		Use: "scope NAME=VALUE", Short: "Drop every entry under one value of a scope", Args: wantArgs(1, 1),
+		Use: "scope NAME=VALUE", Short: "Drop every entry under one value of a scope", Args: usage.Args(1, 1),
 		Example: "  lamina invalidate --service catalog scope tenant=42",
 	}, engine.TargetScope, o.scopeTargets)
 	add(&cobra.Command{
-		Use: "tag NAME...", Short: "Drop every entry that has one of the tags", Args: wantArgs(1, -1),
+		Use: "tag NAME...", Short: "Drop every entry that has one of the tags", Args: usage.Args(1, -1),
 		Example: "  lamina invalidate --service catalog tag summer-sale brand:acme",
 	}, engine.TargetTag, o.tagTargets)
 	record := &cobra.Command{
-		Use: "record ENTITY ID...", Short: "Drop records, in all their variants and versions", Args: wantArgs(2, -1),
+		Use: "record ENTITY ID...", Short: "Drop records, in all their variants and versions", Args: usage.Args(2, -1),
 		Example: `  lamina invalidate --service catalog record product 915 916 --scope tenant=42
   lamina invalidate --service catalog record stock berlin,915             # a struct id: its fields in order
   lamina invalidate --service catalog record stock --escaped 'a%2Cb,915'  # a field that holds a comma

@@ -18,6 +18,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
+	"github.com/lamina/lamina/cmd/lamina/internal/proxy"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 )
 
 // Exit codes.
@@ -49,7 +51,7 @@ Exit codes: 0 done, 1 failed or partial, 2 bad arguments, 130 interrupted.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(explainCommand(), invalidateCommand(), auditCommand(), evictCommand(), proxyCommand())
+	root.AddCommand(explainCommand(), invalidateCommand(), auditCommand(), evictCommand(), proxy.Command())
 	// Cobra takes the word after an unknown flag for its value, and so would lose "lamina --json audit".
 	root.Flags().Bool("json", false, "")
 	root.Flag("json").Hidden = true
@@ -72,7 +74,7 @@ func refuseTyposInBuiltins(root *cobra.Command) {
 		case "completion":
 			cmd.Args = cobra.ArbitraryArgs
 			cmd.RunE = func(*cobra.Command, []string) error {
-				return usagef("name a shell: bash, zsh, fish or powershell")
+				return usage.Errorf("name a shell: bash, zsh, fish or powershell")
 			}
 		}
 	}
@@ -84,11 +86,6 @@ func buildVersion() string {
 	}
 	return "(devel)"
 }
-
-// A usageError is a mistake in the command line.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 // urlCredentials matches the password of a URL that was typed in the wrong place, and so is quoted
 // in an error.
@@ -107,7 +104,7 @@ func execute(ctx context.Context, root *cobra.Command) int {
 		return 0
 	}
 	line, code := strings.Join(strings.Fields(err.Error()), " "), exitFailed
-	if _, misused := errors.AsType[usageError](err); misused || !started {
+	if _, misused := errors.AsType[usage.Error](err); misused || !started {
 		line, code = fmt.Sprintf("%s (see %s --help)", line, cmd.CommandPath()), exitUsage
 	} else if ctx.Err() != nil {
 		line, code = strings.ReplaceAll(line, context.Canceled.Error(), "interrupted"), exitInterrupted

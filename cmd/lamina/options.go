@@ -14,6 +14,7 @@ import (
 
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/keyspace/grammar"
 )
 
@@ -43,13 +44,13 @@ func (o *commonOptions) settle(cmd *cobra.Command, needService bool) error {
 	o.url, o.service = strings.TrimSpace(o.url), strings.TrimSpace(o.service)
 	switch err := grammar.CheckName(o.service); {
 	case o.url == "":
-		return usagef("no server: give --redis URL, or set REDIS_URL")
+		return usage.Errorf("no server: give --redis URL, or set REDIS_URL")
 	case o.timeout <= 0 || o.timeout > time.Hour:
-		return usagef("--timeout is %v; it must be positive, and at most an hour", o.timeout)
+		return usage.Errorf("--timeout is %v; it must be positive, and at most an hour", o.timeout)
 	case cmd.Flags().Changed("service") && err != nil:
-		return usagef("--service %w", err)
+		return usage.Errorf("--service %w", err)
 	case needService && o.service == "":
-		return usagef("no service: give --service NAME")
+		return usage.Errorf("no service: give --service NAME")
 	}
 	return nil
 }
@@ -66,7 +67,7 @@ func (o *commonOptions) clientOption() *rueidis.ClientOption {
 func (o *commonOptions) open() (*redis.Backend, error) {
 	b, err := redis.Open(o.url, &redis.Options{Client: o.clientOption()})
 	if err != nil {
-		return nil, usageError{err}
+		return nil, usage.Wrap(err)
 	}
 	return b, nil
 }
@@ -82,14 +83,4 @@ func printResult[T any](cmd *cobra.Command, o *commonOptions, result T, text fun
 	err := columns.Flush()
 	_, writeErr := out.WriteTo(cmd.OutOrStdout())
 	return cmp.Or(err, writeErr)
-}
-
-// wantArgs accepts from least to most arguments, or any more if most is negative.
-func wantArgs(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
-			return usagef("got %s; the form is: %s %s", display.Count(int64(len(args)), "argument"), cmd.Parent().CommandPath(), cmd.Use)
-		}
-		return nil
-	}
 }

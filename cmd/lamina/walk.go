@@ -14,6 +14,7 @@ import (
 
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
 	"github.com/lamina/lamina/cmd/lamina/internal/scan"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
@@ -31,10 +32,10 @@ func (o *walkOptions) register(cmd *cobra.Command, serviceHelp string) {
 
 func (o *walkOptions) settle(cmd *cobra.Command, needService bool) error {
 	if o.rate < 0 {
-		return usagef("--rate is %d; it may not be negative", o.rate)
+		return usage.Errorf("--rate is %d; it may not be negative", o.rate)
 	}
 	if o.limit < 1 {
-		return usagef("--limit is %d; it must be positive", o.limit)
+		return usage.Errorf("--limit is %d; it must be positive", o.limit)
 	}
 	return o.commonOptions.settle(cmd, needService)
 }
@@ -44,7 +45,7 @@ func (o *walkOptions) settle(cmd *cobra.Command, needService bool) error {
 func (o *walkOptions) walk(ctx context.Context, prefix string, visit func(scan.Server, []scan.Key) error) (started bool, err error) {
 	config, err := redisconn.Parse(o.url, o.clientOption())
 	if err != nil {
-		return false, usageError{err}
+		return false, usage.Wrap(err)
 	}
 	conns, err := config.Primaries(ctx)
 	if err != nil {

@@ -1,4 +1,4 @@
-package main
+package proxy
 
 import (
 	"bufio"
@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -53,7 +54,7 @@ func startProxy(t *testing.T, upstream http.HandlerFunc, args ...string) *runnin
 	t.Cleanup(origin.Close)
 	ctx, interrupt := context.WithCancel(t.Context())
 	p := &runningProxy{t: t, upstreamURL: origin.URL, interrupt: interrupt, listening: make(chan string, 1), shuttingDown: make(chan struct{})}
-	cmd := proxyCommand()
+	cmd := Command()
 	cmd.SetErr(p)
 	cmd.SetArgs(append([]string{"--listen=127.0.0.1:0", "--redis=", "--upstream", " " + strings.ToUpper(origin.URL) + "\n"}, args...))
 	ended := make(chan error, 1)
@@ -202,12 +203,12 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 		"Service":                {upstream, "--service=a:b"},
 		"scheme":                 {upstream, "--redis=ftp://:hunter2@127.0.0.1"},
 	} {
-		cmd := proxyCommand()
+		cmd := Command()
 		cmd.SetOut(io.Discard)
 		cmd.SetErr(io.Discard)
 		cmd.SetArgs(append([]string{"--listen=127.0.0.1:0", "--redis="}, args...))
 		err := cmd.Execute()
-		if _, usage := errors.AsType[usageError](err); !usage || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, misused := errors.AsType[usage.Error](err); !misused || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: the error is %v, want a usage error with %q", args, err, want)
 		}
 	}

@@ -1,10 +1,12 @@
-package main
+package proxy
 
 import (
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 )
 
 // trustedProxies are the load balancers whose forwarding headers are believed.
@@ -17,7 +19,7 @@ func parseTrustedProxies(items []string) (trusted trustedProxies, err error) {
 			prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
 		}
 		if err != nil {
-			return nil, usagef("--trusted-proxy %q is not an IP address or a range, such as 10.0.0.0/8", text)
+			return nil, usage.Errorf("--trusted-proxy %q is not an IP address or a range, such as 10.0.0.0/8", text)
 		}
 		trusted = append(trusted, prefix)
 	}

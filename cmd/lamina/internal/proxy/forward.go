@@ -1,4 +1,4 @@
-package main
+package proxy
 
 import (
 	"context"
@@ -11,19 +11,21 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 )
 
 const (
-	proxyDialTimeout = 10 * time.Second
-	proxyIdleConns   = 256
-	// proxyFlushInterval is how long a piece of a body of known length may wait in a buffer. Others do not wait.
-	proxyFlushInterval = 50 * time.Millisecond
+	dialTimeout = 10 * time.Second
+	idleConns   = 256
+	// flushInterval is how long a piece of a body of known length may wait in a buffer. Others do not wait.
+	flushInterval = 50 * time.Millisecond
 )
 
 // parseUpstream never quotes its argument, which may hold a password.
 func parseUpstream(text string) (*url.URL, error) {
 	if text = strings.TrimSpace(text); text == "" {
-		return nil, usagef("--upstream is required: the URL of the server to cache, such as http://localhost:3000")
+		return nil, usage.Errorf("--upstream is required: the URL of the server to cache, such as http://localhost:3000")
 	}
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
@@ -31,9 +33,9 @@ func parseUpstream(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	switch {
 	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
-		return nil, usagef("--upstream is not an http or https URL, such as http://localhost:3000")
+		return nil, usage.Errorf("--upstream is not an http or https URL, such as http://localhost:3000")
 	case u.User != nil || u.RawQuery != "":
-		return nil, usagef("--upstream may hold no user, password or query; clients send their own")
+		return nil, usage.Errorf("--upstream may hold no user, password or query; clients send their own")
 	}
 	return u, nil
 }
@@ -61,20 +63,20 @@ func (w noSniffing) WriteHeader(status int) {
 
 func (w noSniffing) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (s *proxySettings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.ReverseProxy, *http.Transport) {
+func (s *settings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.ReverseProxy, *http.Transport) {
 	transport := &http.Transport{
-		DialContext:           (&net.Dialer{Timeout: proxyDialTimeout}).DialContext,
-		TLSHandshakeTimeout:   proxyDialTimeout,
+		DialContext:           (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		TLSHandshakeTimeout:   dialTimeout,
 		ResponseHeaderTimeout: s.upstreamTimeout,
 		ExpectContinueTimeout: time.Second,
-		IdleConnTimeout:       proxyIdleTimeout,
-		MaxIdleConnsPerHost:   proxyIdleConns,
+		IdleConnTimeout:       idleTimeout,
+		MaxIdleConnsPerHost:   idleConns,
 		ForceAttemptHTTP2:     true,
 		DisableCompression:    true, // the encoding is between the client and the upstream
 	}
 	return &httputil.ReverseProxy{
 		Transport:     transport,
-		FlushInterval: proxyFlushInterval,
+		FlushInterval: flushInterval,
 		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.RawQuery = r.In.URL.RawQuery

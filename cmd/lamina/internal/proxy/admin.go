@@ -1,4 +1,4 @@
-package main
+package proxy
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 )
 
 // adminHandler serves the admin address. running ends when the proxy starts to shut down.
-func (s *proxySettings) adminHandler(running context.Context, c *cache.Cache) (http.Handler, error) {
+func (s *settings) adminHandler(running context.Context, c *cache.Cache) (http.Handler, error) {
 	status, err := statuspage.New(c, statuspage.Options{AllowActions: s.adminActions})
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-package main
+package proxy
 
 import (
 	"crypto/tls"
@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 )
 
 // certificateLife is how long a certificate is used before its files are read again.
@@ -22,16 +24,16 @@ type certificateFiles struct {
 }
 
 // tlsConfig returns nil if the proxy is to serve plain HTTP.
-func (s *proxySettings) tlsConfig(log *slog.Logger) (*tls.Config, error) {
+func (s *settings) tlsConfig(log *slog.Logger) (*tls.Config, error) {
 	files := &certificateFiles{certFile: strings.TrimSpace(s.certFile), keyFile: strings.TrimSpace(s.keyFile), log: log}
 	switch {
 	case files.certFile == "" && files.keyFile == "":
 		return nil, nil
 	case files.certFile == "" || files.keyFile == "":
-		return nil, usagef("give both --tls-cert and --tls-key, or neither")
+		return nil, usage.Errorf("give both --tls-cert and --tls-key, or neither")
 	}
 	if err := files.load(); err != nil {
-		return nil, usagef("--tls-cert and --tls-key: %w", err)
+		return nil, usage.Errorf("--tls-cert and --tls-key: %w", err)
 	}
 	return &tls.Config{GetCertificate: files.get}, nil
 }

@@ -1,4 +1,5 @@
-package main
+// Package proxy is the command that runs a caching reverse proxy in front of one HTTP server.
+package proxy
 
 import (
 	"context"
@@ -16,20 +17,21 @@ import (
 
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/middleware/httpcache"
 )
 
 // The proxy's server has no limit on a whole request or response, which would cut streams short.
 const (
-	proxyHeaderTimeout = 10 * time.Second
-	proxyIdleTimeout   = 2 * time.Minute
+	headerTimeout = 10 * time.Second
+	idleTimeout   = 2 * time.Minute
 )
 
-// proxyGCPercent is half of Go's default. The heap is mostly bodies, which the collector need not scan.
-const proxyGCPercent = 50
+// gcPercent is half of Go's default. The heap is mostly bodies, which the collector need not scan.
+const gcPercent = 50
 
-// proxySettings are the flags of the proxy command.
-type proxySettings struct {
+// settings are the flags of the proxy command.
+type settings struct {
 	listen, upstream, redis, service string
 	admin, certFile, keyFile         string
 	trustedProxies                   []string
@@ -42,8 +44,9 @@ type proxySettings struct {
 	options                          httpcache.Options
 }
 
-func proxyCommand() *cobra.Command {
-	s := proxySettings{options: httpcache.Options{Name: "proxy", BackgroundRefresh: true}}
+// Command returns the proxy command.
+func Command() *cobra.Command {
+	s := settings{options: httpcache.Options{Name: "proxy", BackgroundRefresh: true}}
 	cmd := &cobra.Command{
 		Use:   "proxy --upstream URL",
 		Short: "Run a caching reverse proxy",
@@ -57,7 +60,7 @@ Each flag can come from the environment: --local-mib from LAMINA_PROXY_LOCAL_MIB
 and so on. The command line outranks it.`,
 		Example: `  lamina proxy --upstream http://localhost:3000
   lamina proxy --listen :8080 --upstream http://localhost:3000 --redis redis://localhost:6379`,
-		Args: wantArgs(0, 0),
+		Args: usage.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := flagsFromEnvironment(cmd); err != nil {
 				return err
@@ -109,7 +112,7 @@ func flagsFromEnvironment(cmd *cobra.Command) error {
 		// Other names are not errors: Kubernetes sets LAMINA_PROXY_PORT for a service of that name.
 		if ours && value != "" && flags.Lookup(name) != nil && !flags.Changed(name) {
 			if err := flags.Set(name, value); err != nil {
-				return usagef("%s: %w", variable, err)
+				return usage.Errorf("%s: %w", variable, err)
 			}
 		}
 	}
@@ -117,9 +120,9 @@ func flagsFromEnvironment(cmd *cobra.Command) error {
 }
 
 // run serves until ctx ends.
-func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
+func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
 	if min(s.upstreamTimeout, s.clientTimeout, s.shutdownTimeout) < 0 {
-		return usagef("--upstream-timeout, --client-timeout and --shutdown-timeout may not be negative")
+		return usage.Errorf("--upstream-timeout, --client-timeout and --shutdown-timeout may not be negative")
 	}
 	target, err := parseUpstream(s.upstream)
 	if err != nil {
@@ -134,17 +137,17 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 		return err
 	}
 	if os.Getenv("GOGC") == "" {
-		defer debug.SetGCPercent(debug.SetGCPercent(proxyGCPercent))
+		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
 	}
 	s.options.MaxBytesInFlight = int64(s.inFlightMiB) << 20
 	c, err := s.openCache(log)
 	if err != nil {
-		return usageError{err}
+		return usage.Wrap(err)
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
 	pages, err := httpcache.New(c, s.options)
 	if err != nil {
-		return usageError{err}
+		return usage.Wrap(err)
 	}
 	if err := c.SetMode("", s.mode); err != nil {
 		return err
@@ -152,7 +155,7 @@ func (s *proxySettings) run(ctx context.Context, log *slog.Logger) (err error) {
 	upstream, transport := s.reverseProxy(target, log)
 	defer transport.CloseIdleConnections()
 	newServer := func(h http.Handler) *http.Server {
-		return &http.Server{Handler: h, ReadHeaderTimeout: proxyHeaderTimeout, IdleTimeout: proxyIdleTimeout, ErrorLog: upstream.ErrorLog}
+		return &http.Server{Handler: h, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: upstream.ErrorLog}
 	}
 
 	stopped := make(chan error, 2)
@@ -206,7 +209,7 @@ func startServer(server *http.Server, flag, address string, stopped chan<- error
 	return "http://" + listener.Addr().String(), nil
 }
 
-func (s *proxySettings) openCache(log *slog.Logger) (*cache.Cache, error) {
+func (s *settings) openCache(log *slog.Logger) (*cache.Cache, error) {
 	cfg := cache.Config{Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20, Logger: log}
 	url := strings.TrimSpace(s.redis)
 	if url == "" {

@@ -1,4 +1,4 @@
-package main
+package proxy
 
 import (
 	"bufio"
@@ -242,7 +242,7 @@ func TestIdleStreamOutlastsTheClientTimeoutOverHTTP2(t *testing.T) {
 func TestRenewedCertificateIsRead(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		var s proxySettings
+		var s settings
 		s.certFile, s.keyFile, _ = writeCertificate(t, dir)
 		config := orFatal(s.tlsConfig(slog.New(slog.DiscardHandler)))(t)
 		later := func() []byte {
@@ -299,7 +299,7 @@ func TestAdminAddressAndFlagsFromTheEnvironment(t *testing.T) {
 	<-answered
 
 	t.Setenv("LAMINA_PROXY_TTL", "soon")
-	if err := flagsFromEnvironment(proxyCommand()); err == nil || !strings.Contains(err.Error(), "LAMINA_PROXY_TTL") {
+	if err := flagsFromEnvironment(Command()); err == nil || !strings.Contains(err.Error(), "LAMINA_PROXY_TTL") {
 		t.Errorf("the error for a bad variable is: %v", err)
 	}
 }

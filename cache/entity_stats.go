@@ -2,7 +2,7 @@ package cache
 
 import (
 	"github.com/lamina/lamina/internal/engine"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // EntityStats are the counts of one entity. Each id of a batch is a read.
@@ -72,12 +72,12 @@ func entityStats(n *engine.Counts) EntityStats {
 			Invalidated: n.Misses[engine.Invalidated], Damaged: n.Misses[engine.Damaged],
 		},
 		NotStored: NotStored{
-			NoStore: n.NotStored[layer.NoStore], UndeclaredDimension: n.NotStored[layer.UndeclaredDimension],
-			TooLarge: n.NotStored[layer.TooLarge], Rejected: n.NotStored[layer.Rejected], Expired: n.NotStored[layer.Expired],
-			NotAdmitted: n.NotStored[layer.NotAdmitted], Unverified: n.NotStored[layer.Unverified] + n.NotStored[layer.TooManyDependencies],
-			Invalidated: n.NotStored[layer.InvalidatedDuringLoad], Backend: n.NotStored[layer.BackendFailed],
-			OverBudget: n.NotStored[layer.OverBudget], Unencodable: n.NotStored[layer.Unencodable],
-			ChangedByCodec: n.NotStored[layer.ChangedByCodec],
+			NoStore: n.NotStored[metrics.NoStore], UndeclaredDimension: n.NotStored[metrics.UndeclaredDimension],
+			TooLarge: n.NotStored[metrics.TooLarge], Rejected: n.NotStored[metrics.Rejected], Expired: n.NotStored[metrics.BuiltFromExpired],
+			NotAdmitted: n.NotStored[metrics.NotAdmitted], Unverified: n.NotStored[metrics.Unverified] + n.NotStored[metrics.TooManyDependencies],
+			Invalidated: n.NotStored[metrics.InvalidatedDuringLoad], Backend: n.NotStored[metrics.BackendFailed],
+			OverBudget: n.NotStored[metrics.OverBudget], Unencodable: n.NotStored[metrics.Unencodable],
+			ChangedByCodec: n.NotStored[metrics.ChangedByCodec],
 		},
 		Rechecks: n.Rechecks, Loads: n.Loads, LoadErrors: n.LoadErrors, Mode: Mode(n.Mode),
 		Verified: Verified{Same: n.Verified[engine.Same], Different: n.Verified[engine.Different], Skipped: n.Verified[engine.Skipped]},

@@ -3,54 +3,24 @@ package layer
 import (
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
 )
 
 // A Result is what a load gave for one record.
 type Result struct {
-	Abandoned bool      // there is none: the cache is closing, or an inline load lost its caller
-	Private   NotStored // if not 0, why it is for its own caller only
-	Failed    bool      // it is an error
-	Absent    bool      // the record does not exist
-	Forget    bool      // it is an absence, and the entity does not cache those
-	Rejected  bool      // it fails Validate
-	Redundant bool      // a valid entry exists, and the load ran only because of shadow mode
+	Abandoned bool           // there is none: the cache is closing, or an inline load lost its caller
+	Private   metrics.Reason // if not 0, why it is for its own caller only
+	Failed    bool           // it is an error
+	Absent    bool           // the record does not exist
+	Forget    bool           // it is an absence, and the entity does not cache those
+	Rejected  bool           // it fails Validate
+	Redundant bool           // a valid entry exists, and the load ran only because of shadow mode
 
 	Life    local.Life
 	Payload []byte
 }
-
-// A NotStored says why a load's result is not in the backend.
-type NotStored uint8
-
-// The causes. cache.NotStored documents them.
-const (
-	NoStore NotStored = iota + 1
-	UndeclaredDimension
-	TooLarge
-	Rejected
-	Expired
-	NotAdmitted
-	Unverified
-	TooManyDependencies
-	InvalidatedDuringLoad
-	BackendFailed
-	OverBudget
-	Unencodable
-	ChangedByCodec
-)
-
-// NotStoredNames holds each cause's name in metrics.
-var NotStoredNames = [...]string{
-	NoStore: "no_store", UndeclaredDimension: "undeclared_dimension", TooLarge: "too_large", Rejected: "rejected",
-	Expired: "expired", NotAdmitted: "not_admitted", Unverified: "unverified", TooManyDependencies: "too_many_dependencies",
-	InvalidatedDuringLoad: "invalidated", BackendFailed: "backend", OverBudget: "over_budget",
-	Unencodable: "unencodable", ChangedByCodec: "changed_by_codec",
-}
-
-// String returns the cause's name in metrics, or "" for 0.
-func (n NotStored) String() string { return NotStoredNames[n] }
 
 // An Action is what is done to a record's entry in one tier.
 type Action uint8
@@ -68,8 +38,8 @@ type Decision struct {
 	Proof     generation.Proof // how a caller that came after the load began can tell that it is valid
 	Local     Action
 	Remote    Action
-	DontWait  bool      // other processes should each load at once, and not one after another
-	NotStored NotStored // why it is not stored; 0 if it is, or is an error or an absence that never is
+	DontWait  bool           // other processes should each load at once, and not one after another
+	NotStored metrics.Reason // why it is not stored; 0 if it is, or is an error or an absence that never is
 }
 
 // Stored reports whether the result is in every tier that the cache has.
@@ -128,28 +98,28 @@ func decide(f *facts) Decision {
 	case f.Absent && (f.Forget || f.expired):
 		d.Local, d.Remote = Remove, Remove
 	case f.expired:
-		d.NotStored = Expired
+		d.NotStored = metrics.BuiltFromExpired
 	case f.tooLarge:
-		d.NotStored = TooLarge
+		d.NotStored = metrics.TooLarge
 	case f.Rejected:
-		d.NotStored = Rejected
+		d.NotStored = metrics.Rejected
 	case f.quiet:
-		d.NotStored = NotAdmitted
+		d.NotStored = metrics.NotAdmitted
 	case f.tooMany:
-		d.NotStored = TooManyDependencies
+		d.NotStored = metrics.TooManyDependencies
 	case unverified:
-		d.NotStored = Unverified
+		d.NotStored = metrics.Unverified
 	case proof.lateTag:
-		d.Local, d.Remote, d.NotStored = StoreTags, StoreTags, Unverified
+		d.Local, d.Remote, d.NotStored = StoreTags, StoreTags, metrics.Unverified
 		d.DontWait = f.hinted // the first time, the next load has a good chance with these tags
 		return d
 	case proof.invalidated:
-		d.NotStored = InvalidatedDuringLoad // storing it could only displace a valid entry
+		d.NotStored = metrics.InvalidatedDuringLoad // storing it could only displace a valid entry
 	case f.embedded || f.localOnly && d.Proof == generation.ByValue:
 		d.Local = StoreValue
 		return d
 	case d.Proof == generation.ByTick || f.writeRefused:
-		d.Local, d.NotStored = StoreValue, BackendFailed
+		d.Local, d.NotStored = StoreValue, metrics.BackendFailed
 	default:
 		d.Local, d.Remote = StoreValue, StoreValue
 		d.DontWait = f.Life.Fresh-f.Life.Written < briefLife

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
 )
@@ -15,11 +16,11 @@ func usual() facts {
 
 func TestDecide(t *testing.T) {
 	const none, byValue, byTick = generation.Unverified, generation.ByValue, generation.ByTick
-	dropped := func(proof generation.Proof, why NotStored) Decision {
+	dropped := func(proof generation.Proof, why metrics.Reason) Decision {
 		return Decision{Proof: proof, DontWait: true, NotStored: why}
 	}
 	localOnly := func(proof generation.Proof) Decision {
-		return Decision{Proof: proof, Local: StoreValue, DontWait: true, NotStored: BackendFailed}
+		return Decision{Proof: proof, Local: StoreValue, DontWait: true, NotStored: metrics.BackendFailed}
 	}
 	stored := Decision{Proof: byValue, Local: StoreValue, Remote: StoreValue}
 	removed := Decision{Proof: byValue, Local: Remove, Remote: Remove, DontWait: true}
@@ -39,22 +40,22 @@ func TestDecide(t *testing.T) {
 		{"no result", func(f *facts) { f.Abandoned = true }, Decision{Proof: none}},
 		{"an error", func(f *facts) { f.Failed = true }, Decision{Proof: byValue}},
 		{"a shadow load of a valid entry", func(f *facts) { f.Redundant = true }, Decision{Proof: byValue}},
-		{"a private result", func(f *facts) { f.Private = NoStore }, dropped(none, NoStore)},
-		{"a private error", func(f *facts) { f.Private, f.Failed = UndeclaredDimension, true }, dropped(none, UndeclaredDimension)},
+		{"a private result", func(f *facts) { f.Private = metrics.NoStore }, dropped(none, metrics.NoStore)},
+		{"a private error", func(f *facts) { f.Private, f.Failed = metrics.UndeclaredDimension, true }, dropped(none, metrics.UndeclaredDimension)},
 		{"an absence that is not cached", func(f *facts) { f.Absent, f.Forget = true, true }, removed},
 		{"an absence that has expired", func(f *facts) { f.Absent, f.expired = true, true }, removed},
-		{"a value that has expired", func(f *facts) { f.expired = true }, dropped(byValue, Expired)},
-		{"too large", func(f *facts) { f.tooLarge = true }, dropped(byValue, TooLarge)},
-		{"rejected by Validate", func(f *facts) { f.Rejected = true }, dropped(byValue, Rejected)},
-		{"a new key that was turned away", func(f *facts) { f.quiet = true }, dropped(none, NotAdmitted)},
-		{"too many dependencies", func(f *facts) { f.tooMany, f.unverified = true, true }, dropped(none, TooManyDependencies)},
-		{"it read something unverified", func(f *facts) { f.unverified = true }, dropped(none, Unverified)},
-		{"invalidated during the load", func(f *facts) { f.byValue.invalidated = true }, dropped(byValue, InvalidatedDuringLoad)},
+		{"a value that has expired", func(f *facts) { f.expired = true }, dropped(byValue, metrics.BuiltFromExpired)},
+		{"too large", func(f *facts) { f.tooLarge = true }, dropped(byValue, metrics.TooLarge)},
+		{"rejected by Validate", func(f *facts) { f.Rejected = true }, dropped(byValue, metrics.Rejected)},
+		{"a new key that was turned away", func(f *facts) { f.quiet = true }, dropped(none, metrics.NotAdmitted)},
+		{"too many dependencies", func(f *facts) { f.tooMany, f.unverified = true, true }, dropped(none, metrics.TooManyDependencies)},
+		{"it read something unverified", func(f *facts) { f.unverified = true }, dropped(none, metrics.Unverified)},
+		{"invalidated during the load", func(f *facts) { f.byValue.invalidated = true }, dropped(byValue, metrics.InvalidatedDuringLoad)},
 
 		{"a late tag, for the first time", func(f *facts) { f.byValue.lateTag = true },
-			Decision{Proof: none, Local: StoreTags, Remote: StoreTags, NotStored: Unverified}},
+			Decision{Proof: none, Local: StoreTags, Remote: StoreTags, NotStored: metrics.Unverified}},
 		{"a late tag again", func(f *facts) { f.byValue.lateTag, f.hinted = true, true },
-			Decision{Proof: none, Local: StoreTags, Remote: StoreTags, DontWait: true, NotStored: Unverified}},
+			Decision{Proof: none, Local: StoreTags, Remote: StoreTags, DontWait: true, NotStored: metrics.Unverified}},
 
 		{"no backend", func(f *facts) { outage(f); f.embedded = true }, Decision{Proof: byTick, Local: StoreValue}},
 		{"LocalOnly", func(f *facts) { f.localOnly = true }, Decision{Proof: byValue, Local: StoreValue}},
@@ -63,9 +64,9 @@ func TestDecide(t *testing.T) {
 		{"an outage since the claim", func(f *facts) { f.reachable = false }, localOnly(byTick)},
 		{"it read an entry from an outage", func(f *facts) { f.byValue.missing = true }, localOnly(byTick)},
 		{"a full backend", func(f *facts) { f.writeRefused = true }, localOnly(byValue)},
-		{"invalidated here in an outage", func(f *facts) { outage(f); f.byTick.invalidated = true }, dropped(byTick, InvalidatedDuringLoad)},
-		{"invalidated, and then an outage", func(f *facts) { f.reachable, f.byValue.invalidated = false, true }, dropped(byValue, InvalidatedDuringLoad)},
-		{"neither proof", func(f *facts) { outage(f); f.byTick.missing = true }, dropped(none, Unverified)},
+		{"invalidated here in an outage", func(f *facts) { outage(f); f.byTick.invalidated = true }, dropped(byTick, metrics.InvalidatedDuringLoad)},
+		{"invalidated, and then an outage", func(f *facts) { f.reachable, f.byValue.invalidated = false, true }, dropped(byValue, metrics.InvalidatedDuringLoad)},
+		{"neither proof", func(f *facts) { outage(f); f.byTick.missing = true }, dropped(none, metrics.Unverified)},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			f := usual()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -77,7 +78,7 @@ func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome,
 }
 
 // Foreseen returns what is known at the start of the load to keep the result for r out of the backend, or 0.
-func (f *Fill) Foreseen(r *Record) NotStored {
+func (f *Fill) Foreseen(r *Record) metrics.Reason {
 	return decide(&facts{
 		quiet: r.subject.Quiet, embedded: !f.s.t.Link.HasBackend(), captured: r.key != "" && r.captured != 0, reachable: !f.s.budget.Ended(),
 	}).NotStored

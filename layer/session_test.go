@@ -10,6 +10,7 @@ import (
 
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/local"
@@ -137,11 +138,11 @@ func TestALeaseThatIsGivenUpPassesOn(t *testing.T) {
 func TestAnInvalidationDuringTheLoad(t *testing.T) {
 	for _, tt := range []struct {
 		name, key string
-		want      layer.NotStored
+		want      metrics.Reason
 	}{
-		{"of the record", recordKey, layer.InvalidatedDuringLoad},
-		{"of the entity", service.Entity("item"), layer.InvalidatedDuringLoad},
-		{"of a tag that the load names late", service.Tag("red"), layer.Unverified},
+		{"of the record", recordKey, metrics.InvalidatedDuringLoad},
+		{"of the entity", service.Entity("item"), metrics.InvalidatedDuringLoad},
+		{"of a tag that the load names late", service.Tag("red"), metrics.Unverified},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			twoProcesses(t, func(t *testing.T, a, b *layer.Tiers) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // traffic is what the counters of one entity, or of all, say about a span of time.
@@ -81,7 +82,7 @@ func trafficOf(history []*snapshot, sinceStart bool, pick func(*snapshot) engine
 	}
 	t := traffic{
 		Reads: sum(n.Reads[:]), Invalidations: sum(n.Invalidations[:]), Loads: n.Loads, LoadErrors: n.LoadErrors,
-		Sources: partsOf[engine.Source](n.Reads[:]), Misses: partsOf[engine.Miss](n.Misses[:]), NotStored: partsOf[engine.NotStored](n.NotStored[:]),
+		Sources: partsOf[engine.Source](n.Reads[:]), Misses: partsOf[engine.Miss](n.Misses[:]), NotStored: partsOf[metrics.Reason](n.NotStored[:]),
 		LoadP50: quantile(n.LoadTimes[:], 0.5), LoadP99: quantile(n.LoadTimes[:], 0.99),
 	}
 	t.HitRatio = ratio(float64(n.Reads[engine.Local]+n.Reads[engine.Remote]+n.Reads[engine.Stale]), float64(t.Reads))

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
 )
@@ -50,7 +50,7 @@ func (e *env) DimensionRead(d *ambient.Dimension) {
 	if a == nil || a.bypassed || slices.Contains(a.entity.keys.Dims, d) {
 		return
 	}
-	a.keepPrivate(layer.UndeclaredDimension)
+	a.keepPrivate(metrics.UndeclaredDimension)
 	a.entity.logOnce(slog.LevelWarn, "cache: a load read a dimension that its key lacks, so its results are not cached; add the dimension to Vary or Scope",
 		"dimension", d.Name)
 }
@@ -84,12 +84,12 @@ type activeLoad struct {
 	mu     sync.Mutex // guards what follows, until closed
 
 	collector   generation.Collector
-	deadline    time.Duration // when the first of the entries that it read expires
-	ttl         time.Duration // from SetTTL, if positive
-	life        *life         // from Load.SetLife
-	private     NotStored     // why the result is for its own caller only; 0 if it is not
-	passThrough bool          // it is private, but says nothing about the load around it
-	err         error         // fails the read, whatever the loader returns
+	deadline    time.Duration  // when the first of the entries that it read expires
+	ttl         time.Duration  // from SetTTL, if positive
+	life        *life          // from Load.SetLife
+	private     metrics.Reason // why the result is for its own caller only; 0 if it is not
+	passThrough bool           // it is private, but says nothing about the load around it
+	err         error          // fails the read, whatever the loader returns
 }
 
 func (c *call[K, V]) newActiveLoad(hashes []uint64) *activeLoad {
@@ -131,9 +131,9 @@ func (a *activeLoad) checks() bool { return a != nil && a.check }
 func (a *activeLoad) doubt() { a.update(func() { a.collector.Doubt() }) }
 
 // keepPrivate keeps the result to its own caller. The first cause counts, unless it is only NoStore.
-func (a *activeLoad) keepPrivate(cause NotStored) {
+func (a *activeLoad) keepPrivate(cause metrics.Reason) {
 	a.update(func() {
-		if a.private == 0 || a.private == NoStore {
+		if a.private == 0 || a.private == metrics.NoStore {
 			a.private = cause
 		}
 	})
@@ -162,7 +162,7 @@ func Tag(ctx context.Context, tags ...string) {
 		if err := checkTag(tag); err != nil {
 			err = e.wrap(fmt.Errorf("cache.Tag: %w", err))
 			a.update(func() { a.err = err })
-			a.keepPrivate(NoStore)
+			a.keepPrivate(metrics.NoStore)
 			e.skipLog.Do(func() { e.core.log.WarnContext(ctx, "cache: a result is not stored", "error", err) })
 			return
 		}
@@ -173,7 +173,7 @@ func Tag(ctx context.Context, tags ...string) {
 // SetTTL is cache.SetTTL.
 func SetTTL(ctx context.Context, ttl time.Duration) {
 	if a := envOf(ctx).running(); ttl <= 0 {
-		a.keepPrivate(NoStore)
+		a.keepPrivate(metrics.NoStore)
 	} else {
 		a.update(func() { a.ttl = min(ttl, maxDuration) })
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // Bypass is cache.Bypass.
@@ -26,15 +27,15 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 		}
 	}
 	if len(ids) == 0 {
-		parent.keepPrivate(NoStore)
+		parent.keepPrivate(metrics.NoStore)
 		return
 	}
 	active := c.newActiveLoad(hashes)
-	active.bypassed, active.private = true, NoStore
+	active.bypassed, active.private = true, metrics.NoStore
 	defer active.collector.Release()
 	defer func() {
 		if active.close(); !active.passThrough {
-			parent.keepPrivate(NoStore)
+			parent.keepPrivate(metrics.NoStore)
 		}
 	}()
 
@@ -59,7 +60,7 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 // logged, once a minute at most; it must hold no secret. A load that ctx belongs to is not stored.
 func (e *entity) Skip(ctx context.Context, cause error) {
 	e.meter.reads[Bypassed].Add(1)
-	envOf(ctx).running().keepPrivate(NoStore)
+	envOf(ctx).running().keepPrivate(metrics.NoStore)
 	if cause != nil {
 		e.skipLog.Do(func() {
 			e.core.log.WarnContext(ctx, "cache: a request bypasses the cache", "entity", e.keys.Entity, "error", cause)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
@@ -168,7 +169,7 @@ func (c *call[K, V]) storeLocally(who *identity[K], value V, result *layer.Resul
 	if o.NotStored != 0 {
 		t.meter.notStored[o.NotStored].Add(1)
 	}
-	if o.NotStored == layer.TooManyDependencies {
+	if o.NotStored == metrics.TooManyDependencies {
 		t.tooManyLog.Do(func() {
 			t.core.log.Warn("cache: a result has too many dependencies and tags to be stored; read fewer entries in one load, or split it",
 				"entity", t.keys.Entity, "limit", envelope.MaxDependencies)

@@ -3,7 +3,7 @@ package engine
 import (
 	"time"
 
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 )
 
@@ -15,7 +15,7 @@ type Load[V any] struct {
 	miss       Miss
 	standIn    bool
 	shadowed   bool
-	foreseen   NotStored // what the claim knew would keep the result from being stored
+	foreseen   metrics.Reason // what the claim knew would keep the result from being stored
 	previous   *generation.Basis
 	value      V // previous's
 	freeTurn   func()
@@ -99,15 +99,15 @@ func (l *Load[V]) Storable() (ok bool) {
 }
 
 // NotStored returns what is known so far to keep the result out of the backend, or 0.
-func (l *Load[V]) NotStored() (cause NotStored) {
+func (l *Load[V]) NotStored() (cause metrics.Reason) {
 	l.active.update(func() {
 		switch summary := l.active.collector.Summary(); {
 		case l.active.private != 0:
 			cause = l.active.private
 		case summary.TooMany:
-			cause = layer.TooManyDependencies
+			cause = metrics.TooManyDependencies
 		case summary.Unverified:
-			cause = layer.Unverified
+			cause = metrics.Unverified
 		default:
 			cause = l.foreseen
 		}
@@ -117,7 +117,7 @@ func (l *Load[V]) NotStored() (cause NotStored) {
 
 // DoNotStore keeps the result to its own caller. In an inline load it frees the waiters at once,
 // in every process, and for a while later callers of the key do not wait for each other.
-func (l *Load[V]) DoNotStore(cause NotStored) {
+func (l *Load[V]) DoNotStore(cause metrics.Reason) {
 	l.active.keepPrivate(cause)
 	l.release(loadAlone)
 }
@@ -126,7 +126,7 @@ func (l *Load[V]) DoNotStore(cause NotStored) {
 // without caching headers. The load around this one, if any, may still be stored.
 func (l *Load[V]) PassThrough() {
 	l.active.update(func() { l.active.passThrough = true })
-	l.DoNotStore(NoStore)
+	l.DoNotStore(metrics.NoStore)
 }
 
 // Yield lets a waiter take over from an inline load that has become slow. The result may still be stored.

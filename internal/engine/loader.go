@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/remote"
 )
 
@@ -21,7 +22,7 @@ type loaded[V any] struct {
 	value   V // decoded from payload
 	payload []byte
 	err     error
-	private NotStored // if not 0, the codec cannot keep value, which is the loader's own
+	private metrics.Reason // if not 0, the codec cannot keep value, which is the loader's own
 }
 
 func failAll[V any](n int, err error) []loaded[V] {

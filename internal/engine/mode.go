@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -102,7 +103,7 @@ func (c *call[K, V]) reportModeToParent() {
 		return
 	}
 	if c.mode == ModeShadow { // bypass does this for ModeOff
-		parent.keepPrivate(NoStore)
+		parent.keepPrivate(metrics.NoStore)
 	}
 	parent.entity.logOnce(slog.LevelInfo, "cache: a result is not stored while it reads an entity whose mode is not on", "reads", c.t.keys.Entity)
 }

@@ -3,7 +3,7 @@ package engine
 import (
 	"errors"
 
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // maxCodecLogs bounds the fields that are logged for one entity: a recursive type has any number of paths.
@@ -29,7 +29,7 @@ func (t *Table[K, V]) recode(v V) (r loaded[V], err error) {
 	switch {
 	case changed:
 		t.logField(path, "cache: a marshaler does not give back what it was given, so such values are not cached; leave the field out, or set LocalOnly")
-		return loaded[V]{value: v, private: layer.ChangedByCodec}, nil
+		return loaded[V]{value: v, private: metrics.ChangedByCodec}, nil
 	case err != nil:
 		reason := "the codec failed" // its own error may quote the value
 		if e, ok := errors.AsType[fieldError](err); ok {
@@ -39,7 +39,7 @@ func (t *Table[K, V]) recode(v V) (r loaded[V], err error) {
 			reason = e.Redacted()
 		}
 		t.logField(path, "cache: a value cannot be encoded, so it is not cached", "error", reason)
-		return loaded[V]{value: v, private: layer.Unencodable}, t.wrap(err)
+		return loaded[V]{value: v, private: metrics.Unencodable}, t.wrap(err)
 	}
 	return r, nil
 }
@@ -68,8 +68,8 @@ func (e *entity) logField(path, message string, attrs ...any) {
 }
 
 // isUncopyable reports whether a result with that cause is the loader's own value.
-func isUncopyable(cause NotStored) bool {
-	return cause == layer.Unencodable || cause == layer.ChangedByCodec
+func isUncopyable(cause metrics.Reason) bool {
+	return cause == metrics.Unencodable || cause == metrics.ChangedByCodec
 }
 
 func (t *Table[K, V]) decode(payload []byte) (v V, err error) {

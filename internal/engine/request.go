@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"time"
+
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // A LoadFunc loads one value. An error that matches ErrNotFound says that there is none.
@@ -83,7 +85,7 @@ type Result[V any] struct {
 	Age    time.Duration // since its load ended
 	Stored bool          // a load gave it, and it is now in every tier that the cache has
 
-	NotStored NotStored // why a load gave it and it is not; 0 for an error or an absence that is never stored
+	NotStored metrics.Reason // why a load gave it and it is not; 0 for an error or an absence that is never stored
 
 	// Refresh is set under Request.RefreshLater, if the value is due a refresh that no other caller
 	// has undertaken. Call it once, after using the value. If that takes over a second, another may take over.

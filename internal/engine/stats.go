@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // A Miss says why no tier had a value to serve.
@@ -19,23 +19,10 @@ const (
 	misses
 )
 
-// A NotStored says why a load's result is not in the backend.
-type NotStored = layer.NotStored
-
-// The causes that a middleware gives to Load.DoNotStore.
-const (
-	NoStore    = layer.NoStore
-	TooLarge   = layer.TooLarge
-	OverBudget = layer.OverBudget
-)
-
-// NotAdmitted is a cause that a middleware looks for.
-const NotAdmitted = layer.NotAdmitted
-
 // LoadTimeBounds are the upper bounds of the histograms' buckets, in seconds.
 var LoadTimeBounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30}
 
-const notStoreds = len(layer.NotStoredNames)
+const notStoreds = metrics.MaxReasons
 
 // A Target is what an invalidation names.
 type Target uint8

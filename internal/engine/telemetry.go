@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/remote"
 )
 
@@ -97,7 +97,7 @@ func (t *telemetry) observe(c *Core) {
 			m.report(o, t.reads, "lamina.outcome", sourceNames[:], n.Reads[:])
 			o.ObserveInt64(t.rechecks, int64(n.Rechecks), m.with())
 			m.report(o, t.misses, "lamina.cause", missNames[:], n.Misses[:])
-			m.report(o, t.notStored, "lamina.cause", layer.NotStoredNames[:], n.NotStored[:])
+			m.report(o, t.notStored, "lamina.cause", metrics.ReasonNames(), n.NotStored[:])
 			m.report(o, t.verified, "lamina.result", []string{Same: "same", Different: "different", Skipped: "skipped"}, n.Verified[:])
 			m.report(o, t.invalidations, "lamina.target", targetNames[:TargetScope], n.Invalidations[:])
 		}

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -23,7 +24,7 @@ func (c *call[K, V]) await(w *want[K, V]) {
 		if w.spent += f.spent; f.passThrough {
 			c.env = nil // the load around this call inherits nothing
 		} else if f.private {
-			c.env.running().keepPrivate(NoStore)
+			c.env.running().keepPrivate(metrics.NoStore)
 		}
 		c.take(w, f, f.source)
 	case f.next != takeOutcome:

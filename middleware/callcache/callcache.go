@@ -22,6 +22,7 @@ import (
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -118,7 +119,7 @@ func (t *Table) Do(ctx context.Context, request []byte, handler func(context.Con
 		Load: func(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
 			ran = true
 			if reply, handlerErr = handler(ctx); handlerErr != nil && ctx.Err() == nil {
-				l.DoNotStore(engine.NoStore) // it may be about this caller's credentials or quota
+				l.DoNotStore(metrics.NoStore) // it may be about this caller's credentials or quota
 			}
 			return reply, cmp.Or(ctx.Err(), handlerErr) // with no caller, the handler may have given up halfway
 		},

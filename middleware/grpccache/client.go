@@ -20,6 +20,7 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -153,7 +154,7 @@ func (c *clientCall) load(ctx context.Context, _ record, l *load) (*reply, error
 		r.messages = [][]byte{wire}
 	}
 	if codeOf(err) == codes.Canceled {
-		l.DoNotStore(engine.NoStore) // this connection was closed, and a waiter may have another
+		l.DoNotStore(metrics.NoStore) // this connection was closed, and a waiter may have another
 	}
 	c.own.Store(x)
 	return c.conclude(l, r)

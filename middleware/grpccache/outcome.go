@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // A failure takes an error that is not stored, with its metadata, to the callers that waited for it.
@@ -36,7 +37,7 @@ func (m *method) conclude(l *load, r *reply) (*reply, error) {
 	case r.err != nil:
 		switch code {
 		case codes.Unauthenticated, codes.PermissionDenied, codes.ResourceExhausted:
-			l.DoNotStore(engine.NoStore) // about this caller's credentials or quota
+			l.DoNotStore(metrics.NoStore) // about this caller's credentials or quota
 		case codes.DeadlineExceeded, codes.Canceled:
 			l.Yield() // a waiter may have more time
 		default:
@@ -44,7 +45,7 @@ func (m *method) conclude(l *load, r *reply) (*reply, error) {
 		return nil, &failure{r, !isFault(code) || errors.Is(r.err, engine.ErrNotFound)}
 	}
 	if r.size() > m.opts.MaxResponseBytes {
-		l.DoNotStore(engine.TooLarge)
+		l.DoNotStore(metrics.TooLarge)
 	}
 	return r, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 var incoming metadataSource = metadata.ValueFromIncomingContext
@@ -211,7 +212,7 @@ func (c *unaryCall) load(ctx context.Context, _ record, l *load) (*reply, error)
 	if r.err = c.err; r.err == nil && l.Storable() {
 		wire, err := c.encode(c.resp)
 		if err != nil {
-			l.DoNotStore(engine.NoStore)
+			l.DoNotStore(metrics.NoStore)
 			return r, nil
 		}
 		r.messages = [][]byte{wire}

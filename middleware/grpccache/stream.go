@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 var (
@@ -109,7 +109,7 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	c.recorder, ctx = newRecorder(ctx, c.method, c.out, l.HasStandIn())
 	s := &recordedStream{receivedStream: receivedStream{boundStream{c.ss, ctx}, c.req}, call: c, load: l}
 	// By then its first messages are too old to serve as fresh.
-	endless := time.AfterFunc(c.opts.TTL, func() { l.DoNotStore(engine.NoStore) })
+	endless := time.AfterFunc(c.opts.TTL, func() { l.DoNotStore(metrics.NoStore) })
 	defer endless.Stop()
 	// Just before the engine would hand the waiters on to another stream, which would not end either.
 	slow := time.AfterFunc(c.opts.LoadTimeout-c.opts.LoadTimeout/100, func() { l.Outlast(); l.FreeTurn() })
@@ -122,7 +122,7 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unsent.Load() > 0 {
-		l.DoNotStore(engine.NoStore) // the handler gave up on a message, and so on the rest
+		l.DoNotStore(metrics.NoStore) // the handler gave up on a message, and so on the rest
 	}
 	r.messages, r.err, s.dropped = s.messages, c.err, true
 	return c.conclude(l, r)
@@ -189,7 +189,7 @@ func (s *recordedStream) SendMsg(v any) error {
 	if err == nil {
 		s.unsent.Add(-1)
 	} else if ended(s.ctx) == nil {
-		s.load.DoNotStore(engine.NoStore) // the handler may stop here, and return nil
+		s.load.DoNotStore(metrics.NoStore) // the handler may stop here, and return nil
 	}
 	return err
 }
@@ -203,9 +203,9 @@ func (s *recordedStream) keep(v any) {
 	wire, err := s.call.encode(v)
 	switch s.size += messageOverhead + len(wire); {
 	case err != nil || !s.load.Storable():
-		s.load.DoNotStore(engine.NoStore) // frees the waiters
+		s.load.DoNotStore(metrics.NoStore) // frees the waiters
 	case s.size > s.call.opts.MaxResponseBytes:
-		s.load.DoNotStore(engine.TooLarge)
+		s.load.DoNotStore(metrics.TooLarge)
 	default:
 		s.messages = append(s.messages, wire)
 		return

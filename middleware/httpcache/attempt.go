@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 var (
@@ -167,11 +167,11 @@ func (a *attempt) tag(ctx context.Context) {
 func (a *attempt) doNotStore(refusal string) {
 	switch refusal {
 	case tooLarge:
-		a.load.DoNotStore(engine.TooLarge)
+		a.load.DoNotStore(metrics.TooLarge)
 	case overBudget:
-		a.load.DoNotStore(engine.OverBudget)
+		a.load.DoNotStore(metrics.OverBudget)
 	default:
-		a.load.DoNotStore(engine.NoStore)
+		a.load.DoNotStore(metrics.NoStore)
 	}
 }
 
@@ -217,8 +217,8 @@ func (a *attempt) sentStatus(detail string) string {
 }
 
 // detailOf returns the engine's reason for not storing a result as a detail of Cache-Status.
-func detailOf(cause engine.NotStored) string {
-	if cause == engine.NoStore {
+func detailOf(cause metrics.Reason) string {
+	if cause == metrics.NoStore {
 		return "handler"
 	}
 	return strings.ReplaceAll(cause.String(), "_", "-")

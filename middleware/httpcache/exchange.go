@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // An exchange is one GET or HEAD on its way through a Middleware.
@@ -98,7 +98,7 @@ func (x *exchange) load(ctx context.Context, _ page, l *load) (*response, error)
 	x.loaded = true
 	if previous, ok := l.Previous(); ok { // the load keeps it in memory for as long as the client takes
 		if !x.inFlight.hold(previous) {
-			l.DoNotStore(engine.OverBudget)
+			l.DoNotStore(metrics.OverBudget)
 			return new(response), nil
 		}
 		x.previous = previous

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // slowClient is how long in all a handler may be blocked on its client before a waiter takes over,
@@ -116,7 +117,7 @@ func (f *fill) giveUp() {
 	if f.wantsWhole = false; f.out.failed || f.out.ctx.Err() != nil {
 		f.load.Yield()
 	} else {
-		f.load.DoNotStore(engine.NoStore)
+		f.load.DoNotStore(metrics.NoStore)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // A request with a condition or a range goes to the origin as it is, because the origin can answer it
@@ -29,7 +29,7 @@ func (a *attempt) worthAskingForWhole() bool {
 	}
 	span, _ := parseContentRange(whole.header.Get("Content-Range"))
 	if conditionsOf(q.r, true) == nil || span.total > int64(q.opts.MaxResponseBytes) || a.load.Shadowed() ||
-		!a.load.Storable() || a.load.NotStored() == engine.NotAdmitted || q.unfillable.has(q.id) {
+		!a.load.Storable() || a.load.NotStored() == metrics.NotAdmitted || q.unfillable.has(q.id) {
 		return false
 	}
 	whole.status, whole.part = http.StatusOK, false
@@ -54,7 +54,7 @@ func (x *exchange) fillWhole(ctx context.Context, l *load, part *response) (*res
 	if x.unfillable.add(x.id); hasPart {
 		return part, nil
 	}
-	l.DoNotStore(engine.NoStore)
+	l.DoNotStore(metrics.NoStore)
 	return new(response), nil
 }
 

@@ -1,0 +1,92 @@
+package metrics
+
+// A Reason says why a result is not in the backend, or why a read went around the cache. 0 is none.
+type Reason uint8
+
+// A Class says what a Reason means for whoever runs the service.
+type Class uint8
+
+// The classes.
+const (
+	Routine Class = iota // it is asked for, or passes by itself
+	Mistake              // only a change to the service ends it
+	Guard                // a mistake that a guard caught: the result might have been wrong for another caller
+)
+
+// About describes a Reason or a Cause.
+type About struct {
+	Name   string // in metrics, logs and Cache-Status
+	Class  Class
+	What   string // a clause that says what happened
+	Remedy string // a sentence with the one change that helps; "" if none does
+}
+
+// The reasons that any entity can have. A new one needs only its line here, and its name in docs/operating.md.
+var (
+	NoStore = reason("no_store", Routine,
+		"the loader or the response said not to store it", "If it may be shared, give it a lifetime.")
+	UndeclaredDimension = reason("undeclared_dimension", Guard,
+		"its loader reads a dimension that its key lacks", "Add the dimension to Scope or Vary.")
+	TooLarge = reason("too_large", Mistake,
+		"the value is too large", "Cache less of it, or raise the limit on its size.")
+	Rejected = reason("rejected", Mistake,
+		"the value fails Validate", "Mend the loader or Validate.")
+	BuiltFromExpired = reason("expired", Routine,
+		"it was built from an entry that had expired", "Lengthen the TTL of what its loader reads.")
+	NotAdmitted = reason("not_admitted", Routine,
+		"StoreOnSecondUse or MaxNewKeysPerSecond turned the key away", "Relax that limit, if these keys come back.")
+	Unverified = reason("unverified", Routine,
+		"some tag was invalidated before the load had named its own", "Name the tags before the load, in Spec.Tags.")
+	TooManyDependencies = reason("too_many_dependencies", Mistake,
+		"its loader reads too many records or names too many tags", "Split it, or use one coarser tag.")
+	InvalidatedDuringLoad = reason("invalidated", Routine,
+		"it was invalidated during its load", "Invalidate it less often, or leave it uncached.")
+	BackendFailed = reason("backend", Routine,
+		"the backend was down or refused it", "See the backend's state.")
+	OverBudget = reason("over_budget", Routine,
+		"too many bytes were being recorded at once", "Raise MaxBytesInFlight.")
+	Unencodable = reason("unencodable", Mistake,
+		"the codec fails on the value", "Mend the value's type; the log has the error.")
+	ChangedByCodec = reason("changed_by_codec", Mistake,
+		"a marshaler changes the value", "Mend the marshaler; the log names the field.")
+)
+
+// The reasons that come from the caller's context.
+var ()
+
+// The reasons of HTTP.
+var ()
+
+// The reasons of gRPC and other calls.
+var ()
+
+// The reasons of SQL.
+var ()
+
+// MaxReasons is more than the greatest Reason.
+const MaxReasons = 40
+
+var (
+	reasons     [MaxReasons]About
+	reasonCount Reason
+)
+
+func reason(name string, class Class, what, remedy string) Reason {
+	reasonCount++
+	reasons[reasonCount] = About{name, class, what, remedy}
+	return reasonCount
+}
+
+// About describes the reason.
+func (r Reason) About() About { return reasons[r] }
+
+// String returns the reason's name, or "" for 0.
+func (r Reason) String() string { return reasons[r].Name }
+
+// ReasonNames returns each reason's name, by its number.
+func ReasonNames() (names []string) {
+	for _, about := range reasons {
+		names = append(names, about.Name)
+	}
+	return names
+}

@@ -37,7 +37,7 @@ func (s *Session) Poll(ctx context.Context, records []*Record) []Claim {
 
 func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []Claim {
 	allTags := s.view(s.t.tagsKey)
-	s.t.Mirror.Remember(allTags.state)
+	s.t.Mirror.Pin(allTags.state)
 	for _, r := range records {
 		s.request(r, allTags)
 	}
@@ -78,7 +78,7 @@ func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []
 
 // request adds the operations that claim one record.
 func (s *Session) request(r *Record, allTags *view) {
-	if r.entryOp, r.leaseOp, r.holderOp = 0, 0, 0; r.subject.Quiet {
+	if r.entryOp, r.leaseOp, r.holderOp = 0, 0, 0; r.subject.NotAdmitted {
 		r.key = ""
 		return
 	}
@@ -98,7 +98,7 @@ func (s *Session) request(r *Record, allTags *view) {
 	if r.subject.NoLease {
 		return
 	}
-	if existed && !r.own.state.Outlasts(r.captured, s.t.Mirror.Now()+s.plan.Life) {
+	if existed && !r.own.state.LastsUntil(r.captured, s.t.Mirror.Now()+s.plan.Life) {
 		s.date(r.own)
 	} else if existed && !s.mirrored(r.own.state, r.captured) {
 		s.watch(r.own)

@@ -51,7 +51,7 @@ func (f *Fill) Commit(ctx context.Context, results []Result, collected *generati
 	outcomes := make([]Outcome, len(results))
 	for i, r := range f.records {
 		outcomes[i].Basis = generation.Basis{
-			Dependencies: c.dependencies(r), Strict: s.plan.Strict || c.summary.Strict,
+			Dependencies: c.dependencies(r), AlwaysCheck: s.plan.AlwaysCheck || c.summary.AlwaysCheck,
 			Began: f.began, SeenUntil: min(f.seenUntil, c.summary.SeenUntil),
 		}
 		c.decide(r, &results[i], &outcomes[i], false)
@@ -87,7 +87,7 @@ func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool
 	s, b := c.s, &o.Basis
 	f := facts{
 		Result: *result, expired: result.Life.Keep <= result.Life.Written, tooLarge: len(result.Payload) > s.t.maxValueBytes,
-		quiet: r.subject.Quiet, embedded: !s.t.Link.HasBackend(), localOnly: s.plan.LocalOnly, unverified: c.summary.Unverified,
+		notAdmitted: r.subject.NotAdmitted, embedded: !s.t.Link.HasBackend(), localOnly: s.plan.LocalOnly, unverified: c.summary.Unverified,
 		tooMany:   c.summary.TooMany || len(b.Dependencies)-1-len(s.wide) > envelope.MaxDependencies,
 		captured:  !slices.ContainsFunc(b.Dependencies, func(d generation.Dependency) bool { return d.Value == 0 }),
 		reachable: !s.budget.Ended(), writeRefused: writeRefused, hinted: len(r.hints) > len(r.subject.Known),
@@ -107,8 +107,8 @@ func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool
 // value for. The mirror's value comes first here, since a nested read may have brought a newer one.
 type newerAnswers struct{ s *Session }
 
-func (newerAnswers) Strict() bool { return false }
-func (newerAnswers) CutOff() bool { return false }
+func (newerAnswers) AlwaysCheck() bool { return false }
+func (newerAnswers) CutOff() bool      { return false }
 
 func (a newerAnswers) Answer(state *generation.State) (uint64, bool) {
 	if state.Value() != 0 {
@@ -129,7 +129,7 @@ func (c *commit) prepareGenerations(ctx context.Context, results []Result, outco
 			}
 			life := results[i].Life
 			for at, d := range outcomes[i].Basis.Dependencies {
-				short := !d.State.Outlasts(d.Value, life.Keep) && (life.Keep > c.summary.Lasts || !c.collector.Inherited(d.State))
+				short := !d.State.LastsUntil(d.Value, life.Keep) && (life.Keep > c.summary.Lasts || !c.collector.Inherited(d.State))
 				do(d, short, s.generationTTL(leastTTL(at), life.Keep-life.Written))
 			}
 		}
@@ -194,7 +194,7 @@ func (s *Session) pack(r *Record, result *Result, o *Outcome) backend.Op {
 		if result.Absent {
 			env.Flags |= envelope.NotFound
 		}
-		if o.Basis.Strict {
+		if o.Basis.AlwaysCheck {
 			env.Flags |= envelope.AlwaysCheck
 		}
 	}

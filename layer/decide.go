@@ -49,7 +49,7 @@ func (d Decision) Stored() bool { return d.Local == StoreValue && d.NotStored ==
 type facts struct {
 	Result
 	expired, tooLarge bool
-	quiet             bool // the limits on new keys turned it away
+	notAdmitted       bool // the limits on new keys turned it away
 	embedded          bool // the cache has no backend
 	localOnly         bool // the entity keeps its values out of the backend
 	unverified        bool // the load's collector says so
@@ -80,7 +80,7 @@ func decide(f *facts) Decision {
 	if f.captured && !f.byValue.missing && (f.reachable || f.byValue.invalidated) {
 		d.Proof, proof = generation.ByValue, f.byValue
 	}
-	unverified := f.Abandoned || f.Private != 0 || f.quiet || f.unverified || proof.missing
+	unverified := f.Abandoned || f.Private != 0 || f.notAdmitted || f.unverified || proof.missing
 	if unverified || proof.lateTag {
 		d.Proof = generation.Unverified
 	}
@@ -103,7 +103,7 @@ func decide(f *facts) Decision {
 		d.NotStored = metrics.TooLarge
 	case f.Rejected:
 		d.NotStored = metrics.Rejected
-	case f.quiet:
+	case f.notAdmitted:
 		d.NotStored = metrics.NotAdmitted
 	case f.tooMany:
 		d.NotStored = metrics.TooManyDependencies

@@ -47,7 +47,7 @@ func TestDecide(t *testing.T) {
 		{"a value that has expired", func(f *facts) { f.expired = true }, dropped(byValue, metrics.BuiltFromExpired)},
 		{"too large", func(f *facts) { f.tooLarge = true }, dropped(byValue, metrics.TooLarge)},
 		{"rejected by Validate", func(f *facts) { f.Rejected = true }, dropped(byValue, metrics.Rejected)},
-		{"a new key that was turned away", func(f *facts) { f.quiet = true }, dropped(none, metrics.NotAdmitted)},
+		{"a new key that was turned away", func(f *facts) { f.notAdmitted = true }, dropped(none, metrics.NotAdmitted)},
 		{"too many dependencies", func(f *facts) { f.tooMany, f.unverified = true, true }, dropped(none, metrics.TooManyDependencies)},
 		{"it read something unverified", func(f *facts) { f.unverified = true }, dropped(none, metrics.Unverified)},
 		{"invalidated during the load", func(f *facts) { f.byValue.invalidated = true }, dropped(byValue, metrics.InvalidatedDuringLoad)},
@@ -82,7 +82,7 @@ func TestDecide(t *testing.T) {
 func TestDecideStoresOnlyWhatItCanProve(t *testing.T) {
 	f := usual()
 	flags := []*bool{
-		&f.Abandoned, &f.Failed, &f.quiet, &f.embedded, &f.localOnly, &f.unverified, &f.captured, &f.reachable, &f.writeRefused,
+		&f.Abandoned, &f.Failed, &f.notAdmitted, &f.embedded, &f.localOnly, &f.unverified, &f.captured, &f.reachable, &f.writeRefused,
 		&f.byValue.missing, &f.byValue.lateTag, &f.byValue.invalidated, &f.byTick.missing, &f.byTick.lateTag, &f.byTick.invalidated,
 	}
 	for bits := range 1 << len(flags) {

@@ -77,9 +77,9 @@ func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome,
 	return fill.Commit(ctx, []Result{result}, &nothing)[0], err
 }
 
-// Foreseen returns what is known at the start of the load to keep the result for r out of the backend, or 0.
-func (f *Fill) Foreseen(r *Record) metrics.Reason {
+// NotStoredSoFar returns what is known at the start of the load to keep the result for r out of the backend, or 0.
+func (f *Fill) NotStoredSoFar(r *Record) metrics.Reason {
 	return decide(&facts{
-		quiet: r.subject.Quiet, embedded: !f.s.t.Link.HasBackend(), captured: r.key != "" && r.captured != 0, reachable: !f.s.budget.Ended(),
+		notAdmitted: r.subject.NotAdmitted, embedded: !f.s.t.Link.HasBackend(), captured: r.key != "" && r.captured != 0, reachable: !f.s.budget.Ended(),
 	}).NotStored
 }

@@ -53,7 +53,7 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 		if found[i].Finding != Valid {
 			continue
 		}
-		if s.readUnknown(&found[i].Basis); r.subject.Quiet {
+		if s.readUnknown(&found[i].Basis); r.subject.NotAdmitted {
 			s.watch(r.own) // it is no new key after all, and its local copy needs pushes
 		}
 		for _, d := range found[i].Basis.Dependencies[1+len(s.wide):] {
@@ -89,7 +89,7 @@ func (s *Session) fetch(ctx context.Context, records []*Record) bool {
 			if !s.plan.LocalOnly {
 				r.entryOp = s.trip.add(backend.Op{Kind: backend.Get, Key: r.key})
 			}
-			if r.subject.Quiet {
+			if r.subject.NotAdmitted {
 				s.read(r.own, backend.Get)
 				continue
 			}
@@ -150,7 +150,7 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 	f.Life = local.Life{Written: fromWall(env.Written), Fresh: fromWall(env.Fresh), Keep: fromWall(env.Keep)}
 	f.Basis = generation.Basis{
 		Dependencies: deps, Proof: generation.ByValue, Lasts: f.Life.Keep,
-		Strict: s.plan.Strict || env.Flags&envelope.AlwaysCheck != 0,
+		AlwaysCheck: s.plan.AlwaysCheck || env.Flags&envelope.AlwaysCheck != 0,
 	}
 }
 

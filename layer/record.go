@@ -21,8 +21,8 @@ type Subject struct {
 
 // A Treatment says how a record differs from the usual.
 type Treatment struct {
-	Quiet   bool // leave no trace of it in the backend
-	NoLease bool // load it without a lease
+	NotAdmitted bool // leave no trace of it in the backend
+	NoLease     bool // load it without a lease
 }
 
 // A Record is what a session remembers of one entry between round trips.

@@ -22,9 +22,9 @@ type Plan struct {
 	Observer  remote.Observer
 	LocalOnly bool // the backend has their generations, but no entries and no leases
 
-	Spent  time.Duration // of the budget, by the same read's earlier sessions
-	Check  bool          // believe nothing that only the mirror says (ordering 8)
-	Strict bool          // and mark results so that no later read does
+	Spent            time.Duration // of the budget, by the same read's earlier sessions
+	UnderAlwaysCheck bool          // believe nothing that only the mirror says (ordering 8)
+	AlwaysCheck      bool          // and mark results so that no later read does
 }
 
 // A Session is one read's dealings with the backend. It is for one goroutine at a time.
@@ -78,7 +78,7 @@ func (t *Tiers) Open(plan Plan) *Session {
 	s := sessions.Get().(*Session)
 	s.t, s.plan, s.budget, s.seenUntil = t, plan, t.Link.NewBudget(plan.Spent), generation.Forever
 	if !t.Link.HasBackend() {
-		s.plan.Check, s.plan.Strict = false, false // the mirror is all there is
+		s.plan.UnderAlwaysCheck, s.plan.AlwaysCheck = false, false // the mirror is all there is
 	}
 	s.views, s.spare = s.viewRoom[:0], s.spareRoom[:]
 	n := len(plan.Wide) + plan.Records
@@ -86,7 +86,7 @@ func (t *Tiers) Open(plan Plan) *Session {
 		s.spare, s.views = make([]view, n+2), slices.Grow(s.views, n+2)
 	}
 	for _, key := range plan.Wide {
-		t.Mirror.Remember(s.view(key).state)
+		t.Mirror.Pin(s.view(key).state)
 	}
 	s.wide = slices.Clip(s.views)
 	return s
@@ -136,13 +136,13 @@ func (s *Session) view(key string) *view {
 
 // known reports whether the session has an answer for v. It takes the mirror's, if it may.
 func (s *Session) known(v *view) bool {
-	if v.source == noAnswer && !s.plan.Check {
+	if v.source == noAnswer && !s.plan.UnderAlwaysCheck {
 		if value, until := s.t.Mirror.Trusted(v.state); s.t.Mirror.Now() < until {
 			s.t.Mirror.NoteUse(v.state)
 			v.value, v.source, s.seenUntil = value, fromMirror, min(s.seenUntil, until)
 		}
 	}
-	return v.source == fromBackend || v.source == fromMirror && !s.plan.Check
+	return v.source == fromBackend || v.source == fromMirror && !s.plan.UnderAlwaysCheck
 }
 
 // mirrored reports whether the mirror vouches for the generation having that value.
@@ -154,7 +154,7 @@ func (s *Session) mirrored(state *generation.State, value uint64) bool {
 // answers shows a session to the mirror's Judge.
 type answers struct{ s *Session }
 
-func (a answers) Strict() bool { return a.s.plan.Check }
+func (a answers) AlwaysCheck() bool { return a.s.plan.UnderAlwaysCheck }
 
 func (a answers) CutOff() bool { return a.s.budget.Ended() }
 
@@ -164,8 +164,8 @@ func (a answers) Answer(state *generation.State) (uint64, bool) {
 	return v.value, known
 }
 
-// Check reads those generations of the bases that the session does not know, in one round trip.
-func (s *Session) Check(ctx context.Context, bases ...*generation.Basis) {
+// Recheck reads those generations of the bases that the session does not know, in one round trip.
+func (s *Session) Recheck(ctx context.Context, bases ...*generation.Basis) {
 	for _, b := range bases {
 		s.readUnknown(b)
 	}
@@ -177,7 +177,7 @@ func (s *Session) readUnknown(b *generation.Basis) {
 	if b.Proof != generation.ByValue {
 		return
 	}
-	s.plan.Check = s.plan.Check || b.Strict
+	s.plan.UnderAlwaysCheck = s.plan.UnderAlwaysCheck || b.AlwaysCheck
 	for _, d := range b.Dependencies {
 		if v := s.view(d.State.Key()); !s.known(v) {
 			s.watch(v)
@@ -187,7 +187,7 @@ func (s *Session) readUnknown(b *generation.Basis) {
 
 // Judge asks the mirror about b, with what the session has learned. It sends nothing.
 func (s *Session) Judge(b *generation.Basis) generation.Verdict {
-	s.plan.Check = s.plan.Check || b.Strict && b.Proof == generation.ByValue
+	s.plan.UnderAlwaysCheck = s.plan.UnderAlwaysCheck || b.AlwaysCheck && b.Proof == generation.ByValue
 	verdict, _ := s.t.Mirror.Judge(b, s.t.Mirror.Now(), answers{s})
 	return verdict
 }

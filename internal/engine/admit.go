@@ -21,7 +21,7 @@ func (c *call[K, V]) mayBeTurnedAway(f *flight[K, V]) bool {
 
 // admit comes after a miss, and lets the result be stored if the key is not new or the limits allow it.
 func (c *call[K, V]) admit(f *flight[K, V]) {
-	if t := f.record.Treatment(); t.Quiet && (f.record.Exists() || f.askedFor && c.t.newKeys.Allow()) {
+	if t := f.record.Treatment(); t.NotAdmitted && (f.record.Exists() || f.askedFor && c.t.newKeys.Allow()) {
 		f.record.SetTreatment(layer.Treatment{NoLease: t.NoLease})
 	}
 }

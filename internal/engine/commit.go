@@ -119,7 +119,7 @@ func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], result
 	}
 	if len(bases) > 0 {
 		ch.session.Forget()
-		ch.session.Check(ctx, bases...)
+		ch.session.Recheck(ctx, bases...)
 	}
 }
 

@@ -139,7 +139,7 @@ func (c *call[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
 	if f.id, f.who, f.old = w.id, w.who, c.findLocal(&w.who, true); f.old == nil {
 		f.old = w.old
 	}
-	subject.NoLease, subject.Quiet = w.alone, c.mayBeTurnedAway(f)
+	subject.NoLease, subject.NotAdmitted = w.alone, c.mayBeTurnedAway(f)
 	if f.record = c.session(ch).Add(subject); f.old != nil {
 		ch.session.Hint(f.record, &f.old.Basis)
 	}

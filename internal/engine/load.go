@@ -36,7 +36,7 @@ func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Lo
 		return l
 	}
 	stale, fill := f.stale.Load(), f.fill.Load()
-	l.standIn, l.foreseen, l.shadowed = b.canStandIn(stale), fill.Foreseen(f.record), f.shadowed != nil
+	l.standIn, l.foreseen, l.shadowed = b.canStandIn(stale), fill.NotStoredSoFar(f.record), f.shadowed != nil
 	if f.staleOK && !stale.Absent {
 		l.previous, l.value = &stale.Basis, stale.Content.value
 	}

@@ -43,7 +43,7 @@ func (c *call[K, V]) serveLocal(ch *chunk[K, V], wants []want[K, V]) {
 		}
 	}
 	if len(unsure) > 0 {
-		c.session(ch).Check(c.ctx, bases...)
+		c.session(ch).Recheck(c.ctx, bases...)
 	}
 	for _, i := range unsure {
 		c.serveIfValid(&wants[i], ch.session)

@@ -183,7 +183,7 @@ func (c *call[K, V]) open(records int, spent time.Duration) *layer.Session {
 	return t.core.Open(layer.Plan{
 		Wide: c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, Observer: t.meter,
 		Life: t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError), LoadTime: t.def.LoadTimeout,
-		Spent: spent, Check: c.check, Strict: t.def.AlwaysCheck, LocalOnly: t.def.LocalOnly,
+		Spent: spent, UnderAlwaysCheck: c.check, AlwaysCheck: t.def.AlwaysCheck, LocalOnly: t.def.LocalOnly,
 	})
 }
 

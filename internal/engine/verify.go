@@ -160,9 +160,9 @@ func (e *entity) confirmDifference(basis, inputs *generation.Basis, path string)
 			return Skipped // the invalidation may still be on its way
 		}
 	}
-	s := core.Open(layer.Plan{Observer: e.meter, Check: true})
+	s := core.Open(layer.Plan{Observer: e.meter, UnderAlwaysCheck: true})
 	defer s.Close()
-	if s.Check(ctx, basis, inputs); s.Judge(basis) != generation.Valid || s.Judge(inputs) != generation.Valid {
+	if s.Recheck(ctx, basis, inputs); s.Judge(basis) != generation.Valid || s.Judge(inputs) != generation.Valid {
 		return Skipped
 	}
 	e.lastDifference.Store(&path)

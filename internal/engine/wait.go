@@ -120,7 +120,7 @@ func (c *call[K, V]) serveStale(w *want[K, V], it *item[K, V]) bool {
 	}
 	s := c.open(1, w.spent)
 	defer s.Close()
-	if s.Check(c.ctx, &it.Basis); s.Judge(&it.Basis) != generation.Valid {
+	if s.Recheck(c.ctx, &it.Basis); s.Judge(&it.Basis) != generation.Valid {
 		return false
 	}
 	c.deliver(w, it, Stale, nil)

@@ -30,11 +30,11 @@ type Found struct {
 
 // A Summary says what the entries that a load read mean for its own result.
 type Summary struct {
-	Unverified bool // no proof is possible (ordering 7)
-	TooMany    bool // that is because the dependencies are over a limit
-	NotByValue bool // an entry had no captured values, so neither has the result
-	NotByTick  bool // the mirror may have missed a change since an entry was found valid
-	Strict     bool // an entry was strict (ordering 8)
+	Unverified  bool // no proof is possible (ordering 7)
+	TooMany     bool // that is because the dependencies are over a limit
+	NotByValue  bool // an entry had no captured values, so neither has the result
+	NotByTick   bool // the mirror may have missed a change since an entry was found valid
+	AlwaysCheck bool // an entry was strict (ordering 8)
 
 	SeenUntil time.Duration // the least of the entries'
 	Lasts     time.Duration // the least of the entries'
@@ -70,9 +70,9 @@ func (c *Collector) Inherit(b *Basis) {
 	c.inherit(b, trusted)
 }
 
-// InheritRemembered is Inherit for a basis with a memo, which may spare it the judging.
-func (c *Collector) InheritRemembered(b *Basis, memo *Memo) {
-	if c.mirror.Remembers(memo, 0) {
+// InheritWithMemo is Inherit for a basis with a memo, which may spare it the judging.
+func (c *Collector) InheritWithMemo(b *Basis, memo *Memo) {
+	if c.mirror.MemoHolds(memo, 0) {
 		c.inherit(b, time.Duration(memo.until.Load()))
 	} else {
 		c.Inherit(b)
@@ -84,7 +84,7 @@ func (c *Collector) inherit(b *Basis, trusted time.Duration) {
 	sum := &c.summary
 	sum.Unverified = sum.Unverified || b.Proof == Unverified
 	sum.NotByValue = sum.NotByValue || b.Proof == ByTick
-	sum.Strict = sum.Strict || b.Strict
+	sum.AlwaysCheck = sum.AlwaysCheck || b.AlwaysCheck
 	sum.SeenUntil, sum.Lasts = min(sum.SeenUntil, max(b.SeenUntil, trusted)), min(sum.Lasts, b.Lasts)
 	for _, d := range b.Dependencies {
 		if sum.Unverified {

@@ -26,7 +26,7 @@ type Basis struct {
 	// Dependencies has the record's own generation, then the wide ones, then all the others.
 	Dependencies []Dependency
 	Proof        Proof
-	Strict       bool          // AlwaysCheck, its own or inherited: the mirror's word is not enough (ordering 8)
+	AlwaysCheck  bool          // AlwaysCheck, its own or inherited: the mirror's word is not enough (ordering 8)
 	Began        Tick          // when its load began
 	SeenUntil    time.Duration // when what its read saw becomes older than MaxStaleness
 	Lasts        time.Duration // none of its generations expires before then; 0 if that is not known
@@ -51,8 +51,8 @@ const (
 type Answers interface {
 	// Answer returns the generation's value, which is 0 if its key is missing, and whether the read has one.
 	Answer(s *State) (value uint64, ok bool)
-	// Strict reports whether the read treats every basis as strict.
-	Strict() bool
+	// AlwaysCheck reports whether the read treats every basis as strict.
+	AlwaysCheck() bool
 	// CutOff reports whether the read has had to go on without the backend.
 	CutOff() bool
 }
@@ -68,7 +68,7 @@ func Compare(captured, current uint64) Verdict {
 // Judge says whether b holds at the given time. answers may be nil. For a Valid basis, until says
 // how long the mirror alone would keep to that verdict if nothing changed.
 func (m *Mirror) Judge(b *Basis, now time.Duration, answers Answers) (_ Verdict, until time.Duration) {
-	strict := b.Strict || answers != nil && answers.Strict()
+	strict := b.AlwaysCheck || answers != nil && answers.AlwaysCheck()
 	var announced, unconfirmed bool
 	switch b.Proof {
 	case Unverified:

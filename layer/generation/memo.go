@@ -40,14 +40,14 @@ func (m *Mirror) sum(memo *Memo) uint64 {
 	return sum
 }
 
-// Remembers reports whether the memo's verdict still stands. If it does not, ask JudgeAndRemember.
-func (m *Mirror) Remembers(memo *Memo, now time.Duration) bool {
+// MemoHolds reports whether the memo's verdict still stands. If it does not, ask JudgeIntoMemo.
+func (m *Mirror) MemoHolds(memo *Memo, now time.Duration) bool {
 	remembered := memo.sum.Load() // first, so that no tally is read as lower than it was for the verdict
 	return remembered == m.sum(memo) && int64(now) < memo.until.Load()
 }
 
-// JudgeAndRemember reports whether Judge finds b valid by the mirror alone, and puts that in b's memo.
-func (m *Mirror) JudgeAndRemember(memo *Memo, b *Basis, now time.Duration) bool {
+// JudgeIntoMemo reports whether Judge finds b valid by the mirror alone, and puts that in b's memo.
+func (m *Mirror) JudgeIntoMemo(memo *Memo, b *Basis, now time.Duration) bool {
 	// One goroutine writes at a time, and judges while it has the memo, so no older verdict replaces a newer one.
 	old := memo.sum.Load()
 	writing := memo.n > 0 && old != judging && memo.sum.CompareAndSwap(old, judging)

@@ -37,7 +37,7 @@ type Mirror struct {
 	seed   maphash.Seed
 	shards [64]shard
 
-	// recent holds the states last given to Remember, in a ring.
+	// recent holds the states last given to Pin, in a ring.
 	recent     []atomic.Pointer[State]
 	nextRecent atomic.Uint64
 }
@@ -135,9 +135,9 @@ func (m *Mirror) drop(s *State) {
 	m.clear(s, math.MaxUint64)
 }
 
-// Remember keeps a held state in the mirror for a while, in place of the oldest that was
+// Pin keeps a held state in the mirror for a while, in place of the oldest that was
 // remembered. It is for generations that the next read will need even if no entry rests on them.
-func (m *Mirror) Remember(s *State) {
+func (m *Mirror) Pin(s *State) {
 	if s.recent.Load() || !s.recent.CompareAndSwap(false, true) {
 		return
 	}

@@ -145,7 +145,7 @@ func TestDistrustUnwatchedSparesOnlyWhatAPushWouldCorrect(t *testing.T) {
 func TestOtherProofs(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Mirror) {
 		strict, unverified, aging, changed := load(m, true, "a"), load(m, true, "b"), load(m, true, "c"), load(m, true, "d")
-		strict.Strict, unverified.Proof, aging.Proof, changed.Proof = true, Unverified, ByTick, ByTick
+		strict.AlwaysCheck, unverified.Proof, aging.Proof, changed.Proof = true, Unverified, ByTick, ByTick
 		m.Changed("d")
 		wantVerdict(t, m, strict, Doubtful, "strict")
 		wantVerdict(t, m, unverified, Doubtful, "unverified")
@@ -177,10 +177,10 @@ func TestMemoEndsWithItsVerdict(t *testing.T) {
 		simulate(t, func(t *testing.T, m *Mirror) {
 			b, memo := load(m, true, "record", "entity"), new(Memo)
 			memo.Init(b)
-			if m.Remembers(memo, m.Now()) || !m.JudgeAndRemember(memo, b, m.Now()) || !m.Remembers(memo, m.Now()) {
+			if m.MemoHolds(memo, m.Now()) || !m.JudgeIntoMemo(memo, b, m.Now()) || !m.MemoHolds(memo, m.Now()) {
 				t.Fatal("the memo does not hold the first verdict")
 			}
-			if end(m); m.Remembers(memo, m.Now()) || m.JudgeAndRemember(memo, b, m.Now()) || m.Remembers(memo, m.Now()) {
+			if end(m); m.MemoHolds(memo, m.Now()) || m.JudgeIntoMemo(memo, b, m.Now()) || m.MemoHolds(memo, m.Now()) {
 				t.Errorf("the verdict outlived %s", name)
 			}
 		})
@@ -194,8 +194,8 @@ func TestGenerationsInUseAreNotedOnlyWhenWanted(t *testing.T) {
 		memo.Init(b)
 		hitFor := func(d time.Duration) []string {
 			for range d / time.Second {
-				if beat(m, time.Second); !m.Remembers(memo, m.Now()) {
-					m.JudgeAndRemember(memo, b, m.Now())
+				if beat(m, time.Second); !m.MemoHolds(memo, m.Now()) {
+					m.JudgeIntoMemo(memo, b, m.Now())
 				}
 			}
 			return m.TakeUsed(true)
@@ -219,7 +219,7 @@ func TestWideGenerationIsNotedEvenWhenTheListIsFull(t *testing.T) {
 			m.NoteUse(m.Hold(fmt.Sprint(i)))
 		}
 		wide := m.Hold("entity")
-		m.Remember(wide)
+		m.Pin(wide)
 		m.NoteUse(wide)
 		if used := m.TakeUsed(true); len(used) != maxUsed+1 || used[maxUsed] != "entity" {
 			t.Errorf("%d generations were noted, the last %q", len(used), used[len(used)-1])

@@ -72,8 +72,8 @@ func (s *State) SetExpiry(value uint64, at time.Duration) {
 	s.expires, s.expiresFor = at, value
 }
 
-// Outlasts reports whether the key is known not to expire with that value before the given time.
-func (s *State) Outlasts(value uint64, until time.Duration) bool {
+// LastsUntil reports whether the key is known not to expire with that value before the given time.
+func (s *State) LastsUntil(value uint64, until time.Duration) bool {
 	defer s.lock().Unlock()
 	return s.expiresFor == value && s.expires >= until
 }

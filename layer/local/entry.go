@@ -41,7 +41,7 @@ type Details struct {
 func (e *Entry) Hash() uint64 { return e.hash }
 
 // PassOn makes the load that c collects for rest on all that e rests on.
-func (e *Entry) PassOn(c *generation.Collector) { c.InheritRemembered(&e.Basis, &e.memo) }
+func (e *Entry) PassOn(c *generation.Collector) { c.InheritWithMemo(&e.Basis, &e.memo) }
 
 // An Item is an Entry with its content.
 type Item[T any] struct {
@@ -91,7 +91,7 @@ func (s *Store) Release(e *Entry) {
 
 // Valid reports whether e is known to be valid, without asking the backend. It ignores e's Life.
 func (s *Store) Valid(e *Entry, now time.Duration) bool {
-	return s.mirror.Remembers(&e.memo, now) || s.mirror.JudgeAndRemember(&e.memo, &e.Basis, now)
+	return s.mirror.MemoHolds(&e.memo, now) || s.mirror.JudgeIntoMemo(&e.memo, &e.Basis, now)
 }
 
 // What it costs to keep track of things, in bytes. These are averages, since tables grow in steps.

@@ -78,6 +78,8 @@ type activeLoad struct {
 	shadow   bool // its entity is in shadow mode
 	env      env  // of the loader's context
 
+	notAdmitted bool // the limits on new keys turned it away
+
 	waitingFor map[*flightState]int // guarded by waitsMu
 
 	closed atomic.Bool

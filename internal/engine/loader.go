@@ -44,6 +44,7 @@ func (b *batch[K, V]) load(ctx context.Context, chunks []chunk[K, V], turn turn)
 	}
 	first, active := chunks[0].flights[0], b.newActiveLoad(hashes)
 	active.flight = &first.flightState
+	active.notAdmitted = len(ids) == 1 && first.record.Treatment().NotAdmitted
 	for _, ch := range chunks {
 		fill := ch.session.Begin(recordsOf(ch.flights))
 		for i, f := range ch.flights {
@@ -115,6 +116,8 @@ func (b *batch[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []load
 func (b *batch[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
 	t := b.t
 	ctx, end := t.meter.startLoad(l.active.enter(ctx, b.env), len(ids))
+	ctx, leave := l.active.occupy(ctx)
+	defer leave()
 	failed := true
 	defer func() { end(failed) }()
 

@@ -61,7 +61,12 @@ var ()
 var ()
 
 // The reasons of SQL.
-var ()
+var (
+	UntrackedQuery = reason("untracked_query", Mistake,
+		"the rows that one of its queries reads cannot be told", "See the statement's reason, in the log.")
+	WroteToDatabase = reason("wrote", Routine,
+		"its loader wrote to the database", "Move the write out of the loader.")
+)
 
 // MaxReasons is more than the greatest Reason.
 const MaxReasons = 40

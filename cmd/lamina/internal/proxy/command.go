@@ -37,6 +37,7 @@ type settings struct {
 	trustedProxies                   []string
 	inFlightMiB                      uint32
 	preserveHost, adminActions       bool
+	namedService                     bool // --service was given
 	mode                             cache.Mode
 	localMiB                         uint32
 	upstreamTimeout, clientTimeout   time.Duration
@@ -52,9 +53,9 @@ func Command() *cobra.Command {
 		Short: "Run a caching reverse proxy",
 		Long: `Run a caching reverse proxy in front of one HTTP server.
 
-Responses are cached as their headers say. With --redis, all proxies with the same
---service share their responses and their purges. An interrupt lets the requests
-under way finish.
+Responses are cached as their headers say. With --redis, proxies that are given the
+same --service share their responses and their purges. An interrupt lets the
+requests under way finish.
 
 Each flag can come from the environment: --local-mib from LAMINA_PROXY_LOCAL_MIB,
 and so on. The command line outranks it.`,
@@ -68,6 +69,7 @@ and so on. The command line outranks it.`,
 			if !cmd.Flags().Changed("redis") { // not the flag's default, which help would print with its password
 				s.redis = os.Getenv("REDIS_URL")
 			}
+			s.namedService = cmd.Flags().Changed("service")
 			return s.run(cmd.Context(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		},
 	}
@@ -75,7 +77,7 @@ and so on. The command line outranks it.`,
 	f.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the `address` to listen on")
 	f.StringVar(&s.upstream, "upstream", "", "the `URL` of the server to cache (required)")
 	f.StringVar(&s.redis, "redis", "", "the `URL` of Redis (default $REDIS_URL; with neither, the cache is in memory only)")
-	f.StringVar(&s.service, "service", "proxy", "the `name` that starts every key; give each upstream its own")
+	f.StringVar(&s.service, "service", "proxy", "the `name` that starts every key; proxies given the same share responses")
 	f.BoolVar(&s.preserveHost, "preserve-host", false, "send the client's Host, not the upstream's")
 	f.Uint32Var(&s.localMiB, "local-mib", 256, "the memory for responses, in `MiB`")
 	f.Uint32Var(&s.inFlightMiB, "in-flight-mib", 0, "the memory for responses on their way to clients, in `MiB` (default --local-mib)")
@@ -135,6 +137,16 @@ func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
 	tlsConfig, err := s.tlsConfig(log)
 	if err != nil {
 		return err
+	}
+	if !s.namedService {
+		d, err := s.upstreamDimension(target)
+		if err != nil {
+			return err
+		}
+		s.options.Vary = append(s.options.Vary, d)
+		if s.redis != "" {
+			log.Info("responses are kept for this upstream alone; to share them among replicas, give each the same --service")
+		}
 	}
 	if os.Getenv("GOGC") == "" {
 		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))

@@ -1,18 +1,23 @@
 package proxy
 
 import (
-	"context"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"slices"
+	"os"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/lamina/lamina/cmd/lamina/internal/usage"
+	"github.com/lamina/lamina/keyspace"
 )
 
 const (
@@ -40,10 +45,29 @@ func parseUpstream(text string) (*url.URL, error) {
 	return u, nil
 }
 
+// upstreamDimension keeps apart the responses of proxies that share a service only by default. Its one value names
+// the upstream, and the flags that change who may get what it says. A purge still reaches all of them.
+func (s *settings) upstreamDimension(target *url.URL) (*keyspace.Dimension, error) {
+	var machine string
+	// The likes of localhost and app are another server on each machine.
+	if host := target.Hostname(); sameHost(host, "localhost") || !strings.ContainsAny(host, ".:") {
+		var err error
+		if machine, err = os.Hostname(); err != nil {
+			return nil, fmt.Errorf("give --service, since this machine has no name: %w", err)
+		}
+	}
+	address := strings.ToLower(target.Scheme+"://"+target.Host) + strings.TrimSuffix(target.EscapedPath(), "/")
+	sum := sha256.Sum256(fmt.Appendln(nil, machine, address, s.preserveHost, s.options.Public))
+	return keyspace.NewDimension("upstream", &keyspace.DimensionOptions{Default: hex.EncodeToString(sum[:8])}), nil
+}
+
+// dotDot matches a path that some server would take to have a .. segment.
+var dotDot = regexp.MustCompile(`[/\\]\.\.([/\\;#]|$)`)
+
 // forwardTo passes on the requests that stay under the upstream's path.
 func forwardTo(target *url.URL, upstream http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.Trim(target.Path, "/") != "" && slices.Contains(strings.Split(r.URL.Path, "/"), "..") {
+		if strings.Trim(target.Path, "/") != "" && dotDot.MatchString(r.URL.Path) {
 			http.Error(w, "the path holds a .. segment", http.StatusBadRequest)
 			return
 		}
@@ -63,6 +87,20 @@ func (w noSniffing) WriteHeader(status int) {
 
 func (w noSniffing) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
+// keepSpelling makes out ask for the very bytes that the client sent. net/url would escape a path anew if it holds
+// one character that it dislikes, and so turn a %2F in it into a slash.
+func keepSpelling(out *http.Request, sent, target *url.URL) {
+	out.URL.RawQuery = sent.RawQuery
+	out.URL.Opaque = ""
+	if sent.RawPath == "" || sent.RawPath == sent.EscapedPath() {
+		return
+	}
+	out.URL.Opaque = strings.TrimSuffix(target.EscapedPath(), "/") + sent.RawPath
+	if strings.HasPrefix(out.URL.Opaque, "//") { // net/http can send this only as part of a whole URL
+		out.URL.Opaque = "//" + cmp.Or(out.Host, target.Host) + out.URL.Opaque
+	}
+}
+
 func (s *settings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.ReverseProxy, *http.Transport) {
 	transport := &http.Transport{
 		DialContext:           (&net.Dialer{Timeout: dialTimeout}).DialContext,
@@ -79,10 +117,11 @@ func (s *settings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.Re
 		FlushInterval: flushInterval,
 		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.RawQuery = r.In.URL.RawQuery
-			if r.SetURL(target); s.preserveHost {
+			r.SetURL(target)
+			if s.preserveHost {
 				r.Out.Host = r.In.Host
 			}
+			keepSpelling(r.Out, r.In.URL, target)
 			setForwarding(r.Out.Header, r.In)
 			r.Out.Header.Add("Via", strings.TrimPrefix(r.In.Proto, "HTTP/")+" lamina")
 		},
@@ -95,7 +134,7 @@ func (s *settings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.Re
 				log.Warn("the upstream failed", "method", r.Method, "path", r.URL.Path, "error", err)
 			}
 			status := http.StatusBadGateway
-			if errors.Is(err, context.DeadlineExceeded) {
+			if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
 				status = http.StatusGatewayTimeout
 			}
 			http.Error(w, http.StatusText(status), status)

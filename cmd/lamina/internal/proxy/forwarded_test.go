@@ -42,7 +42,7 @@ func TestProxyBelievesOnlyTrustedProxies(t *testing.T) {
 // Proxies of different releases share these keys, so the proxy's own headers must not be in them.
 func TestProxyKeepsItsOwnHeadersOutOfKeys(t *testing.T) {
 	server := testserver.Redis(t)
-	p := startProxy(t, showForwarding, "--redis", server.URL(), "--trusted-proxy=127.0.0.1")
+	p := startProxy(t, showForwarding, "--redis", server.URL(), "--service=proxy", "--trusted-proxy=127.0.0.1")
 	p.expect("200 http|shop.test|127.0.0.1||||", "GET", "/", "X-Forwarded-Proto", "http")
 	p.interrupt()
 	if err := p.wait(); err != nil {
@@ -147,9 +147,13 @@ func TestProxyInventsNoContentType(t *testing.T) {
 }
 
 func TestRequestStaysUnderTheUpstreamsPath(t *testing.T) {
-	w := httptest.NewRecorder()
-	forwardTo(&url.URL{Path: "/app"}, http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/%2e%2e/admin", nil))
-	if w.Code != http.StatusBadRequest {
-		t.Errorf("got %d", w.Code)
+	for target, want := range map[string]int{
+		"/%2e%2e/admin": 400, "/a/..": 400, `/..\admin`: 400, "/..;/admin": 400, "/..#": 400, "/a..b/..c": 404,
+	} {
+		w := httptest.NewRecorder()
+		forwardTo(&url.URL{Path: "/app"}, http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest(http.MethodGet, target, nil))
+		if w.Code != want {
+			t.Errorf("%s: got %d, want %d", target, w.Code, want)
+		}
 	}
 }

@@ -195,7 +195,7 @@ func TestQueryThatCannotBeEncodedFailsItsCall(t *testing.T) {
 	wantGet(t.Context(), t, e, cache.Query[filter]{}, 1)
 	for words, v := range map[string]filter{
 		"cyclic":               *ring,
-		"holds a time.Month":   {Value: time.May},
+		"is a func":            {Value: struct{ Less func() }{}},
 		"changes Pattern":      {Pattern: regexp.MustCompilePOSIX("a|ab")},
 		"Weights: two keys":    {Weights: map[float64]int{math.NaN(): 1, -math.NaN(): 2}},
 		"a marshaler panicked": {Broken: brokenMarshaler{new(1)}},

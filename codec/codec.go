@@ -155,7 +155,7 @@ func marshal(c Codec, v any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.append(nil, p)
+	return f.append(nil, p, maxBytes)
 }
 
 func unmarshal(c Codec, data []byte, v any) error {

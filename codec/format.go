@@ -12,12 +12,17 @@ import (
 	"github.com/lamina/lamina/codec/internal/wire"
 )
 
+// maxBytes limits any encoding, so that no length inside it overflows.
+const maxBytes = 1 << 30
+
+// ErrTooLarge is matched by the error for a value whose encoding would pass its limit.
+var ErrTooLarge = model.ErrTooLarge
+
 // format is a codec bound to one type. Its pointers address a value of that type.
 type format struct {
 	name   string
 	root   *model.Node
-	json   bool
-	encode func(dst []byte, root *model.Node, p unsafe.Pointer) ([]byte, error)
+	encode func(dst []byte, root *model.Node, p unsafe.Pointer, limit int) ([]byte, error)
 	decode func(data []byte, root *model.Node, p unsafe.Pointer) error
 }
 
@@ -56,7 +61,6 @@ func (f *format) choose(c Codec, t reflect.Type) (err error) {
 		f.encode, f.decode = wire.Append, wire.Decode
 		f.root, err = model.Build(t, rules)
 	case JSON, *JSON:
-		f.json = true
 		return f.delegate(t, model.Rules{Format: model.JSON, Codec: &model.Marshaler{Marshal: marshalJSON, Unmarshal: json.Unmarshal}})
 	case Protobuf, *Protobuf:
 		if !model.IsMessage(t) {
@@ -89,7 +93,7 @@ func (f *format) choose(c Codec, t reflect.Type) (err error) {
 // delegate leaves the bytes to rules.Codec.
 func (f *format) delegate(t reflect.Type, rules model.Rules) (err error) {
 	m := rules.Codec
-	f.encode = func(dst []byte, _ *model.Node, p unsafe.Pointer) ([]byte, error) {
+	f.encode = func(dst []byte, _ *model.Node, p unsafe.Pointer, _ int) ([]byte, error) {
 		data, err := m.Marshal(reflect.NewAt(t, p).Interface())
 		return append(dst, data...), model.Foreign(err)
 	}
@@ -101,16 +105,20 @@ func (f *format) delegate(t reflect.Type, rules model.Rules) (err error) {
 	return err
 }
 
-func (f *format) append(dst []byte, p unsafe.Pointer) (out []byte, err error) {
+func (f *format) append(dst []byte, p unsafe.Pointer, limit int) (out []byte, err error) {
 	defer func() {
 		if err = f.explain("encoding", err, recover()); err != nil {
 			out = dst
 		}
 	}()
-	if err := f.root.Check(p, f.json); err != nil {
+	if err := f.root.Check(p, limit); err != nil {
 		return nil, err
 	}
-	return f.encode(dst, f.root, p)
+	out, err = f.encode(dst, f.root, p, limit)
+	if err == nil && len(out)-len(dst) > limit {
+		err = ErrTooLarge
+	}
+	return out, err
 }
 
 func (f *format) read(data []byte, p unsafe.Pointer) (err error) {
@@ -132,9 +140,9 @@ func (f *format) explain(doing string, err error, panicked any) error {
 // nilMessage stands for a nil pointer, since an empty message has no bytes. No message starts with field number 0.
 const nilMessage = "\x00"
 
-func appendMessage(dst []byte, root *model.Node, p unsafe.Pointer) ([]byte, error) {
+func appendMessage(dst []byte, root *model.Node, p unsafe.Pointer, limit int) ([]byte, error) {
 	if m := *(*unsafe.Pointer)(p); m != nil {
-		return root.AppendMessage(dst, m)
+		return root.AppendMessage(dst, m, limit)
 	}
 	return append(dst, nilMessage...), nil
 }
@@ -146,11 +154,12 @@ func decodeMessage(data []byte, root *model.Node, p unsafe.Pointer) (err error) 
 	return err
 }
 
-func appendRaw(dst []byte, root *model.Node, p unsafe.Pointer) ([]byte, error) {
-	if root.Kind == model.String {
-		return append(dst, *(*string)(p)...), nil
+func appendRaw(dst []byte, _ *model.Node, p unsafe.Pointer, limit int) ([]byte, error) {
+	s := *(*string)(p) // a slice's memory starts as a string's does
+	if len(s) > limit {
+		return nil, ErrTooLarge
 	}
-	return append(dst, *(*[]byte)(p)...), nil
+	return append(dst, s...), nil
 }
 
 func decodeRaw(data []byte, root *model.Node, p unsafe.Pointer) error {

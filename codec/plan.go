@@ -49,10 +49,13 @@ func (p *Plan[V]) release(s *V) {
 
 // Append appends the encoding of v to dst. A value that is cyclic or too deep, that has an unlisted type in an
 // interface, or that the codec would change, is an error, and dst is then returned as it was.
-func (p *Plan[V]) Append(dst []byte, v V) ([]byte, error) {
+func (p *Plan[V]) Append(dst []byte, v V) ([]byte, error) { return p.AppendUpTo(dst, v, maxBytes) }
+
+// AppendUpTo is Append, but stops with [ErrTooLarge] once the encoding is sure to be over limit bytes.
+func (p *Plan[V]) AppendUpTo(dst []byte, v V, limit int) ([]byte, error) {
 	s := p.borrow()
 	*s = v
-	dst, err := p.append(dst, unsafe.Pointer(s))
+	dst, err := p.append(dst, unsafe.Pointer(s), min(limit, maxBytes))
 	p.release(s)
 	return dst, err
 }

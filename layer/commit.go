@@ -86,7 +86,7 @@ func (f *Fill) Commit(ctx context.Context, results []Result, collected *generati
 func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool) {
 	s, b := c.s, &o.Basis
 	f := facts{
-		Result: *result, expired: result.Life.Keep <= result.Life.Written, tooLarge: len(result.Payload) > s.t.maxValueBytes,
+		Result: *result, expired: result.Life.Keep <= result.Life.Written, tooLarge: len(result.Payload) > s.t.MaxValueBytes,
 		notAdmitted: r.subject.NotAdmitted, embedded: !s.t.Link.HasBackend(), localOnly: s.plan.LocalOnly, unverified: c.summary.Unverified,
 		tooMany:   c.summary.TooMany || len(b.Dependencies)-1-len(s.wide) > envelope.MaxDependencies,
 		captured:  !slices.ContainsFunc(b.Dependencies, func(d generation.Dependency) bool { return d.Value == 0 }),

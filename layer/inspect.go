@@ -93,7 +93,7 @@ func (in *Inspection) ReadEntries(ctx context.Context, wide []string, head strin
 		if e.Key, e.Size, e.Err = op.Key, len(op.Value), op.Err; !op.OK {
 			continue
 		}
-		e.Envelope, e.Err = envelope.Open(in.t.keyring, op.Key, op.Value, in.t.maxValueBytes)
+		e.Envelope, e.Err = envelope.Open(in.t.keyring, op.Key, op.Value, in.t.MaxValueBytes)
 		if slices.ContainsFunc(e.Envelope.Dependencies, (&Session{t: in.t}).badlyNamed) {
 			e.Envelope, e.Err = envelope.Envelope{}, errors.New("it names a generation that lamina could not have written")
 		}

@@ -120,7 +120,7 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 		return
 	}
 	r.seen = op.Value
-	env, err := envelope.Open(s.t.keyring, r.key, op.Value, s.t.maxValueBytes)
+	env, err := envelope.Open(s.t.keyring, r.key, op.Value, s.t.MaxValueBytes)
 	if errors.Is(err, envelope.ErrOtherKey) {
 		return // it is another build's, during a change of keys
 	}

@@ -42,7 +42,7 @@ type Tiers struct {
 	service       grammar.Service
 	tagsKey       string // gen:tags
 	prefix        string // of every generation's key
-	maxValueBytes int
+	MaxValueBytes int
 	keyring       *seal.Keyring
 }
 
@@ -51,7 +51,7 @@ func New(cfg Config) *Tiers {
 	mirror := generation.NewMirror(cfg.MaxStaleness, cfg.LocalBytes)
 	return &Tiers{
 		Mirror: mirror, Local: local.New(cfg.LocalBytes, mirror), Link: remote.New(cfg.Config, mirror),
-		service: cfg.Service, tagsKey: cfg.Service.Tags(), prefix: cfg.Service.Generations(), maxValueBytes: cfg.MaxValueBytes,
+		service: cfg.Service, tagsKey: cfg.Service.Tags(), prefix: cfg.Service.Generations(), MaxValueBytes: cfg.MaxValueBytes,
 		keyring: cfg.Keyring,
 	}
 }

@@ -3,6 +3,7 @@ package query
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -62,12 +63,12 @@ func encode[T any](p *plan, v *T) ([]byte, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	if err := p.root.Check(unsafe.Pointer(v), false); err != nil {
+	if err := p.root.Check(unsafe.Pointer(v), MaxBytes); err != nil {
 		return nil, err
 	}
-	data, err := wire.AppendCanonical(make([]byte, 0, 128), p.root, unsafe.Pointer(v))
-	if len(data) > MaxBytes {
-		return nil, fmt.Errorf("it takes %d bytes; the limit is %d", len(data), MaxBytes)
+	data, err := wire.AppendCanonical(make([]byte, 0, 128), p.root, unsafe.Pointer(v), MaxBytes)
+	if len(data) > MaxBytes || errors.Is(err, model.ErrTooLarge) {
+		return nil, fmt.Errorf("it is too large; the limit is %d bytes", MaxBytes)
 	}
 	if err != nil || !p.root.Lossy() {
 		return data, err

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 
+	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -18,7 +19,7 @@ func (t *Table[K, V]) recode(v V) (r loaded[V], err error) {
 	}
 	path, changed := ".", false
 	err = t.guard("the codec", func() (err error) {
-		if r.payload, err = t.def.Coder.Append(make([]byte, 0, 256), v); err != nil {
+		if r.payload, err = t.def.Coder.AppendUpTo(make([]byte, 0, 256), v, t.core.MaxValueBytes); err != nil {
 			return err
 		}
 		if r.value, err = t.def.Coder.Decode(r.payload); err == nil && t.def.Changed != nil {
@@ -30,6 +31,8 @@ func (t *Table[K, V]) recode(v V) (r loaded[V], err error) {
 	case changed:
 		t.logField(path, "cache: a marshaler does not give back what it was given, so such values are not cached; leave the field out, or set LocalOnly")
 		return loaded[V]{value: v, private: metrics.ChangedByCodec}, nil
+	case errors.Is(err, codec.ErrTooLarge):
+		return loaded[V]{value: v, private: metrics.TooLarge}, nil
 	case err != nil:
 		reason := "the codec failed" // its own error may quote the value
 		if e, ok := errors.AsType[fieldError](err); ok {
@@ -69,7 +72,7 @@ func (e *entity) logField(path, message string, attrs ...any) {
 
 // isUncopyable reports whether a result with that cause is the loader's own value.
 func isUncopyable(cause metrics.Reason) bool {
-	return cause == metrics.Unencodable || cause == metrics.ChangedByCodec
+	return cause == metrics.Unencodable || cause == metrics.ChangedByCodec || cause == metrics.TooLarge
 }
 
 func (t *Table[K, V]) decode(payload []byte) (v V, err error) {

@@ -25,7 +25,8 @@ import (
 // A Coder turns values into payloads and back. *codec.Plan is one. Every caller gets a value
 // that came from Decode, the one that caused the load included.
 type Coder[V any] interface {
-	Append(dst []byte, v V) ([]byte, error)
+	// AppendUpTo may stop with codec.ErrTooLarge once the payload is sure to be over limit bytes.
+	AppendUpTo(dst []byte, v V, limit int) ([]byte, error)
 	Decode(data []byte) (V, error) // keeps no reference to data
 	Copy(v V) V                    // not called if Policy.Shared
 	Size(v V) int                  // heap bytes

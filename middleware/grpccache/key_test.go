@@ -197,10 +197,10 @@ func TestStoredFormats(t *testing.T) {
 	cachetest.CheckManifest(t, b.cache, "testdata/shop.manifest")
 	k, err := b.keyOf(b.parse(t, `id: 915 part { name: "secret" }`))
 	check(t, err)
-	payload, err := coder{b.method}.Append(nil, &reply{
+	payload, err := coder{b.method}.AppendUpTo(nil, &reply{
 		header: metadata.Pairs("b", "2", "a", "1"), trailer: metadata.Pairs("t", ""), compressor: "gzip",
 		messages: [][]byte{{0x0a, 0}, {}}, err: status.Error(codes.NotFound, "no"),
-	})
+	}, 0)
 	check(t, err)
 	for _, c := range [][2]string{
 		{fmt.Sprintf("%x %x", k.record, k.digest), "9fa0fe6eb5d96c37 4caece6c022d5ba896f62f538f582563"},

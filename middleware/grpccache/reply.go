@@ -72,7 +72,7 @@ func (coder) Size(r *reply) int {
 	return r.size() + (1+min(len(r.header), 1)+min(len(r.trailer), 1))*mapOverhead
 }
 
-func (coder) Append(dst []byte, r *reply) ([]byte, error) {
+func (coder) AppendUpTo(dst []byte, r *reply, _ int) ([]byte, error) {
 	dst = appendMetadata(dst, fieldHeader, r.header)
 	dst = appendMetadata(dst, fieldTrailer, r.trailer)
 	for _, wire := range r.messages {

@@ -66,7 +66,7 @@ func TestStoredResponse(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	data, err := coder{plan: plan}.Append(nil, res)
+	data, err := coder{plan: plan}.AppendUpTo(nil, res, 0)
 	if got := hex.EncodeToString(data); err != nil || got != golden {
 		t.Fatalf("the payload is %s, %v", got, err)
 	}

@@ -152,7 +152,7 @@ type coder struct {
 	outbound bool
 }
 
-func (c coder) Append(dst []byte, res *response) ([]byte, error) {
+func (c coder) AppendUpTo(dst []byte, res *response, _ int) ([]byte, error) {
 	return c.plan.Append(dst, res.stored)
 }
 

@@ -77,16 +77,23 @@ func Build(t reflect.Type, rules Rules) (*Node, error) {
 	if err := checkListed(rules.Types); err != nil {
 		return nil, err
 	}
-	b := builder{Rules: &rules, known: map[nodeKey]*Node{}, followed: make([]bool, len(rules.LeaveOut))}
+	return newBuilder(rules).build(t)
+}
+
+func newBuilder(rules Rules) *builder {
+	return &builder{Rules: &rules, known: map[nodeKey]*Node{}, followed: make([]bool, len(rules.LeaveOut))}
+}
+
+func (b *builder) build(t reflect.Type) (*Node, error) {
 	var fromRoot []path
-	fromRoot, b.everywhere = parsePaths(rules.LeaveOut)
+	fromRoot, b.everywhere = parsePaths(b.LeaveOut)
 	root := b.node(t, fromRoot)
 	if err := b.refusals(root); err != nil {
 		return nil, err
 	}
 	if i := slices.Index(b.followed, false); i >= 0 {
 		return nil, fmt.Errorf("Msgpack.LeaveOut has %q, which leads to no field; write Go field names as in \"Lines[].Price\" or \"*.Price\", "+
-			"and none that is inside a type with its own marshaler", rules.LeaveOut[i])
+			"and none that is inside a type with its own marshaler", b.LeaveOut[i])
 	}
 	visited := map[*Node]bool{}
 	for _, n := range b.nodes {

@@ -22,6 +22,9 @@ var (
 	ErrTooDeep = fmt.Errorf("the value is cyclic, or nested more than %d deep; "+
 		"break the cycle, or leave out the field that points back, with a tag or codec.Msgpack.LeaveOut", MaxDepth)
 
+	// ErrTooLarge reports a value whose encoding would pass its limit.
+	ErrTooLarge = errors.New("the value is too large")
+
 	errTooMany     = fmt.Errorf("the value has more than %d nested parts, counting a shared one at each use; store less in one entry", maxVisits)
 	errJSONString  = errors.New("the string is not UTF-8, so JSON would change it; use []byte, or codec.Msgpack")
 	errJSONPointer = errors.New("a pointer to nil would come back from JSON as a nil pointer; use codec.Msgpack")
@@ -29,8 +32,12 @@ var (
 )
 
 type checker struct {
-	json   bool
-	visits int
+	json bool
+	// foreign says that an encoder will run which cannot be stopped halfway. So every part is visited, and room
+	// counts down by the least that each will take.
+	foreign bool
+	room    int
+	visits  int
 	// marks holds the references at depths 0, 1, 2, 4, 8 and so on of the way to the current part. Meeting the
 	// latest again shows a cycle within a few turns of it (Brent's method), long before MaxDepth would.
 	marks [13]mark
@@ -62,13 +69,24 @@ func (c *checker) setMark(m mark, depth int) {
 }
 
 // Check refuses a value that is cyclic or too deep, or has an unknown type in an interface, before an encoder can follow it.
-// With json it also refuses what encoding/json would silently change.
-func (n *Node) Check(p unsafe.Pointer, json bool) error {
-	if !n.Deep && !json {
+// It also refuses what encoding/json would silently change, if that is the encoder. If the encoder is not package
+// wire, it refuses a value whose strings and elements alone are over limit bytes.
+func (n *Node) Check(p unsafe.Pointer, limit int) error {
+	foreign := n.rules.Codec != nil
+	if !n.Deep && !foreign {
 		return nil
 	}
-	c := checker{json: json}
+	c := checker{json: n.rules.Format == JSON, foreign: foreign, room: limit}
 	return c.value(n, p, 0)
+}
+
+// take counts bytes that the encoding will have.
+func (c *checker) take(bytes int) error {
+	c.room -= bytes
+	if c.foreign && c.room < 0 {
+		return ErrTooLarge
+	}
+	return nil
 }
 
 func (c *checker) descend(depth int) error {
@@ -82,16 +100,20 @@ func (c *checker) descend(depth int) error {
 }
 
 func (c *checker) value(n *Node, p unsafe.Pointer, depth int) error {
-	if !n.Deep && !c.json {
+	if !n.Deep && !c.foreign {
 		return nil
 	}
 	switch n.Kind {
 	case String:
-		if !utf8.ValidString(*(*string)(p)) {
+		s := *(*string)(p)
+		if c.json && !utf8.ValidString(s) {
 			return errJSONString
 		}
+		return c.take(len(s))
+	case Bytes:
+		return c.take(len(*(*[]byte)(p)))
 	case Time:
-		if _, offset := (*time.Time)(p).Zone(); offset%60 != 0 {
+		if _, offset := (*time.Time)(p).Zone(); c.json && offset%60 != 0 {
 			return errJSONOffset
 		}
 	case Array:
@@ -118,14 +140,14 @@ func (c *checker) value(n *Node, p unsafe.Pointer, depth int) error {
 }
 
 func (c *checker) held(n *Node, v any, depth int) error {
-	if v == nil || !c.json && isScalar(v) {
+	if v == nil || !c.foreign && isScalar(v) {
 		return nil
 	}
 	if c.json && !keptByJSON(v) {
 		return fmt.Errorf("an interface holds a %T that JSON would give back as another type; use codec.Msgpack", v)
 	}
 	m, err := n.Members.Of(v)
-	if err != nil || !m.Deep && !c.json {
+	if err != nil || !m.Deep && !c.foreign {
 		return err
 	}
 	if m.IsLevel() {
@@ -166,8 +188,11 @@ func (c *checker) reference(n *Node, p unsafe.Pointer, depth int) error {
 	case Slice:
 		return c.run(n.Elem, target, (*SliceHeader)(p).Len, depth+1)
 	case Map:
-		if n.IsAnyMap() && !c.json {
+		if n.IsAnyMap() && !c.foreign {
 			return c.object(n.Elem, *(*map[string]any)(p), depth+1)
+		}
+		if err := c.take(n.At(p).Len()); err != nil {
+			return err
 		}
 		return n.Entries(p, func(key, elem unsafe.Pointer) error {
 			if err := c.value(n.Key, key, depth+1); err != nil {
@@ -193,6 +218,9 @@ func (c *checker) object(elem *Node, object map[string]any, depth int) error {
 }
 
 func (c *checker) run(n *Node, p unsafe.Pointer, count, depth int) error {
+	if err := c.take(count); err != nil {
+		return err
+	}
 	for i := range count {
 		if err := c.value(n, n.Index(p, i), depth); err != nil {
 			return err

@@ -2,6 +2,7 @@ package model
 
 import (
 	"bytes"
+	"database/sql/driver"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -46,7 +47,8 @@ type Member struct {
 }
 
 // Members is the set of types that the interfaces in one graph may hold: the built-in ones, the listed ones,
-// and slices, pointers and string-keyed maps of those. It is safe for concurrent use.
+// and slices, pointers and string-keyed maps of those. In a query, any type of plain data joins it at its first use.
+// It is safe for concurrent use.
 type Members struct {
 	listed []*Member // by name
 	// Object is map[string]any.
@@ -80,7 +82,7 @@ func checkListed(types map[string]reflect.Type) error {
 }
 
 func (b *builder) iface(n *Node) {
-	if t := n.Type; t.NumMethod() > 0 && !b.listsImplementation(t) {
+	if t := n.Type; t.NumMethod() > 0 && !b.mayHold(t) {
 		remedy := "use a concrete type"
 		switch b.Format {
 		case Msgpack:
@@ -93,7 +95,8 @@ func (b *builder) iface(n *Node) {
 		return
 	}
 	n.Kind = Interface
-	n.lossy = b.Format == Custom // many codecs give an int back as another type
+	// Many codecs give an int back as another type, and a query's interface may hold a type with a marshaler.
+	n.lossy = b.Format == Custom || b.Format == Query
 	if b.members == nil {
 		b.members = &Members{byName: map[string]*Member{}}
 		b.addMembers()
@@ -101,7 +104,12 @@ func (b *builder) iface(n *Node) {
 	n.Members = b.members
 }
 
-func (b *builder) listsImplementation(t reflect.Type) bool {
+// mayHold reports whether an interface with methods can hold a type that is known. In a query, that is one which
+// holds an argument for a database.
+func (b *builder) mayHold(t reflect.Type) bool {
+	if b.Format == Query {
+		return t.Implements(reflect.TypeFor[driver.Valuer]())
+	}
 	for _, listed := range b.Types {
 		if has(listed, t) {
 			return true
@@ -168,10 +176,44 @@ func (s *Members) Of(v any) (*Member, error) {
 	if m := s.ofType(reflect.TypeOf(v)); m != nil {
 		return m, nil
 	}
-	if s.Object.rules.Format != Msgpack {
-		return nil, fmt.Errorf("an interface holds a %T, which is not one of the built-in types; convert it to one, or give the field that type", v)
+	switch s.Object.rules.Format {
+	case Query:
+		return s.admit(reflect.TypeOf(v))
+	case Msgpack:
+		return nil, fmt.Errorf("an interface holds a %T, which is not listed; add it to codec.Msgpack.Types", v)
+	default:
+		return nil, fmt.Errorf("an interface holds a %T, which is not one of the built-in types; "+
+			"convert it to one, or give the field that type", v)
 	}
-	return nil, fmt.Errorf("an interface holds a %T, which is not listed; add it to codec.Msgpack.Types", v)
+}
+
+// admit makes t a member. Only the process that encoded a query decodes it, so the type need not be listed.
+// Its name is the same in every build, whatever was admitted before.
+func (s *Members) admit(t reflect.Type) (*Member, error) {
+	b := newBuilder(*s.Object.rules)
+	b.members = s
+	n, err := b.build(t)
+	if err != nil {
+		return nil, fmt.Errorf("an interface holds a %s: %w", t, err)
+	}
+	m := &Member{Node: n, Name: "(" + qualifiedName(t) + ")", wrappers: MaxWrappers}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if other := s.byName[m.Name]; other != nil && other.Type != t {
+		return nil, fmt.Errorf("interfaces hold two types that are both named %s; rename one", t)
+	}
+	s.byName[m.Name] = m
+	s.byType.Store(t, m)
+	return m, nil
+}
+
+// qualifiedName is t.String, after the path of the package that declares t or its elements.
+func qualifiedName(t reflect.Type) string {
+	named := t
+	for named.Name() == "" && wrappers[named.Kind()] != "" {
+		named = named.Elem()
+	}
+	return named.PkgPath() + " " + t.String()
 }
 
 func (s *Members) ofType(t reflect.Type) *Member {

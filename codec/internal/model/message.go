@@ -29,9 +29,13 @@ func (n *Node) message(m unsafe.Pointer) proto.Message {
 	return reflect.NewAt(n.Type.Elem(), m).Interface().(proto.Message)
 }
 
-// AppendMessage appends the encoding of the message that m points to.
-func (n *Node) AppendMessage(dst []byte, m unsafe.Pointer) ([]byte, error) {
-	return proto.MarshalOptions{Deterministic: true, AllowPartial: true}.MarshalAppend(dst, n.message(m))
+// AppendMessage appends the encoding of the message that m points to, unless that is over limit bytes.
+func (n *Node) AppendMessage(dst []byte, m unsafe.Pointer, limit int) ([]byte, error) {
+	message := n.message(m)
+	if proto.Size(message) > limit {
+		return nil, ErrTooLarge
+	}
+	return proto.MarshalOptions{Deterministic: true, AllowPartial: true, UseCachedSize: true}.MarshalAppend(dst, message)
 }
 
 // DecodeMessage returns a pointer to a new message.

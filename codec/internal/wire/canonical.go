@@ -21,8 +21,8 @@ var errAlikeKeys = errors.New("two keys of a map are NaN, or are the same time; 
 //   - The entries of a map are sorted by their keys' bytes.
 //   - There is one zero and one NaN.
 //   - A time in time.Local has a fixed zone with no name, since Local is not the same on every host.
-func AppendCanonical(dst []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
-	b, zero, err := canonical(dst, n, p)
+func AppendCanonical(dst []byte, n *model.Node, p unsafe.Pointer, limit int) ([]byte, error) {
+	b, zero, err := encoder{len(dst) + limit}.canonical(dst, n, p)
 	if zero || err != nil {
 		return dst, err
 	}
@@ -39,7 +39,7 @@ func DecodeCanonical(data []byte, n *model.Node, p unsafe.Pointer) error {
 	return d.finish()
 }
 
-func canonical(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, zero bool, err error) {
+func (e encoder) canonical(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, zero bool, err error) {
 	switch n.Kind {
 	case model.Float:
 		b, zero = canonicalFloat(b, p, n.Size)
@@ -53,37 +53,37 @@ func canonical(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, zero bool, 
 		t := canonicalTime(*(*time.Time)(p))
 		return appendTime(b, t), t.IsZero() && t.Location() == time.UTC, nil
 	case model.Array:
-		return canonicalRun(b, n.Elem, p, n.Len)
+		return e.canonicalRun(b, n.Elem, p, n.Len)
 	case model.Struct:
-		return canonicalStruct(b, n, p)
+		return e.canonicalStruct(b, n, p)
 	case model.Slice, model.Map, model.Pointer, model.Interface:
 		if *(*unsafe.Pointer)(p) == nil {
 			return append(b, null), true, nil
 		}
-		b, err = canonicalReference(b, n, p)
+		b, err = e.canonicalReference(b, n, p)
 		return b, false, err
 	default:
-		b, err = encode(b, n, p)
+		b, err = e.value(b, n, p)
 		return b, n.At(p).IsZero(), err
 	}
 }
 
-func canonicalReference(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
+func (e encoder) canonicalReference(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
 	switch target := *(*unsafe.Pointer)(p); n.Kind {
 	case model.Slice:
-		b, _, err = canonicalRun(b, n.Elem, target, (*model.SliceHeader)(p).Len)
+		b, _, err = e.canonicalRun(b, n.Elem, target, (*model.SliceHeader)(p).Len)
 	case model.Map:
-		return canonicalMap(b, n, p)
+		return e.canonicalMap(b, n, p)
 	case model.Pointer:
 		if n.Elem.Nillable() {
 			b = appendArray(b, 1)
 		}
-		b, _, err = canonical(b, n.Elem, target)
+		b, _, err = e.canonical(b, n.Elem, target)
 	default:
 		v := n.Held(p)
 		var m *model.Member
 		if m, err = n.Members.Of(v); err == nil { // always by name, which the decoder takes for any type
-			b, _, err = canonical(appendString(appendArray(b, 2), m.Name), m.Node, m.Unbox(v))
+			b, _, err = e.canonical(appendString(appendArray(b, 2), m.Name), m.Node, m.Unbox(v))
 		}
 	}
 	return b, err
@@ -120,22 +120,25 @@ func canonicalTime(t time.Time) time.Time {
 	}
 }
 
-func canonicalRun(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []byte, allZero bool, err error) {
+func (e encoder) canonicalRun(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []byte, allZero bool, err error) {
 	b, allZero = appendArray(b, count), true
 	for i := 0; i < count && err == nil; i++ {
 		var zero bool
-		b, zero, err = canonical(b, n, n.Index(p, i))
+		b, zero, err = e.canonical(b, n, n.Index(p, i))
 		allZero = allZero && zero
+		if err == nil {
+			err = e.fits(b, 0)
+		}
 	}
 	return b, allZero, err
 }
 
-func canonicalStruct(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, allZero bool, err error) {
+func (e encoder) canonicalStruct(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, allZero bool, err error) {
 	start, count := len(b), 0
 	for i := range n.Fields {
 		f, before := &n.Fields[i], len(b)
 		var zero bool
-		if b, zero, err = canonical(appendString(b, f.Label), f.Node, unsafe.Add(p, f.Offset)); err != nil {
+		if b, zero, err = e.canonical(appendString(b, f.Label), f.Node, unsafe.Add(p, f.Offset)); err != nil {
 			return nil, false, model.InField(f.Name, err)
 		}
 		if zero {
@@ -148,15 +151,21 @@ func canonicalStruct(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, allZe
 	return slices.Insert(b, start, appendCount(head[:0], fixMap, map16, count)...), count == 0, nil
 }
 
-func canonicalMap(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
+func (e encoder) canonicalMap(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 	type entry struct{ key, elem []byte }
 	var entries []entry
+	e.limit -= len(b) // each entry has a buffer of its own
 	err := n.Entries(p, func(key, elem unsafe.Pointer) (err error) {
-		var e entry
-		if e.key, _, err = canonical(nil, n.Key, key); err == nil {
-			e.elem, _, err = canonical(nil, n.Elem, elem)
+		var next entry
+		next.key, _, err = e.canonical(nil, n.Key, key)
+		if err == nil {
+			next.elem, _, err = e.canonical(nil, n.Elem, elem)
 		}
-		entries = append(entries, e)
+		entries = append(entries, next)
+		e.limit -= len(next.key) + len(next.elem)
+		if e.limit < 0 {
+			return model.ErrTooLarge
+		}
 		return err
 	})
 	if err != nil {
@@ -164,11 +173,11 @@ func canonicalMap(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 	}
 	slices.SortFunc(entries, func(a, b entry) int { return bytes.Compare(a.key, b.key) })
 	b = appendMapStart(b, n, len(entries))
-	for i, e := range entries {
-		if i > 0 && bytes.Equal(e.key, entries[i-1].key) {
+	for i, next := range entries {
+		if i > 0 && bytes.Equal(next.key, entries[i-1].key) {
 			return nil, errAlikeKeys
 		}
-		b = append(append(b, e.key...), e.elem...)
+		b = append(append(b, next.key...), next.elem...)
 	}
 	return b, nil
 }

@@ -1,9 +1,7 @@
 package wire
 
 import (
-	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"time"
 	"unsafe"
@@ -11,18 +9,40 @@ import (
 	"github.com/lamina/lamina/codec/internal/model"
 )
 
-var errTooLong = errors.New("the payload is over 2 GiB; store less in one entry")
+// An encoder stops once its output is longer than limit, so that a huge value costs no huge buffer.
+type encoder struct{ limit int }
 
-// Append appends the value at p, which must have passed Check.
-func Append(dst []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
-	b, err := encode(dst, n, p)
-	if err == nil && uint64(len(b)-len(dst)) > math.MaxInt32 { // so no length inside overflowed either
-		return nil, errTooLong
-	}
-	return b, err
+// Append appends the value at p, which must have passed Check. It fails if that takes more than limit bytes.
+func Append(dst []byte, n *model.Node, p unsafe.Pointer, limit int) ([]byte, error) {
+	return encoder{len(dst) + limit}.value(dst, n, p)
 }
 
-func encode(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
+// fits returns an error if b cannot take more bytes.
+func (e encoder) fits(b []byte, more int) error {
+	if more > e.limit-len(b) {
+		return model.ErrTooLarge
+	}
+	return nil
+}
+
+func (e encoder) string(b []byte, s string) ([]byte, error) {
+	if err := e.fits(b, len(s)); err != nil {
+		return nil, err
+	}
+	return appendString(b, s), nil
+}
+
+func (e encoder) bytes(b, v []byte) ([]byte, error) {
+	if err := e.fits(b, len(v)); err != nil {
+		return nil, err
+	}
+	return appendBytes(b, v), nil
+}
+
+func (e encoder) value(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
+	if err := e.fits(b, 1); err != nil {
+		return nil, err
+	}
 	switch n.Kind {
 	case model.Bool:
 		return appendBool(b, *(*bool)(p)), nil
@@ -37,68 +57,69 @@ func encode(b []byte, n *model.Node, p unsafe.Pointer) (_ []byte, err error) {
 		half := n.Size / 2
 		return appendFloat(appendFloat(appendArray(b, 2), p, half), unsafe.Add(p, half), half), nil
 	case model.String:
-		return appendString(b, *(*string)(p)), nil
+		return e.string(b, *(*string)(p))
 	case model.Time:
 		return appendTime(b, *(*time.Time)(p)), nil
 	case model.ByteArray:
-		return appendBytes(b, unsafe.Slice((*byte)(p), n.Len)), nil
+		return e.bytes(b, unsafe.Slice((*byte)(p), n.Len))
 	case model.Array:
-		return encodeRun(b, n.Elem, p, n.Len)
+		return e.run(b, n.Elem, p, n.Len)
 	case model.Struct:
 		b = appendArray(b, len(n.Fields))
 		for i := range n.Fields {
 			f := &n.Fields[i]
 			if at := unsafe.Add(p, f.Offset); f.Node.Kind == model.String {
-				b = appendString(b, *(*string)(at))
-			} else if b, err = encode(b, f.Node, at); err != nil {
+				b, err = e.string(b, *(*string)(at))
+			} else {
+				b, err = e.value(b, f.Node, at)
+			}
+			if err != nil {
 				return nil, model.InField(f.Name, err)
 			}
 		}
 		return b, nil
 	case model.Opaque:
-		return encodeOpaque(b, n, p)
+		return e.opaque(b, n, p)
 	case model.Interface:
-		return encodeInterface(b, n.Members, n.Held(p))
+		return e.held(b, n.Members, n.Held(p))
 	default:
-		return encodeReference(b, n, p)
+		return e.reference(b, n, p)
 	}
 }
 
-func encodeReference(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
+func (e encoder) reference(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 	target := *(*unsafe.Pointer)(p)
 	if target == nil {
 		return append(b, null), nil
 	}
 	switch n.Kind {
 	case model.Bytes:
-		return appendBytes(b, *(*[]byte)(p)), nil
+		return e.bytes(b, *(*[]byte)(p))
 	case model.Slice:
-		return encodeRun(b, n.Elem, target, (*model.SliceHeader)(p).Len)
+		return e.run(b, n.Elem, target, (*model.SliceHeader)(p).Len)
 	case model.Map:
-		return encodeMap(b, n, p)
+		return e.entries(b, n, p)
 	case model.Location:
 		return appendLocation(b, (*time.Location)(target)), nil
 	case model.Message:
-		data, err := n.AppendMessage(nil, target)
+		data, err := n.AppendMessage(nil, target, e.limit-len(b))
 		return appendBytes(b, data), err
 	default:
 		if n.Elem.Nillable() { // tell a pointer to nil from a nil pointer
 			b = appendArray(b, 1)
 		}
-		return encode(b, n.Elem, target)
+		return e.value(b, n.Elem, target)
 	}
 }
 
-func encodeRun(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []byte, err error) {
+func (e encoder) run(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []byte, err error) {
 	b = appendArray(b, count)
-	if n.Kind == model.String {
-		for _, s := range unsafe.Slice((*string)(p), count) {
-			b = appendString(b, s)
-		}
-		return b, nil
-	}
 	for i := 0; i < count && err == nil; i++ {
-		b, err = encode(b, n, n.Index(p, i))
+		if n.Kind == model.String {
+			b, err = e.string(b, *(*string)(n.Index(p, i)))
+		} else {
+			b, err = e.value(b, n, n.Index(p, i))
+		}
 	}
 	return b, err
 }
@@ -111,30 +132,33 @@ func appendMapStart(b []byte, n *model.Node, count int) []byte {
 	return appendArray(b, 2*count)
 }
 
-func encodeMap(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
+func (e encoder) entries(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 	if n.IsStringMap() {
 		m := *(*map[string]string)(p)
 		b = appendCount(b, fixMap, map16, len(m))
 		for key, elem := range m {
+			if err := e.fits(b, len(key)+len(elem)); err != nil {
+				return nil, err
+			}
 			b = appendString(appendString(b, key), elem)
 		}
 		return b, nil
 	}
 	if n.IsAnyMap() {
-		return encodeObject(b, n.Elem.Members, *(*map[string]any)(p))
+		return e.object(b, n.Elem.Members, *(*map[string]any)(p))
 	}
 	b = appendMapStart(b, n, n.At(p).Len())
 	err := n.Entries(p, func(key, elem unsafe.Pointer) (err error) {
-		if b, err = encode(b, n.Key, key); err == nil {
-			b, err = encode(b, n.Elem, elem)
+		if b, err = e.value(b, n.Key, key); err == nil {
+			b, err = e.value(b, n.Elem, elem)
 		}
 		return err
 	})
 	return b, err
 }
 
-// encodeOpaque writes a zero value as nil, since many marshalers refuse it or turn it into something else.
-func encodeOpaque(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
+// opaque writes a zero value as nil, since many marshalers refuse it or turn it into something else.
+func (e encoder) opaque(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 	v := reflect.NewAt(n.Type, p)
 	if v.Elem().IsZero() {
 		return append(b, null), nil
@@ -147,9 +171,9 @@ func encodeOpaque(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, error) {
 		return nil, fmt.Errorf("%s of %s: %w", n.Marshaler.Name, n.Type, model.Foreign(err))
 	}
 	if n.Marshaler.Text {
-		return appendString(b, string(data)), nil
+		return e.string(b, string(data))
 	}
-	return appendBytes(b, data), nil
+	return e.bytes(b, data)
 }
 
 // appendFloat moves bits and not numbers, which keeps every NaN.

@@ -9,8 +9,8 @@ import (
 	"github.com/lamina/lamina/codec/internal/model"
 )
 
-// encodeInterface writes the commonest types as themselves, and any other as [the type's name, the value].
-func encodeInterface(b []byte, members *model.Members, v any) (_ []byte, err error) {
+// held writes the commonest types as themselves, and any other as [the type's name, the value].
+func (e encoder) held(b []byte, members *model.Members, v any) (_ []byte, err error) {
 	switch v := v.(type) {
 	case nil:
 		return append(b, null), nil
@@ -21,23 +21,27 @@ func encodeInterface(b []byte, members *model.Members, v any) (_ []byte, err err
 	case float64:
 		return appendFloat(b, unsafe.Pointer(&v), 8), nil
 	case string:
-		return appendString(b, v), nil
+		return e.string(b, v)
 	case map[string]any:
 		if v != nil {
-			return encodeObject(b, members, v)
+			return e.object(b, members, v)
 		}
 	}
 	m, err := members.Of(v)
 	if err != nil {
 		return nil, err
 	}
-	return encode(appendString(appendArray(b, 2), m.Name), m.Node, m.Unbox(v))
+	return e.value(appendString(appendArray(b, 2), m.Name), m.Node, m.Unbox(v))
 }
 
-func encodeObject(b []byte, members *model.Members, object map[string]any) (_ []byte, err error) {
+func (e encoder) object(b []byte, members *model.Members, object map[string]any) (_ []byte, err error) {
 	b = appendCount(b, fixMap, map16, len(object))
 	for key, elem := range object {
-		if b, err = encodeInterface(appendString(b, key), members, elem); err != nil {
+		b, err = e.string(b, key)
+		if err == nil {
+			b, err = e.held(b, members, elem)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -1,6 +1,10 @@
 package cache
 
 import (
+	"reflect"
+	"slices"
+	"strings"
+
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
 )
@@ -59,31 +63,31 @@ type NotStored struct {
 	OverBudget          uint64 // a middleware's MaxBytesInFlight was used up
 	Unencodable         uint64 // the codec failed on it, as on a cycle
 	ChangedByCodec      uint64 // a marshaler did not give back what it was given
+	Guarded             uint64 // any other cause, such as a guard; the metrics and the status page name it
 }
 
-func entityStats(n *engine.Counts) EntityStats {
-	e := EntityStats{
-		Reads: Reads{
-			L1: n.Reads[engine.Local], L2: n.Reads[engine.Remote], Loaded: n.Reads[engine.Loaded],
-			Joined: n.Reads[engine.Joined], Stale: n.Reads[engine.Stale], Bypassed: n.Reads[engine.Bypassed],
-		},
-		Misses: Misses{
-			Absent: n.Misses[engine.Absent], Expired: n.Misses[engine.Expired],
-			Invalidated: n.Misses[engine.Invalidated], Damaged: n.Misses[engine.Damaged],
-		},
-		NotStored: NotStored{
-			NoStore: n.NotStored[metrics.NoStore], UndeclaredDimension: n.NotStored[metrics.UndeclaredDimension],
-			TooLarge: n.NotStored[metrics.TooLarge], Rejected: n.NotStored[metrics.Rejected], Expired: n.NotStored[metrics.BuiltFromExpired],
-			NotAdmitted: n.NotStored[metrics.NotAdmitted], Unverified: n.NotStored[metrics.Unverified] + n.NotStored[metrics.TooManyDependencies],
-			Invalidated: n.NotStored[metrics.InvalidatedDuringLoad], Backend: n.NotStored[metrics.BackendFailed],
-			OverBudget: n.NotStored[metrics.OverBudget], Unencodable: n.NotStored[metrics.Unencodable],
-			ChangedByCodec: n.NotStored[metrics.ChangedByCodec],
-		},
-		Rechecks: n.Rechecks, Loads: n.Loads, LoadErrors: n.LoadErrors, Mode: Mode(n.Mode),
-		Verified: Verified{Same: n.Verified[engine.Same], Different: n.Verified[engine.Different], Skipped: n.Verified[engine.Skipped]},
+func entityStats(e *metrics.Entity) EntityStats {
+	n := e.Counts
+	n.NotStored[metrics.Unverified] += n.NotStored[metrics.TooManyDependencies]
+	n.NotStored[metrics.TooManyDependencies] = 0
+	return EntityStats{
+		Reads: fieldsOf[Reads](metrics.Reads, &n), Misses: fieldsOf[Misses](metrics.Misses, &n),
+		NotStored: fieldsOf[NotStored](metrics.NotStored, &n), Verified: fieldsOf[Verified](metrics.Verified, &n),
+		Rechecks: n.Rechecks, Loads: n.Loads, LoadErrors: n.LoadErrors, Invalidations: metrics.Sum(n.Invalidations[:]),
+		Mode: Mode(slices.Index(engine.ModeNames[:], e.Mode)),
 	}
-	for _, count := range n.Invalidations {
-		e.Invalidations += count
+}
+
+// fieldsOf puts each of a family's counts in the field that has its name, such as NoStore for "no_store".
+// A count that has no such field goes to Guarded.
+func fieldsOf[T any](family *metrics.Family, n *metrics.Counts) (fields T) {
+	v := reflect.ValueOf(&fields).Elem()
+	for name, count := range family.All(n) {
+		field := v.FieldByNameFunc(func(s string) bool { return strings.EqualFold(s, strings.ReplaceAll(name, "_", "")) })
+		if !field.IsValid() {
+			field = v.FieldByName("Guarded")
+		}
+		field.SetUint(field.Uint() + count)
 	}
-	return e
+	return fields
 }

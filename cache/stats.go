@@ -1,6 +1,9 @@
 package cache
 
-import "github.com/lamina/lamina/internal/engine"
+import (
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
+)
 
 // Stats are a cache's counts since it was made, and its state now. OpenTelemetry reads the same counters.
 type Stats struct {
@@ -27,17 +30,15 @@ type WithoutBackend struct {
 
 // Stats returns the cache's counts and state.
 func (c *Cache) Stats() Stats {
-	core := engine.Of(c)
-	status := core.Status()
+	s := engine.Of(c).Metrics.Snapshot()
 	stats := Stats{
-		Entities:    make(map[string]EntityStats),
-		BreakerOpen: status.BreakerOpen, QueueLength: status.Queued, LocalBytes: status.LocalBytes,
-		WithoutBackend: WithoutBackend(status.WithoutBackend), Failovers: status.Failovers, FailoverDrops: status.FailoverDrops,
+		Entities: make(map[string]EntityStats), Invalidations: metrics.Sum(s.Total().Invalidations[:]),
+		BreakerOpen: s.BreakerOpen, QueueLength: s.Queued, LocalBytes: s.LocalBytes,
+		WithoutBackend: WithoutBackend(s.WithoutBackend), Failovers: s.Failovers, FailoverDrops: s.FailoverDrops,
 	}
-	for name, n := range core.Counts() {
-		e := entityStats(&n)
-		if stats.Invalidations += e.Invalidations; name != "" {
-			stats.Entities[name] = e
+	for name, e := range s.Entities {
+		if name != "" {
+			stats.Entities[name] = entityStats(e)
 		}
 	}
 	return stats

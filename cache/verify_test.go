@@ -12,6 +12,7 @@ import (
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // pastGrace is longer than the grace period, and than the pause between two checks of one key.
@@ -151,10 +152,12 @@ func TestTheGracePeriodAllowsForReplicaLag(t *testing.T) {
 }
 
 func TestNothingDiffersWhileAFeedIsBehind(t *testing.T) {
-	for _, feed := range []engine.FeedStats{{Lag: time.Minute}, {Err: errSource}} {
+	for _, watcher := range []metrics.Watcher{{Lag: time.Minute}, {Err: errSource}} {
 		inBubble(t, func(t *testing.T, f *fleet) {
 			ctx, n, src := t.Context(), f.node(verifyAll), new(origin)
-			engine.Of(n.Cache).AddFeed("outbox", func() engine.FeedStats { return feed })
+			if _, err := engine.Of(n.Cache).Metrics.AddWatcher("outbox", func() metrics.Watcher { return watcher }); err != nil {
+				t.Fatal(err)
+			}
 			items := defineOn(n, revSpec{Load: src.load})
 			wantGet(ctx, t, items, 1, 0)
 			src.set(1, 1)

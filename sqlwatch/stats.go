@@ -1,7 +1,6 @@
 package sqlwatch
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,11 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/metric"
-
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // Stats say how a watcher is doing. The metrics named lamina.feed.* report the same figures.
@@ -106,41 +101,8 @@ func (s *status) read() Stats {
 
 // startReports gives the watcher's figures to the cache and to OpenTelemetry, until stop.
 func (w *Watcher) startReports() (stop func(), err error) {
-	m := w.core.MeterProvider().Meter("github.com/lamina/lamina/sqlwatch")
-	lag, errLag := m.Float64ObservableGauge("lamina.feed.lag", metric.WithUnit("s"),
-		metric.WithDescription("Age of the oldest change that was not yet relayed."))
-	backlog, errBacklog := m.Int64ObservableGauge("lamina.feed.backlog", metric.WithUnit("{change}"),
-		metric.WithDescription("Outbox rows that this instance knows of."))
-	relayed, errRelayed := m.Int64ObservableCounter("lamina.feed.relayed", metric.WithUnit("{change}"),
-		metric.WithDescription("Outbox rows that this instance has delivered."))
-	failing, errFailing := m.Int64ObservableGauge("lamina.feed.failing", metric.WithUnit("{state}"),
-		metric.WithDescription("1 while the watcher has a problem, such as a server out of reach or a table that is not watched."))
-	if err := errors.Join(errLag, errBacklog, errRelayed, errFailing); err != nil {
-		return nil, err
-	}
-	attrs := metric.WithAttributes(attribute.String("lamina.service", w.core.Service()), attribute.String("lamina.feed", w.name))
-	registration, err := m.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		stats, failed := w.Stats(), int64(0)
-		if stats.Err != nil {
-			failed = 1
-		}
-		o.ObserveFloat64(lag, stats.Lag.Seconds(), attrs)
-		o.ObserveInt64(backlog, stats.Backlog, attrs)
-		o.ObserveInt64(relayed, int64(stats.Relayed), attrs)
-		o.ObserveInt64(failing, failed, attrs)
-		return nil
-	}, lag, backlog, relayed, failing)
-	if err != nil {
-		return nil, err
-	}
-	removeFeed := w.core.AddFeed(w.name, func() engine.FeedStats {
+	return w.core.Metrics.AddWatcher(w.name, func() metrics.Watcher {
 		stats := w.Stats()
-		return engine.FeedStats{Lag: stats.Lag, Backlog: stats.Backlog, Err: stats.Err}
+		return metrics.Watcher{Lag: stats.Lag, Backlog: stats.Backlog, Relayed: stats.Relayed, Err: stats.Err}
 	})
-	return func() {
-		removeFeed()
-		if err := registration.Unregister(); err != nil {
-			otel.Handle(err)
-		}
-	}, nil
 }

@@ -157,7 +157,7 @@ func (w *Watcher) launch() (err error) {
 		return nil
 	}
 	if w.stopReports, err = w.startReports(); err != nil {
-		return fmt.Errorf("sqlwatch: the cache's MeterProvider: %w", err)
+		return fmt.Errorf("sqlwatch: %w", err)
 	}
 	w.relay = newRelay(w)
 	w.work.Go(w.relay.run)

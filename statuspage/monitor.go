@@ -7,6 +7,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // The history is a snapshot every five seconds, for five minutes.
@@ -15,13 +16,7 @@ const (
 	maxSnapshots  = 61
 )
 
-// A snapshot is a cache's counts at one moment.
-type snapshot struct {
-	at       time.Time
-	entities map[string]engine.Counts
-	queued   int
-	feeds    map[string]engine.FeedStats
-}
+type snapshot = metrics.Snapshot
 
 // A monitor keeps the recent history of one cache.
 type monitor struct {
@@ -46,7 +41,7 @@ func monitorOf(core *engine.Core) (*monitor, error) {
 		return m, nil
 	}
 	m := &monitor{core: core, hot: newHotKeys(core.SampleReads)}
-	m.history = []*snapshot{m.snapshot()}
+	m.history = []*snapshot{m.core.Metrics.Snapshot()}
 	forget := func() {
 		monitors.Lock()
 		defer monitors.Unlock()
@@ -59,12 +54,8 @@ func monitorOf(core *engine.Core) (*monitor, error) {
 	return m, nil
 }
 
-func (m *monitor) snapshot() *snapshot {
-	return &snapshot{at: time.Now(), entities: m.core.Counts(), queued: m.core.Link.Status().Queued, feeds: m.core.Feeds()}
-}
-
 func (m *monitor) record() {
-	now := m.snapshot()
+	now := m.core.Metrics.Snapshot()
 	m.hot.age()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -78,8 +69,8 @@ func (m *monitor) untilNow() []*snapshot {
 	m.mu.Lock()
 	history := slices.Clone(m.history)
 	m.mu.Unlock()
-	now := m.snapshot()
-	if last := len(history) - 1; last > 0 && now.at.Sub(history[last].at) < snapshotEvery/2 {
+	now := m.core.Metrics.Snapshot()
+	if last := len(history) - 1; last > 0 && now.At.Sub(history[last].At) < snapshotEvery/2 {
 		history = history[:last] // a rate over so short a time would jump about
 	}
 	return append(history, now)

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // A report is the overview of one instance.
@@ -22,7 +22,7 @@ type report struct {
 	Backend  backendReport `json:"backend"`
 	Local    localReport   `json:"l1"`
 	HotKeys  []hotKey      `json:"hot_keys"`
-	Feeds    []feed        `json:"feeds"`
+	Watchers []watcher     `json:"watchers"`
 }
 
 type backendReport struct {
@@ -46,7 +46,7 @@ type localReport struct {
 // Share returns the part of the budget that is in use.
 func (l localReport) Share() float64 { return ratio(float64(l.Bytes), float64(l.Budget)) }
 
-type feed struct {
+type watcher struct {
 	Name    string  `json:"name"`
 	Lag     float64 `json:"lag_seconds"`
 	Backlog int64   `json:"backlog"`
@@ -54,45 +54,45 @@ type feed struct {
 	LagPlot plot    `json:"lag_plot"`
 }
 
-// worryingLag is the lag of a database feed that counts as a problem.
+// worryingLag is the lag of a watcher that counts as a problem.
 const worryingLag = 5 * time.Second
 
 func (m *monitor) report(sinceStart bool) *report {
 	history := m.untilNow()
-	now, status := history[len(history)-1], m.core.Status()
+	now := history[len(history)-1]
 	r := &report{
-		Time: now.at, SinceStart: sinceStart, History: now.at.Sub(history[0].at).Seconds(),
-		Problems: []string{}, Entities: []entity{}, HotKeys: m.hotKeys(), Feeds: []feed{},
-		Total: trafficOf(history, sinceStart, allEntities),
-		Local: localReport{status.LocalBytes, m.core.LocalBudget()},
+		Time: now.At, SinceStart: sinceStart, History: now.At.Sub(history[0].At).Seconds(),
+		Problems: []string{}, Entities: []entity{}, HotKeys: m.hotKeys(), Watchers: []watcher{},
+		Total: trafficOf(history, sinceStart, (*snapshot).Total),
+		Local: localReport{now.LocalBytes, now.LocalBudget},
 		Backend: backendReport{
-			Configured: m.core.Link.HasBackend(), Nodes: m.nodes(), Queue: status.Queued,
-			QueuePlot: plotOf(history, formatRate, line{"queued", func(_, s *snapshot) float64 { return float64(s.queued) }}),
+			Configured: len(now.Nodes) > 0, Nodes: nodesOf(now), Queue: now.Queued,
+			QueuePlot: plotOf(history, formatRate, line{"queued", func(_, s *snapshot) float64 { return float64(s.Queued) }}),
 		},
 	}
 	var entryBytes int64
-	for _, counts := range now.entities {
+	for _, counts := range now.Entities {
 		entryBytes += counts.LocalBytes
 	}
-	for _, d := range m.core.Describe() {
-		e := describeEntity(&d, history, sinceStart)
+	for _, name := range slices.Sorted(maps.Keys(now.Entities))[1:] {
+		e := describeEntity(name, history, sinceStart)
 		e.LocalShare = ratio(float64(e.LocalBytes), float64(entryBytes))
 		r.Entities = append(r.Entities, e)
 	}
-	for _, name := range slices.Sorted(maps.Keys(now.feeds)) {
-		stats := now.feeds[name]
-		r.Feeds = append(r.Feeds, feed{
+	for _, name := range slices.Sorted(maps.Keys(now.Watchers)) {
+		stats := now.Watchers[name]
+		r.Watchers = append(r.Watchers, watcher{
 			Name: name, Lag: stats.Lag.Seconds(), Backlog: stats.Backlog, Error: errorText(stats.Err),
-			LagPlot: plotOf(history, formatSeconds, line{"lag", func(_, s *snapshot) float64 { return s.feeds[name].Lag.Seconds() }}),
+			LagPlot: plotOf(history, formatSeconds, line{"lag", func(_, s *snapshot) float64 { return s.Watchers[name].Lag.Seconds() }}),
 		})
 	}
 	r.findProblems()
 	return r
 }
 
-func (m *monitor) nodes() []node {
+func nodesOf(s *snapshot) []node {
 	nodes := []node{}
-	for _, n := range m.core.Link.Nodes() {
+	for _, n := range s.Nodes {
 		nodes = append(nodes, node{cmp.Or(n.Name, "backend"), n.Health, errorText(n.Cause)})
 	}
 	return nodes
@@ -119,31 +119,21 @@ func (r *report) findProblems() {
 	if r.Backend.Queue > 0 {
 		add("Invalidations are queued (%d). Other instances may still serve what they name.", r.Backend.Queue)
 	}
-	for _, f := range r.Feeds {
+	for _, f := range r.Watchers {
 		if f.Error != "" || f.Lag > worryingLag.Seconds() {
-			add("The database feed %s is failing or behind. Its changes are not invalidated yet.", f.Name)
+			add("The watcher %s is failing or behind. Its changes are not invalidated yet.", f.Name)
 		}
 	}
 	for _, e := range r.Entities {
 		if n := e.Verified.Different; n > 0 {
 			add("%s differed from its source %s, last in %s. An invalidation may be missing.", e.Name, times(n), e.Difference())
 		}
-		for _, cause := range e.NotStored {
-			if advice := mistakes[cause.Name]; advice != "" {
-				add("%s was not stored %s: %s.", e.Name, times(cause.Count), advice)
+		for reason, n := range e.counts.NotStored {
+			if about := metrics.Reason(reason).About(); n > 0 && about.Class != metrics.Routine {
+				add("%s was not stored %s: %s.", e.Name, times(n), about.What)
 			}
 		}
 	}
-}
-
-// mistakes are the causes of not storing a result that only a change to the service will end.
-var mistakes = map[string]string{
-	"undeclared_dimension":  "its loader reads a dimension that its key lacks",
-	"too_many_dependencies": "its loader reads too many records or names too many tags",
-	"too_large":             "the value is too large",
-	"rejected":              "the value fails Validate",
-	"unencodable":           "the codec fails on the value",
-	"changed_by_codec":      "a marshaler changes the value",
 }
 
 func times(n uint64) string {
@@ -171,17 +161,17 @@ func (e entity) Difference() string {
 	switch e.LastDifference {
 	case ".":
 		return "the value"
-	case engine.ExistencePath:
+	case metrics.ExistencePath:
 		return "whether it exists"
 	}
 	return "field " + e.LastDifference
 }
 
-func describeEntity(d *engine.Description, history []*snapshot, sinceStart bool) entity {
-	now := history[len(history)-1].entities[d.Name]
+func describeEntity(name string, history []*snapshot, sinceStart bool) entity {
+	now := history[len(history)-1].Entities[name]
 	return entity{
-		Name: d.Name, Kind: d.Kind, Mode: engine.ModeNames[now.Mode], TTL: d.TTL.Seconds(),
-		traffic:        trafficOf(history, sinceStart, func(s *snapshot) engine.Counts { return s.entities[d.Name] }),
+		Name: name, Kind: now.Kind, Mode: now.Mode, TTL: now.TTL.Seconds(),
+		traffic:        trafficOf(history, sinceStart, func(s *snapshot) *metrics.Counts { return s.Of(name) }),
 		LastDifference: now.LastDifference, LocalBytes: now.LocalBytes, LocalEntries: uint64(max(now.LocalEntries, 0)),
 	}
 }

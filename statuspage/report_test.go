@@ -12,6 +12,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/statuspage"
 )
 
@@ -102,14 +103,15 @@ func TestHottestKeys(t *testing.T) {
 	})
 }
 
-func TestFeeds(t *testing.T) {
+func TestWatchers(t *testing.T) {
 	inBubble(t, statuspage.Options{}, func(t *testing.T, s *site) {
-		engine.Of(s.Cache).AddFeed("shop", func() engine.FeedStats {
-			return engine.FeedStats{Lag: 12 * time.Second, Backlog: 3, Err: errors.New("a trigger is missing")}
+		_, err := engine.Of(s.Cache).Metrics.AddWatcher("shop", func() metrics.Watcher {
+			return metrics.Watcher{Lag: 12 * time.Second, Backlog: 3, Err: errors.New("a trigger is missing")}
 		})
-		s.report().want("feeds.shop.lag_seconds", 12)
-		s.report().want("feeds.shop.backlog", 3)
-		wantText(t, s.html(), "<b>12 s</b> behind", "a trigger is missing", "The database feed shop is failing or behind")
+		noErr(t, err)
+		s.report().want("watchers.shop.lag_seconds", 12)
+		s.report().want("watchers.shop.backlog", 3)
+		wantText(t, s.html(), "<b>12 s</b> behind", "a trigger is missing", "The watcher shop is failing or behind")
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cmd/lamina/internal/usage"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/remote"
 	"github.com/lamina/lamina/layer/remote/failover"
 )
@@ -49,7 +50,7 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 	o.register(cmd, "`NAME` of the service (required)")
 	cmd.PersistentFlags().BoolVar(&o.escaped, "escaped", false, "read ids, tags and values as they stand in a key, with %XX and #digests")
 
-	add := func(sub *cobra.Command, kind engine.Target, targets func([]string) ([]target, error)) {
+	add := func(sub *cobra.Command, kind metrics.Target, targets func([]string) ([]target, error)) {
 		sub.RunE = func(cmd *cobra.Command, args []string) error {
 			if err := o.settle(cmd, true); err != nil {
 				return err
@@ -65,19 +66,19 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 	add(&cobra.Command{
 		Use: "all", Short: "Drop every entry of the service", Args: usage.Args(0, 0),
 		Example: "  lamina invalidate --service catalog all",
-	}, engine.TargetAll, o.allTargets)
+	}, metrics.TargetAll, o.allTargets)
 	add(&cobra.Command{
 		Use: "entity NAME", Short: "Drop an entity's entries, in every scope and version", Args: usage.Args(1, 1),
 		Example: "  lamina invalidate --service catalog entity product",
-	}, engine.TargetEntity, o.entityTargets)
+	}, metrics.TargetEntity, o.entityTargets)
 	add(&cobra.Command{
 		Use: "scope NAME=VALUE", Short: "Drop every entry under one value of a scope", Args: usage.Args(1, 1),
 		Example: "  lamina invalidate --service catalog scope tenant=42",
-	}, engine.TargetScope, o.scopeTargets)
+	}, metrics.TargetScope, o.scopeTargets)
 	add(&cobra.Command{
 		Use: "tag NAME...", Short: "Drop every entry that has one of the tags", Args: usage.Args(1, -1),
 		Example: "  lamina invalidate --service catalog tag summer-sale brand:acme",
-	}, engine.TargetTag, o.tagTargets)
+	}, metrics.TargetTag, o.tagTargets)
 	record := &cobra.Command{
 		Use: "record ENTITY ID...", Short: "Drop records, in all their variants and versions", Args: usage.Args(2, -1),
 		Example: `  lamina invalidate --service catalog record product 915 916 --scope tenant=42
@@ -88,7 +89,7 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 	}
 	record.Flags().StringArrayVar(&o.scopes, "scope", nil, "`NAME=VALUE`, once for each of the entity's scopes")
 	o.idKey.register(record)
-	add(record, engine.TargetRecord, o.recordTargets)
+	add(record, metrics.TargetRecord, o.recordTargets)
 	return cmd
 }
 
@@ -97,7 +98,7 @@ type invalidation struct {
 	Service string          `json:"service"`
 	Targets []targetOutcome `json:"targets"`
 
-	kind   engine.Target
+	kind   metrics.Target
 	hidden bool // the ids were hidden
 }
 
@@ -106,7 +107,7 @@ type targetOutcome struct {
 	Matched bool   `json:"matched"` // a generation existed, or may have
 }
 
-func (o *invalidateOptions) run(cmd *cobra.Command, kind engine.Target, targets []target) error {
+func (o *invalidateOptions) run(cmd *cobra.Command, kind metrics.Target, targets []target) error {
 	store, err := o.open()
 	if err != nil {
 		return err
@@ -153,7 +154,7 @@ func (o *invalidateOptions) awaitRecovery(ctx context.Context, c *cache.Cache) e
 	return nil
 }
 
-func (t target) invalidate(ctx context.Context, core *engine.Core, kind engine.Target) (targetOutcome, error) {
+func (t target) invalidate(ctx context.Context, core *engine.Core, kind metrics.Target) (targetOutcome, error) {
 	if err := ctx.Err(); err != nil {
 		return targetOutcome{}, err
 	}
@@ -183,7 +184,7 @@ func writeInvalidation(w io.Writer, r invalidation) {
 			fmt.Fprintf(w, "%s: %s matched no generation: nothing valid was cached under it, or a name or value is mistyped\n", r.Service, t.Target)
 		}
 	}
-	if r.kind == engine.TargetRecord && !slices.ContainsFunc(r.Targets, func(t targetOutcome) bool { return t.Matched }) {
+	if r.kind == metrics.TargetRecord && !slices.ContainsFunc(r.Targets, func(t targetOutcome) bool { return t.Matched }) {
 		fmt.Fprintln(w, "A record needs one --scope NAME=VALUE for each of the entity's scopes, and no other.")
 		if r.hidden {
 			fmt.Fprintln(w, "The id key must be the service's Encryption.IDKey, and the entity must set HideIDs.")

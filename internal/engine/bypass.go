@@ -44,14 +44,14 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 	if active.close(); active.err != nil && !c.req.Inline {
 		results = failAll[V](len(ids), active.err)
 	}
-	c.t.meter.reads[Bypassed].Add(uint64(len(ids)))
+	c.t.meter.Reads[Bypassed].Add(uint64(len(ids)))
 	for i, at := range loading {
 		w := &wants[at]
 		if w.Source, w.err = Bypassed, results[i].err; w.err == nil {
 			w.Value, w.uncopied = results[i].value, results[i].private != 0
 		}
 		if cause := results[i].private; cause != 0 {
-			c.t.meter.notStored[cause].Add(1)
+			c.t.meter.NotStored[cause].Add(1)
 		}
 	}
 }
@@ -59,7 +59,7 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 // Skip counts a request that a middleware passes around the cache. If cause is not nil it is
 // logged, once a minute at most; it must hold no secret. A load that ctx belongs to is not stored.
 func (e *entity) Skip(ctx context.Context, cause error) {
-	e.meter.reads[Bypassed].Add(1)
+	e.meter.Reads[Bypassed].Add(1)
 	envOf(ctx).running().keepPrivate(metrics.NoStore)
 	if cause != nil {
 		e.skipLog.Do(func() {

@@ -167,7 +167,7 @@ func (c *call[K, V]) storeLocally(who *identity[K], value V, result *layer.Resul
 		t.core.Local.Release(&hint.Entry)
 	}
 	if o.NotStored != 0 {
-		t.meter.notStored[o.NotStored].Add(1)
+		t.meter.NotStored[o.NotStored].Add(1)
 	}
 	if o.NotStored == metrics.TooManyDependencies {
 		t.tooManyLog.Do(func() {

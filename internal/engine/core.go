@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer"
@@ -24,6 +25,7 @@ var ErrNotFound = errors.New("cache: not found")
 // A Core is the inside of a cache.Cache.
 type Core struct {
 	*layer.Tiers
+	Metrics *metrics.Registry
 	sampler atomic.Pointer[sampler]
 	notOn   atomic.Pointer[modes] // nil while every entity is on
 
@@ -33,8 +35,6 @@ type Core struct {
 	log        *slog.Logger
 	localBytes int64
 	replicaLag time.Duration
-	telemetry  *telemetry
-	meter      *meter // for work that belongs to no entity
 
 	seenKeys   func() seenKeys // for StoreOnSecondUse, made when first needed
 	unshared   keyMarks        // keys whose last result could not be shared, so that their callers do not wait for each other
@@ -48,7 +48,6 @@ type Core struct {
 	mu          sync.RWMutex // guards what follows, and orders work.Add before Close's work.Wait
 	tables      map[string]*entity
 	defaultMode Mode // of tables that are defined later
-	feeds       map[string]func() FeedStats
 }
 
 // New checks cfg and starts a core. On an error the backend is left open.
@@ -70,16 +69,15 @@ func New(cfg Config) (*Core, error) {
 		closing:    make(chan struct{}),
 		stopped:    make(chan struct{}),
 		tables:     make(map[string]*entity),
-		feeds:      make(map[string]func() FeedStats),
 		replicaLag: cfg.ReplicaLag,
 		digester:   digester,
 	}
 	c.verifier.init(cfg)
 	c.sampler.Store(&sampler{share: cfg.Verify, below: threshold(cfg.Verify)})
-	if c.telemetry, err = newTelemetry(cfg); err != nil {
-		return nil, err
+	c.Metrics, err = metrics.New(cfg.Service, cfg.MeterProvider, cfg.TracerProvider, c.state)
+	if err != nil {
+		return nil, fmt.Errorf("cache: field MeterProvider: %w", err)
 	}
-	c.meter = c.telemetry.meter("")
 	c.Tiers = layer.New(layer.Config{
 		Config: remote.Config{
 			Service: c.service, Backend: cfg.Backend, Logger: c.log,
@@ -90,7 +88,7 @@ func New(cfg Config) (*Core, error) {
 		MaxStaleness:  cmp.Or(cfg.MaxStaleness, defaultMaxStaleness),
 		Keyring:       keyring,
 	})
-	c.telemetry.observe(c)
+	c.Metrics.Start()
 	return c, nil
 }
 
@@ -169,7 +167,7 @@ func (c *Core) Close() error {
 		<-c.stopped
 		return nil
 	}
-	c.telemetry.stop()
+	c.Metrics.Stop()
 	c.work.Wait()
 	err := c.Tiers.Close()
 	defer close(c.stopped)

@@ -63,7 +63,7 @@ func (d *deferral) commit(ctx context.Context) error {
 	d.committed = true
 	var queued, failed error
 	for c, set := range d.keys {
-		switch _, err := c.Link.Invalidate(ctx, c.meter, slices.Collect(maps.Keys(set))); {
+		switch _, err := c.Link.Invalidate(ctx, c.Metrics.Meter, slices.Collect(maps.Keys(set))); {
 		case err == nil:
 			delete(d.keys, c)
 		case errors.Is(err, remote.ErrQueued):

@@ -118,5 +118,5 @@ func (e *entity) countHit(entry *local.Entry, parent *activeLoad) {
 	if parent != nil {
 		parent.inherit(e.core, entry)
 	}
-	e.meter.localHits.add()
+	e.meter.LocalHit()
 }

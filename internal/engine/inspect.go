@@ -249,6 +249,3 @@ func (c *Core) Every(interval time.Duration, tick, done func()) bool {
 		}
 	})
 }
-
-// String returns the cause's name in metrics.
-func (m Miss) String() string { return missNames[m] }

@@ -7,17 +7,18 @@ import (
 	"slices"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer/remote"
 )
 
 // invalidate deletes generations, now or at the commit of the transaction that ctx belongs to.
-func (c *Core) invalidate(ctx context.Context, m *meter, kind Target, keys []string) (existed int, err error) {
+func (c *Core) invalidate(ctx context.Context, m *metrics.Meter, kind metrics.Target, keys []string) (existed int, err error) {
 	if c.closed() {
 		return 0, remote.ErrClosed
 	}
-	m.invalidations[kind].Add(uint64(len(keys)))
+	m.Invalidations[kind].Add(uint64(len(keys)))
 	if e := envOf(ctx); len(keys) == 0 || e != nil && e.deferral.hold(c, keys) {
 		return 0, nil
 	}
@@ -35,13 +36,13 @@ func WithFailure(result, failure error) error {
 
 // InvalidateGenerations deletes generations by their keys, for the operator's tool. It returns
 // how many existed.
-func (c *Core) InvalidateGenerations(ctx context.Context, kind Target, keys ...string) (existed int, err error) {
-	return c.invalidate(ctx, c.meter, kind, keys)
+func (c *Core) InvalidateGenerations(ctx context.Context, kind metrics.Target, keys ...string) (existed int, err error) {
+	return c.invalidate(ctx, c.Metrics.Meter, kind, keys)
 }
 
 // InvalidateAll drops everything in the service.
 func (c *Core) InvalidateAll(ctx context.Context) error {
-	_, err := c.invalidate(ctx, c.meter, TargetAll, []string{c.service.All()})
+	_, err := c.invalidate(ctx, c.Metrics.Meter, metrics.TargetAll, []string{c.service.All()})
 	return err
 }
 
@@ -55,7 +56,7 @@ func (c *Core) InvalidateScope(ctx context.Context, scope *keyspace.Dimension, t
 	if value.Text == "" {
 		return fmt.Errorf("cache: InvalidateScope: %w", d.Missing(value))
 	}
-	_, err := c.invalidate(ctx, c.meter, TargetScope, []string{c.service.Scope(d.Name, value.Text, d.Secret)})
+	_, err := c.invalidate(ctx, c.Metrics.Meter, metrics.TargetScope, []string{c.service.Scope(d.Name, value.Text, d.Secret)})
 	return WithFailure(err, c.checkScope(d))
 }
 
@@ -76,7 +77,7 @@ func (c *Core) checkScope(d *ambient.Dimension) (err error) {
 // InvalidateTags drops everything that has one of the tags. An empty tag is an error, but the others go.
 func (c *Core) InvalidateTags(ctx context.Context, tags ...string) error {
 	keys, bad := c.tagKeys(tags)
-	_, err := c.invalidate(ctx, c.meter, TargetTag, keys)
+	_, err := c.invalidate(ctx, c.Metrics.Meter, metrics.TargetTag, keys)
 	return WithFailure(err, bad)
 }
 
@@ -95,7 +96,7 @@ func (c *Core) tagKeys(tags []string) (keys []string, bad error) {
 
 // InvalidateAll drops the table's entries, in every scope and version.
 func (e *entity) InvalidateAll(ctx context.Context) error {
-	_, err := e.core.invalidate(ctx, e.meter, TargetEntity, e.wide[1:])
+	_, err := e.core.invalidate(ctx, e.meter, metrics.TargetEntity, e.wide[1:])
 	return err
 }
 
@@ -130,7 +131,7 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 		return fmt.Errorf("cache: entity %q: %w", name, err)
 	}
 	var mismatch error
-	m := c.meter
+	m := c.Metrics.Meter
 	if e != nil {
 		if !slices.EqualFunc(e.keys.Dims[:e.keys.Scopes], keys.Dims, func(a, b *ambient.Dimension) bool {
 			return a.Name == b.Name && a.Secret == b.Secret
@@ -148,7 +149,7 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 }
 
 // invalidateRecords drops the records of all the ids that can be encoded.
-func invalidateRecords[K comparable](ctx context.Context, c *Core, m *meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K) error {
+func invalidateRecords[K comparable](ctx context.Context, c *Core, m *metrics.Meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K) error {
 	scopes := make([]string, keys.Scopes)
 	_, bad := keys.Resolve(ctx, ambient.From(ctx), scopes)
 	var records []string
@@ -163,7 +164,7 @@ func invalidateRecords[K comparable](ctx context.Context, c *Core, m *meter, key
 			}
 		}
 	}
-	_, err := c.invalidate(ctx, m, TargetRecord, records)
+	_, err := c.invalidate(ctx, m, metrics.TargetRecord, records)
 	if bad != nil {
 		return WithFailure(err, fmt.Errorf("cache: entity %q: %w", keys.Entity, bad))
 	}

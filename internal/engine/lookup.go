@@ -90,7 +90,7 @@ func (c *call[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flight
 			f.missCause = Expired
 		}
 		if !f.missed && !c.probe && !c.background {
-			c.t.meter.misses[f.missCause].Add(1)
+			c.t.meter.Misses[f.missCause].Add(1)
 		}
 		f.missed = true
 	}

@@ -115,10 +115,10 @@ func (c *call[K, V]) shadowLookup(f *flight[K, V], it *item[K, V], source Source
 	switch {
 	case acceptable:
 		f.shadowed = it
-		c.t.meter.reads[source].Add(1)
+		c.t.meter.Reads[source].Add(1)
 	case it != nil:
-		c.t.meter.misses[Expired].Add(1)
+		c.t.meter.Misses[Expired].Add(1)
 	default:
-		c.t.meter.misses[f.missCause].Add(1)
+		c.t.meter.Misses[f.missCause].Add(1)
 	}
 }

@@ -118,7 +118,7 @@ func (c *call[K, V]) refresh(entries []due[K, V]) {
 	entries = slices.DeleteFunc(entries, func(d due[K, V]) bool { // unless it was so slow that another read has taken over
 		return !d.item.Content.backoff().until.CompareAndSwap(d.reserved, d.reserved+int64(maxDuration))
 	})
-	ctx, end := t.meter.startRefresh(c.ctx)
+	ctx, end := t.meter.StartRefresh(c.ctx)
 	defer end()
 	c.ctx, c.single = ctx, len(entries) == 1
 	wants := make([]want[K, V], len(entries))

@@ -59,23 +59,26 @@ type Terms struct {
 	Uncounted bool
 }
 
-// A Source says where a read's result came from.
-type Source uint8
-
-// The sources.
-const (
-	None     Source = iota // there is no result
-	Local                  // the local tier
-	Remote                 // the backend
-	Loaded                 // this caller's load
-	Joined                 // another caller's load
-	Stale                  // an expired entry, or one that stands in for a failed load
-	Bypassed               // this caller's load, under Bypass or Defer
-	sources
+// A Source says where a read's result came from, and a Miss why no tier had one to serve.
+type (
+	Source = metrics.Source
+	Miss   = metrics.Miss
 )
 
-// String returns the source's name in metrics, or "" for None.
-func (s Source) String() string { return sourceNames[s] }
+// The sources and the kinds of miss, as package metrics describes them.
+const (
+	None        = metrics.None
+	Local       = metrics.Local
+	Remote      = metrics.Remote
+	Loaded      = metrics.Loaded
+	Joined      = metrics.Joined
+	Stale       = metrics.Stale
+	Bypassed    = metrics.Bypassed
+	Absent      = metrics.Absent
+	Expired     = metrics.Expired
+	Invalidated = metrics.Invalidated
+	Damaged     = metrics.Damaged
+)
 
 // A Result is what a read gives. Source and the rest are set with a load's error and with ErrNotFound too.
 type Result[V any] struct {

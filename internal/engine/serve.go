@@ -57,9 +57,9 @@ func (c *call[K, V]) serve(w *want[K, V], it *item[K, V], from Source) {
 func (c *call[K, V]) deliver(w *want[K, V], it *item[K, V], from Source, err error) {
 	c.env.running().inherit(c.t.core, &it.Entry)
 	if !c.background && !w.countedRead && (from == Loaded || err != nil || c.req.Terms == nil || !c.terms(it).Uncounted) {
-		c.t.meter.reads[from].Add(1)
+		c.t.meter.Reads[from].Add(1)
 		if from == Local && w.rechecked {
-			c.t.meter.rechecks.Add(1)
+			c.t.meter.Rechecks.Add(1)
 		}
 		c.sample(w.id, it, from)
 	}

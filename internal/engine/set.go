@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/remote"
 )
 
@@ -38,7 +39,7 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	s := c.open(1, 0)
 	defer s.Close()
 	subject.NoLease = true
-	t.meter.invalidations[TargetRecord].Add(1)
+	t.meter.Invalidations[metrics.TargetRecord].Add(1)
 	result := c.describe(c.newActiveLoad(nil), &r)
 	outcome, err := s.Write(context.WithoutCancel(ctx), s.Add(subject), result)
 	t.core.Local.Release(&c.storeLocally(&who, r.value, &result, &outcome).Entry)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer/local"
@@ -116,7 +117,7 @@ type entity struct {
 	policy   Policy
 	seed     maphash.Seed
 	wordSeed uint64 // not 0 if ids are integers
-	meter    *meter
+	meter    *metrics.Meter
 
 	idShape string
 	idForm  grammar.IDForm
@@ -124,13 +125,12 @@ type entity struct {
 	codec   envelope.Codec
 	wide    [2]string // the service's and the entity's generations
 
-	mode           Mode      // guarded by core.mu; reads go by core.notOn
-	inspector      inspector // guarded by core.mu
-	usage          *local.Usage
-	sampleDue      atomic.Bool // a hit has been sent down the full read path, to be sampled
-	lastDifference atomic.Pointer[string]
-	differenceLog  rate.Sometimes
-	codecLogs      atomic.Int32 // fields that have been logged as not surviving the codec
+	mode          Mode      // guarded by core.mu; reads go by core.notOn
+	inspector     inspector // guarded by core.mu
+	usage         *local.Usage
+	sampleDue     atomic.Bool // a hit has been sent down the full read path, to be sampled
+	differenceLog rate.Sometimes
+	codecLogs     atomic.Int32 // fields that have been logged as not surviving the codec
 
 	variants   variants
 	tickets    atomic.Uint64 // orders callers and flights (ordering 6)
@@ -171,7 +171,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	}
 	def.LoadTimeout = cmp.Or(def.LoadTimeout, defaultLoadTimeout)
 	t := &Table[K, V]{def: def, ids: ids, entity: entity{
-		core: c, keys: keys, policy: def.Policy, seed: maphash.MakeSeed(), meter: c.telemetry.meter(def.Name),
+		core: c, keys: keys, policy: def.Policy, seed: maphash.MakeSeed(), meter: c.Metrics.NewMeter(def.Name),
 		idShape: ids.Shape(), idForm: ids.Form(), fields: def.Coder.Fields(), codec: envelope.CodecNamed(def.Codec),
 		wide:    [2]string{c.service.All(), c.service.Entity(def.Name)},
 		skipLog: rate.Sometimes{Interval: time.Minute}, differenceLog: rate.Sometimes{First: 100, Interval: time.Second},

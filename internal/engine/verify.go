@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/generation"
 )
@@ -20,20 +21,6 @@ const (
 
 	// verifyGrace is how long a writer has to invalidate what it has changed, beyond ReplicaLag.
 	verifyGrace = 3 * time.Second
-)
-
-// ExistencePath stands for the path of a field where a record has come or gone.
-const ExistencePath = "(existence)"
-
-// A Verification is the result of checking one hit.
-type Verification uint8
-
-// The results.
-const (
-	Same Verification = iota
-	Different
-	Skipped
-	verifications
 )
 
 // A verifier bounds the checks of hits against the source.
@@ -76,7 +63,7 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 		load = c.req.Verify
 	}
 	if v.recent.has(it.Hash(), now) || !v.rate.Allow() || !tryTake(v.loading) {
-		t.meter.verified[Skipped].Add(1)
+		t.meter.Verified[metrics.Skipped].Add(1)
 		return
 	}
 	v.recent.add(it.Hash(), now+verifyKeyEvery)
@@ -90,10 +77,10 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 	t.core.spawn(func() {
 		if !tryTake(t.turns) {
 			<-v.loading
-			t.meter.verified[Skipped].Add(1)
+			t.meter.Verified[metrics.Skipped].Add(1)
 			return
 		}
-		ctx, end := t.meter.startRefresh(b.ctx)
+		ctx, end := t.meter.StartRefresh(b.ctx)
 		defer end()
 		active := b.newActiveLoad([]uint64{it.Hash()})
 		defer active.collector.Release()
@@ -112,7 +99,7 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	if t.def.Diff == nil {
 		return
 	}
-	path, differ := ExistencePath, absent != it.Absent
+	path, differ := metrics.ExistencePath, absent != it.Absent
 	read := active.collector.Summary()
 	inputsInDoubt := read.Unverified || read.NotByValue && t.core.Link.HasBackend()
 	sound := (r.err == nil || absent) && r.private == 0 && active.private == 0 && !inputsInDoubt
@@ -122,9 +109,9 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 	}
 	switch now := t.core.Mirror.Now(); {
 	case sound && !differ:
-		t.meter.verified[Same].Add(1)
+		t.meter.Verified[metrics.Same].Add(1)
 	case !sound || v.waiting.has(it.Hash(), now) || !tryTake(v.suspects):
-		t.meter.verified[Skipped].Add(1)
+		t.meter.Verified[metrics.Skipped].Add(1)
 	default:
 		v.waiting.add(it.Hash(), now+v.grace+time.Second)
 		basis, inputs := &it.Basis, inputsOf(&active.collector)
@@ -132,7 +119,7 @@ func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], active *activeLoad) {
 			defer func() { <-v.suspects }()
 			select {
 			case <-time.After(v.grace):
-				t.meter.verified[t.confirmDifference(basis, inputs, path)].Add(1)
+				t.meter.Verified[t.confirmDifference(basis, inputs, path)].Add(1)
 			case <-t.core.closing:
 			}
 		})
@@ -153,23 +140,23 @@ func inputsOf(c *generation.Collector) *generation.Basis {
 // confirmDifference comes a grace period after an entry was found to differ from the source. A write
 // comes before its invalidation, so the difference counts only if the entry is valid still. So must the
 // inputs of the check's load be: if one of those was out of date, the load was wrong and not the entry.
-func (e *entity) confirmDifference(basis, inputs *generation.Basis, path string) Verification {
+func (e *entity) confirmDifference(basis, inputs *generation.Basis, path string) metrics.Verification {
 	core, ctx := e.core, context.Background()
-	for _, feed := range core.Feeds() {
-		if feed.Err != nil || feed.Lag > core.verifier.grace/2 {
-			return Skipped // the invalidation may still be on its way
+	for _, w := range core.Metrics.Watchers() {
+		if w.Err != nil || w.Lag > core.verifier.grace/2 {
+			return metrics.Skipped // the invalidation may still be on its way
 		}
 	}
 	s := core.Open(layer.Plan{Observer: e.meter, UnderAlwaysCheck: true})
 	defer s.Close()
 	if s.Recheck(ctx, basis, inputs); s.Judge(basis) != generation.Valid || s.Judge(inputs) != generation.Valid {
-		return Skipped
+		return metrics.Skipped
 	}
-	e.lastDifference.Store(&path)
+	e.meter.LastDifference.Store(&path)
 	e.differenceLog.Do(func() {
 		core.log.Error("cache: a cached value differs from its source, and nothing invalidated it; it is invalidated now",
 			"entity", e.keys.Entity, "field", path)
 	})
-	_, _ = core.invalidate(ctx, e.meter, TargetRecord, []string{basis.Dependencies[0].State.Key()}) // it is queued if need be
-	return Different
+	_, _ = core.invalidate(ctx, e.meter, metrics.TargetRecord, []string{basis.Dependencies[0].State.Key()}) // it is queued if need be
+	return metrics.Different
 }

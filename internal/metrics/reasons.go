@@ -73,12 +73,14 @@ const MaxReasons = 40
 
 var (
 	reasons     [MaxReasons]About
+	reasonNames [MaxReasons]string
 	reasonCount Reason
 )
 
 func reason(name string, class Class, what, remedy string) Reason {
 	reasonCount++
 	reasons[reasonCount] = About{name, class, what, remedy}
+	reasonNames[reasonCount] = name
 	return reasonCount
 }
 
@@ -87,11 +89,3 @@ func (r Reason) About() About { return reasons[r] }
 
 // String returns the reason's name, or "" for 0.
 func (r Reason) String() string { return reasons[r].Name }
-
-// ReasonNames returns each reason's name, by its number.
-func ReasonNames() (names []string) {
-	for _, about := range reasons {
-		names = append(names, about.Name)
-	}
-	return names
-}

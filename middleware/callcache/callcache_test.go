@@ -15,6 +15,7 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cache/cachetest"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/callcache"
 )
@@ -141,7 +142,7 @@ func TestStoredKeys(t *testing.T) {
 			t.Errorf("the key is %s, want %s", got, want)
 		}
 		const generation = "shop:gen:record:queries:42896ad58fa857b97a8906a9092940da"
-		if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), engine.TargetRecord, generation); existed != 1 || err != nil {
+		if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), metrics.TargetRecord, generation); existed != 1 || err != nil {
 			t.Errorf("%s did not exist: %v", generation, err)
 		}
 	})

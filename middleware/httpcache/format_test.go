@@ -13,6 +13,7 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // The record's generation is how one release purges another's pages, so its name never changes.
@@ -32,7 +33,7 @@ func TestStoredKeys(t *testing.T) {
 		t.Errorf("the key is %s, want %s", got, want)
 	}
 	const generation = "shop:gen:record:pages:http,example.com,/items,page%3D2"
-	if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), engine.TargetRecord, generation); existed != 1 || err != nil {
+	if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), metrics.TargetRecord, generation); existed != 1 || err != nil {
 		t.Errorf("%s did not exist: %v", generation, err)
 	}
 }

@@ -111,4 +111,6 @@ func otterHits(t testserver.TB, entries int, trace []int) float64 {
 }
 
 // localEntries returns how many entries of the entity "value" c holds.
-func localEntries(c *cache.Cache) int { return int(engine.Of(c).Counts()["value"].LocalEntries) }
+func localEntries(c *cache.Cache) int {
+	return int(engine.Of(c).Metrics.Snapshot().Entities["value"].LocalEntries)
+}

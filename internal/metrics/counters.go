@@ -1,0 +1,164 @@
+package metrics
+
+import (
+	"iter"
+	"sync/atomic"
+	"unsafe"
+)
+
+// A Source says where a read's result came from.
+type Source uint8
+
+// The sources.
+const (
+	None     Source = iota // there is no result
+	Local                  // the local tier
+	Remote                 // the backend
+	Loaded                 // this caller's load
+	Joined                 // another caller's load
+	Stale                  // an expired entry, or one that stands in for a failed load
+	Bypassed               // this caller's load, with the cache left out
+	sources
+)
+
+// String returns the source's name, or "" for None.
+func (s Source) String() string { return Reads.Values[s] }
+
+// A Miss says why no tier had a value to serve.
+type Miss uint8
+
+// The kinds of miss.
+const (
+	Absent Miss = iota
+	Expired
+	Invalidated
+	Damaged
+	misses
+)
+
+// A Target is what an invalidation names.
+type Target uint8
+
+// The targets.
+const (
+	TargetRecord Target = iota
+	TargetEntity
+	TargetScope
+	TargetTag
+	TargetAll
+	targets
+)
+
+// A Verification is the result of checking one hit against the source.
+type Verification uint8
+
+// The results.
+const (
+	Same Verification = iota
+	Different
+	Skipped
+	verifications
+)
+
+// A table holds an entity's counters. Every field is a T, or an array of them.
+type table[T uint64 | atomic.Uint64] struct {
+	Reads         [sources]T
+	Misses        [misses]T
+	NotStored     [MaxReasons]T
+	Invalidations [targets]T
+	Verified      [verifications]T
+	Rechecks      T // hits in the local tier for which the backend was asked first
+	Loads         T
+	LoadErrors    T
+	LoadTimes     [len(DurationBounds) + 1]T // the last is for longer loads
+
+	// These belong to no entity.
+	WithoutBackend [5]T
+	Failovers      [2]T
+}
+
+// cells returns all of a table's counters.
+func cells[T uint64 | atomic.Uint64](t *table[T]) []T {
+	return unsafe.Slice(&t.Reads[0], unsafe.Sizeof(*t)/8)
+}
+
+// Counts are an entity's counters at one moment.
+type Counts table[uint64]
+
+func (n *Counts) cells() []uint64 { return cells((*table[uint64])(n)) }
+
+// Add adds other to n.
+func (n *Counts) Add(other *Counts) {
+	for i, count := range other.cells() {
+		n.cells()[i] += count
+	}
+}
+
+// Since returns what was counted between earlier and n.
+func (n *Counts) Since(earlier *Counts) *Counts {
+	since := *n
+	for i, count := range earlier.cells() {
+		since.cells()[i] -= min(count, n.cells()[i])
+	}
+	return &since
+}
+
+// A Family is one metric: some counters that are told apart by the values of one attribute.
+type Family struct {
+	Name, Unit, About string
+	Attribute         string   // "" if it has one counter
+	Values            []string // of the attribute, for each counter
+	Of                func(*Counts) []uint64
+}
+
+// The families.
+var (
+	Reads = &Family{"lamina.reads", "{read}", "Reads, by where their result came from.",
+		"lamina.outcome", []string{"", "l1", "l2", "loaded", "joined", "stale", "bypassed"},
+		func(n *Counts) []uint64 { return n.Reads[:] }}
+	Misses = &Family{"lamina.misses", "{miss}", "Lookups that found nothing to serve, by cause.",
+		"lamina.cause", []string{"absent", "expired", "invalidated", "damaged"},
+		func(n *Counts) []uint64 { return n.Misses[:] }}
+	NotStored = &Family{"lamina.not_stored", "{result}", "Results that were not written to the backend, by cause.",
+		"lamina.cause", reasonNames[:],
+		func(n *Counts) []uint64 { return n.NotStored[:] }}
+	Verified = &Family{"lamina.verifications", "{verification}", "Hits picked for a check against the source, by result.",
+		"lamina.result", []string{"same", "different", "skipped"},
+		func(n *Counts) []uint64 { return n.Verified[:] }}
+	WithoutBackend = &Family{"lamina.reads.without_backend", "{read}", "Reads that went on without the backend, by cause.",
+		"lamina.cause", []string{"unreachable", "timeout", "queued", "failover", "refused"},
+		func(n *Counts) []uint64 { return n.WithoutBackend[:] }}
+
+	// Families holds every counter that is reported.
+	Families = []*Family{
+		Reads, Misses, NotStored, Verified, WithoutBackend,
+		{"lamina.invalidations", "{invalidation}", "Invalidations asked for, by what they name.",
+			"lamina.target", []string{"record", "entity", "scope", "tag", "all"},
+			func(n *Counts) []uint64 { return n.Invalidations[:] }},
+		{"lamina.local.rechecks", "{read}", "Hits in the local tier for which the backend was asked first.",
+			"", []string{""},
+			func(n *Counts) []uint64 { return []uint64{n.Rechecks} }},
+		{"lamina.backend.failovers", "{failover}", "Times that the backend may have lost invalidations, by what was done.",
+			"lamina.outcome", []string{"resent", "dropped"},
+			func(n *Counts) []uint64 { return n.Failovers[:] }},
+	}
+)
+
+// All yields the family's counts that are not zero, each with its attribute's value.
+func (f *Family) All(n *Counts) iter.Seq2[string, uint64] {
+	return func(yield func(string, uint64) bool) {
+		for i, count := range f.Of(n) {
+			if count > 0 && !yield(f.Values[i], count) {
+				return
+			}
+		}
+	}
+}
+
+// Sum adds up counts.
+func Sum(counts []uint64) (total uint64) {
+	for _, n := range counts {
+		total += n
+	}
+	return total
+}

@@ -1,0 +1,132 @@
+package metrics
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/lamina/lamina/layer/remote"
+)
+
+// DurationBounds are the upper bounds of the histograms' buckets, in seconds.
+var DurationBounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30}
+
+var steps = [...]remote.Step{
+	remote.StepGenerations, remote.StepLookup, remote.StepClaim, remote.StepStore, remote.StepInvalidate,
+}
+
+// A Meter counts, times and traces the work of one entity.
+type Meter struct {
+	// localHits is one counter, spread out so that cores add to it without sharing a cache line.
+	localHits [64]struct {
+		n atomic.Uint64
+		_ [56]byte
+	}
+	table[atomic.Uint64]
+
+	// LastDifference is the path of the field that verification last found to differ.
+	LastDifference atomic.Pointer[string]
+
+	registry    *Registry
+	attributes  []attribute.KeyValue
+	loadOptions byResult
+	stepOptions [len(steps)]byResult
+}
+
+// byResult holds the options of a histogram, which are made once.
+type byResult struct{ ok, failed []metric.RecordOption }
+
+func (r *byResult) of(failed bool) []metric.RecordOption {
+	if failed {
+		return r.failed
+	}
+	return r.ok
+}
+
+// NewMeter returns the meter of an entity, or with "" one for the work that belongs to none.
+func (r *Registry) NewMeter(entity string) *Meter {
+	m := &Meter{registry: r, attributes: r.attributes("lamina.entity", entity)}
+	options := func(step remote.Step) byResult {
+		with := func(result string) []metric.RecordOption {
+			all := r.attributes("lamina.entity", entity, "lamina.step", string(step), "lamina.result", result)
+			return []metric.RecordOption{metric.WithAttributes(all...)}
+		}
+		return byResult{with("ok"), with("error")}
+	}
+	m.loadOptions = options("")
+	for i, step := range steps {
+		m.stepOptions[i] = options(step)
+	}
+	return m
+}
+
+// LocalHit counts a read that the local tier answered. The address of a stack tells goroutines apart.
+func (m *Meter) LocalHit() {
+	var here byte
+	m.localHits[uint64(uintptr(unsafe.Pointer(&here))>>11)*0x9e3779b97f4a7c15>>58].n.Add(1)
+}
+
+// Counts reads the counters.
+func (m *Meter) Counts() (n Counts) {
+	from, to := cells(&m.table), n.cells()
+	for i := range from {
+		to[i] = from[i].Load()
+	}
+	for i := range m.localHits {
+		n.Reads[Local] += m.localHits[i].n.Load()
+	}
+	return n
+}
+
+// BackendCall implements remote.Observer. A round trip makes a span only inside a trace.
+func (m *Meter) BackendCall(ctx context.Context, step remote.Step, start time.Time, took time.Duration, err error) {
+	m.registry.backendTime.Record(ctx, took.Seconds(), m.stepOptions[slices.Index(steps[:], step)].of(err != nil)...)
+	if trace.SpanContextFromContext(ctx).IsValid() {
+		_, span := m.registry.tracer.Start(ctx, "lamina.backend."+string(step),
+			trace.WithTimestamp(start), trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(m.attributes...))
+		endSpan(span, err != nil, trace.WithTimestamp(start.Add(took)))
+	}
+}
+
+// StartLoad counts a call of the loader for so many ids, and times and traces it until end.
+func (m *Meter) StartLoad(ctx context.Context, ids int) (_ context.Context, end func(failed bool)) {
+	start := time.Now()
+	m.Loads.Add(1)
+	ctx, span := m.registry.tracer.Start(ctx, "lamina.load")
+	if span.IsRecording() {
+		span.SetAttributes(m.attributes...)
+		span.SetAttributes(attribute.Int("lamina.ids", ids))
+	}
+	return ctx, func(failed bool) {
+		if failed {
+			m.LoadErrors.Add(1)
+		}
+		took := time.Since(start).Seconds()
+		bucket, _ := slices.BinarySearch(DurationBounds[:], took)
+		m.LoadTimes[bucket].Add(1)
+		m.registry.loadTime.Record(ctx, took, m.loadOptions.of(failed)...)
+		endSpan(span, failed)
+	}
+}
+
+// StartRefresh starts a trace of its own, linked to the read that set it off.
+func (m *Meter) StartRefresh(ctx context.Context) (_ context.Context, end func()) {
+	ctx, span := m.registry.tracer.Start(ctx, "lamina.refresh",
+		trace.WithNewRoot(), trace.WithLinks(trace.LinkFromContext(ctx)), trace.WithAttributes(m.attributes...))
+	return ctx, func() { span.End() }
+}
+
+// endSpan leaves the error's text out: it may quote an id or a secret.
+func endSpan(span trace.Span, failed bool, options ...trace.SpanEndOption) {
+	if failed {
+		span.SetStatus(codes.Error, "")
+	}
+	span.End(options...)
+}

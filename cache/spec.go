@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/codec/compare"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -198,8 +197,7 @@ func (s *Spec[K, V]) chooseCoder(def *engine.Definition[K, V]) error {
 	if err != nil {
 		return err
 	}
-	comparisons := compare.Of(plan)
-	def.Codec, def.Coder, def.Changed, def.Diff = s.Codec.Name(), plan, comparisons.Changed, comparisons.Diff
+	def.Codec, def.Coder, def.Changed, def.Diff = s.Codec.Name(), plan, plan.Changed, plan.Diff
 	return nil
 }
 

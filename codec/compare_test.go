@@ -17,7 +17,6 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/codec/compare"
 )
 
 type secret struct{ value string }
@@ -64,7 +63,7 @@ func (ownJSON) Unmarshal(data []byte, v any) error { return json.Unmarshal(data,
 // wantChange checks the path that Changed gives for v, which is "" if there is no change.
 func wantChange[V any](t *testing.T, c codec.Codec, v V, want string) {
 	t.Helper()
-	if path, changed := compare.Of(plan[V](t, c)).Changed(v, served(t, c, v)); path != want || changed != (want != "") {
+	if path, changed := plan[V](t, c).Changed(v, served(t, c, v)); path != want || changed != (want != "") {
 		t.Errorf("%T: Changed gave %q, %v; want %q", v, path, changed, want)
 	}
 }
@@ -153,14 +152,14 @@ func TestChangedHoldsTheOriginalsLock(t *testing.T) {
 
 func TestChangedIsFreeWithoutAMarshaler(t *testing.T) {
 	p := plan[map[string]any](t, nil)
-	if path, changed := compare.Of(p).Changed(map[string]any{"a": 1}, nil); changed {
+	if path, changed := p.Changed(map[string]any{"a": 1}, nil); changed {
 		t.Errorf("it compared the values, and gave %q", path)
 	}
 }
 
 func wantDiff[V any](t *testing.T, a, b V, want string) {
 	t.Helper()
-	path, differ := compare.Of(plan[V](t, listing)).Diff(served(t, listing, a), served(t, listing, b))
+	path, differ := plan[V](t, listing).Diff(served(t, listing, a), served(t, listing, b))
 	if path != want || differ != (want != "") {
 		t.Errorf("%T: Diff gave %q, %v; want %q", a, path, differ, want)
 	}

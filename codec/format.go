@@ -55,16 +55,19 @@ func (f *format) choose(c Codec, t reflect.Type) (err error) {
 		return f.choose(*c, t)
 	case Msgpack:
 		var rules model.Rules
-		if rules, err = c.rules(); err != nil {
+		rules, err = c.rules()
+		if err != nil {
 			return err
 		}
 		f.encode, f.decode = wire.Append, wire.Decode
 		f.root, err = model.Build(t, rules)
 	case JSON, *JSON:
-		return f.delegate(t, model.Rules{Format: model.JSON, Codec: &model.Marshaler{Marshal: marshalJSON, Unmarshal: json.Unmarshal}})
+		m := &model.Marshaler{Marshal: marshalJSON, Unmarshal: json.Unmarshal}
+		return f.delegate(t, model.Rules{Format: model.JSON, Codec: m})
 	case Protobuf, *Protobuf:
 		if !model.IsMessage(t) {
-			return errors.New("it is not a pointer to a generated message; use one, or codec.Msgpack, which also keeps messages inside other types")
+			return errors.New("it is not a pointer to a generated message; " +
+				"use one, or codec.Msgpack, which also keeps messages inside other types")
 		}
 		f.encode, f.decode = appendMessage, decodeMessage
 		f.root, err = model.Build(t, model.Rules{})
@@ -107,7 +110,8 @@ func (f *format) delegate(t reflect.Type, rules model.Rules) (err error) {
 
 func (f *format) append(dst []byte, p unsafe.Pointer, limit int) (out []byte, err error) {
 	defer func() {
-		if err = f.explain("encoding", err, recover()); err != nil {
+		err = f.explain("encoding", err, recover())
+		if err != nil {
 			out = dst
 		}
 	}()

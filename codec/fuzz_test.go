@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/codec/compare"
 )
 
 type leaf struct {
@@ -49,7 +48,7 @@ func stable[V any](t *testing.T, p *codec.Plan[V], data []byte) {
 	if size := p.Size(v); size <= 0 || size > 4096+400*len(data) {
 		t.Errorf("%d bytes decoded to a value of %d", len(data), size)
 	}
-	if path, differ := compare.Of(p).Diff(v, p.Copy(v)); differ {
+	if path, differ := p.Diff(v, p.Copy(v)); differ {
 		t.Errorf("a copy differs at %s", path)
 	}
 	again, err := p.Append(nil, p.Copy(v))

@@ -18,7 +18,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/codec/compare"
 )
 
 type method interface{ kind() string }
@@ -228,7 +227,7 @@ func TestNewTypesMayBeMetAtOnce(t *testing.T) {
 			for _, c := range builtIns {
 				data, _ := writer.Append(nil, c.value)
 				got, err := reader.Decode(data)
-				if _, differ := compare.Of(reader).Diff(reader.Copy(got), c.value); err != nil || differ {
+				if _, differ := reader.Diff(reader.Copy(got), c.value); err != nil || differ {
 					t.Errorf("%#v came back as %#v, %v", c.value, got, err)
 				}
 			}

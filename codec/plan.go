@@ -8,16 +8,11 @@ import (
 	"strings"
 	"sync"
 	"unsafe"
-
-	"github.com/lamina/lamina/codec/compare"
 )
-
-type comparisons[V any] = compare.Handle[V]
 
 // A Plan stores, copies and measures values of one type under one codec. It is safe for concurrent use.
 type Plan[V any] struct {
 	format
-	comparisons[V]
 	fields []string
 	shape  string
 	// scratch holds zeroed *V. A value that reflection or a marshaler sees must be on the heap.
@@ -35,7 +30,6 @@ func For[V any](c Codec) (*Plan[V], error) {
 	sum := sha256.Sum256([]byte(f.name + "\n" + strings.Join(p.fields, "\n") + "\n"))
 	p.shape = hex.EncodeToString(sum[:])
 	p.scratch.New = func() any { return new(V) }
-	p.comparisons = compare.Wrap(compare.Funcs[V]{Changed: p.changed, Diff: p.diff})
 	return p, nil
 }
 
@@ -64,7 +58,8 @@ func (p *Plan[V]) AppendUpTo(dst []byte, v V, limit int) ([]byte, error) {
 // this shape are an error: Decode does not panic, and allocates only in proportion to len(data).
 func (p *Plan[V]) Decode(data []byte) (v V, err error) {
 	s := p.borrow()
-	if err = p.read(data, unsafe.Pointer(s)); err == nil {
+	err = p.read(data, unsafe.Pointer(s))
+	if err == nil {
 		v = *s
 	}
 	p.release(s)
@@ -87,16 +82,22 @@ func (p *Plan[V]) Copy(v V) V {
 	return v
 }
 
-// changed implements [compare.Funcs].Changed.
-func (p *Plan[V]) changed(original, decoded V) (path string, changed bool) {
+// Changed reports whether a marshaler lost data: whether decoded, which came from the encoding of original, differs
+// from it in a part that has its own marshaler. Two values whose memory differs are still the same if their type's
+// Equal or Cmp method says so. For a type with no marshaler, it does no work. The path is as for [Plan.Diff].
+func (p *Plan[V]) Changed(original, decoded V) (path string, changed bool) {
 	if !p.root.Lossy() {
 		return "", false
 	}
 	return p.compareBy(original, decoded, p.root.Changed)
 }
 
-// diff implements [compare.Funcs].Diff.
-func (p *Plan[V]) diff(a, b V) (path string, differ bool) { return p.compareBy(a, b, p.root.Diff) }
+// Diff reports whether two values from Decode or Copy differ. It compares maps in any order, times by their instant,
+// messages with proto.Equal, and types with a marshaler as Changed does. NaN equals NaN, and nil differs from empty.
+//
+// The path is that of the first part that differs, as in "Lines[].Price", or "." for the value itself. It holds no
+// index, key or value, so it may be logged.
+func (p *Plan[V]) Diff(a, b V) (path string, differ bool) { return p.compareBy(a, b, p.root.Diff) }
 
 func (p *Plan[V]) compareBy(a, b V, by func(a, b unsafe.Pointer) (string, bool)) (path string, differ bool) {
 	x, y := p.borrow(), p.borrow()

@@ -6,7 +6,6 @@ import (
 	_ "time/tzdata"
 
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/codec/compare"
 )
 
 type textTime struct{ t time.Time }
@@ -36,7 +35,7 @@ func TestMarshalerThatLosesAZonesRulesIsCaught(t *testing.T) {
 		if decoded.t.Location() == time.Local && want {
 			continue // the host's zone has this offset, and may be that very zone
 		}
-		if _, changed := compare.Of(plan).Changed(original, decoded); changed != want {
+		if _, changed := plan.Changed(original, decoded); changed != want {
 			t.Errorf("in %v, changed is %v", zone, changed)
 		}
 	}

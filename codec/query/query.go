@@ -1,4 +1,6 @@
 // Package query turns a filter into a comparable id, and back. cache.Query is its public face.
+//
+// This package is part of lamina's inside, and may change in any release.
 package query
 
 import (

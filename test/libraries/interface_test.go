@@ -10,7 +10,6 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/codec/compare"
 )
 
 // A grid is the range of the values that anything draws. A narrow one makes values that are nearly alike.
@@ -117,7 +116,7 @@ func TestEveryValueWithInterfacesComesBack(t *testing.T) {
 		if err != nil || !reflect.DeepEqual(got, want) || !reflect.DeepEqual(p.Copy(got), want) {
 			t.Fatalf("got %#v, %v", got, err)
 		}
-		if path, differ := compare.Of(p).Diff(got, p.Copy(got)); differ {
+		if path, differ := p.Diff(got, p.Copy(got)); differ {
 			t.Fatalf("a copy differs at %s", path)
 		}
 	})
@@ -159,7 +158,7 @@ func TestQueriesShareAKeyOnlyIfTheirFiltersAreEqual(t *testing.T) {
 					repeats++
 				}
 				equal := reflect.DeepEqual(f, previous)
-				if _, differ := compare.Of(p).Diff(f, previous); equal != (key == keyOf(t, cache.QueryOf(previous))) || equal == differ {
+				if _, differ := p.Diff(f, previous); equal != (key == keyOf(t, cache.QueryOf(previous))) || equal == differ {
 					rt.Fatalf("%#v and %#v: their keys or Diff disagree with DeepEqual", f, previous)
 				}
 				byKey[key] = f

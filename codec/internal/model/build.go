@@ -92,8 +92,9 @@ func (b *builder) build(t reflect.Type) (*Node, error) {
 		return nil, err
 	}
 	if i := slices.Index(b.followed, false); i >= 0 {
-		return nil, fmt.Errorf("Msgpack.LeaveOut has %q, which leads to no field; write Go field names as in \"Lines[].Price\" or \"*.Price\", "+
-			"and none that is inside a type with its own marshaler", b.LeaveOut[i])
+		return nil, fmt.Errorf("Msgpack.LeaveOut has %q, which leads to no field; "+
+			"write Go field names as in \"Lines[].Price\" or \"*.Price\", and none that is inside a type with its own marshaler",
+			b.LeaveOut[i])
 	}
 	visited := map[*Node]bool{}
 	for _, n := range b.nodes {
@@ -121,7 +122,8 @@ func (b *builder) node(t reflect.Type, paths []path) *Node {
 		return n
 	}
 	n := &Node{Type: t, Size: t.Size(), rules: b.Rules, pointers: holds(t, true)}
-	b.known[key], b.nodes = n, append(b.nodes, n)
+	b.known[key] = n
+	b.nodes = append(b.nodes, n)
 	if !b.whole(n) {
 		n.building = true
 		b.structure(n, paths)
@@ -133,25 +135,34 @@ func (b *builder) node(t reflect.Type, paths []path) *Node {
 // whole describes a type that is not stored part by part, and reports whether n's is one.
 func (b *builder) whole(n *Node) bool {
 	own := b.Format == Msgpack || b.Format == Query // package wire writes the bytes
-	switch t := n.Type; {
+	t := n.Type
+	switch {
 	case b.Keeps != nil && b.Keeps(t):
-		n.Kind, n.Marshaler = Opaque, b.through("kept by the codec")
+		n.Kind = Opaque
+		n.Marshaler = b.through("kept by the codec")
 	case t == timeType, own && t.Kind() == reflect.Struct && t.ConvertibleTo(timeType):
 		n.Kind = Time
 	case t == locationType && own:
 		n.Kind, n.lossy = Location, true
 	case t == locationType:
-		n.refusal = b.refuse("is a *time.Location, which only msgpack keeps", "use codec.Msgpack, or hold the location's name")
+		n.refusal = b.refuse("is a *time.Location, which only msgpack keeps",
+			"use codec.Msgpack, or hold the location's name")
 	case b.Format == Query && (IsMessage(t) || IsMessage(reflect.PointerTo(t))):
-		n.refusal = b.refuse("is a protobuf message, whose encoding may differ between builds", "copy its fields into a struct")
+		n.refusal = b.refuse("is a protobuf message, whose encoding may differ between builds",
+			"copy its fields into a struct")
 	case IsMessage(t):
-		if n.Kind = Message; b.Format == JSON {
-			n.refusal = &refusal{problem: "is a protobuf message, which encoding/json does not keep", remedy: "use codec.Msgpack or codec.Protobuf"}
+		n.Kind = Message
+		if b.Format == JSON {
+			n.refusal = &refusal{
+				problem: "is a protobuf message, which encoding/json does not keep",
+				remedy:  "use codec.Msgpack or codec.Protobuf",
+			}
 		}
 	case IsMessage(reflect.PointerTo(t)):
 		n.refusal = b.refuse("is a protobuf message held by value", "make it a *"+t.String())
 	default:
-		if n.Marshaler, n.refusal = b.marshaler(t); n.Marshaler == nil {
+		n.Marshaler, n.refusal = b.marshaler(t)
+		if n.Marshaler == nil {
 			return n.refusal != nil
 		}
 		n.Kind, n.lossy = Opaque, !b.trusts(t)
@@ -173,7 +184,8 @@ func (b *builder) structure(n *Node, paths []path) {
 	case reflect.Float32, reflect.Float64:
 		n.Kind = Float
 	case reflect.Complex64, reflect.Complex128:
-		if n.Kind = Complex; b.Format == JSON {
+		n.Kind = Complex
+		if b.Format == JSON {
 			n.refusal = &refusal{problem: "is a complex number, which JSON lacks", remedy: "use codec.Msgpack"}
 		}
 	case reflect.String:
@@ -183,19 +195,22 @@ func (b *builder) structure(n *Node, paths []path) {
 		n.Elem = b.node(t.Elem(), paths)
 	case reflect.Slice:
 		n.Kind = Slice
-		if n.Elem = b.node(t.Elem(), paths); n.Elem.isByte() {
+		n.Elem = b.node(t.Elem(), paths)
+		if n.Elem.isByte() {
 			n.Kind = Bytes
 		}
 	case reflect.Array:
 		n.Kind, n.Len = Array, t.Len()
-		if n.Elem = b.node(t.Elem(), paths); n.Elem.isByte() {
+		n.Elem = b.node(t.Elem(), paths)
+		if n.Elem.isByte() {
 			n.Kind = ByteArray
 		}
 	case reflect.Map:
 		b.entries(n, paths)
 	case reflect.Struct:
 		if _, unexported := b.visibility(t); unexported && !isLock(t) && slices.Contains(processPackages, t.PkgPath()) {
-			n.refusal = b.refuse(fmt.Sprintf("is a %s, which has a meaning only inside one process", t), "use a type that holds data")
+			n.refusal = b.refuse(fmt.Sprintf("is a %s, which has a meaning only inside one process", t),
+				"use a type that holds data")
 			return
 		}
 		b.fields(n, paths)
@@ -214,8 +229,8 @@ func (b *builder) entries(n *Node, paths []path) {
 	n.Elem = b.node(n.Type.Elem(), paths)
 	switch {
 	case !n.Key.keepsIdentity():
-		n.refusal = b.refuse(fmt.Sprintf("has keys of type %s, which hold a pointer, an interface or a field that is left out, "+
-			"so a stored key would not equal the original", n.Key.Type), "use keys of plain values")
+		n.refusal = b.refuse(fmt.Sprintf("has keys of type %s, which hold a pointer, an interface or a field "+
+			"that is left out, so a stored key would not equal the original", n.Key.Type), "use keys of plain values")
 	case b.Format == JSON:
 		n.refusal = checkJSONMap(n)
 	}

@@ -25,7 +25,8 @@ var (
 	// ErrTooLarge reports a value whose encoding would pass its limit.
 	ErrTooLarge = errors.New("the value is too large")
 
-	errTooMany     = fmt.Errorf("the value has more than %d nested parts, counting a shared one at each use; store less in one entry", maxVisits)
+	errTooMany = fmt.Errorf("the value has more than %d nested parts, counting a shared one at each use; "+
+		"store less in one entry", maxVisits)
 	errJSONString  = errors.New("the string is not UTF-8, so JSON would change it; use []byte, or codec.Msgpack")
 	errJSONPointer = errors.New("a pointer to nil would come back from JSON as a nil pointer; use codec.Msgpack")
 	errJSONOffset  = errors.New("the time's offset has seconds, which JSON drops; convert it to UTC, or use codec.Msgpack")
@@ -68,9 +69,9 @@ func (c *checker) setMark(m mark, depth int) {
 	}
 }
 
-// Check refuses a value that is cyclic or too deep, or has an unknown type in an interface, before an encoder can follow it.
-// It also refuses what encoding/json would silently change, if that is the encoder. If the encoder is not package
-// wire, it refuses a value whose strings and elements alone are over limit bytes.
+// Check refuses a value that is cyclic or too deep, or has an unknown type in an interface, before an encoder can
+// follow it. It also refuses what encoding/json would silently change, if that is the encoder. If the encoder is
+// not package wire, it refuses a value whose strings and elements alone are over limit bytes.
 func (n *Node) Check(p unsafe.Pointer, limit int) error {
 	foreign := n.rules.Codec != nil
 	if !n.Deep && !foreign {
@@ -90,7 +91,8 @@ func (c *checker) take(bytes int) error {
 }
 
 func (c *checker) descend(depth int) error {
-	if c.visits++; c.visits > maxVisits {
+	c.visits++
+	if c.visits > maxVisits {
 		return errTooMany
 	}
 	if depth >= MaxDepth {
@@ -254,7 +256,8 @@ func (c *checker) exported(v reflect.Value, depth int) (err error) {
 		}
 	case kind == reflect.Struct:
 		for i := 0; err == nil && i < v.NumField(); i++ {
-			if f := v.Type().Field(i); (f.IsExported() || f.Anonymous) && f.Tag.Get("json") != "-" && f.Tag.Get("msgpack") != "-" {
+			f := v.Type().Field(i)
+			if (f.IsExported() || f.Anonymous) && f.Tag.Get("json") != "-" && f.Tag.Get("msgpack") != "-" {
 				err = c.exported(v.Field(i), depth)
 			}
 		}

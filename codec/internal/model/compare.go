@@ -186,7 +186,8 @@ func (c *comparer) sameEntries(a, b reflect.Value, sameKey, sameElem func(a, b r
 			c.steps = c.steps[:0]
 			return sameKey(e[0], key) && sameElem(e[1], elem)
 		})
-		if c.steps = c.steps[:0]; i < 0 {
+		c.steps = c.steps[:0]
+		if i < 0 {
 			return false
 		}
 		lone = slices.Delete(lone, i, i+1)
@@ -224,7 +225,8 @@ func (c *comparer) sameTime(a, b time.Time) bool {
 // Local is exempt, since it stands for whichever host reads it.
 func keepsRules(original, decoded time.Time) bool {
 	_, nextChange := original.ZoneBounds()
-	return nextChange.IsZero() || original.Location() == time.Local || sameLocation(original.Location(), decoded.Location())
+	return nextChange.IsZero() || original.Location() == time.Local ||
+		sameLocation(original.Location(), decoded.Location())
 }
 
 // sameLocation compares names, and offsets twice a year, since a location may have been made from any rules.

@@ -151,7 +151,8 @@ func (c *comparer) release(keep int) {
 func (in inside) sameTargets(a, b reflect.Value) (same bool) {
 	v := visit{a: a.UnsafePointer(), b: b.UnsafePointer(), t: a.Type()}
 	if a.Kind() != reflect.Pointer {
-		if v.length = a.Len(); v.length != b.Len() {
+		v.length = a.Len()
+		if v.length != b.Len() {
 			return false
 		}
 	}

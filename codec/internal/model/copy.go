@@ -110,7 +110,8 @@ func (n *Node) detachInterface(p unsafe.Pointer) {
 	if v == nil {
 		return
 	}
-	if v = n.Members.clone(v); n.Type.NumMethod() == 0 {
+	v = n.Members.clone(v)
+	if n.Type.NumMethod() == 0 {
 		*(*any)(p) = v
 		return
 	}

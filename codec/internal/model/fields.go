@@ -52,7 +52,8 @@ func (b *builder) follow(paths []path, owner reflect.Type, f reflect.StructField
 
 func (b *builder) fields(n *Node, paths []path) {
 	n.Kind = Struct
-	if n.leftOut = isLock(n.Type); n.leftOut {
+	n.leftOut = isLock(n.Type)
+	if n.leftOut {
 		return
 	}
 	for f := range n.Type.Fields() {
@@ -72,7 +73,8 @@ func (b *builder) fields(n *Node, paths []path) {
 			})
 		}
 	}
-	if exported, unexported := b.visibility(n.Type); b.Unexported == Omit && len(n.Fields) == 0 && unexported && !exported {
+	exported, unexported := b.visibility(n.Type)
+	if b.Unexported == Omit && len(n.Fields) == 0 && unexported && !exported {
 		n.refusal = b.refuse("has only unexported fields, so nothing of it would be stored", "set Unexported to codec.Keep")
 	}
 	switch b.Format {
@@ -112,7 +114,8 @@ func (b *builder) stores(owner reflect.Type, f reflect.StructField) (bool, *refu
 	case jsonIgnored && b.JSONIgnored == Refuse:
 		return false, &refusal{
 			problem: "is tagged `json:\"-\"`, so it may be a secret",
-			remedy:  fmt.Sprintf("add `msgpack:\"-\"` to leave it out or `msgpack:%q` to store it, or set codec.Msgpack.JSONIgnored", f.Name),
+			remedy: fmt.Sprintf("add `msgpack:\"-\"` to leave it out or `msgpack:%q` to store it, "+
+				"or set codec.Msgpack.JSONIgnored", f.Name),
 		}
 	case f.IsExported(), b.Unexported == Keep, embedsStruct(f) && (b.Format == Msgpack || f.Type.Kind() == reflect.Struct):
 		return true, nil
@@ -122,7 +125,8 @@ func (b *builder) stores(owner reflect.Type, f reflect.StructField) (bool, *refu
 	case Msgpack:
 		remedy = "set codec.Msgpack.Unexported to codec.Keep or codec.Omit, or " + remedy
 	case JSON:
-		remedy = fmt.Sprintf("use codec.Msgpack with Unexported set, or export it, or give %s its own MarshalJSON and UnmarshalJSON", owner)
+		remedy = fmt.Sprintf("use codec.Msgpack with Unexported set, or export it, "+
+			"or give %s its own MarshalJSON and UnmarshalJSON", owner)
 	default:
 	}
 	return false, b.refuse("is unexported and would be lost", remedy)
@@ -142,7 +146,9 @@ func embedsExported(f reflect.StructField) bool {
 	return embedsStruct(f) && slices.ContainsFunc(reflect.VisibleFields(indirect(f.Type)), reflect.StructField.IsExported)
 }
 
-var lockTypes = []reflect.Type{reflect.TypeFor[sync.Mutex](), reflect.TypeFor[sync.RWMutex](), reflect.TypeFor[sync.Once]()}
+var lockTypes = []reflect.Type{
+	reflect.TypeFor[sync.Mutex](), reflect.TypeFor[sync.RWMutex](), reflect.TypeFor[sync.Once](),
+}
 
 // isLock reports whether t holds no data, only the state of the goroutines that use one copy of a value.
 func isLock(t reflect.Type) bool { return slices.Contains(lockTypes, t) }

@@ -39,10 +39,12 @@ func checkJSONMap(n *Node) *refusal {
 	key := n.Key
 	text := key.Type.Kind() != reflect.String && key.Type.Implements(viaText.writer) && has(key.Type, viaText.reader)
 	if !text && key.Kind != String && key.Kind != Int && key.Kind != Uint {
-		return refuseJSON("", "make them plain strings or integers", "has keys of type %s, which encoding/json does not keep", key.Type)
+		return refuseJSON("", "make them plain strings or integers",
+			"has keys of type %s, which encoding/json does not keep", key.Type)
 	}
 	if t := needsAddress(n.Elem.Type); t != nil {
-		return refuseJSON("", "make the map's elements pointers", "holds %s by value in a map, where encoding/json skips its marshaler", t)
+		return refuseJSON("", "make the map's elements pointers",
+			"holds %s by value in a map, where encoding/json skips its marshaler", t)
 	}
 	return nil
 }
@@ -100,7 +102,8 @@ func checkJSONNames(t reflect.Type, path string, taken map[string]string, embedd
 			name = f.Name
 		}
 		if other, ok := taken[name]; ok {
-			return refuseJSON(at, "rename one with a json tag", "has the JSON name %q, as %s does, so one would be lost", name, other)
+			return refuseJSON(at, "rename one with a json tag",
+				"has the JSON name %q, as %s does, so one would be lost", name, other)
 		}
 		taken[name] = at
 	}

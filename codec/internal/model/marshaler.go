@@ -38,12 +38,16 @@ func pair[W, R any](m Marshaler, marshal func(W) ([]byte, error), unmarshal func
 
 var (
 	viaStream  = pair(Marshaler{Name: "EncodeMsgpack", Msgpack: true}, encodeStream, decodeStream)
-	viaMsgpack = pair(Marshaler{Name: "MarshalMsgpack", Msgpack: true}, msgpack.Marshaler.MarshalMsgpack, msgpack.Unmarshaler.UnmarshalMsgpack)
-	viaBinary  = pair(Marshaler{Name: "MarshalBinary"}, encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary)
-	viaGob     = pair(Marshaler{Name: "GobEncode"}, gob.GobEncoder.GobEncode, gob.GobDecoder.GobDecode)
-	viaText    = pair(Marshaler{Name: "MarshalText", Text: true}, encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText)
-	viaJSON    = pair(Marshaler{Name: "MarshalJSON", Text: true}, json.Marshaler.MarshalJSON, json.Unmarshaler.UnmarshalJSON)
-	viaCBOR    = pair(Marshaler{Name: "MarshalCBOR"}, cborMarshaler.MarshalCBOR, cborUnmarshaler.UnmarshalCBOR)
+	viaMsgpack = pair(Marshaler{Name: "MarshalMsgpack", Msgpack: true},
+		msgpack.Marshaler.MarshalMsgpack, msgpack.Unmarshaler.UnmarshalMsgpack)
+	viaBinary = pair(Marshaler{Name: "MarshalBinary"},
+		encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary)
+	viaGob  = pair(Marshaler{Name: "GobEncode"}, gob.GobEncoder.GobEncode, gob.GobDecoder.GobDecode)
+	viaText = pair(Marshaler{Name: "MarshalText", Text: true},
+		encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText)
+	viaJSON = pair(Marshaler{Name: "MarshalJSON", Text: true},
+		json.Marshaler.MarshalJSON, json.Unmarshaler.UnmarshalJSON)
+	viaCBOR = pair(Marshaler{Name: "MarshalCBOR"}, cborMarshaler.MarshalCBOR, cborUnmarshaler.UnmarshalCBOR)
 
 	preferred = []*Marshaler{viaStream, viaMsgpack, viaBinary, viaGob, viaCBOR, viaText, viaJSON}
 )
@@ -160,7 +164,8 @@ func passedOver(t reflect.Type) string {
 			continue
 		}
 		if f, lent := lender(t, m.writer); lent {
-			return fmt.Sprintf(" (the %s of %s may be that of its embedded %s; if it has its own, give that field a name)", m.Name, t, f.Name)
+			return fmt.Sprintf(" (the %s of %s may be that of its embedded %s; if it has its own, give that field a name)",
+				m.Name, t, f.Name)
 		}
 		return fmt.Sprintf(" (or, if the %s of %s keeps everything, give it a CacheShape method to say so)", m.Name, t)
 	}

@@ -67,7 +67,8 @@ func checkListed(types map[string]reflect.Type) error {
 	for _, name := range slices.Sorted(maps.Keys(types)) {
 		switch t := types[name]; {
 		case !listedName.MatchString(name):
-			return fmt.Errorf("Msgpack.Types has the name %q; a name is 1 to 64 ASCII letters, digits, '_', '.', '/' and '-'", name)
+			return fmt.Errorf("Msgpack.Types has the name %q; "+
+				"a name is 1 to 64 ASCII letters, digits, '_', '.', '/' and '-'", name)
 		case builtIn[name] != nil:
 			return fmt.Errorf("Msgpack.Types has the name %q, which is that of a built-in type; choose another", name)
 		case t == nil:

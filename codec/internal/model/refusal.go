@@ -50,7 +50,8 @@ func (s *survey) reach(n *Node, path string, owner *place, passed []*Node) {
 		s.structs[n].several = true
 	default:
 		p := &place{node: n, path: path, owner: owner}
-		s.structs[n], s.queue = p, append(s.queue, p)
+		s.structs[n] = p
+		s.queue = append(s.queue, p)
 		if n.refusal != nil {
 			s.refused = append(s.refused, p)
 		}

@@ -90,7 +90,8 @@ func statement(t reflect.Type) string {
 		if !lent {
 			break
 		}
-		if inner = f.Type; inner.Kind() == reflect.Pointer || inner.Kind() == reflect.Interface {
+		inner = f.Type
+		if inner.Kind() == reflect.Pointer || inner.Kind() == reflect.Interface {
 			return "" // the method may be that of a field that is nil in a zero value
 		}
 	}

@@ -82,7 +82,8 @@ func (e encoder) canonicalReference(b []byte, n *model.Node, p unsafe.Pointer) (
 	default:
 		v := n.Held(p)
 		var m *model.Member
-		if m, err = n.Members.Of(v); err == nil { // always by name, which the decoder takes for any type
+		m, err = n.Members.Of(v)
+		if err == nil { // always by name, which the decoder takes for any type
 			b, _, err = e.canonical(appendString(appendArray(b, 2), m.Name), m.Node, m.Unbox(v))
 		}
 	}
@@ -120,8 +121,10 @@ func canonicalTime(t time.Time) time.Time {
 	}
 }
 
-func (e encoder) canonicalRun(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []byte, allZero bool, err error) {
-	b, allZero = appendArray(b, count), true
+func (e encoder) canonicalRun(b []byte, n *model.Node, p unsafe.Pointer, count int) ([]byte, bool, error) {
+	b = appendArray(b, count)
+	allZero := true
+	var err error
 	for i := 0; i < count && err == nil; i++ {
 		var zero bool
 		b, zero, err = e.canonical(b, n, n.Index(p, i))
@@ -138,7 +141,8 @@ func (e encoder) canonicalStruct(b []byte, n *model.Node, p unsafe.Pointer) (_ [
 	for i := range n.Fields {
 		f, before := &n.Fields[i], len(b)
 		var zero bool
-		if b, zero, err = e.canonical(appendString(b, f.Label), f.Node, unsafe.Add(p, f.Offset)); err != nil {
+		b, zero, err = e.canonical(appendString(b, f.Label), f.Node, unsafe.Add(p, f.Offset))
+		if err != nil {
 			return nil, false, model.InField(f.Name, err)
 		}
 		if zero {

@@ -47,7 +47,8 @@ func (d *decoder) value(n *model.Node, p unsafe.Pointer) {
 	switch n.Kind {
 	case model.Bool:
 		tag := d.tag()
-		if *(*bool)(p) = tag == boolYes; tag != boolYes && tag != boolNo {
+		*(*bool)(p) = tag == boolYes
+		if tag != boolYes && tag != boolNo {
 			d.unexpected(tag, "a bool")
 		}
 	case model.Int:
@@ -66,7 +67,8 @@ func (d *decoder) value(n *model.Node, p unsafe.Pointer) {
 		*(*time.Time)(p) = d.time()
 	case model.ByteArray:
 		b := d.raw()
-		if copy(unsafe.Slice((*byte)(p), n.Len), b); len(b) != n.Len {
+		copy(unsafe.Slice((*byte)(p), n.Len), b)
+		if len(b) != n.Len {
 			d.fail(fmt.Errorf("found %d bytes where %d belong", len(b), n.Len))
 		}
 	case model.Array:
@@ -131,7 +133,8 @@ func (d *decoder) nillable(n *model.Node, p unsafe.Pointer) {
 		*(**time.Location)(p) = d.location()
 	case model.Message:
 		m, err := n.DecodeMessage(d.raw())
-		if *(*unsafe.Pointer)(p) = m; err != nil {
+		*(*unsafe.Pointer)(p) = m
+		if err != nil {
 			d.fail(err)
 		}
 	default:
@@ -159,7 +162,8 @@ func (d *decoder) entries(n *model.Node, p unsafe.Pointer) {
 		count = d.count(fixMap, map16, "a map")
 	} else {
 		both := d.array()
-		if count = both / 2; both%2 != 0 {
+		count = both / 2
+		if both%2 != 0 {
 			d.fail(errShort)
 		}
 	}

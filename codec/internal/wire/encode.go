@@ -124,7 +124,8 @@ func (e encoder) run(b []byte, n *model.Node, p unsafe.Pointer, count int) (_ []
 	return b, err
 }
 
-// appendMapStart starts a map if the keys are strings. Many decoders take no other key, so the rest alternate in an array.
+// appendMapStart starts a map if the keys are strings. Many decoders take no other key, so the rest alternate in an
+// array.
 func appendMapStart(b []byte, n *model.Node, count int) []byte {
 	if n.Key.Kind == model.String {
 		return appendCount(b, fixMap, map16, count)
@@ -149,7 +150,8 @@ func (e encoder) entries(b []byte, n *model.Node, p unsafe.Pointer) ([]byte, err
 	}
 	b = appendMapStart(b, n, n.At(p).Len())
 	err := n.Entries(p, func(key, elem unsafe.Pointer) (err error) {
-		if b, err = e.value(b, n.Key, key); err == nil {
+		b, err = e.value(b, n.Key, key)
+		if err == nil {
 			b, err = e.value(b, n.Elem, elem)
 		}
 		return err

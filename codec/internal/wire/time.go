@@ -161,7 +161,8 @@ func (c *zoneCache) find(encoded []byte, offset int, abbreviation, name []byte) 
 		clear(c.known)
 		clear(c.named)
 	}
-	if z.named, ok = c.named[string(name)]; !ok && len(name) > 0 {
+	z.named, ok = c.named[string(name)]
+	if !ok && len(name) > 0 {
 		if loc, err := time.LoadLocation(string(name)); err == nil {
 			z.named = loc
 		}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 var (

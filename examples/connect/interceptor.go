@@ -9,9 +9,8 @@ import (
 	"github.com/lamina/lamina/middleware/callcache"
 )
 
-// cached returns a server's interceptor that keeps the replies of one unary procedure in table. A hit
-// skips all that follows it, so it goes after authentication. Only the message is stored: headers and
-// trailers reach the caller whose call ran.
+// cached returns a server's interceptor that keeps the replies of one unary procedure in table. Only
+// the message is stored: headers and trailers reach the caller whose call ran.
 func cached[Reply any, P interface {
 	*Reply
 	proto.Message
@@ -28,7 +27,7 @@ func cached[Reply any, P interface {
 			}
 
 			var own connect.AnyResponse // set if the handler runs for this call
-			wire, err := table.Do(ctx, request, func(ctx context.Context) ([]byte, error) {
+			wire, err := table.DoWithHeader(ctx, request, req.Header(), func(ctx context.Context) ([]byte, error) {
 				res, err := next(ctx, req)
 				if err != nil {
 					return nil, err

@@ -59,7 +59,10 @@ func run(ctx context.Context) error {
 		return connect.NewResponse(wrapperspb.String(name)), err
 	}
 
-	replies, err := callcache.New(c, callcache.Options{Name: "describe", TTL: time.Minute, Public: true})
+	replies, err := callcache.New(c, callcache.Options{
+		Name: "describe", TTL: time.Minute, Public: true,
+		UnkeyedHeaders: []string{"Content-*", "Connect-*", "X-Grpc-Web"}, // the protocol's own
+	})
 	if err != nil {
 		return err
 	}

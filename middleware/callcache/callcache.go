@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/sha512"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,6 +25,8 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
+	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
 // Options configure a [Table]. It needs a Name, a TTL, and either Public or an Identity dimension.
@@ -47,6 +50,9 @@ type Options struct {
 	// Without Public, Scope or Vary must hold an Identity dimension.
 	Public bool
 
+	// UnkeyedHeaders names headers that replies do not depend on, for [Table.DoWithHeader]: "X-Call-Id", or "X-Debug-*".
+	UnkeyedHeaders []string
+
 	// LoadTimeout limits how long a request waits for the handler of an equal request. The request then
 	// runs its own handler. The default is 30 seconds.
 	LoadTimeout time.Duration
@@ -54,7 +60,8 @@ type Options struct {
 
 // A Table holds replies by their requests. It is safe for concurrent use.
 type Table struct {
-	table *engine.Table[requestID, []byte]
+	table  *engine.Table[requestID, []byte]
+	fields fieldkey.Selector
 }
 
 // A requestID is a digest, so that no bytes of a request appear in a key. It is part of the stored format.
@@ -67,34 +74,46 @@ func idOf(request []byte) requestID {
 
 // New adds a table to c. It refuses bad options with an error that names the field.
 func New(c *cache.Cache, opts Options) (*Table, error) {
-	table, err := define(c, opts)
+	t, err := define(c, opts)
 	if err != nil {
 		return nil, fmt.Errorf("callcache: table %q: %w", opts.Name, err)
 	}
-	return &Table{table}, nil
+	return t, nil
 }
 
-func define(c *cache.Cache, o Options) (*engine.Table[requestID, []byte], error) {
+func define(c *cache.Cache, o Options) (*Table, error) {
+	identified := ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)))
 	switch {
 	case c == nil:
 		return nil, errors.New("the Cache is nil")
 	case o.TTL == 0:
 		return nil, errors.New("field TTL is required")
-	case !o.Public && !ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary))):
+	case !o.Public && !identified:
 		return nil, errors.New("one caller's reply would reach another; put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
+	}
+	unkeyed, err := fieldname.NewList(o.UnkeyedHeaders)
+	if err != nil {
+		return nil, fmt.Errorf("field UnkeyedHeaders: %w", err)
 	}
 	plan, err := codec.For[[]byte](codec.Msgpack{})
 	if err != nil {
 		return nil, err
 	}
-	return engine.Define(engine.Of(c), engine.Definition[requestID, []byte]{
+	table, err := engine.Define(engine.Of(c), engine.Definition[requestID, []byte]{
 		Coder: plan,
 		Policy: engine.Policy{
 			Kind: "entity", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
 			Scope: slices.Clone(o.Scope), Vary: slices.Clone(o.Vary), TTL: o.TTL, LoadTimeout: o.LoadTimeout,
 		},
 	})
+	log := engine.Of(c).Logger().With("entity", o.Name)
+	return &Table{table, fieldkey.Selector{
+		Unkeyed: unkeyed, SkipCredentials: identified, Log: log, Option: "Options.UnkeyedHeaders",
+	}}, err
 }
+
+// A Handler makes the reply to one request.
+type Handler = func(context.Context) ([]byte, error)
 
 // Do returns the reply to request, which the caller may keep and change. Requests are equal if their bytes
 // are, so the bytes must hold all that the reply depends on, other than dimensions.
@@ -106,8 +125,23 @@ func define(c *cache.Cache, o Options) (*engine.Table[requestID, []byte], error)
 //
 // A request that the cache cannot take, as for lack of a dimension, is logged and goes to handler. So
 // the only error of Do's own is that of ctx, if it ends while the request waits.
-func (t *Table) Do(ctx context.Context, request []byte, handler func(context.Context) ([]byte, error)) ([]byte, error) {
+func (t *Table) Do(ctx context.Context, request []byte, handler Handler) ([]byte, error) {
+	return t.DoWithHeader(ctx, request, nil, handler)
+}
+
+// DoWithHeader is [Table.Do] for a handler that can read the request's header, which the cache cannot watch.
+// Requests are equal only if their headers are too, apart from UnkeyedHeaders, those of common browsers, tracers and
+// balancers, and credentials if the key has an Identity dimension.
+func (t *Table) DoWithHeader(
+	ctx context.Context, request []byte, header map[string][]string, handler Handler,
+) ([]byte, error) {
 	id := idOf(request)
+	var aliases []requestID
+	if fields := t.fields.Append(nil, header); fields != nil {
+		aliases = []requestID{id}                          // which Invalidate names
+		sum := sha512.Sum512_256(append(fields, id[:]...)) // not idOf's hash, so that no request can stand for this
+		id = requestID(sum[:])
+	}
 	if reply, ok, err := t.table.Hit(ctx, id); ok && err == nil {
 		return reply, nil
 	}
@@ -115,7 +149,7 @@ func (t *Table) Do(ctx context.Context, request []byte, handler func(context.Con
 	var reply []byte
 	var handlerErr error
 	result, err := t.table.Read(ctx, id, engine.Request[requestID, []byte]{
-		Inline: true, AfterHit: true,
+		Inline: true, AfterHit: true, Aliases: aliases,
 		Load: func(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
 			ran = true
 			if reply, handlerErr = handler(ctx); handlerErr != nil && ctx.Err() == nil {

@@ -2,11 +2,9 @@ package grpccache
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -18,7 +16,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
@@ -28,34 +25,37 @@ var outgoing metadataSource = metadata.ValueFromOutgoingContext
 
 var errNoConnection = errors.New("the call has no *grpc.ClientConn, so its target is unknown")
 
-// UnaryClient returns the interceptor for a client's unary calls. Its keys hold the connection's target.
+// UnaryClient returns the interceptor for a client's unary calls. Put it last in grpc.WithChainUnaryInterceptor.
+// Its keys hold the connection's target, and the call's metadata and credentials: see [Method.UnkeyedMetadata] and
+// [Method.IgnoreCredentials].
 //
 // A miss is a load like an entity's: it runs under LoadTimeout, and goes on if its first caller
 // leaves. grpc.Header, grpc.Trailer and grpc.OnFinish work on a hit too.
-//
-// An interceptor cannot see credentials that were given to grpc.NewClient. Connections that
-// differ only in those need different values of an Identity dimension.
-func (i *Interceptors) UnaryClient() grpc.UnaryClientInterceptor {
-	return func(ctx context.Context, name string, req, resp any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		bound, err := i.outgoing.apply(ctx, outgoing)
-		m := i.methods[name]
-		if m == nil || m.streams {
-			return invoker(bound, name, req, resp, cc, opts...)
-		}
-		// The metadata may be older than the load that makes this call, so binding it must not
-		// pass for that load's own With.
-		for _, b := range m.sent {
-			b.dimension.Value(ctx)
-		}
-		if cc == nil {
-			err = errNoConnection
-		}
-		c := &clientCall{method: m, cc: cc, invoker: invoker, opts: opts}
-		if err != nil || outgoing.asksBypass(ctx) {
-			return c.bypass(bound, req, resp, err)
-		}
-		return c.serve(bound, req, resp)
+func (i *Interceptors) UnaryClient() grpc.UnaryClientInterceptor { return i.invoke }
+
+func (i *Interceptors) invoke(
+	ctx context.Context, name string, req, resp any,
+	cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption,
+) error {
+	bound, err := i.outgoing.apply(ctx, outgoing)
+	m := i.methods[name]
+	if m == nil || m.streams {
+		return invoker(bound, name, req, resp, cc, opts...)
 	}
+	// The metadata may be older than the load that makes this call, so binding it must not
+	// pass for that load's own With.
+	for _, b := range m.sent {
+		b.dimension.Value(ctx)
+	}
+	if cc == nil {
+		err = errNoConnection
+	}
+	c := &clientCall{method: m, cc: cc, invoker: invoker, opts: opts}
+	// gRPC fails a call whose context has ended. As a bypass, it keeps a loader's fallback from being stored.
+	if err != nil || outgoing.asksBypass(ctx) || ended(ctx) != nil {
+		return c.bypass(bound, req, resp, err)
+	}
+	return c.serve(bound, req, resp)
 }
 
 // A clientCall is one unary call on a client.
@@ -88,10 +88,11 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	if err != nil {
 		return c.bypass(ctx, req, resp, fmt.Errorf("the reply %w", err))
 	}
-	if err := ended(ctx); err != nil {
-		return c.finish(&exchange{}, statusMiss, err)
+	target, err := c.target(ctx)
+	if err != nil {
+		return c.bypass(ctx, req, resp, err)
 	}
-	selected := k.selecting(ctx, c.target(ctx))
+	selected := k.selecting(ctx, target)
 	if r, ok, err := c.table.Hit(selected, k.record); ok && err == nil {
 		return c.deliver(r, engine.Local, msg)
 	}
@@ -112,33 +113,6 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	default:
 		return c.finish(&exchange{}, statusMiss, status.Error(codes.Internal, err.Error()))
 	}
-}
-
-// target returns where the call goes. What the canonical target and the dimensions leave out
-// follows as a digest, since it may hold a password.
-func (c *clientCall) target(ctx context.Context) string {
-	target := c.cc.CanonicalTarget()
-	var rest []byte
-	if given := c.cc.Target(); !strings.HasSuffix(target, given) { // it has a user, a query or a relative path
-		rest = fmt.Appendf(rest, "target %q\n", given)
-	}
-	for _, opt := range c.opts {
-		if o, ok := opt.(grpc.AuthorityOverrideCallOption); ok {
-			rest = fmt.Appendf(rest, "authority %q\n", o.Authority)
-		}
-	}
-	for _, b := range c.sent {
-		// A value outside Allowed counts as the Default here, but the server sees it as it is.
-		d := ambient.Unwrap(b.dimension)
-		if values := outgoing(ctx, b.key); len(values) > 0 && values[0] != d.Default() && d.Settle(values[0]).Text == d.Default() {
-			rest = fmt.Appendf(rest, "dimension %s %q\n", d.Name, values[0])
-		}
-	}
-	if rest == nil {
-		return target
-	}
-	sum := sha256.Sum256(rest)
-	return fmt.Sprintf("%s+%x", target, sum[:16])
 }
 
 func (c *clientCall) load(ctx context.Context, _ record, l *load) (*reply, error) {

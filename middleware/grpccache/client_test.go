@@ -131,7 +131,9 @@ func echoClient(t *testing.T, i *grpccache.Interceptors) func(ctx context.Contex
 // ClientConn.CanonicalTarget is the same for each pair.
 func TestWholeTargetIsInTheKey(t *testing.T) {
 	c := cachetest.New(t, cache.Config{})
-	i, err := grpccache.New(c, optionsFor(public))
+	m := public
+	m.IgnoreCredentials = true // each call has a new connection, with an interceptor after the cache's
+	i, err := grpccache.New(c, optionsFor(m))
 	must(t, err)
 	call, targets := echoClient(t, i), []string{
 		"passthrough:///shop?zone=a", "passthrough:///shop?zone=b",
@@ -152,6 +154,7 @@ func TestMetadataOutsideAllowedDoesNotFillTheDefault(t *testing.T) {
 	lang := keyspace.NewDimension("lang", &keyspace.DimensionOptions{Default: "en", Allowed: []string{"en", "de"}})
 	m := public
 	m.Vary = dims{lang}
+	m.IgnoreCredentials = true // so that the connections share entries
 	i, err := grpccache.New(cachetest.New(t, cache.Config{}), grpccache.Options{
 		Methods: methods{unaryCall: m}, Bind: []grpccache.Binding{grpccache.BindOutgoing(lang, "lang")},
 	})

@@ -5,8 +5,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -15,6 +17,8 @@ import (
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
+	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
 // A method is a cached method. Servers and clients share its table, so that one invalidation reaches both.
@@ -26,8 +30,12 @@ type method struct {
 	holdsAny bool // the request's type can contain an Any
 	ignored  []fieldPath
 	omitted  []string
-	sent     bindings // the outgoing bindings of its dimensions
 	table    *engine.Table[record, *reply]
+
+	// For a client.
+	sent          bindings // the outgoing bindings of its dimensions
+	fields        fieldkey.Selector
+	connectionLog sync.Once
 }
 
 type (
@@ -68,10 +76,8 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 		}
 		m.omitted = append(m.omitted, key)
 	}
-	for _, b := range outgoing {
-		if slices.Contains(opts.Scope, b.dimension) || slices.Contains(opts.Vary, b.dimension) {
-			m.sent = append(m.sent, b)
-		}
+	if err := m.selectFields(outgoing, core.Logger().With("entity", entityName(desc.FullName()))); err != nil {
+		return nil, err
 	}
 	// The table is not told NotFoundTTL: a status has a message and details, so it is stored as a reply.
 	def := engine.Definition[record, *reply]{
@@ -93,6 +99,27 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 		m.table.SetNaming(m.naming())
 	}
 	return m, err
+}
+
+// selectFields settles which of a client's metadata goes in its keys.
+func (m *method) selectFields(outgoing bindings, log *slog.Logger) error {
+	unkeyed, err := fieldname.NewList(m.opts.UnkeyedMetadata)
+	if err != nil {
+		return fmt.Errorf("field UnkeyedMetadata: %w", err)
+	}
+	m.fields = fieldkey.Selector{
+		Unkeyed: unkeyed, SkipCredentials: m.opts.IgnoreCredentials, Log: log, Option: "Method.UnkeyedMetadata",
+	}
+	for _, d := range slices.Concat(m.opts.Scope, m.opts.Vary) {
+		// An identity in the metadata is only a claim, which the server checks against the credentials.
+		if at := slices.IndexFunc(outgoing, func(b Binding) bool { return b.dimension == d }); at >= 0 {
+			m.sent = append(m.sent, outgoing[at])
+			m.fields.Bound = append(m.fields.Bound, outgoing[at].key)
+		} else if d != nil && ambient.Unwrap(d).Identity {
+			m.fields.SkipCredentials = true
+		}
+	}
+	return nil
 }
 
 // check covers what the engine does not.

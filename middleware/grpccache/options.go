@@ -49,6 +49,15 @@ type Method struct {
 	// "authorization" and "set-cookie" are always treated so.
 	OmitMetadata []string
 
+	// UnkeyedMetadata names a client's outgoing metadata that replies do not depend on: "x-call-id", or "x-debug-*".
+	// The server still gets it. All other metadata is in a client's key, except that of common tracers and balancers.
+	UnkeyedMetadata []string
+
+	// IgnoreCredentials says that a client gets the same reply whatever credentials it presents. Without it, or an
+	// Identity dimension that no Binding sets, calls share a reply only if their tokens are equal, a connection that
+	// may have credentials of its own shares with no other, and a call with grpc.PerRPCCredentials is not cached.
+	IgnoreCredentials bool
+
 	// AllowBypass lets the callers of a server ask for a bypass; see [StatusKey].
 	AllowBypass bool
 

@@ -58,7 +58,7 @@ func TestClientMissOwnsItsRequestAndMetadata(t *testing.T) {
 		close(reused)
 
 		resp := new(pb.SimpleResponse)
-		must(t, i.UnaryClient()(metadata.AppendToOutgoingContext(t.Context(), "user", "ann"), unaryCall, asking("kettle"), resp, conn, invoker))
+		must(t, i.UnaryClient()(metadata.AppendToOutgoingContext(t.Context(), "user", "ann", "token", "secret"), unaryCall, asking("kettle"), resp, conn, invoker))
 		if want := "kettle[ann] [secret]"; resp.GetUsername() != want {
 			t.Errorf("got %q, want %q", resp.GetUsername(), want)
 		}

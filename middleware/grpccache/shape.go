@@ -29,6 +29,12 @@ func (c coder) Fields() []string {
 	for _, key := range c.omitted {
 		s.add("metadata."+key, "omitted")
 	}
+	if names := c.fields.Unkeyed.String(); names != "" {
+		s.add("unkeyed", names)
+	}
+	if c.opts.IgnoreCredentials {
+		s.add("credentials", "ignored")
+	}
 	slices.Sort(s.lines) // so that moving a declaration changes nothing
 	return slices.Compact(s.lines)
 }

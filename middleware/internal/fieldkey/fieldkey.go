@@ -1,0 +1,65 @@
+// Package fieldkey puts a call's headers or metadata in its key. It is for fields that the cache cannot see
+// being read, so it takes every one that is not known to be harmless.
+package fieldkey
+
+import (
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lamina/lamina/middleware/internal/fieldname"
+)
+
+// maxWatched limits the names that a Selector remembers, and so logs.
+const maxWatched = 64
+
+var seed = maphash.MakeSeed()
+
+// A Selector chooses the fields that tell one entity's calls apart. It is safe for concurrent use.
+type Selector struct {
+	Unkeyed         fieldname.List // the user says that replies do not depend on these
+	Bound           []string       // the key has these already, as dimensions
+	SkipCredentials bool           // the key says who asks, or that does not matter
+	Log             *slog.Logger   // names the entity
+	Option          string         // the name by which the user knows Unkeyed
+
+	first   sync.Map // by name, the hash of a field's first values; 0 once it has been logged
+	watched atomic.Int32
+}
+
+// Append appends the chosen fields to dst, so that different fields give different bytes. They may hold secrets.
+func (s *Selector) Append(dst []byte, fields map[string][]string) []byte {
+	var names []string
+	for name := range fields {
+		kind := fieldname.Classify(name)
+		skip := kind == fieldname.Harmless || kind == fieldname.Credential && s.SkipCredentials
+		if !skip && !s.Unkeyed.Has(name) && !slices.Contains(s.Bound, name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		start := len(dst)
+		dst = fmt.Appendf(dst, "field %q %q\n", name, fields[name])
+		s.watch(name, maphash.Bytes(seed, dst[start:]))
+	}
+	return dst
+}
+
+// watch logs a field once, when it has come with a second value. One that never changes costs no hits.
+func (s *Selector) watch(name string, hash uint64) {
+	const logged = uint64(0)
+	first, seen := s.first.Load(name)
+	switch {
+	case !seen && s.watched.Load() < maxWatched:
+		s.watched.Add(1)
+		s.first.LoadOrStore(strings.Clone(name), hash) // a framework may reuse the name's bytes
+	case seen && first != logged && first != hash && s.first.CompareAndSwap(name, first, logged):
+		s.Log.Info("cache: calls that differ in a field do not share replies", "field", name,
+			"remedy", "if replies do not depend on it, add it to "+s.Option)
+	}
+}

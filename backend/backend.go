@@ -42,8 +42,8 @@ type Backend interface {
 type Pusher interface {
 	Backend
 
-	// Listen sets the listener. No Op is Watched before it has been called. After a second call the
-	// latest listener hears, and earlier ones may.
+	// Listen adds a listener, which hears every announcement from then on. No Op is Watched
+	// before the first call.
 	Listen(l Listener)
 }
 

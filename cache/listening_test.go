@@ -21,12 +21,14 @@ func onBackend(b backend.Backend, maxStaleness time.Duration) func(*cache.Config
 	}
 }
 
-// A carelessBackend says that it watches keys whether or not anyone listens, and keeps only its last listener.
+// A carelessBackend says that it watches keys whether or not anyone listens.
 type carelessBackend struct{ wireBackend }
 
 func newCarelessBackend(f *fleet) backend.Pusher {
 	return carelessBackend{wireBackend{&wire{t: f.t, inner: f.store.Open()}}}
 }
+
+func (b carelessBackend) Listen(l backend.Listener) { b.w.inner.Listen(l) }
 
 func (b carelessBackend) Do(ctx context.Context, ops []backend.Op) {
 	b.wireBackend.Do(ctx, ops)

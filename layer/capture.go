@@ -45,7 +45,8 @@ func (s *Session) captureLatest(v *view) {
 	if v.value != 0 && !s.mirrored(v.state, v.value) {
 		v.source = noAnswer
 	}
-	if s.capture(v, groupTTL); !v.dated && !v.state.LastsUntil(v.value, s.t.Mirror.Now()+s.plan.Life) {
+	s.capture(v, groupTTL)
+	if !v.dated && !v.state.LastsUntil(v.value, s.t.Mirror.Now()+s.plan.Life) {
 		s.date(v)
 	}
 }

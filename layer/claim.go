@@ -31,8 +31,10 @@ func (s *Session) Claim(ctx context.Context, records []*Record) []Claim {
 
 // Poll is Claim for records that were Busy. Waiting for a lease does not use up the budget.
 func (s *Session) Poll(ctx context.Context, records []*Record) []Claim {
-	defer s.budget.RefundTo(s.budget.Spent)
-	return s.Claim(ctx, records)
+	spent := s.budget.Spent
+	claims := s.Claim(ctx, records)
+	s.budget.Spent = spent
+	return claims
 }
 
 func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []Claim {
@@ -53,7 +55,8 @@ func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []
 		} else if s.budget.Spent > spent && r.leaseOp != 0 && !r.waited {
 			maybeHeld = append(maybeHeld, r.lease) // the request may have arrived, though its reply did not
 		}
-		if r.captured, r.waited = r.own.value, claims[i] == Busy; claims[i] == renamed {
+		r.captured, r.waited = r.own.value, claims[i] == Busy
+		if claims[i] == renamed {
 			again = append(again, r)
 		}
 	}
@@ -78,7 +81,8 @@ func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []
 
 // request adds the operations that claim one record.
 func (s *Session) request(r *Record, allTags *view) {
-	if r.entryOp, r.leaseOp, r.holderOp = 0, 0, 0; r.subject.NotAdmitted {
+	r.entryOp, r.leaseOp, r.holderOp = 0, 0, 0
+	if r.subject.NotAdmitted {
 		r.key = ""
 		return
 	}
@@ -92,7 +96,8 @@ func (s *Session) request(r *Record, allTags *view) {
 	}
 	s.capture(allTags, serviceTTL)
 	existed := r.own.value != 0
-	if r.captured = r.own.value; !existed {
+	r.captured = r.own.value
+	if !existed {
 		r.captured = s.create(r.own, s.generationTTL(0, s.plan.Life))
 	}
 	if r.subject.NoLease {
@@ -123,7 +128,7 @@ func (s *Session) readClaim(r *Record) Claim {
 		r.held, taken = add.OK, !add.OK && add.Err == nil
 	}
 	if r.own.value != r.captured {
-		// If it was waiting, that load has been invalidated, and so may the next one be (P11).
+		// If it was waiting, that load has been invalidated, and so may the next one be.
 		r.noWait = r.noWait || r.waited
 		refused := r.own.value == 0 && !r.own.foreign && r.holderOp == 0 // the backend takes no writes
 		if refused || r.subject.NoLease && r.own.value != 0 {
@@ -137,7 +142,8 @@ func (s *Session) readClaim(r *Record) Claim {
 		}
 		return Granted
 	}
-	holder, entry := s.trip.result(r.holderOp), s.trip.result(r.entryOp)
+	holder := s.trip.result(r.holderOp)
+	entry := s.trip.result(r.entryOp)
 	switch {
 	case entry.OK && !bytes.Equal(entry.Value, r.seen):
 		return Written

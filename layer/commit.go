@@ -41,7 +41,8 @@ func (f *Fill) Commit(ctx context.Context, results []Result, collected *generati
 	if !c.summary.Unverified {
 		c.collected = collected.Found()
 	}
-	c.byValue.missing, c.byTick.missing = c.summary.NotByValue, c.summary.NotByTick
+	c.byValue.missing = c.summary.NotByValue
+	c.byTick.missing = c.summary.NotByTick
 	provable := false
 	for i, r := range f.records {
 		provable = provable || r.key != "" && r.captured != 0 && !results[i].Abandoned && results[i].Private == 0
@@ -87,7 +88,8 @@ func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool
 	s, b := c.s, &o.Basis
 	f := facts{
 		Result: *result, expired: result.Life.Keep <= result.Life.Written, tooLarge: len(result.Payload) > s.t.MaxValueBytes,
-		notAdmitted: r.subject.NotAdmitted, embedded: !s.t.Link.HasBackend(), localOnly: s.plan.LocalOnly, unverified: c.summary.Unverified,
+		notAdmitted: r.subject.NotAdmitted, embedded: !s.t.Link.HasBackend(),
+		localOnly: s.plan.LocalOnly, unverified: c.summary.Unverified,
 		tooMany:   c.summary.TooMany || len(b.Dependencies)-1-len(s.wide) > envelope.MaxDependencies,
 		captured:  !slices.ContainsFunc(b.Dependencies, func(d generation.Dependency) bool { return d.Value == 0 }),
 		reachable: !s.budget.Ended(), writeRefused: writeRefused, hinted: len(r.hints) > len(r.subject.Known),
@@ -97,24 +99,19 @@ func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool
 	b.Proof = generation.ByTick
 	f.byTick.invalidated = s.t.Mirror.KnownInvalid(b)
 	b.Proof = generation.ByValue
-	verdict, _ := s.t.Mirror.Judge(b, 0, newerAnswers{s})
+	verdict, _ := s.t.Mirror.Judge(b, 0, &generation.Reader{Answer: s.answerBehindMirror})
 	f.byValue.invalidated = verdict == generation.Invalid
 	o.Decision = decide(&f)
 	b.Proof = o.Proof
 }
 
-// newerAnswers are the session's answers from the backend, for generations that the mirror has no
-// value for. The mirror's value comes first here, since a nested read may have brought a newer one.
-type newerAnswers struct{ s *Session }
-
-func (newerAnswers) AlwaysCheck() bool { return false }
-func (newerAnswers) CutOff() bool      { return false }
-
-func (a newerAnswers) Answer(state *generation.State) (uint64, bool) {
+// answerBehindMirror returns the session's answer from the backend, for a generation that the mirror
+// has no value for. The mirror's comes first here, since a nested read may have brought a newer one.
+func (s *Session) answerBehindMirror(state *generation.State) (uint64, bool) {
 	if state.Value() != 0 {
 		return 0, false
 	}
-	v := a.s.view(state.Key())
+	v := s.view(state.Key())
 	return v.value, v.source == fromBackend
 }
 
@@ -178,9 +175,12 @@ func (c *commit) write(r *Record, result *Result, o *Outcome) {
 // pack returns the operation that writes the record's entry.
 func (s *Session) pack(r *Record, result *Result, o *Outcome) backend.Op {
 	now := time.Now()
-	elapsed, life := now.Sub(s.t.Mirror.Start()), result.Life
+	elapsed := now.Sub(s.t.Mirror.Start())
+	life := result.Life
 	toWall := func(at time.Duration) int64 { return now.Add(at - elapsed).UnixMilli() }
-	env := envelope.Envelope{Codec: s.plan.Codec, Written: toWall(life.Written), Fresh: toWall(life.Fresh), Keep: toWall(life.Keep)}
+	env := envelope.Envelope{
+		Codec: s.plan.Codec, Written: toWall(life.Written), Fresh: toWall(life.Fresh), Keep: toWall(life.Keep),
+	}
 	for _, d := range o.Basis.Dependencies[1+len(s.wide):] {
 		if key := d.State.Key(); o.Remote == StoreValue || s.t.service.IsTag(key) {
 			env.Dependencies = append(env.Dependencies, envelope.Dependency{Name: key[len(s.t.prefix):], Value: d.Value})
@@ -190,7 +190,9 @@ func (s *Session) pack(r *Record, result *Result, o *Outcome) backend.Op {
 	if o.Remote == StoreTags {
 		env.Flags = envelope.TagsOnly
 	} else {
-		env.Record, env.Payload, ttl = r.captured, result.Payload, max(life.Keep-elapsed, time.Millisecond)
+		env.Record = r.captured
+		env.Payload = result.Payload
+		ttl = max(life.Keep-elapsed, time.Millisecond)
 		if result.Absent {
 			env.Flags |= envelope.NotFound
 		}

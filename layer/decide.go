@@ -66,7 +66,7 @@ type facts struct {
 // evidence is what one kind of proof says of a result.
 type evidence struct {
 	missing     bool // it cannot be used
-	lateTag     bool // it cannot show that a tag that the load named late is unchanged (ordering 5)
+	lateTag     bool // it cannot show that a tag that the load named late is unchanged
 	invalidated bool // it shows that a generation changed during the load
 }
 
@@ -110,7 +110,9 @@ func decide(f *facts) Decision {
 	case unverified:
 		d.NotStored = metrics.Unverified
 	case proof.lateTag:
-		d.Local, d.Remote, d.NotStored = StoreTags, StoreTags, metrics.Unverified
+		d.Local = StoreTags
+		d.Remote = StoreTags
+		d.NotStored = metrics.Unverified
 		d.DontWait = f.hinted // the first time, the next load has a good chance with these tags
 		return d
 	case proof.invalidated:
@@ -126,7 +128,7 @@ func decide(f *facts) Decision {
 		return d
 	}
 	// What kept this result out of the backend will probably keep out the next. If processes went on
-	// waiting for each other's leases, they would load in turn while their callers wait (P11).
+	// waiting for each other's leases, they would load in turn while their callers wait.
 	d.DontWait = true
 	return d
 }

@@ -28,7 +28,7 @@ func (s *Session) Begin(records []*Record) *Fill {
 	}
 	f := &Fill{s: s, records: records, began: s.t.Mirror.Tick(), seenUntil: generation.Forever}
 	if s.t.Link.HasBackend() {
-		f.seenUntil = s.t.Mirror.Now() + s.t.Mirror.MaxStaleness() // a result proved by ticks ages from here (ordering 9)
+		f.seenUntil = s.t.Mirror.Now() + s.t.Mirror.MaxStaleness() // a result proved by ticks ages from here
 	}
 	f.states = make([]*generation.State, 0, len(s.wide)+len(records))
 	for _, v := range s.wide {
@@ -36,7 +36,8 @@ func (s *Session) Begin(records []*Record) *Fill {
 	}
 	var leases []string
 	for _, r := range records {
-		if f.states = append(f.states, r.own.state); r.held {
+		f.states = append(f.states, r.own.state)
+		if r.held {
 			leases = append(leases, r.lease)
 		}
 	}
@@ -52,7 +53,8 @@ func (f *Fill) Yield(dontWait bool) { f.leases.yield(dontWait) }
 // began. Any goroutine may call it.
 func (f *Fill) Overtaken(i int) bool {
 	wide := len(f.states) - len(f.records)
-	return f.states[wide+i].ChangedSince(f.began) || slices.ContainsFunc(f.states[:wide], func(s *generation.State) bool { return s.ChangedSince(f.began) })
+	changed := func(s *generation.State) bool { return s.ChangedSince(f.began) }
+	return changed(f.states[wide+i]) || slices.ContainsFunc(f.states[:wide], changed)
 }
 
 // Write invalidates the record, and then commits result as if a load had given it. It returns the
@@ -70,7 +72,8 @@ func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome,
 		return Outcome{}, err
 	}
 	s.Claim(ctx, records)
-	fill, nothing := s.Begin(records), s.t.Mirror.NewCollector(nil)
+	fill := s.Begin(records)
+	nothing := s.t.Mirror.NewCollector(nil)
 	if slices.ContainsFunc(s.wide, func(v *view) bool { return v.state.ChangedSince(before) }) {
 		nothing.DoubtTicks() // they vouch only for the time since Begin, which is too late for the wide generations
 	}
@@ -80,6 +83,7 @@ func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome,
 // NotStoredSoFar returns what is known at the start of the load to keep the result for r out of the backend, or 0.
 func (f *Fill) NotStoredSoFar(r *Record) metrics.Reason {
 	return decide(&facts{
-		notAdmitted: r.subject.NotAdmitted, embedded: !f.s.t.Link.HasBackend(), captured: r.key != "" && r.captured != 0, reachable: !f.s.budget.Ended(),
+		notAdmitted: r.subject.NotAdmitted, embedded: !f.s.t.Link.HasBackend(),
+		captured: r.key != "" && r.captured != 0, reachable: !f.s.budget.Ended(),
 	}).NotStored
 }

@@ -45,7 +45,8 @@ func (in *Inspection) get(ctx context.Context, keys []string) ([]backend.Op, err
 	for i, key := range keys {
 		ops[i] = backend.Op{Kind: backend.Get, Key: key}
 	}
-	if budget := in.t.Link.NewBudget(0); len(ops) > 0 && !in.t.Link.Send(ctx, &budget, unobserved{}, remote.StepLookup, ops) {
+	budget := in.t.Link.NewBudget(0)
+	if len(ops) > 0 && !in.t.Link.Send(ctx, &budget, unobserved{}, remote.StepLookup, ops) {
 		return nil, errNoAnswer
 	}
 	for _, op := range ops {
@@ -58,7 +59,10 @@ func (in *Inspection) get(ctx context.Context, keys []string) ([]backend.Op, err
 
 // ReadGenerations adds those of the keys that it lacks to in.Generations.
 func (in *Inspection) ReadGenerations(ctx context.Context, keys []string) error {
-	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { _, read := in.Generations[key]; return read })
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+		_, read := in.Generations[key]
+		return read
+	})
 	slices.Sort(keys)
 	ops, err := in.get(ctx, slices.Compact(keys))
 	for _, op := range ops {
@@ -69,13 +73,17 @@ func (in *Inspection) ReadGenerations(ctx context.Context, keys []string) error 
 
 // ReadEntries reads the entries of subjects that share their wide generations and the head of their
 // keys, and then every generation that those entries rest on.
-func (in *Inspection) ReadEntries(ctx context.Context, wide []string, head string, subjects []Subject) ([]StoredEntry, error) {
+func (in *Inspection) ReadEntries(
+	ctx context.Context, wide []string, head string, subjects []Subject,
+) ([]StoredEntry, error) {
 	if err := in.ReadGenerations(ctx, wide); err != nil {
 		return nil, err
 	}
-	entries, values := make([]StoredEntry, len(subjects)), make([]uint64, len(wide))
+	entries := make([]StoredEntry, len(subjects))
+	values := make([]uint64, len(wide))
 	for i, key := range wide {
-		if values[i] = in.Generations[key]; values[i] == 0 {
+		values[i] = in.Generations[key]
+		if values[i] == 0 {
 			return entries, nil
 		}
 	}
@@ -90,12 +98,16 @@ func (in *Inspection) ReadEntries(ctx context.Context, wide []string, head strin
 	var generations []string
 	for i, op := range ops {
 		e := &entries[i]
-		if e.Key, e.Size, e.Err = op.Key, len(op.Value), op.Err; !op.OK {
+		e.Key = op.Key
+		e.Size = len(op.Value)
+		e.Err = op.Err
+		if !op.OK {
 			continue
 		}
 		e.Envelope, e.Err = envelope.Open(in.t.keyring, op.Key, op.Value, in.t.MaxValueBytes)
-		if slices.ContainsFunc(e.Envelope.Dependencies, (&Session{t: in.t}).badlyNamed) {
-			e.Envelope, e.Err = envelope.Envelope{}, errors.New("it names a generation that lamina could not have written")
+		if slices.ContainsFunc(e.Envelope.Dependencies, in.t.badlyNamed) {
+			e.Envelope = envelope.Envelope{}
+			e.Err = errors.New("it names a generation that lamina could not have written")
 		}
 		generations = append(generations, subjects[i].Generation)
 		for _, d := range e.Envelope.Dependencies {

@@ -64,7 +64,8 @@ func (r *renewer) yield(dontWait bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.stopped {
-		r.next, r.stopped = new(endLease("", dontWait)), true
+		r.next = new(endLease("", dontWait))
+		r.stopped = true
 		r.timer.Reset(0)
 	}
 }
@@ -76,7 +77,8 @@ func (r *renewer) stop() (yielded bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if yielded = r.stopped; !yielded {
+	yielded = r.stopped
+	if !yielded {
 		r.next, r.stopped = nil, true
 		r.timer.Stop()
 	}

@@ -42,7 +42,11 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 	found := append(s.foundRoom[:0], make([]Found, len(records))...)
 	again := slices.ContainsFunc(records, func(r *Record) bool { return r.key != "" })
 	// The wide generations that the process last saw are nearly always right.
-	if !s.fetch(ctx, records) && (s.budget.Ended() || !s.captureWide(ctx) || !s.fetch(ctx, records)) || s.plan.LocalOnly {
+	fetched := s.fetch(ctx, records)
+	if !fetched && !s.budget.Ended() && s.captureWide(ctx) {
+		fetched = s.fetch(ctx, records)
+	}
+	if !fetched || s.plan.LocalOnly {
 		return found
 	}
 	now := time.Now()
@@ -53,7 +57,8 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 		if found[i].Finding != Valid {
 			continue
 		}
-		if s.readUnknown(&found[i].Basis); r.subject.NotAdmitted {
+		s.readUnknown(&found[i].Basis)
+		if r.subject.NotAdmitted {
 			s.watch(r.own) // it is no new key after all, and its local copy needs pushes
 		}
 		for _, d := range found[i].Basis.Dependencies[1+len(s.wide):] {
@@ -65,11 +70,12 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 	s.sendPart(ctx, remote.StepGenerations)
 	for i, r := range records {
 		f := &found[i]
-		if f.Basis.SeenUntil = s.seenUntil; f.Finding == Valid && s.Judge(&f.Basis) != generation.Valid {
+		f.Basis.SeenUntil = s.seenUntil
+		if f.Finding == Valid && s.Judge(&f.Basis) != generation.Valid {
 			f.Finding = Invalidated
 		}
 		r.damaged = f.Finding == Damaged
-		// If another process has written an entry that will not do, its next may not either (P11).
+		// If another process has written an entry that will not do, its next may not either.
 		r.noWait = r.noWait || again && f.Finding != Nothing
 	}
 	return found
@@ -100,7 +106,8 @@ func (s *Session) fetch(ctx context.Context, records []*Record) bool {
 				}
 			}
 		}
-		if s.sendPart(ctx, remote.StepLookup) && slices.EqualFunc(s.wide, wide, func(v *view, value uint64) bool { return v.value == value }) {
+		unchanged := func(v *view, value uint64) bool { return v.value == value }
+		if s.sendPart(ctx, remote.StepLookup) && slices.EqualFunc(s.wide, wide, unchanged) {
 			return true
 		}
 	}
@@ -113,7 +120,8 @@ func (s *Session) fetch(ctx context.Context, records []*Record) bool {
 // unpack decodes the entry that fetch read. It calls the entry Valid before its dependencies are checked.
 func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 	op := s.trip.result(r.entryOp)
-	if r.seen = nil; errors.Is(op.Err, backend.ErrWrongType) {
+	r.seen = nil
+	if errors.Is(op.Err, backend.ErrWrongType) {
 		f.Finding = Damaged
 	}
 	if op.Err != nil || !op.OK {
@@ -124,7 +132,7 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 	if errors.Is(err, envelope.ErrOtherKey) {
 		return // it is another build's, during a change of keys
 	}
-	if err != nil || slices.ContainsFunc(env.Dependencies, s.badlyNamed) {
+	if err != nil || slices.ContainsFunc(env.Dependencies, s.t.badlyNamed) {
 		f.Finding = Damaged
 		return
 	}
@@ -146,7 +154,9 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 		const century = 100 * 365 * 24 * time.Hour // far enough, and safe to add to
 		return now.Sub(s.t.Mirror.Start()) + min(max(time.UnixMilli(millis).Sub(now), -century), century)
 	}
-	f.Finding, f.Absent, f.Payload = Valid, env.Flags&envelope.NotFound != 0, env.Payload
+	f.Finding = Valid
+	f.Absent = env.Flags&envelope.NotFound != 0
+	f.Payload = env.Payload
 	f.Life = local.Life{Written: fromWall(env.Written), Fresh: fromWall(env.Fresh), Keep: fromWall(env.Keep)}
 	f.Basis = generation.Basis{
 		Dependencies: deps, Proof: generation.ByValue, Lasts: f.Life.Keep,
@@ -162,6 +172,7 @@ func (s *Session) lacksKnown(r *Record, stored []envelope.Dependency) bool {
 }
 
 // badlyNamed reports whether a dependency's name is unsafe to send to the backend.
-func (s *Session) badlyNamed(d envelope.Dependency) bool {
-	return len(s.t.prefix)+len(d.Name) > grammar.MaxKey || strings.ContainsFunc(d.Name, func(r rune) bool { return r <= ' ' || r > '~' })
+func (t *Tiers) badlyNamed(d envelope.Dependency) bool {
+	unprintable := func(r rune) bool { return r <= ' ' || r > '~' }
+	return len(t.prefix)+len(d.Name) > grammar.MaxKey || strings.ContainsFunc(d.Name, unprintable)
 }

@@ -42,7 +42,7 @@ type Record struct {
 	lease    string // the key of the lease last asked for
 	held     bool   // this session holds it
 	waited   bool   // another process held it
-	noWait   bool   // do not wait for another process again (P11)
+	noWait   bool   // do not wait for another process again
 
 	entryOp, leaseOp, holderOp position // in the round trip under way
 	wideRoom                   [3]uint64
@@ -56,7 +56,8 @@ func (s *Session) Add(subject Subject) *Record {
 		r = new(Record)
 	}
 	subject.NoLease = subject.NoLease || s.plan.LocalOnly
-	r.subject, r.own = subject, s.view(subject.Generation)
+	r.subject = subject
+	r.own = s.view(subject.Generation)
 	return r
 }
 
@@ -90,7 +91,8 @@ func (s *Session) hint(r *Record, key string) {
 func (s *Session) ownDependencies(r *Record, value uint64) []generation.Dependency {
 	deps := append(r.dependencyRoom[:0], generation.Dependency{State: r.own.state, Value: value})
 	for i, v := range s.wide {
-		if deps = append(deps, generation.Dependency{State: v.state}); r.key != "" {
+		deps = append(deps, generation.Dependency{State: v.state})
+		if r.key != "" {
 			deps[1+i].Value = r.wide[i]
 		}
 	}
@@ -105,7 +107,8 @@ func (s *Session) setKeys(records []*Record, wide []uint64) {
 		if len(head)+len(r.subject.Tail) > grammar.MaxKey {
 			key = slices.Clone(head) // Clamp writes over the head of a key that is too long
 		}
-		r.key, r.wide = string(grammar.Clamp(append(key, r.subject.Tail...), 0)), append(r.wideRoom[:0], wide...)
+		r.key = string(grammar.Clamp(append(key, r.subject.Tail...), 0))
+		r.wide = append(r.wideRoom[:0], wide...)
 	}
 }
 
@@ -117,7 +120,8 @@ func (s *Session) Key(ctx context.Context, r *Record) (string, bool) {
 	}
 	wide := make([]uint64, len(s.wide))
 	for i, v := range s.wide {
-		if wide[i] = v.value; !s.t.Link.HasBackend() {
+		wide[i] = v.value
+		if !s.t.Link.HasBackend() {
 			wide[i] = v.state.LastChange()
 		}
 	}

@@ -26,8 +26,10 @@ type position int32
 
 // init makes room for reading so many generations, each with an entry.
 func (rt *roundTrip) init(generations int) {
-	if rt.ops, rt.views = rt.opRoom[:0], rt.viewRoom[:0]; generations > len(rt.opRoom) {
-		rt.ops, rt.views = make([]backend.Op, 0, 2*generations), make([]*view, 0, generations)
+	rt.ops, rt.views = rt.opRoom[:0], rt.viewRoom[:0]
+	if generations > len(rt.opRoom) {
+		rt.ops = make([]backend.Op, 0, 2*generations)
+		rt.views = make([]*view, 0, generations)
 	}
 }
 
@@ -55,7 +57,7 @@ func (s *Session) read(v *view, kind backend.Kind) {
 func (s *Session) watch(v *view) { s.read(v, backend.Watch) }
 
 // create has the next round trip make v if it is absent, and read it. It returns the value
-// proposed, which is new for each attempt. Only the value read back counts as captured (ordering 1).
+// proposed, which is new for each attempt. Only the value read back counts as captured.
 func (s *Session) create(v *view, ttl time.Duration) (proposed uint64) {
 	if v.readOp != 0 {
 		return 0
@@ -71,7 +73,8 @@ func (s *Session) create(v *view, ttl time.Duration) (proposed uint64) {
 
 // date has the next round trip read v, and when it expires.
 func (s *Session) date(v *view) {
-	if s.watch(v); v.dateOp == 0 {
+	s.watch(v)
+	if v.dateOp == 0 {
 		v.dateOp = s.trip.add(backend.Op{Kind: backend.Remaining, Key: v.state.Key()})
 	}
 }
@@ -85,7 +88,7 @@ func (s *Session) sendPart(ctx context.Context, step remote.Step) bool { return 
 
 func (s *Session) run(ctx context.Context, step remote.Step, part bool) bool {
 	if rt := &s.trip; rt.pending() {
-		// The tick comes first, before the link even asks whether the backend is usable (ordering 2).
+		// The tick comes first, before the link even asks whether the backend is usable.
 		reading := generation.Reading{Tick: s.t.Mirror.Tick(), At: s.t.Mirror.Now()}
 		if part {
 			s.t.Link.SendPart(ctx, &s.budget, s.plan.Observer, step, rt.ops)
@@ -118,7 +121,9 @@ func (s *Session) receive(ctx context.Context, v *view, r generation.Reading) {
 	r.Watched = r.Value != 0 && s.t.Link.Watched(ctx, op)
 	s.t.Mirror.Confirm(v.state, r)
 	s.seenUntil = min(s.seenUntil, r.At+s.t.Mirror.MaxStaleness())
-	v.value, v.source, v.foreign = r.Value, fromBackend, r.Value == 0 && (op.OK || wrongType)
+	v.value = r.Value
+	v.source = fromBackend
+	v.foreign = r.Value == 0 && (op.OK || wrongType)
 	switch {
 	case r.Value == 0:
 	case v.addOp != 0 && s.trip.result(v.addOp).OK:

@@ -23,8 +23,8 @@ type Plan struct {
 	LocalOnly bool // the backend has their generations, but no entries and no leases
 
 	Spent            time.Duration // of the budget, by the same read's earlier sessions
-	UnderAlwaysCheck bool          // believe nothing that only the mirror says (ordering 8)
-	AlwaysCheck      bool          // and mark results so that no later read does
+	UnderAlwaysCheck bool          // the entity or a load around the read has it: the mirror's word is not enough
+	AlwaysCheck      bool          // the entity has it, and so its results carry it
 }
 
 // A Session is one read's dealings with the backend. It is for one goroutine at a time.
@@ -76,14 +76,19 @@ var sessions = sync.Pool{New: func() any { return new(Session) }}
 // Open starts a session. End it with Close.
 func (t *Tiers) Open(plan Plan) *Session {
 	s := sessions.Get().(*Session)
-	s.t, s.plan, s.budget, s.seenUntil = t, plan, t.Link.NewBudget(plan.Spent), generation.Forever
+	s.t = t
+	s.plan = plan
+	s.budget = t.Link.NewBudget(plan.Spent)
+	s.seenUntil = generation.Forever
 	if !t.Link.HasBackend() {
 		s.plan.UnderAlwaysCheck, s.plan.AlwaysCheck = false, false // the mirror is all there is
 	}
 	s.views, s.spare = s.viewRoom[:0], s.spareRoom[:]
 	n := len(plan.Wide) + plan.Records
-	if s.trip.init(n); n > len(s.spare) {
-		s.spare, s.views = make([]view, n+2), slices.Grow(s.views, n+2)
+	s.trip.init(n)
+	if n > len(s.spare) {
+		s.spare = make([]view, n+2)
+		s.views = slices.Grow(s.views, n+2)
 	}
 	for _, key := range plan.Wide {
 		t.Mirror.Pin(s.view(key).state)
@@ -124,7 +129,9 @@ func (s *Session) view(key string) *view {
 		s.spare = make([]view, len(s.views))
 	}
 	v := &s.spare[0]
-	s.spare, s.views, v.state = s.spare[1:], append(s.views, v), s.t.Mirror.Hold(key)
+	s.spare = s.spare[1:]
+	s.views = append(s.views, v)
+	v.state = s.t.Mirror.Hold(key)
 	if s.index == nil && len(s.views) > 16 {
 		s.index = make(map[string]*view, cap(s.views))
 	}
@@ -139,7 +146,9 @@ func (s *Session) known(v *view) bool {
 	if v.source == noAnswer && !s.plan.UnderAlwaysCheck {
 		if value, until := s.t.Mirror.Trusted(v.state); s.t.Mirror.Now() < until {
 			s.t.Mirror.NoteUse(v.state)
-			v.value, v.source, s.seenUntil = value, fromMirror, min(s.seenUntil, until)
+			v.value = value
+			v.source = fromMirror
+			s.seenUntil = min(s.seenUntil, until)
 		}
 	}
 	return v.source == fromBackend || v.source == fromMirror && !s.plan.UnderAlwaysCheck
@@ -151,16 +160,10 @@ func (s *Session) mirrored(state *generation.State, value uint64) bool {
 	return current == value && s.t.Mirror.Now() < until
 }
 
-// answers shows a session to the mirror's Judge.
-type answers struct{ s *Session }
-
-func (a answers) AlwaysCheck() bool { return a.s.plan.UnderAlwaysCheck }
-
-func (a answers) CutOff() bool { return a.s.budget.Ended() }
-
-func (a answers) Answer(state *generation.State) (uint64, bool) {
-	v := a.s.view(state.Key())
-	known := a.s.known(v)
+// answer returns the session's value of a generation, and whether it has one.
+func (s *Session) answer(state *generation.State) (uint64, bool) {
+	v := s.view(state.Key())
+	known := s.known(v)
 	return v.value, known
 }
 
@@ -188,7 +191,8 @@ func (s *Session) readUnknown(b *generation.Basis) {
 // Judge asks the mirror about b, with what the session has learned. It sends nothing.
 func (s *Session) Judge(b *generation.Basis) generation.Verdict {
 	s.plan.UnderAlwaysCheck = s.plan.UnderAlwaysCheck || b.AlwaysCheck && b.Proof == generation.ByValue
-	verdict, _ := s.t.Mirror.Judge(b, s.t.Mirror.Now(), answers{s})
+	reader := &generation.Reader{Answer: s.answer, AlwaysCheck: s.plan.UnderAlwaysCheck, CutOff: s.budget.Ended()}
+	verdict, _ := s.t.Mirror.Judge(b, s.t.Mirror.Now(), reader)
 	return verdict
 }
 

@@ -14,7 +14,7 @@ import (
 // Such a tag is read after the source was, so by itself its value proves nothing. But a tag's
 // invalidation deletes gen:tags first, and the claim captured that. If gen:tags is unchanged after the
 // tags were read, any invalidation during the load has yet to delete its tag, and will end the value
-// that is captured here (ordering 5).
+// that is captured here.
 func (c *commit) captureTags(ctx context.Context, worthIt bool) {
 	s := c.s
 	var late []*view
@@ -35,7 +35,8 @@ func (c *commit) captureTags(ctx context.Context, worthIt bool) {
 	if worthIt {
 		s.captureNow(ctx, late, 1+len(s.wide))
 		s.watch(allTags)
-		c.byValue.lateTag = !s.send(ctx, remote.StepGenerations) || generation.Compare(allTags.earlyValue, allTags.value) == generation.Invalid
+		reached := s.send(ctx, remote.StepGenerations)
+		c.byValue.lateTag = !reached || generation.Compare(allTags.earlyValue, allTags.value) == generation.Invalid
 	}
 }
 

@@ -10,8 +10,7 @@
 // Each of them returns what it learned, and only the session writes to a [Record]. When the backend
 // fails or the budget is spent, they go on without the backend. The package never waits for
 // another process and never runs a loader: package engine does.
-//
-// Comments cite the orderings of docs/architecture.md by number.
+// The package is lamina's inside. It may change in any release.
 package layer
 
 import (
@@ -51,8 +50,8 @@ func New(cfg Config) *Tiers {
 	mirror := generation.NewMirror(cfg.MaxStaleness, cfg.LocalBytes)
 	return &Tiers{
 		Mirror: mirror, Local: local.New(cfg.LocalBytes, mirror), Link: remote.New(cfg.Config, mirror),
-		service: cfg.Service, tagsKey: cfg.Service.Tags(), prefix: cfg.Service.Generations(), MaxValueBytes: cfg.MaxValueBytes,
-		keyring: cfg.Keyring,
+		service: cfg.Service, tagsKey: cfg.Service.Tags(), prefix: cfg.Service.Generations(),
+		MaxValueBytes: cfg.MaxValueBytes, keyring: cfg.Keyring,
 	}
 }
 

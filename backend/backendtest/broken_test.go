@@ -146,7 +146,7 @@ func (b *flawed) Listen(l backend.Listener) {
 		b.listener = l
 		b.inner.Listen(b)
 	} else if !b.listensOnce {
-		b.listener = l
+		b.inner.Listen(l)
 	}
 }
 
@@ -230,7 +230,7 @@ func TestBrokenBackendsFail(t *testing.T) {
 		"writes are resent":    {flaw{resends: true}, "WritesAreNotResent", "sent again"},
 		"Close does nothing":   {flaw{staysOpen: true}, "Close", "after Close has no error"},
 		"nobody need listen":   {flaw{after: func(op *backend.Op) { op.Watched = op.Kind == backend.Watch && op.OK }}, "PushNeedsAListener", "Listen was never called"},
-		"one Listen counts":    {flaw{listensOnce: true}, "PushToTheLatestListener", "not announced"},
+		"one Listen counts":    {flaw{listensOnce: true}, "PushToEveryListener", "not announced"},
 		"pushes are dropped":   {flaw{dropsPushes: true}, "PushUnasked", "idle watcher"},
 		"pushes trail Ping":    {flaw{pushesLate: true}, "PushBeforePing", "not announced"},
 		"loss is hidden":       {flaw{hidesLoss: true}, "PushOnDisconnect", "not announced"},

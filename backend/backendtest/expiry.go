@@ -30,7 +30,9 @@ func checkExpiry(t *trial) {
 		mortals = append(mortals, m)
 	}
 
-	extended, replaced, addedTo := t.key("extended"), t.key("replaced"), t.key("added-to")
+	extended := t.key("extended")
+	replaced := t.key("replaced")
+	addedTo := t.key("added-to")
 	start := time.Now()
 	c.do(set(extended, "v", short), extend(extended, long))
 	extendedInTime := time.Since(start) < short
@@ -54,7 +56,8 @@ func checkExpiry(t *trial) {
 				c.each(no(extend(m.key, long)), yes(add(m.key, "v", long)))
 			}
 		}
-		if mortals = alive; len(alive) > 0 && time.Since(alive[0].earliest) > patience {
+		mortals = alive
+		if len(alive) > 0 && time.Since(alive[0].earliest) > patience {
 			t.fatalf("%q is still there %v after its TTL", alive[0].key, patience)
 		}
 		time.Sleep(poll)

@@ -27,7 +27,8 @@ func checkClose(t *trial) {
 	if err := c.Close(); err != nil {
 		t.fatalf("closing the backend: %w", err)
 	}
-	t.unreached("after Close", c.try(get(k), watch(k), set(k, "late", long), add(k, "late", long), extend(k, long), remaining(k), del(k)))
+	t.unreached("after Close",
+		c.try(get(k), watch(k), set(k, "late", long), add(k, "late", long), extend(k, long), remaining(k), del(k)))
 	if c.ping() == nil {
 		t.fatalf("Ping returned nil after Close")
 	}
@@ -78,7 +79,9 @@ func cancelSoon() (context.Context, context.CancelFunc) {
 // checkStalled makes many calls to a stalled server, over a connection and while dialing one.
 func checkStalled(t *trial, ending func() (context.Context, context.CancelFunc)) {
 	t.need(t.Stall != nil, "Options.Stall")
-	warm, k, other := t.open(), t.key("k"), t.key("other")
+	warm := t.open()
+	k := t.key("k")
+	other := t.key("other")
 	warm.each(yes(set(k, "v", long)))
 	cold := t.open()
 	resume := sync.OnceFunc(t.Stall())
@@ -87,7 +90,8 @@ func checkStalled(t *trial, ending func() (context.Context, context.CancelFunc))
 	ctx, cancel := ending()
 	defer cancel()
 	clients := []*client{warm, cold}
-	batches, pings := make([][]backend.Op, 200), make([]error, len(clients))
+	batches := make([][]backend.Op, 200)
+	pings := make([]error, len(clients))
 	var calls sync.WaitGroup
 	for i := range batches {
 		batches[i] = []backend.Op{get(k), set(k, "v", long)}
@@ -152,7 +156,8 @@ func checkWritesAreNotResent(t *trial) {
 
 func checkAuth(t *trial) {
 	t.need(t.OpenUnauthorized != nil, "Options.OpenUnauthorized")
-	c, k := t.adopt(t.OpenUnauthorized()), t.key("k")
+	c := t.adopt(t.OpenUnauthorized())
+	k := t.key("k")
 	if err := c.ping(); !errors.Is(err, backend.ErrAuth) {
 		t.fatalf("Ping: want ErrAuth, got: %v", err)
 	}

@@ -64,7 +64,8 @@ func checkLargeBatch(t *trial) {
 		if i%3 == 0 {
 			reads = append(reads, no(get(k)))
 		} else {
-			writes, reads = append(writes, yes(set(k, k, long))), append(reads, gives(get(k), k))
+			writes = append(writes, yes(set(k, k, long)))
+			reads = append(reads, gives(get(k), k))
 		}
 	}
 	c := t.open()
@@ -79,7 +80,8 @@ func checkKeys(t *trial) {
 		"k", "K", "{a}", "{a}b", "{}", "*", "?[k]", "%6b", `"'\`, "a:b=c/d", "größe", "\x80\xff", stem + "1", stem + "2",
 	} {
 		k := t.key(name)
-		writes, reads = append(writes, yes(add(k, name, long))), append(reads, gives(get(k), name))
+		writes = append(writes, yes(add(k, name, long)))
+		reads = append(reads, gives(get(k), name))
 	}
 	c := t.open()
 	c.batch(writes...)
@@ -92,7 +94,9 @@ func checkValues(t *trial) {
 		everyByte = append(everyByte, byte(b))
 	}
 	c, k := t.open(), t.key("k")
-	values := []string{"", "0", " 007 ", "\r\nEND\r\n", "$-1\r\n", string(everyByte), strings.Repeat(string(everyByte), 1024)}
+	values := []string{
+		"", "0", " 007 ", "\r\nEND\r\n", "$-1\r\n", string(everyByte), strings.Repeat(string(everyByte), 1024),
+	}
 	var read []backend.Op
 	for _, value := range values {
 		c.each(yes(set(k, value, long)), gives(get(k), value))
@@ -107,7 +111,9 @@ func checkValues(t *trial) {
 
 // A store may have a size limit, but must name it with ErrRefused and run the rest of the batch.
 func checkHugeValue(t *trial) {
-	c, k, other := t.open(), t.key("huge"), t.key("other")
+	c := t.open()
+	k := t.key("huge")
+	other := t.key("other")
 	value := strings.Repeat("x", 3<<20)
 	ops := c.try(set(k, value, long), set(other, "v", long))
 	switch {
@@ -128,13 +134,18 @@ func checkReusedOps(t *trial) {
 	steps := []step{no(get(k)), no(watch(k)), no(extend(k, long)), no(del(k))}
 	for i := range steps {
 		op := &steps[i].op
-		op.OK, op.Watched, op.Value, op.Err = true, true, []byte("earlier"), errors.New("the error of an earlier call")
+		op.OK = true
+		op.Watched = true
+		op.Value = []byte("earlier")
+		op.Err = errors.New("the error of an earlier call")
 	}
 	t.open().batch(steps...)
 }
 
 func checkReadsSeeWrites(t *trial) {
-	writer, reader, k := t.open(), t.open(), t.key("k")
+	writer := t.open()
+	reader := t.open()
+	k := t.key("k")
 	for i := range 50 {
 		value := strconv.Itoa(i)
 		writer.each(yes(set(k, value, long)))

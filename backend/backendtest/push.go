@@ -10,7 +10,7 @@ import (
 
 var pushChecks = []check{
 	{"PushNeedsAListener", checkPushNeedsAListener},
-	{"PushToTheLatestListener", checkPushToTheLatestListener},
+	{"PushToEveryListener", checkPushToEveryListener},
 	{"PushBeforePing", checkPushBeforePing},
 	{"PushUnasked", checkPushUnasked},
 	{"PushToEveryWatcher", checkPushToEveryWatcher},
@@ -20,36 +20,19 @@ var pushChecks = []check{
 	{"PushOnDisconnect", checkPushOnDisconnect},
 }
 
-// A listener remembers what was announced since its last reset.
-type listener struct {
-	mu      sync.Mutex
-	changed map[string]bool
-	lost    bool
-}
+// A listener remembers the keys that were announced since it was last cleared.
+type listener struct{ sync.Map }
 
-func (l *listener) Changed(key string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.changed[key] = true
-}
+// anyKey stands for every key, after Lost.
+const anyKey = ""
 
-func (l *listener) Lost() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.lost = true
-}
-
-func (l *listener) reset() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	clear(l.changed)
-	l.lost = false
-}
+func (l *listener) Changed(key string) { l.Store(key, true) }
+func (l *listener) Lost()              { l.Changed(anyKey) }
 
 func (l *listener) announced(key string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.lost || l.changed[key]
+	_, lost := l.Load(anyKey)
+	_, changed := l.Load(key)
+	return lost || changed
 }
 
 func (t *trial) openPusher() *client {
@@ -62,11 +45,12 @@ func (t *trial) openPusher() *client {
 func (c *client) watchAll(keys ...string) {
 	var writes, watches []step
 	for _, k := range keys {
-		writes, watches = append(writes, yes(set(k, "v", long))), append(watches, gives(watch(k), "v"))
+		writes = append(writes, yes(set(k, "v", long)))
+		watches = append(watches, gives(watch(k), "v"))
 	}
 	c.batch(writes...)
 	c.recover()
-	c.heard.reset()
+	c.heard.Clear()
 	c.batch(watches...)
 }
 
@@ -83,7 +67,8 @@ func (c *client) mustHaveHeard(change string, keys ...string) {
 // A wrapper that has only the methods of a Backend hides Listen from the cache.
 func checkPushNeedsAListener(t *trial) {
 	b, err := t.openBackend()
-	c, k := t.adopt(struct{ backend.Backend }{b}, err), t.key("k")
+	c := t.adopt(struct{ backend.Backend }{b}, err)
+	k := t.key("k")
 	c.each(yes(set(k, "v", long)))
 	c.recover()
 	if c.do(watch(k))[0].Watched {
@@ -91,14 +76,17 @@ func checkPushNeedsAListener(t *trial) {
 	}
 }
 
-// Two caches may be given one backend. The first listener need not go on hearing, but the second must.
-func checkPushToTheLatestListener(t *trial) {
+// Two caches may be given one backend, and both rely on its announcements.
+func checkPushToEveryListener(t *trial) {
 	watcher, k := t.openPusher(), t.key("k")
-	watcher.heard = &listener{changed: map[string]bool{}}
-	watcher.Backend.(backend.Pusher).Listen(watcher.heard)
+	second := *watcher
+	second.heard = new(listener)
+	watcher.Backend.(backend.Pusher).Listen(second.heard)
 	watcher.watchAll(k)
+	second.heard.Clear()
 	t.open().each(yes(del(k)))
 	watcher.mustHaveHeard("a second Listen and a Delete", k)
+	second.mustHaveHeard("a second Listen and a Delete", k)
 }
 
 func checkPushBeforePing(t *trial) {
@@ -116,17 +104,21 @@ func checkPushBeforePing(t *trial) {
 
 // An announcement must not wait for the watcher's next call.
 func checkPushUnasked(t *trial) {
-	watcher, writer, k := t.openPusher(), t.open(), t.key("k")
+	watcher := t.openPusher()
+	writer := t.open()
+	k := t.key("k")
 	watcher.watchAll(k)
 	writer.each(yes(del(k)))
 	t.eventually("an idle watcher to hear of a Delete", func() bool { return watcher.heard.announced(k) })
 }
 
 func checkPushToEveryWatcher(t *trial) {
-	first, second, k := t.openPusher(), t.open(), t.key("k")
+	first := t.openPusher()
+	second := t.open()
+	k := t.key("k")
 	first.watchAll(k)
 	second.recover()
-	second.heard.reset()
+	second.heard.Clear()
 	second.each(gives(watch(k), "v"))
 	t.open().each(yes(del(k)))
 	first.mustHaveHeard("Delete", k)
@@ -140,7 +132,8 @@ func checkPushAfterLargeBatch(t *trial) {
 	var deletes []step
 	for i := range 3000 {
 		k := t.key(strconv.Itoa(i))
-		keys, deletes = append(keys, k), append(deletes, yes(del(k)))
+		keys = append(keys, k)
+		deletes = append(deletes, yes(del(k)))
 	}
 	watcher.watchAll(keys...)
 	t.open().batch(deletes...)
@@ -148,9 +141,11 @@ func checkPushAfterLargeBatch(t *trial) {
 }
 
 func checkPushOnExpiry(t *trial) {
-	watcher, other, k := t.openPusher(), t.open(), t.key("k")
+	watcher := t.openPusher()
+	other := t.open()
+	k := t.key("k")
 	watcher.recover()
-	watcher.heard.reset()
+	watcher.heard.Clear()
 	for ttl := moment; !watcher.do(set(k, "v", ttl), watch(k))[1].OK; ttl *= 2 {
 		if ttl > patience {
 			t.fatalf("a key set for %v was gone at once", ttl)

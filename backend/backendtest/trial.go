@@ -1,7 +1,6 @@
 package backendtest
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 )
 
 const (
@@ -25,7 +25,7 @@ type trial struct {
 	Options
 	openBackend func() (backend.Backend, error)
 	prefix      string
-	keys        []string
+	deletes     []backend.Op // of its keys
 	clients     []*client
 	skipped     string
 	err         error
@@ -44,16 +44,12 @@ func (c check) run(open func() (backend.Backend, error), opts *Options) (skipped
 }
 
 func (t *trial) cleanUp() {
-	deletes := make([]backend.Op, len(t.keys))
-	for i, key := range t.keys {
-		deletes[i] = del(key)
-	}
 	for i, c := range t.clients {
 		if c.closed {
 			continue
 		}
 		if i == 0 {
-			c.try(deletes...) // what is left expires
+			c.try(t.deletes...) // what is left expires
 		}
 		if err := c.Close(); err != nil && t.err == nil {
 			t.err = fmt.Errorf("closing the backend: %w", err)
@@ -76,7 +72,7 @@ func (t *trial) need(has bool, what string) {
 
 // key returns a key that no other trial uses.
 func (t *trial) key(name string) string {
-	t.keys = append(t.keys, t.prefix+name)
+	t.deletes = append(t.deletes, del(t.prefix+name))
 	return t.prefix + name
 }
 
@@ -106,7 +102,7 @@ func (t *trial) adopt(b backend.Backend, err error) *client {
 	}
 	c := &client{Backend: b, t: t}
 	if pusher, ok := b.(backend.Pusher); ok {
-		l := &listener{changed: map[string]bool{}}
+		l := new(listener)
 		pusher.Listen(l)
 		if !t.CannotPush {
 			c.heard = l
@@ -158,15 +154,15 @@ func (c *client) batch(steps ...step) {
 	}
 	for i, got := range c.do(ops...) {
 		want := steps[i]
-		reads := want.op.Kind == backend.Get || want.op.Kind == backend.Watch
 		watched := want.op.Kind == backend.Watch && want.ok && c.heard != nil
 		switch {
 		case got.Key != want.op.Key || got.Kind != want.op.Kind:
 			c.t.fatalf("%s became %s", describe(want.op), describe(got))
 		case got.OK != want.ok:
 			c.t.fatalf("%s: OK is %v, want %v", describe(got), got.OK, want.ok)
-		case reads && !bytes.Equal(got.Value, []byte(want.value)):
-			c.t.fatalf("%s: got %.40q (%d bytes), want %.40q (%d bytes)", describe(got), got.Value, len(got.Value), want.value, len(want.value))
+		case contract.IsRead(&got) && string(got.Value) != want.value:
+			c.t.fatalf("%s: got %.40q (%d bytes), want %.40q (%d bytes)",
+				describe(got), got.Value, len(got.Value), want.value, len(want.value))
 		case got.Watched != watched:
 			c.t.fatalf("%s: Watched is %v, want %v", describe(got), got.Watched, watched)
 		}

@@ -12,17 +12,10 @@ import (
 	"github.com/lamina/lamina/backend"
 )
 
-func isRead(op *backend.Op) bool { return op.Kind == backend.Get || op.Kind == backend.Watch }
-
-// validate refuses an operation that is outside the contract, so that it cannot fail its batch.
-func validate(op *backend.Op) error {
-	switch {
-	case op.Kind < backend.Get || op.Kind > backend.Delete:
-		return fmt.Errorf("memcached: unknown kind of operation %d: %w", op.Kind, backend.ErrRefused)
-	case op.Key == "" || len(op.Key) > 250 || strings.ContainsFunc(op.Key, func(r rune) bool { return r <= ' ' || r == 0x7f }):
+// checkKey refuses a key that the protocol cannot carry, so that it cannot fail its batch.
+func checkKey(key string) error {
+	if key == "" || len(key) > 250 || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == 0x7f }) {
 		return fmt.Errorf("memcached: a key must be 1 to 250 bytes with no space or control byte: %w", backend.ErrRefused)
-	case op.TTL <= 0 && (op.Kind == backend.Set || op.Kind == backend.Add || op.Kind == backend.Extend):
-		return fmt.Errorf("memcached: TTL %v is not positive: %w", op.TTL, backend.ErrRefused)
 	}
 	return nil
 }
@@ -83,14 +76,15 @@ func classify(err error) error {
 	if err == nil {
 		return nil
 	}
-	switch text := err.Error(); {
-	case strings.Contains(text, "CLIENT_ERROR") && strings.Contains(text, "authenticat"):
+	says := func(words string) bool { return strings.Contains(strings.ToLower(err.Error()), words) }
+	switch {
+	case says("client_error") && says("authenticat"):
 		return fmt.Errorf("%w: check the user and password in the URL", backend.ErrAuth)
-	case strings.Contains(text, "object too large"):
+	case says("object too large"):
 		return fmt.Errorf("%w: the value is over the item size, which memcached's -I option sets", backend.ErrRefused)
-	case strings.Contains(text, "SERVER_ERROR") && !strings.Contains(strings.ToLower(text), "memory") && !strings.Contains(text, "too "):
+	case says("server_error") && !says("memory") && !says("too "):
 		return err // memcached's own server errors are about room, so this is a proxy whose server is gone
-	case strings.Contains(text, "SERVER_ERROR"), strings.Contains(text, "CLIENT_ERROR"), errors.Is(err, memcache.ErrNotStored):
+	case says("server_error"), says("client_error"), errors.Is(err, memcache.ErrNotStored):
 		return fmt.Errorf("%w: %w", backend.ErrRefused, err)
 	}
 	return err

@@ -18,6 +18,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 )
 
 // Options tune a [Backend]. The zero value is the default.
@@ -63,7 +64,8 @@ func Open(url string, opts *Options) (*Backend, error) {
 	if o.Timeout < 0 {
 		return nil, fmt.Errorf("memcached: Options.Timeout is %v; give a positive time, or 0 for the default", o.Timeout)
 	}
-	o.MaxConns, o.Timeout = cmp.Or(o.MaxConns, 32), cmp.Or(o.Timeout, 5*time.Second)
+	o.MaxConns = cmp.Or(o.MaxConns, 32)
+	o.Timeout = cmp.Or(o.Timeout, 5*time.Second)
 	if o.Dial == nil {
 		o.Dial = new(net.Dialer).DialContext
 	}
@@ -88,24 +90,25 @@ func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 	shares := make(map[*server][]*backend.Op, len(b.servers))
 	for i := range ops {
 		op := &ops[i]
-		op.OK, op.Watched = false, false
-		if op.Err = validate(op); op.Err != nil {
+		contract.Reset(op, cmp.Or(contract.Check(op), checkKey(op.Key)))
+		if op.Err != nil {
 			continue
 		}
 		s := b.serverOf(op.Key)
 		if op.Kind == backend.Remaining {
-			op.TTL, op.Err = 0, s.explain(ctx, ctx.Err())
+			op.Err = s.explain(ctx, ctx.Err())
 			continue
 		}
 		shares[s] = append(shares[s], op)
 	}
 	var others sync.WaitGroup
 	left := len(shares)
-	for s, share := range shares {
-		if left--; left == 0 {
-			s.do(ctx, share)
+	for s, part := range shares {
+		left--
+		if left == 0 {
+			s.do(ctx, part)
 		} else {
-			others.Go(func() { s.do(ctx, share) })
+			others.Go(func() { s.do(ctx, part) })
 		}
 	}
 	others.Wait()
@@ -121,7 +124,7 @@ func (b *Backend) Ping(ctx context.Context) error {
 		pings.Go(func() { errs[i] = s.ping(ctx) })
 	}
 	pings.Wait()
-	return b.byNode(errs)
+	return contract.ByNode(b.Nodes(), errs)
 }
 
 // Close fails the calls in flight and closes the connections. It may be called more than once.

@@ -15,17 +15,3 @@ func (b *Backend) Nodes() []string {
 
 // NodeOf implements [backend.Sharded].
 func (b *Backend) NodeOf(key string) string { return b.serverOf(key).addr }
-
-// byNode makes the error of a Ping from the result for each server.
-func (b *Backend) byNode(errs []error) error {
-	failed := backend.NodeErrors{}
-	for i, err := range errs {
-		if err != nil {
-			failed[b.servers[i].addr] = err
-		}
-	}
-	if len(failed) == 0 {
-		return nil
-	}
-	return failed
-}

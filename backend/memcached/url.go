@@ -29,7 +29,8 @@ func parseURL(raw string) (target, error) {
 	}
 	if at := strings.LastIndexByte(rest, '@'); at >= 0 && rest[0] != '/' {
 		var err error
-		if t.credentials, err = parseCredentials(rest[:at]); err != nil {
+		t.credentials, err = parseCredentials(rest[:at])
+		if err != nil {
 			return t, err
 		}
 		rest = rest[at+1:]
@@ -41,7 +42,8 @@ func parseURL(raw string) (target, error) {
 		t.network, t.addrs = "unix", []string{rest}
 		return t, nil
 	}
-	if rest = strings.TrimSuffix(rest, "/"); strings.Contains(rest, "/") {
+	rest = strings.TrimSuffix(rest, "/")
+	if strings.Contains(rest, "/") {
 		return t, errors.New("nothing may follow the servers; write memcached://host1:11211,host2:11211")
 	}
 	for i, server := range strings.Split(rest, ",") {
@@ -68,7 +70,7 @@ func parseCredentials(userinfo string) (string, error) {
 	return credentials, nil
 }
 
-var hostName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_.-]*$`)
+var hostName = regexp.MustCompile(`^\w[\w.-]*$`)
 
 func parseServer(server string) (string, error) {
 	if !strings.Contains(server, ":") || strings.HasSuffix(server, "]") {
@@ -82,11 +84,14 @@ func parseServer(server string) (string, error) {
 	if err != nil || number == 0 {
 		return "", errors.New("the port must be a number from 1 to 65535")
 	}
-	if ip, err := netip.ParseAddr(host); err == nil {
+	switch ip, err := netip.ParseAddr(host); {
+	case err == nil:
 		host = ip.String()
-	} else if host = strings.ToLower(host); host == "" {
+	case host == "":
 		return "", errors.New("the host is missing")
-	} else if !hostName.MatchString(host) {
+	case hostName.MatchString(host):
+		host = strings.ToLower(host)
+	default:
 		return "", errors.New("the host is neither a name nor an IP address")
 	}
 	return net.JoinHostPort(host, strconv.FormatUint(number, 10)), nil

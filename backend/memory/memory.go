@@ -8,11 +8,13 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 )
 
 var errClosed = errors.New("memory: the backend is closed")
@@ -22,7 +24,7 @@ type Backend struct {
 	store *Store
 
 	// Guarded by store.mu.
-	listeners *[]backend.Listener // a pointer, so that a Backend is comparable
+	listeners []backend.Listener
 	closed    bool
 }
 
@@ -36,10 +38,7 @@ func (s *Store) Open() *Backend { return &Backend{store: s} }
 func (b *Backend) Listen(l backend.Listener) {
 	b.store.mu.Lock()
 	defer b.store.mu.Unlock()
-	if b.listeners == nil {
-		b.listeners = new([]backend.Listener)
-	}
-	*b.listeners = append(*b.listeners, l)
+	b.listeners = append(b.listeners, l)
 }
 
 // Do runs ops in order, with no other call in between.
@@ -51,8 +50,8 @@ func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 	err := b.usable(ctx)
 	for i := range ops {
 		op := &ops[i]
-		op.OK, op.Watched, op.Err = false, false, err
-		if err == nil {
+		contract.Reset(op, cmp.Or(err, contract.Check(op)))
+		if op.Err == nil {
 			op.Err = b.store.apply(op, b, now)
 		}
 	}
@@ -70,10 +69,7 @@ func (b *Backend) Ping(ctx context.Context) error {
 func (b *Backend) Close() error {
 	b.store.mu.Lock()
 	defer b.store.mu.Unlock()
-	if !b.closed {
-		b.closed, b.listeners = true, nil
-		b.store.unwatch(b)
-	}
+	b.closed, b.listeners = true, nil
 	return nil
 }
 

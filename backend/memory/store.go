@@ -52,13 +52,10 @@ func NewStoreSize(maxBytes int64) *Store {
 }
 
 func (s *Store) apply(op *backend.Op, caller *Backend, now time.Time) error {
-	if op.TTL <= 0 && (op.Kind == backend.Set || op.Kind == backend.Add || op.Kind == backend.Extend) {
-		return fmt.Errorf("memory: TTL %v is not positive: %w", op.TTL, backend.ErrRefused)
-	}
 	it, found := s.items[op.Key]
 	switch op.Kind {
 	case backend.Get, backend.Watch:
-		op.Value, op.OK = nil, found
+		op.OK = found
 		if found {
 			op.Value = it.value
 			s.byUse.MoveToFront(it.use)
@@ -72,22 +69,22 @@ func (s *Store) apply(op *backend.Op, caller *Backend, now time.Time) error {
 		op.OK = err == nil
 		return err
 	case backend.Extend:
-		if op.OK = found; found {
+		op.OK = found
+		if found {
 			it.expires = now.Add(op.TTL)
 			heap.Fix(&s.byExpiry, it.index)
 			s.byUse.MoveToFront(it.use)
 			it.announce()
 		}
 	case backend.Remaining:
-		if op.TTL = 0; found {
+		if found {
 			op.TTL = it.expires.Sub(now)
 		}
 	case backend.Delete:
-		if op.OK = found; found {
+		op.OK = found
+		if found {
 			s.remove(it)
 		}
-	default:
-		return fmt.Errorf("memory: unknown kind of operation %d: %w", op.Kind, backend.ErrRefused)
 	}
 	return nil
 }
@@ -95,7 +92,8 @@ func (s *Store) apply(op *backend.Op, caller *Backend, now time.Time) error {
 func (s *Store) put(key string, value []byte, expires time.Time) error {
 	it := &item{key: key, value: value, expires: expires}
 	if it.size() > s.maxBytes {
-		return fmt.Errorf("memory: a value of %d bytes does not fit a store of %d: %w", len(value), s.maxBytes, backend.ErrRefused)
+		return fmt.Errorf("memory: a value of %d bytes does not fit a store of %d: %w",
+			len(value), s.maxBytes, backend.ErrRefused)
 	}
 	it.value = slices.Clip(slices.Clone(value)) // the original may pin a larger buffer
 	if old, found := s.items[key]; found {
@@ -125,14 +123,6 @@ func (s *Store) expire(now time.Time) {
 	}
 }
 
-func (s *Store) unwatch(b *Backend) {
-	for _, it := range s.byExpiry {
-		if i := slices.Index(it.watchers, b); i >= 0 {
-			it.watchers = slices.Delete(it.watchers, i, i+1)
-		}
-	}
-}
-
 // watch reports whether b will hear of the next change.
 func (it *item) watch(b *Backend) bool {
 	if b.listeners == nil {
@@ -147,7 +137,7 @@ func (it *item) watch(b *Backend) bool {
 // announce runs under the store's lock, so that no call can see a change before its watchers have.
 func (it *item) announce() {
 	for _, b := range it.watchers {
-		for _, l := range *b.listeners {
+		for _, l := range b.listeners {
 			l.Changed(it.key)
 		}
 	}

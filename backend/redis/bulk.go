@@ -2,10 +2,10 @@ package redis
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
@@ -19,7 +19,8 @@ const (
 // so it is not used once the node is known to hold large ones.
 func (x *exchange) bulk(ctx context.Context, ops []backend.Op) (done bool, lost error) {
 	b := x.node.b
-	if len(ops) < minBulk || !x.conn.Tracked || x.conn.Cluster || b.noMget.Load() || x.node.lanes.seen.Load() || !separable(ops) {
+	if len(ops) < minBulk || !x.conn.Tracked || x.conn.Cluster || b.noMget.Load() || x.node.lanes.seen.Load() ||
+		!separable(ops) {
 		return false, nil
 	}
 	order := make([]int, 0, len(ops))
@@ -29,7 +30,8 @@ func (x *exchange) bulk(ctx context.Context, ops []backend.Op) (done bool, lost 
 		keys = keys[:0]
 		for i := range ops {
 			if ops[i].Kind == kind {
-				order, keys = append(order, i), append(keys, ops[i].Key)
+				order = append(order, i)
+				keys = append(keys, ops[i].Key)
 			}
 		}
 		for chunk := range slices.Chunk(keys, keysPerMget) {
@@ -52,17 +54,17 @@ func (x *exchange) bulk(ctx context.Context, ops []backend.Op) (done bool, lost 
 		values, err := results[at].ToArray()
 		if err != nil || len(values) > len(order) {
 			// One forbidden key fails a whole MGET. Read singly, each key gets its own answer.
-			reply, ok := errors.AsType[*redisconn.ReplyError](x.conn.Explain(err))
-			if ok && (reply.Unsupported() || reply.Code() == "CROSSSLOT") {
+			if err := x.conn.Explain(err); redisconn.Unsupported(err) || redisconn.Code(err) == "CROSSSLOT" {
 				b.noMget.Store(true)
 			}
 			return false, nil
 		}
 		for i := range values {
 			op := &ops[order[i]]
-			reset(op)
+			contract.Reset(op, nil)
 			x.take(op, &values[i])
-			if total += len(op.Value); len(op.Value) >= largeValue || total > largeBatch {
+			total += len(op.Value)
+			if len(op.Value) >= largeValue || total > largeBatch {
 				x.node.lanes.seen.Store(true)
 			}
 		}

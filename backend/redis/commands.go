@@ -2,8 +2,6 @@ package redis
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -11,6 +9,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
@@ -41,7 +40,7 @@ func (r route) run(ctx context.Context, ops []backend.Op) {
 }
 
 // exchange sends ops on the connection of r's node. With careful, it keeps large values off that
-// connection. It returns an error if some replies did not come.
+// connection. Each operation gets its own error; it also returns one if some replies did not come.
 func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) error {
 	c, err := r.node.connect(ctx, false)
 	if err != nil {
@@ -71,7 +70,8 @@ func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) err
 // Generations are tracked by their prefix, and other keys one by one.
 func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
 	b := x.node.b
-	if x.watched = b.listener.heard(); !x.watched {
+	x.watched = len(b.listeners.all()) > 0
+	if !x.watched {
 		return nil
 	}
 	last := "none"
@@ -80,7 +80,8 @@ func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
 		if ops[i].Kind != backend.Watch || prefix == last {
 			continue
 		}
-		if last = prefix; prefix != "" && b.wantsPubSub(x.conn) {
+		last = prefix
+		if prefix != "" && b.wantsPubSub(x.conn) {
 			b.subscribe(ctx, prefix)
 			x.watched = false
 			continue
@@ -96,7 +97,9 @@ func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
 
 // singly sends a command for each operation. With starts, a Get asks only for the start of its value.
 func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (lost error) {
-	size, places, written := startSize(ops), make([]place, 0, 8), make([]string, 0, 8)
+	size := startSize(ops)
+	places := make([]place, 0, 8)
+	written := make([]string, 0, 8)
 	for i := range ops {
 		if kind := ops[i].Kind; kind != backend.Get && kind != backend.Watch && kind != backend.Remaining {
 			written = append(written, ops[i].Key)
@@ -105,9 +108,9 @@ func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (l
 	slices.Sort(written)
 	for i := range ops {
 		op := &ops[i]
-		reset(op)
+		contract.Reset(op, contract.Check(op))
 		_, isWritten := slices.BinarySearch(written, op.Key) // a Get of such a key cannot be sent again, out of its turn
-		switch op.Err = check(op); {
+		switch {
 		case op.Err != nil:
 			places = append(places, place{reply: -1})
 		case op.Kind == backend.Get && starts && !isWritten && generationPrefix(op.Key) == "":
@@ -155,7 +158,8 @@ func (x *exchange) isWhole(op *backend.Op, size int, pttl *rueidis.RedisResult) 
 	err := op.Err
 	if err == nil && len(op.Value) == 0 {
 		var ttl int64
-		if ttl, err = pttl.AsInt64(); ttl == missing {
+		ttl, err = pttl.AsInt64()
+		if ttl == missing {
 			op.Value, op.OK = nil, false
 			return true
 		}
@@ -163,7 +167,7 @@ func (x *exchange) isWhole(op *backend.Op, size int, pttl *rueidis.RedisResult) 
 			err = x.conn.Explain(err)
 		}
 	}
-	if reply, ok := errors.AsType[*redisconn.ReplyError](err); ok && reply.Unsupported() {
+	if redisconn.Unsupported(err) {
 		x.node.b.noGetrange.Store(true)
 		return false
 	}
@@ -208,20 +212,6 @@ func (x *exchange) add(untracked bool, words ...string) int {
 	}
 	x.cmds = append(x.cmds, cmd)
 	return len(x.cmds) - 1
-}
-
-func check(op *backend.Op) error {
-	switch op.Kind {
-	case backend.Get, backend.Watch, backend.Remaining, backend.Delete:
-		return nil
-	case backend.Set, backend.Add, backend.Extend:
-		if op.TTL <= 0 {
-			return fmt.Errorf("redis: the TTL is %v but must be positive (%w)", op.TTL, backend.ErrRefused)
-		}
-		return nil
-	default:
-		return fmt.Errorf("redis: unknown kind of operation %d (%w)", op.Kind, backend.ErrRefused)
-	}
 }
 
 // millis rounds a positive TTL up.

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
@@ -80,26 +81,23 @@ func assign(shares []share, r route, index int) []share {
 func runShares(ctx context.Context, ops []backend.Op, shares []share) {
 	var wg sync.WaitGroup
 	for _, s := range shares[1:] {
-		part := s.gather(ops)
-		wg.Go(func() { s.run(ctx, part) })
-		defer s.scatter(ops, part)
+		wg.Go(func() { onPart(ops, s.indexes, func(part []backend.Op) { s.run(ctx, part) }) })
 	}
-	part := shares[0].gather(ops)
-	shares[0].run(ctx, part)
-	shares[0].scatter(ops, part)
+	onPart(ops, shares[0].indexes, func(part []backend.Op) { shares[0].run(ctx, part) })
 	wg.Wait()
 }
 
-func (s share) gather(ops []backend.Op) []backend.Op {
-	part := make([]backend.Op, len(s.indexes))
-	for i, index := range s.indexes {
+// onPart calls do with the operations at the given indexes, if there are any, and copies the results back.
+func onPart(ops []backend.Op, indexes []int, do func(part []backend.Op)) {
+	if len(indexes) == 0 {
+		return
+	}
+	part := make([]backend.Op, len(indexes))
+	for i, index := range indexes {
 		part[i] = ops[index]
 	}
-	return part
-}
-
-func (s share) scatter(ops, part []backend.Op) {
-	for i, index := range s.indexes {
+	do(part)
+	for i, index := range indexes {
 		ops[index] = part[i]
 	}
 }
@@ -135,16 +133,14 @@ func (b *Backend) reroute(ops []backend.Op) []share {
 
 // unrun reports whether err proves that an operation did not run, and that another try may work.
 func unrun(err error) bool {
-	if reply, ok := errors.AsType[*redisconn.ReplyError](err); ok {
-		return reply.Code() == "MOVED" || reply.Code() == "ASK"
-	}
-	return errors.Is(err, errRetired)
+	code := redisconn.Code(err)
+	return code == "MOVED" || code == "ASK" || errors.Is(err, errRetired)
 }
 
 func (b *Backend) routeAfter(op *backend.Op) route {
 	if reply, ok := errors.AsType[*redisconn.ReplyError](op.Err); ok {
 		words := strings.Fields(reply.Text) // MOVED 3999 10.0.0.1:6381
-		if addr, ok := b.topology.Load().layout.Redirect(reply.Addr, words[len(words)-1]); ok {
+		if addr, ok := b.topology.Load().Redirect(reply.Addr, words[len(words)-1]); ok {
 			return route{node: b.redirected(op.Key, reply.Addr, addr, words[0] == "MOVED"), asking: words[0] == "ASK"}
 		}
 	}
@@ -156,19 +152,6 @@ func (b *Backend) routeAfter(op *backend.Op) route {
 
 func fail(ops []backend.Op, err error) {
 	for i := range ops {
-		reset(&ops[i])
-		ops[i].Err = err
-	}
-}
-
-// reset clears the results of an earlier use of op.
-func reset(op *backend.Op) {
-	op.Err, op.OK, op.Watched = nil, false, false
-	switch op.Kind {
-	case backend.Get, backend.Watch:
-		op.Value = nil
-	case backend.Remaining:
-		op.TTL = 0
-	default:
+		contract.Reset(&ops[i], err)
 	}
 }

@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -33,7 +32,9 @@ type lanes struct {
 }
 
 func (b *Backend) newLanes(addr string) *lanes {
-	return &lanes{shared: b.newNode(addr, redisconn.Large), trial: b.newNode(addr, redisconn.Large), turn: make(chan struct{}, 1)}
+	return &lanes{
+		shared: b.newNode(addr, redisconn.Large), trial: b.newNode(addr, redisconn.Large), turn: make(chan struct{}, 1),
+	}
 }
 
 // nodes returns the lanes, of which a nil l has none.
@@ -89,24 +90,20 @@ func largeWrites(ops []backend.Op) (indexes []int) {
 func (r route) runLarge(ctx context.Context, ops []backend.Op, large []int) {
 	l := r.node.lanes
 	l.seen.Store(true)
-	safe, rest := share{route: r}, share{route: r}
+	var safe, rest []int
 	for i := range ops {
 		if _, isLarge := slices.BinarySearch(large, i); !isLarge {
-			rest.indexes = append(rest.indexes, i)
+			rest = append(rest, i)
 		} else if !r.tryAlone(ctx, ops[i:i+1]) {
-			safe.indexes = append(safe.indexes, i)
+			safe = append(safe, i)
 		}
 	}
-	if part := safe.gather(ops); len(part) > 0 {
+	onPart(ops, safe, func(part []backend.Op) {
 		if r.onLane(ctx, l.shared).exchange(ctx, part, false) != nil && ctx.Err() == nil {
 			l.accepted.Store(0) // the server's limit may have been lowered
 		}
-		safe.scatter(ops, part)
-	}
-	if part := rest.gather(ops); len(part) > 0 {
-		_ = r.exchange(ctx, part, true) // the error is in each operation
-		rest.scatter(ops, part)
-	}
+	})
+	onPart(ops, rest, func(part []backend.Op) { _ = r.exchange(ctx, part, true) })
 }
 
 // tryAlone writes the one value in ops by itself, if it may be over the server's limit, and reports
@@ -131,12 +128,11 @@ func (r route) tryAlone(ctx context.Context, ops []backend.Op) bool {
 	lane := r.onLane(ctx, l.trial)
 	c := lane.node.conn.Load()
 	lost := lane.exchange(ctx, ops, false)
-	reply, _ := errors.AsType[*redisconn.ReplyError](op.Err)
 	switch {
 	case op.Err == nil:
 		l.accepted.Store(size)
 	case c == nil || ctx.Err() != nil:
-	case reply != nil && reply.Code() == "Protocol", lost != nil && r.node.ping(ctx) == nil:
+	case redisconn.Code(op.Err) == "Protocol", lost != nil && r.node.ping(ctx) == nil:
 		lane.node.hangUp(c)
 		op.Err = fmt.Errorf("redis: %s: the server hung up on a value of %d bytes; raise its proto-max-bulk-len and "+
 			"client-query-buffer-limit, or lower MaxValueBytes (%w)", r.node.addr, size, backend.ErrRefused)
@@ -158,8 +154,5 @@ func (r route) readAgain(ctx context.Context, ops []backend.Op, indexes []int, l
 		r.node.lanes.seen.Store(true)
 		r = r.onLane(ctx, r.node.lanes.shared)
 	}
-	again := share{r, indexes}
-	part := again.gather(ops)
-	_ = r.exchange(ctx, part, false) // the error is in each operation
-	again.scatter(ops, part)
+	onPart(ops, indexes, func(part []backend.Op) { _ = r.exchange(ctx, part, false) })
 }

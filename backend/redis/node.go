@@ -64,8 +64,8 @@ func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error)
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("redis: %s: %w", n.addr, err)
 	}
-	hurry := time.NewTicker(patience / 2)
-	defer hurry.Stop()
+	again := time.NewTicker(patience / 2)
+	defer again.Stop()
 	since := time.Now()
 	if !eager {
 		since = since.Add(-redialAfter)
@@ -77,7 +77,7 @@ func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error)
 		}
 		select {
 		case <-outcome:
-		case <-hurry.C:
+		case <-again.C:
 		case <-ctx.Done():
 			return nil, fmt.Errorf("redis: %s: still connecting: %w", n.addr, ctx.Err())
 		}
@@ -115,7 +115,7 @@ func (n *node) dial() {
 	n.started = time.Now()
 	ctx, started := n.dials, n.started
 	n.b.workers.Go(func() {
-		c, err := n.b.config.Dial(ctx, n.addr, n.use, &n.b.listener)
+		c, err := n.b.config.Dial(ctx, n.addr, n.use, &n.b.listeners)
 		if err == nil {
 			defer c.Close()
 			err = n.vet(ctx, c)
@@ -131,7 +131,7 @@ func (n *node) vet(ctx context.Context, c *redisconn.Conn) error {
 	if n.use != redisconn.Tracked && n.use != redisconn.Large {
 		return nil
 	}
-	if t := n.b.topology.Load(); c.Cluster && !t.cluster {
+	if t := n.b.topology.Load(); c.Cluster && !t.Cluster {
 		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 		defer cancel()
 		v, err := n.b.question(ctx, c)
@@ -178,7 +178,7 @@ func (n *node) install(dials context.Context, c *redisconn.Conn, err error, star
 	n.drop(n.conn.Load())
 	n.used = true
 	if n.use == redisconn.Tracked { // before c can carry an operation
-		n.connectedAt.Store(n.b.identities.epoch.Add(1))
+		n.connectedAt.Store(n.b.epoch.Add(1))
 	}
 	n.conn.Store(c)
 	return true
@@ -241,7 +241,7 @@ func (n *node) drop(c *redisconn.Conn) {
 		lane.drop(lane.conn.Load())
 	}
 	if n.use == redisconn.Tracked && !n.retired {
-		n.b.listener.Lost()
+		n.b.listeners.Lost()
 	}
 }
 

@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/lamina/lamina/backend"
 )
@@ -17,14 +16,8 @@ const soleNode = "primary"
 // proxy that hangs up at it.
 const maxHangUps = 3
 
-// identities is what a Backend keeps to tell one server process from the next.
-type identities struct {
-	epoch   atomic.Uint64 // see [backend.Replicated]
-	hangUps atomic.Int32
-}
-
 // sharded reports whether each key has a known node of its own.
-func (t *topology) sharded() bool { return t.cluster && !t.blind }
+func (t *topology) sharded() bool { return t.Cluster && !t.Blind }
 
 // Nodes implements [backend.Sharded]. In a cluster, a node's name is its primary's address.
 func (b *Backend) Nodes() []string {
@@ -32,7 +25,7 @@ func (b *Backend) Nodes() []string {
 	case t == nil:
 		return nil
 	case t.sharded():
-		return t.layout.Primaries()
+		return t.Primaries()
 	}
 	return []string{soleNode}
 }
@@ -46,7 +39,7 @@ func (b *Backend) NodeOf(key string) string {
 }
 
 // Epoch implements [backend.Replicated].
-func (b *Backend) Epoch() uint64 { return b.identities.epoch.Load() }
+func (b *Backend) Epoch() uint64 { return b.epoch.Load() }
 
 // Primary implements [backend.Replicated], with INFO.
 func (b *Backend) Primary(ctx context.Context, name string) (backend.Primary, error) {
@@ -69,8 +62,9 @@ func (n *node) describe(ctx context.Context, t *topology) (backend.Primary, erro
 	}
 	// In a cluster whose layout is unknown, one server cannot speak for the others.
 	p := backend.Primary{Anonymous: true}
-	if hangUps := &n.b.identities.hangUps; !t.blind && hangUps.Load() < maxHangUps {
-		if p, err = c.Describe(ctx); err == nil {
+	if hangUps := &n.b.hangUps; !t.Blind && hangUps.Load() < maxHangUps {
+		p, err = c.Describe(ctx)
+		if err == nil {
 			hangUps.Store(0)
 		} else if c.Ended() {
 			hangUps.Add(1)
@@ -80,18 +74,4 @@ func (n *node) describe(ctx context.Context, t *topology) (backend.Primary, erro
 		p.Process = fmt.Sprint("connection ", n.connectedAt.Load())
 	}
 	return p, err
-}
-
-// byNode makes the error of a Ping from the result for each of a cluster's primaries.
-func byNode(nodes []*node, errs []error) error {
-	failed := backend.NodeErrors{}
-	for i, err := range errs {
-		if err != nil {
-			failed[nodes[i].addr] = err
-		}
-	}
-	if len(failed) == 0 {
-		return nil
-	}
-	return failed
 }

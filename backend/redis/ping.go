@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lamina/lamina/backend/internal/contract"
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
@@ -42,7 +43,7 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 		return t.primaries[0].ping(ctx)
 	}
 	b.mu.Lock()
-	if t.blind {
+	if t.Blind {
 		nodes := slices.Collect(maps.Values(b.nodes))
 		b.mu.Unlock()
 		return errors.Join(pingEach(ctx, nodes)...)
@@ -52,7 +53,7 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 
 	// A primary that answers is worth using even when no sentinel does.
 	var enough <-chan time.Time
-	if !t.cluster {
+	if !t.Cluster {
 		wait := surveyGrace + 2*surveyGap
 		if deadline, ok := ctx.Deadline(); ok {
 			wait = min(wait, time.Until(deadline)*2/3)
@@ -68,10 +69,10 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 	}
 	select {
 	case <-s.done: // even if a frozen node has used up ctx
-		if t.cluster && s.err == nil {
-			return byNode(t.primaries, errs)
+		if t.Cluster && s.err == nil {
+			return contract.ByNode(t.Primaries(), errs)
 		}
-		if t.cluster {
+		if t.Cluster {
 			return cmp.Or(errors.Join(errs...), s.err)
 		}
 	default:
@@ -85,10 +86,9 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 func pingEach(ctx context.Context, nodes []*node) []error {
 	errs := make([]error, len(nodes))
 	var wg sync.WaitGroup
-	for i, n := range nodes[1:] {
-		wg.Go(func() { errs[i+1] = n.ping(ctx) })
+	for i, n := range nodes {
+		wg.Go(func() { errs[i] = n.ping(ctx) })
 	}
-	errs[0] = nodes[0].ping(ctx)
 	wg.Wait()
 	return errs
 }
@@ -97,7 +97,8 @@ func pingEach(ctx context.Context, nodes []*node) []error {
 func (n *node) ping(ctx context.Context) (err error) {
 	for range 2 {
 		var c *redisconn.Conn
-		if c, err = n.connect(ctx, true); err != nil {
+		c, err = n.connect(ctx, true)
+		if err != nil {
 			return err
 		}
 		var replica bool
@@ -105,17 +106,11 @@ func (n *node) ping(ctx context.Context) (err error) {
 		if replica {
 			err = redisconn.ErrReplica(n.addr)
 		}
-		if !replica && !c.Ended() && !expired(err) {
+		if !replica && !c.Ended() && redisconn.Code(err) != "NOAUTH" { // only a new connection mends a forgotten login
 			return err
 		}
 		// This also announces a flush whose push was read as the connection ended.
 		n.hangUp(c)
 	}
 	return err
-}
-
-// expired reports whether the server has forgotten the login, which only a new connection mends.
-func expired(err error) bool {
-	reply, ok := errors.AsType[*redisconn.ReplyError](err)
-	return ok && reply.Code() == "NOAUTH"
 }

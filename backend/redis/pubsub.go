@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -20,20 +19,11 @@ import (
 const (
 	channelSuffix  = "deleted"
 	keysPerMessage = 512
-	maxChannels    = 64 // a cache needs one
 
 	firstSubscription = 50 * time.Millisecond  // how long the first Watch waits for it
 	resubscribeAfter  = 250 * time.Millisecond // the end of a subscription
 	retryRefusedAfter = time.Minute
 )
-
-// subscriptions are the channels that a backend listens to.
-type subscriptions struct {
-	sender string // names this backend in its messages, so that it can skip them
-
-	mu       sync.Mutex
-	prefixes map[string]bool
-}
 
 // generationPrefix returns "<service>:gen:" if key is one of a cache's generations, and otherwise "".
 func generationPrefix(key string) string {
@@ -46,7 +36,7 @@ func generationPrefix(key string) string {
 
 // wantsPubSub reports whether pub/sub should stand in for pushes on c, a connection to a primary.
 func (b *Backend) wantsPubSub(c *redisconn.Conn) bool {
-	return !c.Fragile && (!c.Tracked || b.topology.Load().blind)
+	return !c.Fragile && (!c.Tracked || b.topology.Load().Blind)
 }
 
 // publish announces the generations that ops have deleted. It follows the deletes' replies, since
@@ -61,12 +51,13 @@ func (x *exchange) publish(ctx context.Context, ops []backend.Op) {
 	}
 	for prefix, keys := range deleted {
 		for chunk := range slices.Chunk(keys, keysPerMessage) {
-			message := x.node.b.subscriptions.sender + " " + strings.Join(chunk, " ")
-			err := x.conn.Do(ctx, x.conn.B().Arbitrary("PUBLISH", prefix+channelSuffix, message).Build()).Error()
+			message := x.node.b.sender + " " + strings.Join(chunk, " ")
+			err := x.conn.Ask(ctx, "PUBLISH", prefix+channelSuffix, message).Error()
 			if err == nil {
 				continue
 			}
-			if reply, ok := errors.AsType[*redisconn.ReplyError](x.conn.Explain(err)); ok && (reply.Unsupported() || reply.Code() == "NOPERM") || x.conn.Ended() {
+			err = x.conn.Explain(err)
+			if redisconn.Unsupported(err) || redisconn.Code(err) == "NOPERM" || x.conn.Ended() {
 				x.node.b.noPublishUntil.Store(new(time.Now().Add(retryRefusedAfter)))
 			}
 			return
@@ -81,14 +72,7 @@ func (b *Backend) mayPublish() bool {
 
 // subscribe starts to listen for deletes under prefix, if the backend does not yet.
 func (b *Backend) subscribe(ctx context.Context, prefix string) {
-	s := &b.subscriptions
-	s.mu.Lock()
-	first := !s.prefixes[prefix] && len(s.prefixes) < maxChannels
-	if first {
-		s.prefixes[prefix] = true
-	}
-	s.mu.Unlock()
-	if !first {
+	if _, already := b.subscribed.LoadOrStore(prefix, true); already {
 		return
 	}
 	tried := make(chan struct{})
@@ -109,11 +93,11 @@ func (b *Backend) keepListening(prefix string, tried func()) {
 	begun := tried
 	for {
 		wait := resubscribeAfter
-		if _, refused := errors.AsType[*redisconn.ReplyError](b.listen(prefix, begun)); refused {
+		if redisconn.Code(b.listen(prefix, begun)) != "" {
 			wait = retryRefusedAfter
 		}
 		tried()
-		begun = b.listener.Lost // messages may have been missed meanwhile
+		begun = b.listeners.Lost // messages may have been missed meanwhile
 		select {
 		case <-time.After(wait):
 		case <-b.ctx.Done():
@@ -141,17 +125,11 @@ func (b *Backend) listen(prefix string, begun func()) error {
 		return nil
 	}
 	defer c.Close()
-	go func() {
-		select {
-		case <-main.Done():
-			c.Abort()
-		case <-c.Done():
-		}
-	}()
+	defer context.AfterFunc(main.Context(), c.Abort)()
 	return c.Subscribe(b.ctx, prefix+channelSuffix, begun, func(message string) {
-		if sender, keys, _ := strings.Cut(message, " "); sender != b.subscriptions.sender {
+		if sender, keys, _ := strings.Cut(message, " "); sender != b.sender {
 			for key := range strings.FieldsSeq(keys) {
-				b.listener.Changed(key)
+				b.listeners.Changed(key)
 			}
 		}
 	})

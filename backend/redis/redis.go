@@ -9,6 +9,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -41,18 +42,20 @@ type Options struct {
 
 // A Backend stores bytes in Redis. It implements [backend.Pusher].
 type Backend struct {
-	config   *redisconn.Config
-	listener relay
-	topology atomic.Pointer[topology] // nil until a sentinel or a seed has answered
-	located  chan struct{}            // closed when there is a topology
+	config    *redisconn.Config
+	listeners listeners
+	topology  atomic.Pointer[topology] // nil until a sentinel or a seed has answered
+	located   chan struct{}            // closed when there is a topology
 
 	// A server or an ACL may lack these commands. The first refusal tells.
 	noGetrange, noMget atomic.Bool
 	noPublishUntil     atomic.Pointer[time.Time]
 
-	subscriptions subscriptions
+	sender     string   // names this backend in its pub/sub messages, so that it can skip them
+	subscribed sync.Map // the prefixes whose channels it listens to
 
-	identities identities
+	epoch   atomic.Uint64 // see [backend.Replicated]
+	hangUps atomic.Int32  // how many connections in a row have ended at INFO
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -82,18 +85,20 @@ var errClosed = errors.New("redis: the backend is closed")
 //	redis://node1:6379,node2:6379
 //	redis+sentinel://:password@sentinel1:26379,sentinel2:26379/mymaster?sentinel_password=other
 func Open(url string, opts *Options) (*Backend, error) {
-	config, err := redisconn.Parse(url, opts.base())
+	config, err := redisconn.Parse(url, cmp.Or(opts, &Options{}).base())
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{config: config, located: make(chan struct{}), nodes: map[string]*node{}, guides: map[string]*node{}}
-	b.subscriptions.sender, b.subscriptions.prefixes = rand.Text(), map[string]bool{}
+	b := &Backend{
+		config: config, sender: rand.Text(), located: make(chan struct{}),
+		nodes: map[string]*node{}, guides: map[string]*node{},
+	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if seeds := config.Seeds(); len(seeds) == 1 && !config.Sentinel() {
-		b.adopt(view{layout: redisconn.Single(seeds[0])})
+		b.adopt(redisconn.Single(seeds[0]))
 	} else {
 		b.requestSurvey()
 	}
@@ -101,25 +106,11 @@ func Open(url string, opts *Options) (*Backend, error) {
 }
 
 func (o *Options) base() *rueidis.ClientOption {
-	var base rueidis.ClientOption
-	if o == nil {
-		return &base
-	}
-	if o.Client != nil {
-		base = *o.Client
-	}
-	if o.TLS != nil {
-		base.TLSConfig = o.TLS
-	}
-	if o.DialTimeout != 0 {
-		base.Dialer.Timeout = o.DialTimeout
-	}
+	base := *cmp.Or(o.Client, &rueidis.ClientOption{})
+	base.TLSConfig = cmp.Or(o.TLS, base.TLSConfig)
+	base.Dialer.Timeout = cmp.Or(o.DialTimeout, base.Dialer.Timeout)
 	return &base
 }
-
-// Listen implements [backend.Pusher]. Each call adds a listener, and each listener hears every
-// announcement. No key is watched while there is none.
-func (b *Backend) Listen(l backend.Listener) { b.listener.add(l) }
 
 // Close implements [backend.Backend]. It does not wait for a server.
 func (b *Backend) Close() error {

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
@@ -21,7 +22,7 @@ func (x *exchange) read(op *backend.Op, result *rueidis.RedisResult) {
 		return
 	}
 	op.Err = x.conn.Explain(err)
-	if refusal, ok := errors.AsType[*redisconn.ReplyError](op.Err); ok && (op.Kind == backend.Get || op.Kind == backend.Watch) {
+	if refusal, ok := errors.AsType[*redisconn.ReplyError](op.Err); ok && contract.IsRead(op) {
 		refusal.OfRead()
 	}
 	x.heed(op.Err)
@@ -33,7 +34,8 @@ func (x *exchange) take(op *backend.Op, reply *rueidis.RedisMessage) {
 	fits := reply.IsInt64()
 	switch op.Kind {
 	case backend.Get, backend.Watch:
-		if op.OK = reply.IsString(); op.OK {
+		op.OK = reply.IsString()
+		if op.OK {
 			op.Value, _ = reply.AsBytes()
 		}
 		op.Watched = op.OK && op.Kind == backend.Watch && x.watched && x.node.vouched.Load()
@@ -59,18 +61,12 @@ func (x *exchange) take(op *backend.Op, reply *rueidis.RedisMessage) {
 
 // heed acts on what a refusal says about the server.
 func (x *exchange) heed(err error) {
-	reply, ok := errors.AsType[*redisconn.ReplyError](err)
-	if !ok {
-		return
-	}
-	b := x.node.b
-	switch reply.Code() {
+	switch redisconn.Code(err) {
 	case "READONLY", "MASTERDOWN", "NOAUTH":
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		x.node.drop(x.conn)
-		b.suspectTopology()
+		x.node.hangUp(x.conn)
+		fallthrough
 	case "CLUSTERDOWN":
+		b := x.node.b
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.suspectTopology()

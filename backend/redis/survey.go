@@ -28,7 +28,7 @@ type survey struct {
 }
 
 type answer struct {
-	view
+	redisconn.Layout
 	from *redisconn.Conn
 	err  error
 }
@@ -113,7 +113,7 @@ func (b *Backend) members() (healthy []*node, others []string) {
 	if len(healthy) == min(surveySize, len(t.primaries)) {
 		return healthy, nil
 	}
-	for _, addr := range slices.Concat(b.config.Seeds(), b.replicas, t.layout.Primaries()) {
+	for _, addr := range slices.Concat(b.config.Seeds(), b.replicas, t.Primaries()) {
 		asked := slices.ContainsFunc(healthy, func(n *node) bool { return n.addr == addr })
 		if !asked && !slices.Contains(others, addr) {
 			others = append(others, addr)
@@ -131,8 +131,8 @@ func (b *Backend) survey(asked []*node) error {
 	if len(answers) == 0 {
 		return err
 	}
-	best := answers[0].view
-	split := slices.ContainsFunc(answers, func(a answer) bool { return !a.blind && !a.equal(best) })
+	best := answers[0].Layout
+	split := slices.ContainsFunc(answers, func(a answer) bool { return !a.Blind && !a.Equal(best) })
 	switch {
 	case split && b.config.Sentinel():
 		best = b.latest(answers)
@@ -146,14 +146,14 @@ func (b *Backend) survey(asked []*node) error {
 		return errClosed
 	}
 	t := b.topology.Load()
-	if t != nil && t.blind && best.blind {
+	if t != nil && t.Blind && best.Blind {
 		b.forget(t)
 		if t.primaries[0].healthy() {
 			return nil // keep what redirects have taught
 		}
 	}
-	if split && t != nil && t.cluster && t.equal(best) {
-		b.listener.Lost() // the dissenter may be the first to know of a move
+	if split && t != nil && t.Cluster && t.Equal(best) {
+		b.listeners.Lost() // the dissenter may be the first to know of a move
 	}
 	b.adopt(best)
 	return nil
@@ -184,8 +184,9 @@ func (b *Backend) collect(asked []*node) (answers []answer, err error) {
 	for _, n := range asked {
 		wg.Go(func() {
 			var a answer
-			if a.from, a.err = n.connect(ctx, false); a.err == nil {
-				a.view, a.err = b.question(ctx, a.from)
+			a.from, a.err = n.connect(ctx, false)
+			if a.err == nil {
+				a.Layout, a.err = b.question(ctx, a.from)
 			}
 			results <- a
 		})
@@ -196,7 +197,8 @@ func (b *Backend) collect(asked []*node) (answers []answer, err error) {
 		case a := <-results:
 			switch {
 			case a.err == nil:
-				if answers = append(answers, a); grace == nil {
+				answers = append(answers, a)
+				if grace == nil {
 					grace = time.After(surveyGrace)
 				}
 			case weight(a.err) > weight(err):
@@ -223,30 +225,30 @@ func weight(err error) int {
 	}
 }
 
-// question asks one server for its view.
-func (b *Backend) question(ctx context.Context, c *redisconn.Conn) (view, error) {
+// question asks one server for its layout.
+func (b *Backend) question(ctx context.Context, c *redisconn.Conn) (redisconn.Layout, error) {
 	if b.config.Sentinel() {
-		layout, err := c.Primary(ctx)
-		return view{layout: layout}, err
+		return c.Primary(ctx)
 	}
 	layout, err := c.Slots(ctx)
-	reply, refused := errors.AsType[*redisconn.ReplyError](err)
 	seeds := b.config.Seeds()
 	switch {
-	case !refused:
-	case c.Cluster && !c.Replica && reply.Unsupported():
-		return view{layout: redisconn.Single(c.Addr), cluster: true, blind: true}, nil
+	case redisconn.Code(err) == "":
+	case c.Cluster && !c.Replica && redisconn.Unsupported(err):
+		layout = redisconn.Single(c.Addr)
+		layout.Cluster, layout.Blind = true, true
+		return layout, nil
 	case !c.Cluster && len(seeds) > 1:
 		// Instances that chose different servers from a list would miss each other's invalidations.
 		err = fmt.Errorf("%w; several hosts must be the nodes of a cluster, or sentinels under redis+sentinel://", err)
-	case c.Addr == seeds[0] && strings.Contains(reply.Text, "cluster support disabled"):
-		return view{layout: redisconn.Single(c.Addr)}, nil // one server has taken the cluster's place
+	case c.Addr == seeds[0] && strings.Contains(err.Error(), "cluster support disabled"):
+		return redisconn.Single(c.Addr), nil // one server has taken the cluster's place
 	}
-	return view{layout: layout, cluster: true}, err
+	return layout, err
 }
 
-// latest returns the view of the sentinel that knows of the latest failover.
-func (b *Backend) latest(answers []answer) view {
+// latest returns the layout of the sentinel that knows of the latest failover.
+func (b *Backend) latest(answers []answer) redisconn.Layout {
 	ctx, cancel := context.WithTimeout(b.ctx, surveyTimeout)
 	defer cancel()
 	best, highest := b.commonest(answers), uint64(0)
@@ -254,29 +256,29 @@ func (b *Backend) latest(answers []answer) view {
 		// The address is read again after the epoch, so that it is not the older of the two.
 		if epoch := a.from.Epoch(ctx); epoch > highest {
 			if layout, err := a.from.Primary(ctx); err == nil {
-				best, highest = view{layout: layout}, epoch
+				best, highest = layout, epoch
 			}
 		}
 	}
 	return best
 }
 
-// commonest returns the view that most answers share. In a tie, news wins.
-func (b *Backend) commonest(answers []answer) view {
+// commonest returns the layout that most answers share. In a tie, news wins.
+func (b *Backend) commonest(answers []answer) redisconn.Layout {
 	t := b.topology.Load()
-	best, highest := answers[0].view, 0
+	best, highest := answers[0].Layout, 0
 	for _, a := range answers {
 		score := 0
 		for _, other := range answers {
-			if a.equal(other.view) {
+			if a.Equal(other.Layout) {
 				score += 2
 			}
 		}
-		if t == nil || !t.equal(a.view) {
+		if t == nil || !t.Equal(a.Layout) {
 			score++
 		}
-		if score > highest && !a.blind {
-			best, highest = a.view, score
+		if score > highest && !a.Blind {
+			best, highest = a.Layout, score
 		}
 	}
 	return best

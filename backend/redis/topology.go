@@ -12,23 +12,9 @@ import (
 	"github.com/lamina/lamina/internal/redisconn"
 )
 
-// A view is what one server says about where the keys are.
-type view struct {
-	layout  redisconn.Layout
-	cluster bool
-
-	// blind marks a cluster that refuses CLUSTER SLOTS. The layout is then one node to start
-	// from, slots are learnt from redirects, and no Watch is trusted.
-	blind bool
-}
-
-func (v view) equal(other view) bool {
-	return v.cluster == other.cluster && v.blind == other.blind && v.layout.Equal(other.layout)
-}
-
-// A topology is the view in force, with its nodes.
+// A topology is the layout in force, with its nodes.
 type topology struct {
-	view
+	redisconn.Layout
 	primaries []*node
 	slots     *[redisconn.SlotCount]atomic.Pointer[node] // nil outside a cluster
 }
@@ -64,16 +50,16 @@ func (b *Backend) current(ctx context.Context) (*topology, error) {
 	}
 }
 
-// adopt puts a view in force, and announces Lost if it replaces another. b.mu is held.
-func (b *Backend) adopt(v view) {
+// adopt puts a layout in force, and announces Lost if it replaces another. b.mu is held.
+func (b *Backend) adopt(v redisconn.Layout) {
+	b.replicas = v.Replicas
 	old := b.topology.Load()
-	if old != nil && old.equal(v) {
-		b.replicas = v.layout.Replicas
+	if old != nil && old.Equal(v) {
 		return
 	}
-	t := &topology{view: v}
+	t := &topology{Layout: v}
 	used := false
-	addrs := v.layout.Primaries()
+	addrs := v.Primaries()
 	for addr, n := range b.nodes {
 		used = used || n.used
 		if !slices.Contains(addrs, addr) {
@@ -83,28 +69,28 @@ func (b *Backend) adopt(v view) {
 	}
 	for _, addr := range addrs {
 		n := b.nodeAt(addr)
-		n.vouched.Store(!v.blind)
+		n.vouched.Store(!v.Blind)
 		t.primaries = append(t.primaries, n)
 	}
-	if v.cluster {
+	if v.Cluster {
 		t.slots = new([redisconn.SlotCount]atomic.Pointer[node])
-		for _, r := range v.layout.Ranges {
+		for _, r := range v.Ranges {
 			n := b.nodes[r.Addr]
 			for slot := r.First; slot <= r.Last; slot++ {
 				t.slots[slot].Store(n)
 			}
 		}
 	}
-	b.replicas = v.layout.Replicas
+
 	// Whoever sees the new topology sees a new epoch, and whoever sees the last one, the new topology.
-	b.identities.epoch.Add(1)
+	b.epoch.Add(1)
 	b.topology.Store(t)
-	b.identities.epoch.Add(1)
+	b.epoch.Add(1)
 	if old == nil {
 		close(b.located)
 	}
 	if used {
-		b.listener.Lost()
+		b.listeners.Lost()
 	}
 	for _, n := range t.primaries {
 		if n.conn.Load() == nil {
@@ -125,7 +111,7 @@ func (b *Backend) nodeAt(addr string) *node {
 
 // movable reports whether the primaries can be other than they are.
 func (b *Backend) movable(t *topology) bool {
-	return t.cluster || b.config.Sentinel()
+	return t.Cluster || b.config.Sentinel()
 }
 
 // suspectTopology has the topology checked in the background. b.mu is held.
@@ -140,15 +126,15 @@ func (b *Backend) redirected(key, from, addr string, moved bool) *node {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t := b.topology.Load()
-	if !t.cluster {
+	if !t.Cluster {
 		// A server without HELLO has only now shown itself to be in a cluster.
-		b.adopt(view{layout: t.layout, cluster: true, blind: true})
+		b.adopt(redisconn.Layout{Ranges: t.Ranges, Cluster: true, Blind: true})
 		t = b.topology.Load()
 		b.requestSurvey()
 	}
 	n := b.nodeAt(addr)
 	switch {
-	case moved && t.blind:
+	case moved && t.Blind:
 		t.slots[slotOf(key)].Store(n)
 	case moved && (t.owner(key) != n || addr == from): // the latter if the owner's host is unknown
 		b.requestSurvey()

@@ -38,7 +38,8 @@ func (cb *callback) admit(ctx context.Context, count bool) error {
 		running, returned := cb.running, cb.returned
 		wait := firstGap<<min(running, maxStuck) - time.Since(cb.started)
 		if running == 0 || running < maxStuck && wait <= 0 {
-			if cb.started = time.Now(); count {
+			cb.started = time.Now()
+			if count {
 				cb.running++
 			}
 			cb.mu.Unlock()
@@ -81,13 +82,15 @@ func (c call[T]) through(ctx context.Context, cb *callback) (value T, err error)
 		value T
 		err   error
 	}
-	results, abandoned := make(chan result), make(chan struct{})
+	results := make(chan result)
+	abandoned := make(chan struct{})
 	go func() {
 		value, err := c.run()
 		select {
 		case results <- result{value, err}:
 		case <-abandoned:
-			if cb.add(-1); err == nil && c.discard != nil {
+			cb.add(-1)
+			if err == nil && c.discard != nil {
 				c.discard(value)
 			}
 		}

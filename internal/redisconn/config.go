@@ -95,7 +95,10 @@ func (c *Config) clientOption(addr string, use Use) rueidis.ClientOption {
 	}
 	if use == Sentinel {
 		s := &from.Sentinel
-		o.Username, o.Password, o.ClientName, o.TLSConfig = s.Username, s.Password, s.ClientName, s.TLSConfig
+		o.Username = s.Username
+		o.Password = s.Password
+		o.ClientName = s.ClientName
+		o.TLSConfig = s.TLSConfig
 		o.AuthCredentialsFn, o.SelectDB, o.ClientNoEvict = nil, 0, false
 		o.Dialer = s.Dialer
 		if o.Dialer.Timeout <= 0 {

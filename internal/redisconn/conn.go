@@ -41,6 +41,14 @@ type Conn struct {
 // B returns a builder of commands.
 func (c *Conn) B() rueidis.Builder { return c.client.B() }
 
+// Command makes a command. Unlike the typed builders it hashes no key, which one server does not need.
+func (c *Conn) Command(words ...string) rueidis.Completed { return c.B().Arbitrary(words...).Build() }
+
+// Ask is Do for the command made of words.
+func (c *Conn) Ask(ctx context.Context, words ...string) rueidis.RedisResult {
+	return c.Do(ctx, c.Command(words...))
+}
+
 // Do runs one command. It returns as soon as ctx ends.
 func (c *Conn) Do(ctx context.Context, cmd rueidis.Completed) rueidis.RedisResult {
 	if err := c.enter(ctx); err != nil {
@@ -71,11 +79,6 @@ func (c *Conn) DoMulti(ctx context.Context, cmds []rueidis.Completed) ([]rueidis
 func (c *Conn) enter(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
-	}
-	select {
-	case c.inFlight <- struct{}{}:
-		return nil
-	default:
 	}
 	select {
 	case c.inFlight <- struct{}{}:
@@ -124,18 +127,14 @@ func (c *Conn) Activity() (waiting bool, progress uint64) {
 	return len(c.inFlight) > 0, c.socket.progress.Load()
 }
 
+// Context ends when the connection does.
+func (c *Conn) Context() context.Context { return c.socket.life }
+
 // Done is closed when the connection ends.
-func (c *Conn) Done() <-chan struct{} { return c.socket.closed }
+func (c *Conn) Done() <-chan struct{} { return c.socket.life.Done() }
 
 // Ended reports whether the connection has ended.
-func (c *Conn) Ended() bool {
-	select {
-	case <-c.Done():
-		return true
-	default:
-		return false
-	}
-}
+func (c *Conn) Ended() bool { return c.socket.life.Err() != nil }
 
 // Abort ends the connection without waiting. Close must still be called.
 func (c *Conn) Abort() { _ = c.socket.Close() }

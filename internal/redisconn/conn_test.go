@@ -45,26 +45,47 @@ func echoServer(conn net.Conn, delay time.Duration) {
 	_, _ = commands.Read(make([]byte, 1))
 }
 
+// dialEcho connects to an echoServer, inside a synctest bubble.
+func dialEcho(t *testing.T, roundTrip time.Duration) *Conn {
+	config, err := Parse("redis://server.test", &rueidis.ClientOption{
+		DialCtxFn: func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error) {
+			client, server := net.Pipe()
+			go echoServer(server, roundTrip)
+			return client, nil
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c, err := config.Dial(t.Context(), config.Seeds()[0], Plain, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		c.Close()
+		time.Sleep(time.Minute) // for the server's late replies
+	})
+	return c
+}
+
+// Left to itself, rueidis pings after one second.
+func TestIdleConnectionSendsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := dialEcho(t, 0)
+		synctest.Wait()
+		_, before := c.Activity()
+		time.Sleep(time.Hour)
+		if _, after := c.Activity(); after != before || c.Ended() {
+			t.Errorf("an idle connection read %d times; ended: %v", after-before, c.Ended())
+		}
+	})
+}
+
 // With a place for each call, 3,000 calls would take 12 round trips.
 func TestCallsBeyondThePlacesShareThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const roundTrip = 20 * time.Millisecond
-		config, err := Parse("redis://server.test", &rueidis.ClientOption{
-			DialCtxFn: func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error) {
-				client, server := net.Pipe()
-				go echoServer(server, roundTrip)
-				return client, nil
-			},
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
-		c, err := config.Dial(t.Context(), config.Seeds()[0], Plain, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer time.Sleep(time.Minute)
-		defer c.Close()
+		c := dialEcho(t, roundTrip)
 		start := time.Now()
 		var callers sync.WaitGroup
 		for i := range 3000 {

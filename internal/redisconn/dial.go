@@ -99,17 +99,12 @@ func (d *dialing) tryNames(ctx context.Context) (conn *Conn, err error) {
 // rueidis also calls it long after the dial, to renew a token.
 func (d *dialing) credentials(c *Conn) (rueidis.AuthCredentials, error) {
 	o := &d.config.option
-	ctx, cancel := context.WithTimeout(context.Background(), o.Dialer.Timeout)
+	ctx, cancel := context.WithTimeout(c.Context(), o.Dialer.Timeout)
 	defer cancel()
-	go func() {
-		select {
-		case <-c.Done():
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
 	about := rueidis.AuthCredentialsContext{Address: c.socket.RemoteAddr()}
-	fetch := call[rueidis.AuthCredentials]{run: func() (rueidis.AuthCredentials, error) { return o.AuthCredentialsFn(about) }}
+	fetch := call[rueidis.AuthCredentials]{
+		run: func() (rueidis.AuthCredentials, error) { return o.AuthCredentialsFn(about) },
+	}
 	credentials, err := fetch.through(ctx, d.config.callback("credentials", c.Addr))
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -129,21 +124,23 @@ func (d *dialing) negotiate(ctx context.Context) (*Conn, error) {
 	if err == nil || !d.reached || ctx.Err() != nil || d.rejected(err) {
 		return conn, err
 	}
-	if conn, err = d.handshake(ctx, true); err != nil {
+	conn, err = d.handshake(ctx, true)
+	if err != nil {
 		return nil, err
 	}
 	// A server that was only restarting, or full, must not be taken for one that cannot push.
 	// The proof is that a connection that works fails at HELLO.
-	_, err = conn.readGreeting(conn.Do(ctx, conn.B().Arbitrary("HELLO", d.protocol()).Build()))
+	_, err = conn.readGreeting(conn.Ask(ctx, "HELLO", d.protocol()))
 	if err == nil {
 		conn.Close()
 		return d.handshake(ctx, false)
 	}
-	if _, refused := errors.AsType[*ReplyError](err); refused && conn.askRole(ctx) == nil {
+	if Code(err) != "" && conn.askRole(ctx) == nil {
 		return conn, nil
 	}
 	conn.Close()
-	if conn, err = d.handshake(ctx, true); err == nil {
+	conn, err = d.handshake(ctx, true)
+	if err == nil {
 		conn.Fragile = true
 	}
 	return conn, err
@@ -152,8 +149,7 @@ func (d *dialing) negotiate(ctx context.Context) (*Conn, error) {
 // rejected reports whether err is a verdict on the credentials. NOAUTH is none if some were sent:
 // that is how Valkey answers a HELLO that it does not know.
 func (d *dialing) rejected(err error) bool {
-	reply, ok := errors.AsType[*ReplyError](err)
-	if ok && reply.Code() == "NOAUTH" {
+	if Code(err) == "NOAUTH" {
 		return d.option.Username == "" && d.option.Password == "" && d.option.AuthCredentialsFn == nil
 	}
 	return errors.Is(err, backend.ErrAuth)
@@ -181,7 +177,8 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 	c.tracking.requests = map[string]*trackingRequest{}
 	var err error
 	c.socket, err = d.config.openSocket(ctx, c.Addr, o.Dialer, o.TLSConfig)
-	if d.reached = err == nil; err != nil {
+	d.reached = err == nil
+	if err != nil {
 		return nil, c.Explain(err)
 	}
 	c.socket.inFlight = c.inFlight
@@ -195,18 +192,27 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 		return c.socket, nil
 	}
 	// rueidis would otherwise send PINGs of its own. The socket keeps its TCP keep-alive.
-	o.Dialer.KeepAlive, o.ConnWriteTimeout = -1, o.Dialer.Timeout+time.Second
+	o.Dialer.KeepAlive = -1
+	o.ConnWriteTimeout = o.Dialer.Timeout + time.Second
 	if d.use == Tracked {
 		l := d.listener
 		c.socket.replies.heard.Store(new(func(p *push) { announce(l, p) }))
 	}
 	if o.AuthCredentialsFn != nil {
-		o.AuthCredentialsFn = func(rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) { return d.credentials(c) }
+		o.AuthCredentialsFn = func(rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) {
+			return d.credentials(c)
+		}
 	}
 	if bare {
 		c.socket.skipHello = true
-		o.AlwaysRESP2, o.ClientSetInfo = true, rueidis.DisableClientSetInfo
-		o.Username, o.Password, o.AuthCredentialsFn, o.SelectDB, o.ClientName, o.ClientNoEvict = "", "", nil, 0, "", false
+		o.AlwaysRESP2 = true
+		o.ClientSetInfo = rueidis.DisableClientSetInfo
+		o.Username = ""
+		o.Password = ""
+		o.AuthCredentialsFn = nil
+		o.SelectDB = 0
+		o.ClientName = ""
+		o.ClientNoEvict = false
 	}
 
 	err = d.begin(ctx, c, &o, bare)
@@ -232,7 +238,8 @@ func (d *dialing) begin(ctx context.Context, c *Conn, o *rueidis.ClientOption, b
 			return c.Explain(errors.New("the server does not speak the Redis protocol"))
 		}
 	}
-	if c.client, err = rueidis.NewClient(*o); err != nil {
+	c.client, err = rueidis.NewClient(*o)
+	if err != nil {
 		return c.Explain(err)
 	}
 	if bare {
@@ -262,7 +269,7 @@ func (d *dialing) logIn(ctx context.Context, c *Conn) error {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(o.SelectDB)})
 	}
 	for _, command := range commands {
-		if err := c.Do(ctx, c.B().Arbitrary(command...).Build()).Error(); err != nil {
+		if err := c.Ask(ctx, command...).Error(); err != nil {
 			return c.Explain(err)
 		}
 	}

@@ -35,8 +35,8 @@ var errBehindProxy = errors.New("the server behind the proxy is out of reach")
 
 // proxyFailure matches what proxies say when their server is gone. twemproxy sends the system's text
 // for the socket's error, and Envoy speaks of its upstream.
-var proxyFailure = regexp.MustCompile(`(?i)connection (refused|reset|aborted|timed out)|operation timed out|broken pipe|` +
-	`unreachable|no route to host|(host|network) is down|not connected|upstream`)
+var proxyFailure = regexp.MustCompile(`(?i)connection (refused|reset|aborted|timed out)|operation timed out|` +
+	`broken pipe|unreachable|no route to host|(host|network) is down|not connected|upstream`)
 
 // coded reports whether the reply has a code other than ERR, such as LOADING. Those are Redis's own.
 func (e *ReplyError) coded() bool {
@@ -52,12 +52,6 @@ func (e *ReplyError) OfRead() {
 	}
 }
 
-// passing reports whether the same command may get another reply in a moment.
-func (e *ReplyError) passing() bool {
-	code := e.Code()
-	return code == "BUSY" || code == "LOADING" || code == "NOAUTH" || code == "OOM"
-}
-
 // Unwrap returns backend.ErrAuth, backend.ErrWrongType, backend.ErrRefused, or the error of a proxy.
 func (e *ReplyError) Unwrap() error {
 	switch code := e.Code(); {
@@ -65,7 +59,7 @@ func (e *ReplyError) Unwrap() error {
 		return e.kind
 	case code == "WRONGTYPE", strings.HasPrefix(e.Text, "Invalid argument: WRONGTYPE"): // the last is Kvrocks's
 		return backend.ErrWrongType
-	case code == "NOAUTH", code == "WRONGPASS", code == "AUTH", // the last: "AUTH <password> called without any password configured"
+	case code == "NOAUTH", code == "WRONGPASS", code == "AUTH", // "AUTH <password> called without any password..."
 		strings.HasPrefix(strings.ToLower(e.Text), "invalid password"), strings.HasPrefix(e.Text, "Client sent AUTH"):
 		return backend.ErrAuth
 	case !e.coded() && proxyFailure.MatchString(e.Text):
@@ -76,10 +70,22 @@ func (e *ReplyError) Unwrap() error {
 }
 
 // Unsupported reports whether the server lacks the command, or denies it to this user.
-func (e *ReplyError) Unsupported() bool {
-	text := strings.ToLower(e.Text)
-	return strings.Contains(text, "unknown") || strings.Contains(text, "unsupported") ||
-		strings.Contains(text, "not allowed") || strings.Contains(text, "permissions to run")
+func (e *ReplyError) Unsupported() bool { return unsupported.MatchString(e.Text) }
+
+var unsupported = regexp.MustCompile(`(?i)unknown|unsupported|not allowed|permissions to run`)
+
+// Code returns the first word of the reply if err is a [*ReplyError], and otherwise "".
+func Code(err error) string {
+	if reply, ok := errors.AsType[*ReplyError](err); ok {
+		return reply.Code()
+	}
+	return ""
+}
+
+// Unsupported reports whether err says that the server lacks the command, or denies it to this user.
+func Unsupported(err error) bool {
+	reply, ok := errors.AsType[*ReplyError](err)
+	return ok && reply.Unsupported()
 }
 
 // Explain turns an error from rueidis into one that names the server and shows no password.

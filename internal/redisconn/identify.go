@@ -2,7 +2,6 @@ package redisconn
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/redis/rueidis"
@@ -19,7 +18,9 @@ func (c *Conn) readGreeting(reply rueidis.RedisResult) (greeting, error) {
 	if err != nil {
 		return greeting{}, c.Explain(err)
 	}
-	proto, mode, role := fields["proto"], fields["mode"], fields["role"]
+	proto := fields["proto"]
+	mode := fields["mode"]
+	role := fields["role"]
 	var g greeting
 	version, _ := proto.AsInt64()
 	kind, _ := mode.ToString()
@@ -37,25 +38,26 @@ func isReplica(role string) bool {
 // identify learns the server's mode and role. With track, it also learns whether the server offers
 // client tracking, which it leaves off.
 func (c *Conn) identify(ctx context.Context, protocol string, track bool) error {
-	cmds := []rueidis.Completed{c.B().Arbitrary("HELLO", protocol).Build()}
+	cmds := []rueidis.Completed{c.Command("HELLO", protocol)}
 	if track {
-		cmds = append(cmds, c.B().Arbitrary("CLIENT", "TRACKING", "ON", "OPTOUT").Build(),
-			c.B().Arbitrary("CLIENT", "TRACKING", "OFF").Build())
+		cmds = append(cmds, c.Command("CLIENT", "TRACKING", "ON", "OPTOUT"), c.Command("CLIENT", "TRACKING", "OFF"))
 	}
 	replies, err := c.DoMulti(ctx, cmds)
 	if err != nil {
 		return c.Explain(err)
 	}
 	g, err := c.readGreeting(replies[0])
-	if reply, ok := errors.AsType[*ReplyError](err); ok && (reply.Unsupported() || reply.Code() == "NOPROTO") {
+	if Unsupported(err) || Code(err) == "NOPROTO" {
 		return c.askRole(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	c.Cluster, c.Replica = g.cluster, isReplica(g.role)
+	c.Cluster = g.cluster
+	c.Replica = isReplica(g.role)
 	if track && g.resp3 {
-		if c.Tracked, err = c.verdict(replies[1].Error()); err != nil {
+		c.Tracked, err = c.verdict(replies[1].Error())
+		if err != nil {
 			return err
 		}
 	}
@@ -68,7 +70,7 @@ func (c *Conn) identify(ctx context.Context, protocol string, track bool) error 
 
 // askRole makes ROLE the probe of a server whose HELLO does not tell its role, if it offers that.
 func (c *Conn) askRole(ctx context.Context) (err error) {
-	offered, err := c.verdict(c.Do(ctx, c.B().Role().Build()).Error())
+	offered, err := c.verdict(c.Ask(ctx, "ROLE").Error())
 	if err != nil {
 		return err
 	}
@@ -82,7 +84,7 @@ func (c *Conn) askRole(ctx context.Context) (err error) {
 // Probe makes one round trip, and reports whether the server now says that it is a replica.
 // It uses HELLO, which tells the role and which no ACL can deny, or else ROLE, or else PING.
 func (c *Conn) Probe(ctx context.Context) (replica bool, err error) {
-	reply := c.Do(ctx, c.B().Arbitrary(c.probe...).Build())
+	reply := c.Ask(ctx, c.probe...)
 	if c.probe[0] == "HELLO" {
 		g, err := c.readGreeting(reply)
 		return isReplica(g.role), err

@@ -16,10 +16,10 @@ func (c *Conn) Describe(ctx context.Context) (backend.Primary, error) {
 		return backend.Primary{Anonymous: true}, nil
 	}
 	// No section is named, because Redis 6 accepts only one.
-	text, err := c.Do(ctx, c.B().Arbitrary("INFO").Build()).ToString()
+	text, err := c.Ask(ctx, "INFO").ToString()
 	if err != nil {
 		err = c.Explain(err)
-		if reply, ok := errors.AsType[*ReplyError](err); ok && reply.Code() != "BUSY" && !errors.Is(err, backend.ErrAuth) {
+		if code := Code(err); code != "" && code != "BUSY" && !errors.Is(err, backend.ErrAuth) {
 			return backend.Primary{Anonymous: true}, nil
 		}
 		return backend.Primary{}, err
@@ -77,7 +77,8 @@ func (f fields) primary() backend.Primary {
 	for i := 0; f["slave"+strconv.Itoa(i)] != ""; i++ {
 		// A replica that is still copying the data is at offset 0.
 		offset := parseFields(f["slave"+strconv.Itoa(i)], ",", "=").number("offset")
-		if p.Replicas++; i == 0 || offset < p.Confirmed {
+		p.Replicas++
+		if i == 0 || offset < p.Confirmed {
 			p.Confirmed = offset
 		}
 	}

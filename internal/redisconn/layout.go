@@ -24,10 +24,15 @@ type Range struct {
 	Addr        string
 }
 
-// A Layout is one server's view of who holds the keys.
+// A Layout is what one server says about who holds the keys.
 type Layout struct {
 	Ranges   []Range // in order; one for all the slots outside a cluster
 	Replicas []string
+	Cluster  bool
+
+	// Blind marks a cluster that refuses CLUSTER SLOTS. Ranges is then one node to start from,
+	// slots are learnt from redirects, and no Watch is trusted.
+	Blind bool
 }
 
 // Single returns the layout in which one server holds every key.
@@ -35,8 +40,10 @@ func Single(addr string) Layout {
 	return Layout{Ranges: []Range{{0, SlotCount - 1, addr}}}
 }
 
-// Equal reports whether both give every slot the same primary.
-func (l Layout) Equal(other Layout) bool { return slices.Equal(l.Ranges, other.Ranges) }
+// Equal reports whether both are the same, but for their replicas.
+func (l Layout) Equal(other Layout) bool {
+	return l.Cluster == other.Cluster && l.Blind == other.Blind && slices.Equal(l.Ranges, other.Ranges)
+}
 
 // Primaries returns the sorted addresses of the servers that own slots.
 func (l Layout) Primaries() []string {
@@ -50,11 +57,11 @@ func (l Layout) Primaries() []string {
 
 // Slots asks a cluster node for its layout.
 func (c *Conn) Slots(ctx context.Context) (Layout, error) {
-	rows, err := c.Do(ctx, c.B().ClusterSlots().Build()).ToArray()
+	rows, err := c.Ask(ctx, "CLUSTER", "SLOTS").ToArray()
 	if err != nil {
 		return Layout{}, c.Explain(err)
 	}
-	var l Layout
+	l := Layout{Cluster: true}
 	for _, row := range rows {
 		if !c.readRange(&l, row) {
 			return Layout{}, fmt.Errorf("redis: %s: malformed reply to CLUSTER SLOTS", c.Addr)
@@ -115,7 +122,8 @@ func (l Layout) Redirect(from, target string) (addr string, ok bool) {
 	if i < 0 {
 		return "", false
 	}
-	host, port := strings.Trim(target[:i], "[]"), target[i+1:]
+	host := strings.Trim(target[:i], "[]")
+	port := target[i+1:]
 	if host == unknownHost {
 		members := slices.DeleteFunc(slices.Concat(l.Primaries(), l.Replicas), func(member string) bool {
 			return member == from || !strings.HasSuffix(member, target[i:])
@@ -137,10 +145,10 @@ func Resolve(from, host, port string) string {
 
 // Primary asks a sentinel where the primary is.
 func (c *Conn) Primary(ctx context.Context) (Layout, error) {
-	cmd := c.B().Arbitrary("SENTINEL", "GET-MASTER-ADDR-BY-NAME", c.primary).Build()
-	addr, err := c.Do(ctx, cmd).AsStrSlice()
+	addr, err := c.Ask(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", c.primary).AsStrSlice()
 	if rueidis.IsRedisNil(err) || err == nil && len(addr) != 2 {
-		return Layout{}, fmt.Errorf("redis: %s: the sentinel monitors no primary named %q; check the name (%w)", c.Addr, c.primary, backend.ErrRefused)
+		return Layout{}, fmt.Errorf("redis: %s: the sentinel monitors no primary named %q; check the name (%w)",
+			c.Addr, c.primary, backend.ErrRefused)
 	}
 	if err != nil {
 		return Layout{}, c.Explain(err)
@@ -150,7 +158,7 @@ func (c *Conn) Primary(ctx context.Context) (Layout, error) {
 
 // Epoch asks a sentinel for the number of the last failover it knows of, and is 0 if it will not say.
 func (c *Conn) Epoch(ctx context.Context) uint64 {
-	state, _ := c.Do(ctx, c.B().Arbitrary("SENTINEL", "MASTER", c.primary).Build()).AsStrMap()
+	state, _ := c.Ask(ctx, "SENTINEL", "MASTER", c.primary).AsStrMap()
 	epoch, _ := strconv.ParseUint(state["config-epoch"], 10, 64)
 	return epoch
 }

@@ -50,9 +50,11 @@ func (c *Conn) runShared(first *waitingCall) {
 	)
 	for call := first; call != nil; {
 		if call.ctx.Err() == nil {
-			calls, cmds = append(calls, call), append(cmds, call.cmds...)
+			calls = append(calls, call)
+			cmds = append(cmds, call.cmds...)
 		}
-		if call = nil; len(calls) < maxShared {
+		call = nil
+		if len(calls) < maxShared {
 			select {
 			case call = <-c.waiting:
 			default:

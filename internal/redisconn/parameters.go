@@ -78,7 +78,7 @@ func cutSettings(list string) (parameters []parameter, _ error) {
 }
 
 // readParameters returns the parameters under their canonical names. Like redis-cli it ignores those
-// of other clients, such as pool_size, unless one looks like a mistake.
+// of other clients, such as pool_size, unless that is unsafe.
 func readParameters(parameters []parameter) (url.Values, error) {
 	q := url.Values{}
 	afterPassword := false
@@ -97,43 +97,17 @@ func readParameters(parameters []parameter) (url.Values, error) {
 			q.Add(name, value)
 		case afterPassword && !p.assigned:
 			return nil, fmt.Errorf("parameter number %d is unknown; if it is the rest of a password, write & as %%26", i+1)
-		default:
-			if err := checkIgnored(p.name, i+1); err != nil {
-				return nil, err
-			}
+		case unsafeToIgnore.MatchString(fold(p.name)):
+			return nil, fmt.Errorf("parameter number %d, whose name starts with %s, is unknown and not safe to ignore; "+
+				"the parameters are %s", i+1, unsafeToIgnore.FindString(fold(p.name)), strings.Join(parameterNames, ", "))
 		}
 		afterPassword = strings.HasSuffix(name, "password")
 	}
 	return q, nil
 }
 
-// unsafeToIgnore matches the names that would change whom the connection reaches or trusts.
-var unsafeToIgnore = regexp.MustCompile(`^(tls|master|sentinel(user|pass|master))`)
-
-func checkIgnored(name string, position int) error {
-	name = fold(name)
-	for _, known := range parameterNames {
-		if len(known) > 4 && oneEditApart(name, fold(known)) {
-			return fmt.Errorf("parameter number %d is unknown; correct it to %s, or remove it", position, known)
-		}
-	}
-	if family := unsafeToIgnore.FindString(name); family != "" {
-		return fmt.Errorf("parameter number %d, whose name starts with %s, is unknown and not safe to ignore; the parameters are %s",
-			position, family, strings.Join(parameterNames, ", "))
-	}
-	return nil
-}
-
-// oneEditApart reports whether a is b with one letter added, dropped or changed, or two neighbours swapped.
-func oneEditApart(a, b string) bool {
-	for a != "" && b != "" && a[0] == b[0] {
-		a, b = a[1:], b[1:]
-	}
-	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
-		a, b = a[:len(a)-1], b[:len(b)-1]
-	}
-	return len(a) <= 1 && len(b) <= 1 || len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
-}
+// unsafeToIgnore matches the names that would change whom the connection reaches, trusts or logs in as.
+var unsafeToIgnore = regexp.MustCompile(`^(tls|master|pas|user|sentinel(user|pas|master))`)
 
 func (c *Config) applyParameters(q url.Values) (err error) {
 	o := &c.option
@@ -145,17 +119,20 @@ func (c *Config) applyParameters(q url.Values) (err error) {
 		return errors.New("client_name must be printable ASCII without spaces")
 	}
 	if q.Has("dial_timeout") {
-		if o.Dialer.Timeout, err = duration(q, "dial_timeout"); err != nil {
+		o.Dialer.Timeout, err = duration(q, "dial_timeout")
+		if err != nil {
 			return err
 		}
 	}
 	if q.Has("protocol") {
-		if o.AlwaysRESP2, err = either(q, "protocol", "2", "3"); err != nil {
+		o.AlwaysRESP2, err = either(q, "protocol", "2", "3")
+		if err != nil {
 			return err
 		}
 	}
 	if q.Has("tracking") {
-		if c.byKey, err = either(q, "tracking", "keys", "prefix"); err != nil {
+		c.byKey, err = either(q, "tracking", "keys", "prefix")
+		if err != nil {
 			return err
 		}
 	}

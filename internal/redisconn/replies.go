@@ -108,7 +108,8 @@ func (f *replyFilter) next() error {
 func (f *replyFilter) takePush(h header) (err error) {
 	p := push{failed: h.line[0] == '-', words: make([]string, 0, 3)}
 	for read, total := 1, 1; ; read++ {
-		if total += h.elements; total > maxElements || h.body > maxPushWord {
+		total += h.elements
+		if total > maxElements || h.body > maxPushWord {
 			return fmt.Errorf("%w: a push is too large", errProtocol)
 		}
 		switch h.line[0] {
@@ -125,7 +126,8 @@ func (f *replyFilter) takePush(h header) (err error) {
 		if read == total {
 			break
 		}
-		if h, err = readHeader(f.in); err != nil {
+		h, err = readHeader(f.in)
+		if err != nil {
 			return err
 		}
 	}
@@ -194,7 +196,8 @@ func (c *commandCounter) count(p []byte) (commands int64) {
 			n := min(c.skip, len(p)-i)
 			c.skip, i = c.skip-n, i+n-1
 		case c.kind == 0:
-			if c.kind, c.length = b, 0; b == '*' {
+			c.kind, c.length = b, 0
+			if b == '*' {
 				commands++
 			}
 		case b == '\n':

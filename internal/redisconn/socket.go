@@ -8,7 +8,6 @@ import (
 	"net"
 	"runtime"
 	"strings"
-	"sync"
 	"sync/atomic"
 )
 
@@ -18,8 +17,8 @@ const crowd = 8
 // A socket is a net.Conn that filters its replies, and tells when it has closed and whether data is moving.
 type socket struct {
 	net.Conn
-	closed   chan struct{}
-	once     sync.Once
+	life     context.Context // ends at Close
+	end      context.CancelFunc
 	progress atomic.Uint64
 	inFlight <-chan struct{} // the Conn's
 	replies  replyFilter
@@ -59,7 +58,8 @@ func (c *Config) openSocket(ctx context.Context, addr string, d net.Dialer, conf
 	if err != nil {
 		return nil, fmt.Errorf("connecting: %w", err)
 	}
-	s := &socket{Conn: conn, closed: make(chan struct{})}
+	s := &socket{Conn: conn}
+	s.life, s.end = context.WithCancel(context.Background())
 	s.replies.in = bufio.NewReaderSize(progressReader{s}, maxLine)
 	return s, nil
 }
@@ -103,7 +103,8 @@ func (s *socket) Read(p []byte) (int, error) {
 
 func (s *socket) Write(p []byte) (int, error) {
 	if s.skipHello {
-		s.skipHello, s.answer = false, []byte("-ERR unknown command 'HELLO'\r\n")
+		s.skipHello = false
+		s.answer = []byte("-ERR unknown command 'HELLO'\r\n")
 		return len(p), nil
 	}
 	s.replies.owed.Add(s.commands.count(p))
@@ -120,14 +121,10 @@ func (s *socket) Write(p []byte) (int, error) {
 }
 
 // Close never blocks: it skips TLS's goodbye, which waits for a silent peer.
-func (s *socket) Close() (err error) {
-	s.once.Do(func() {
-		conn := s.Conn
-		if t, ok := conn.(*tls.Conn); ok {
-			conn = t.NetConn()
-		}
-		close(s.closed)
-		err = conn.Close()
-	})
-	return err
+func (s *socket) Close() error {
+	s.end()
+	if t, ok := s.Conn.(*tls.Conn); ok {
+		return t.NetConn().Close()
+	}
+	return s.Conn.Close()
 }

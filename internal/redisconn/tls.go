@@ -79,7 +79,8 @@ func (c *Config) applyTLS(secure bool, q url.Values) (err error) {
 		config = o.TLSConfig.Clone()
 	}
 	if q.Has("skip_verify") {
-		if config.InsecureSkipVerify, err = boolean(q, "skip_verify"); err != nil {
+		config.InsecureSkipVerify, err = boolean(q, "skip_verify")
+		if err != nil {
 			return err
 		}
 	}
@@ -91,7 +92,9 @@ func (c *Config) applyTLS(secure bool, q url.Values) (err error) {
 			return fmt.Errorf("%s is empty; give the path of a PEM file", name)
 		}
 	}
-	c.files.ca, c.files.cert, c.files.key = q.Get(files[0]), q.Get(files[1]), q.Get(files[2])
+	c.files.ca = q.Get(files[0])
+	c.files.cert = q.Get(files[1])
+	c.files.key = q.Get(files[2])
 	o.TLSConfig = config
 	if o.Sentinel.TLSConfig == nil {
 		o.Sentinel.TLSConfig = config

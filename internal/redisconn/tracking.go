@@ -2,7 +2,6 @@ package redisconn
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -87,13 +86,11 @@ func (c *Conn) requestTracking(ctx context.Context, prefix string) (bool, error)
 
 func (c *Conn) sendTracking(prefix string, r *trackingRequest) {
 	defer close(r.done)
-	cmd := c.B().Arbitrary("CLIENT", "TRACKING", "ON")
+	words := []string{"CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", prefix}
 	if prefix == "" {
-		cmd = cmd.Args("OPTOUT")
-	} else {
-		cmd = cmd.Args("BCAST", "PREFIX", prefix)
+		words = append(words[:3], "OPTOUT")
 	}
-	r.granted, r.err = c.verdict(c.Do(context.Background(), cmd.Build()).Error())
+	r.granted, r.err = c.verdict(c.Ask(context.Background(), words...).Error())
 	if r.granted && prefix == "" {
 		c.tracking.reads.Store(true)
 	}
@@ -111,10 +108,11 @@ func (c *Conn) verdict(err error) (offered bool, _ error) {
 		return true, nil
 	}
 	err = c.Explain(err)
-	if reply, ok := errors.AsType[*ReplyError](err); ok && !reply.passing() {
-		return false, nil
+	switch Code(err) {
+	case "", "BUSY", "LOADING", "NOAUTH", "OOM":
+		return false, err
 	}
-	return false, err
+	return false, nil
 }
 
 // announce passes a push of client tracking to l. One that names no key stands for a flush.

@@ -36,7 +36,8 @@ var (
 	// Azure prints host:6380,password=secret,ssl=True, as StackExchange.Redis reads it.
 	settingsList = regexp.MustCompile(`^([^@/?=]+?)\s*,\s*((\w+)\s*=.*)$`)
 
-	errStrayAt = errors.New("it has an @ after the host; in a password or parameter, write / as %2F, ? as %3F and @ as %40")
+	errStrayAt = errors.New("it has an @ after the host; in a password or parameter, " +
+		"write / as %2F, ? as %3F and @ as %40")
 )
 
 func cutURL(raw string) (a address, err error) {
@@ -47,19 +48,22 @@ func cutURL(raw string) (a address, err error) {
 	if err != nil {
 		return a, err
 	}
-	if m := settingsList.FindStringSubmatch(rest); m != nil && !a.unix && (isSetting(m[3]) || !strings.Contains(rest, "@")) {
+	m := settingsList.FindStringSubmatch(rest)
+	if m != nil && !a.unix && (isSetting(m[3]) || !strings.Contains(rest, "@")) {
 		a.hosts = m[1]
 		a.parameters, err = cutSettings(m[2])
 		return a, err
 	}
-	if a.cutParts(rest); !a.strayAt() {
+	a.cutParts(rest)
+	if !a.strayAt() {
 		return a, nil
 	}
 	// The @ is either in a parameter, or ends a password that holds a raw / or ?, as redis-cli allows.
 	soundPath := strings.Trim(a.path, "/0123456789") == "" || a.sentinel && !strings.Contains(a.path, "@")
 	ambiguous := a.user != "" || a.unix || soundPath && namesHosts(a.hosts)
 	user, rest, _ := strings.Cut(rest, "@")
-	if a.cutParts(rest); ambiguous || a.user != "" || a.strayAt() {
+	a.cutParts(rest)
+	if ambiguous || a.user != "" || a.strayAt() {
 		return a, errStrayAt
 	}
 	a.user = user
@@ -99,7 +103,9 @@ func (a *address) cutScheme(raw string) (rest string, _ error) {
 // cutParts cuts what follows the scheme, in the usual way.
 func (a *address) cutParts(rest string) {
 	rest, query, _ := strings.Cut(rest, "?")
-	a.user, a.path, a.parameters = "", "", cutQuery(query)
+	a.user = ""
+	a.path = ""
+	a.parameters = cutQuery(query)
 	if i := strings.IndexByte(rest, '/'); i >= 0 {
 		rest, a.path = rest[:i], rest[i:]
 	}
@@ -133,7 +139,8 @@ func trim(raw string) string {
 }
 
 func (c *Config) applyURL(raw string) error {
-	if raw = trim(raw); raw == "" {
+	raw = trim(raw)
+	if raw == "" {
 		if len(c.option.InitAddress) == 0 {
 			return errors.New("it is empty; give one such as redis://localhost:6379")
 		}
@@ -176,10 +183,12 @@ func unescape(s, part string) (string, error) {
 func (c *Config) applyUser(userinfo string, q url.Values) (err error) {
 	o := &c.option
 	name, password, paired := strings.Cut(userinfo, ":")
-	if name, err = unescape(name, "the user name"); err != nil {
+	name, err = unescape(name, "the user name")
+	if err != nil {
 		return err
 	}
-	if password, err = unescape(password, "the password"); err != nil {
+	password, err = unescape(password, "the password")
+	if err != nil {
 		return err
 	}
 	if name != "" && !paired && !q.Has("password") {
@@ -192,7 +201,8 @@ func (c *Config) applyUser(userinfo string, q url.Values) (err error) {
 	if userinfo != "" {
 		o.Username, o.Password = name, password
 	}
-	o.Username, o.Password = cmp.Or(q.Get("username"), o.Username), cmp.Or(q.Get("password"), o.Password)
+	o.Username = cmp.Or(q.Get("username"), o.Username)
+	o.Password = cmp.Or(q.Get("password"), o.Password)
 	return nil
 }
 
@@ -204,11 +214,13 @@ func (c *Config) applyPath(a address) (err error) {
 	if a.sentinel && db != "" {
 		var name string
 		name, db, _ = strings.Cut(db, "/")
-		if c.option.Sentinel.MasterSet, err = unescape(name, "the primary's name"); err != nil {
+		c.option.Sentinel.MasterSet, err = unescape(name, "the primary's name")
+		if err != nil {
 			return err
 		}
 	}
-	if db, _, _ = strings.Cut(db, "#"); db == "" {
+	db, _, _ = strings.Cut(db, "#")
+	if db == "" {
 		return nil
 	}
 	return c.applyDatabase(db)
@@ -264,7 +276,8 @@ func hostPort(s, defaultPort string) (string, error) {
 	}
 	host, port, err := net.SplitHostPort(strings.Replace(s, "%25", "%", 1))
 	if _, notIP := netip.ParseAddr(host); err != nil || notIP != nil && !hostName.MatchString(host) {
-		return "", errors.New("is not host:port; an IPv6 address goes in brackets, a password before an @, and parameters after a ?")
+		return "", errors.New("is not host:port; an IPv6 address goes in brackets, " +
+			"a password before an @, and parameters after a ?")
 	}
 	port, _, _ = strings.Cut(port, "#")
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {

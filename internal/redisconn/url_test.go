@@ -110,7 +110,7 @@ func TestBadURLsNameTheFaultAndHideThePassword(t *testing.T) {
 		"redis://me:12?db=secret@host":   "%3F",
 		"redis://:secret%@host":          "%25",
 		"redis://:secret\n@host":         "line break",
-		"redis://host?pasword=secret":    "correct it to password",
+		"redis://host?pasword=secret":    "starts with pas",
 		"redis://host?protocol=4":        "protocol",
 		"redis://host?client_cache=no":   "true or false",
 		"redis://host?client_name=a b":   "client_name",

@@ -30,11 +30,11 @@ type Found struct {
 
 // A Summary says what the entries that a load read mean for its own result.
 type Summary struct {
-	Unverified  bool // no proof is possible (ordering 7)
+	Unverified  bool // no proof is possible
 	TooMany     bool // that is because the dependencies are over a limit
 	NotByValue  bool // an entry had no captured values, so neither has the result
 	NotByTick   bool // the mirror may have missed a change since an entry was found valid
-	AlwaysCheck bool // an entry was strict (ordering 8)
+	AlwaysCheck bool // an entry has it, so the result inherits it
 
 	SeenUntil time.Duration // the least of the entries'
 	Lasts     time.Duration // the least of the entries'
@@ -85,7 +85,8 @@ func (c *Collector) inherit(b *Basis, trusted time.Duration) {
 	sum.Unverified = sum.Unverified || b.Proof == Unverified
 	sum.NotByValue = sum.NotByValue || b.Proof == ByTick
 	sum.AlwaysCheck = sum.AlwaysCheck || b.AlwaysCheck
-	sum.SeenUntil, sum.Lasts = min(sum.SeenUntil, max(b.SeenUntil, trusted)), min(sum.Lasts, b.Lasts)
+	sum.SeenUntil = min(sum.SeenUntil, max(b.SeenUntil, trusted))
+	sum.Lasts = min(sum.Lasts, b.Lasts)
 	for _, d := range b.Dependencies {
 		if sum.Unverified {
 			return

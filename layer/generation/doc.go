@@ -14,5 +14,5 @@
 // it still holds. A [Memo] remembers that answer between hits. A [Collector] gathers, during a load,
 // the generations of the entries that the load reads.
 //
-// The package does no I/O. Comments cite the orderings of docs/architecture.md by number.
+// The package does no I/O. It is lamina's inside, and may change in any release.
 package generation

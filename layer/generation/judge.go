@@ -1,6 +1,9 @@
 package generation
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // A Dependency is a generation as a load captured it. Value is 0 if the backend could not be asked.
 type Dependency struct {
@@ -12,7 +15,7 @@ type Dependency struct {
 type Proof uint8
 
 const (
-	// Unverified results have none. They go only to callers that came before their load (ordering 7).
+	// Unverified results have none. They go only to callers that came before their load.
 	Unverified Proof = iota
 	// ByValue results are valid while each generation has the value that was captured.
 	ByValue
@@ -26,7 +29,7 @@ type Basis struct {
 	// Dependencies has the record's own generation, then the wide ones, then all the others.
 	Dependencies []Dependency
 	Proof        Proof
-	AlwaysCheck  bool          // AlwaysCheck, its own or inherited: the mirror's word is not enough (ordering 8)
+	AlwaysCheck  bool          // its own or inherited: the mirror's word is not enough
 	Began        Tick          // when its load began
 	SeenUntil    time.Duration // when what its read saw becomes older than MaxStaleness
 	Lasts        time.Duration // none of its generations expires before then; 0 if that is not known
@@ -43,18 +46,18 @@ const (
 	// Unconfirmed says that no change has been heard of, but that what is known is too old to rely on.
 	Unconfirmed
 	// Doubtful says that there is reason to doubt it: a change was announced, which a longer TTL also
-	// causes, or the basis is unverified, or it is strict and the backend has not confirmed it.
+	// causes, or the basis is unverified, or AlwaysCheck applies and the backend has not confirmed it.
 	Doubtful
 )
 
-// Answers are what one read has learned from the backend. They count before the mirror.
-type Answers interface {
-	// Answer returns the generation's value, which is 0 if its key is missing, and whether the read has one.
-	Answer(s *State) (value uint64, ok bool)
-	// AlwaysCheck reports whether the read treats every basis as strict.
-	AlwaysCheck() bool
-	// CutOff reports whether the read has had to go on without the backend.
-	CutOff() bool
+// A Reader is a read that asks for a verdict. The zero value goes by the mirror alone.
+type Reader struct {
+	// Answer returns what the read has learned of a generation, which counts before the mirror:
+	// its value, which is 0 if its key is missing, and whether the read has one. It may be nil.
+	Answer func(*State) (value uint64, ok bool)
+
+	AlwaysCheck bool // it applies to every basis
+	CutOff      bool // the read has had to go on without the backend
 }
 
 // Compare judges one captured value by the value that the backend has now, which is 0 for a missing key.
@@ -65,10 +68,11 @@ func Compare(captured, current uint64) Verdict {
 	return Valid
 }
 
-// Judge says whether b holds at the given time. answers may be nil. For a Valid basis, until says
+// Judge says whether b holds at the given time. reader may be nil. For a Valid basis, until says
 // how long the mirror alone would keep to that verdict if nothing changed.
-func (m *Mirror) Judge(b *Basis, now time.Duration, answers Answers) (_ Verdict, until time.Duration) {
-	strict := b.AlwaysCheck || answers != nil && answers.AlwaysCheck()
+func (m *Mirror) Judge(b *Basis, now time.Duration, reader *Reader) (_ Verdict, until time.Duration) {
+	reader = cmp.Or(reader, &Reader{})
+	alwaysCheck := b.AlwaysCheck || reader.AlwaysCheck
 	var announced, unconfirmed bool
 	switch b.Proof {
 	case Unverified:
@@ -80,16 +84,15 @@ func (m *Mirror) Judge(b *Basis, now time.Duration, answers Answers) (_ Verdict,
 			}
 		}
 		until = b.SeenUntil
-		unconfirmed = strict || now >= until || b.Began < m.caughtUp.Load()
+		unconfirmed = alwaysCheck || now >= until || b.Began < m.caughtUp.Load()
 	case ByValue:
 		until = Forever
-		cutOff := answers != nil && answers.CutOff()
 		for _, d := range b.Dependencies {
-			value, trusted := m.trusted(d.State, cutOff)
+			value, trusted := m.trusted(d.State, reader.CutOff)
 			until = min(until, trusted)
 			answered := false
-			if answers != nil {
-				if answer, ok := answers.Answer(d.State); ok {
+			if reader.Answer != nil {
+				if answer, ok := reader.Answer(d.State); ok {
 					value, answered = answer, true
 				}
 			}
@@ -98,13 +101,13 @@ func (m *Mirror) Judge(b *Basis, now time.Duration, answers Answers) (_ Verdict,
 				announced = true
 			case Compare(d.Value, value) == Invalid:
 				return Invalid, 0
-			case !answered && (strict || now >= trusted):
+			case !answered && (alwaysCheck || now >= trusted):
 				unconfirmed = true
 			}
 		}
 	}
 	switch {
-	case announced || unconfirmed && strict:
+	case announced || unconfirmed && alwaysCheck:
 		return Doubtful, 0
 	case unconfirmed:
 		return Unconfirmed, 0

@@ -68,7 +68,7 @@ func NewMirror(maxStaleness time.Duration, localBytes int64) *Mirror {
 }
 
 // Now returns the time since the mirror was made, from the monotonic clock. It is never cached,
-// because a ticker's time lags without bound after the process has been paused (ordering 9).
+// because a ticker's time lags without bound after the process has been paused.
 func (m *Mirror) Now() time.Duration { return time.Since(m.start) }
 
 // Start returns the moment that Now counts from.
@@ -172,7 +172,7 @@ func (m *Mirror) DistrustUnwatched() {
 }
 
 // Heard records that a heartbeat was answered. It vouches for watched generations for MaxStaleness
-// from when it was sent, not from when the answer came (ordering 9).
+// from when it was sent, not from when the answer came.
 func (m *Mirror) Heard(sent time.Duration) { m.heardUntil.Store(int64(sent + m.maxStaleness)) }
 
 // raise sets v to at least n.

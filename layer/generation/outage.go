@@ -38,7 +38,8 @@ func (m *Mirror) SetOutOfReach(f func(key string) bool) { m.outOfReach = f }
 func (m *Mirror) Lost() {
 	m.losses.mu.Lock()
 	defer m.losses.mu.Unlock()
-	now, latest := m.Now(), loss{m.tick.Add(1), time.Duration(m.heardUntil.Load())}
+	now := m.Now()
+	latest := loss{m.tick.Add(1), time.Duration(m.heardUntil.Load())}
 	list := append(m.losses.list, latest)
 	// Two losses in a row merge into one with the later tick and the earlier time, which is safe.
 	for i := len(list) - 1; i > 0; i-- {
@@ -53,7 +54,7 @@ func (m *Mirror) Lost() {
 }
 
 // trustAfterLoss returns until when a reading from before a loss may be used, if the generation
-// cannot be read again. P2 allows MaxStaleness from the last moment at which a change would have
+// cannot be read again. It may be served for MaxStaleness from the last moment at which a change would have
 // been noticed. Later heartbeats add nothing, since the watch has ended.
 func (m *Mirror) trustAfterLoss(s *State, read Tick) time.Duration {
 	until := time.Duration(max(s.readAt.Load(), s.watchedUntil.Load())) + m.maxStaleness

@@ -89,7 +89,7 @@ func (m *Mirror) clear(s *State, tick Tick) {
 // A Reading is the backend's answer about one generation.
 type Reading struct {
 	Value   uint64        // 0 if the key is missing, or holds something else
-	Tick    Tick          // taken before the request was sent (ordering 2)
+	Tick    Tick          // taken before the request was sent
 	At      time.Duration // when the request was sent
 	Watched bool          // the key's next change will be pushed to this mirror
 }
@@ -101,7 +101,8 @@ func (m *Mirror) Confirm(s *State, r Reading) {
 	if int64(r.At) < s.readAt.Load() {
 		return
 	}
-	overtaken, lost := s.ChangedSince(r.Tick), m.lost.Load()
+	overtaken := s.ChangedSince(r.Tick)
+	lost := m.lost.Load()
 	if old := s.Value(); old != 0 && old != r.Value {
 		m.clear(s, m.tick.Add(1))
 	}
@@ -121,7 +122,7 @@ func (m *Mirror) Confirm(s *State, r Reading) {
 
 // Trusted returns the state's value, and until when that may be used without asking the backend:
 // for MaxStaleness after it was read, and beyond that while it is watched and heartbeats are
-// answered (ordering 9).
+// answered.
 func (m *Mirror) Trusted(s *State) (value uint64, until time.Duration) { return m.trusted(s, false) }
 
 // trusted is Trusted for a read that may be cut off from the backend.

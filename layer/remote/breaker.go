@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -30,8 +31,8 @@ func (h health) String() string { return [...]string{"up", "suspect", "down", "r
 // anyNode names the one node of a backend that is not sharded, and all those that are not known yet.
 const anyNode = ""
 
-// unchecked is the epoch before the first heartbeat.
-const unchecked = math.MaxUint64
+// unidentified is the epoch before the first heartbeat.
+const unidentified = math.MaxUint64
 
 // A trouble is the state of a node that is not up.
 type trouble struct {
@@ -39,17 +40,17 @@ type trouble struct {
 	cause  error
 }
 
-// A view is the state of all nodes at one moment. It is never changed, only replaced.
-type view struct {
+// A backendState is the state of all nodes at one moment. It is never changed, only replaced.
+type backendState struct {
 	troubles  map[string]trouble // by node
 	nodes     int                // how many there are
-	epoch     uint64             // the backend's, when its primaries were last checked
+	epoch     uint64             // the backend's, when its primaries were last identified
 	failovers uint64             // grows with each change of primary
 	recovered uint64             // grows when a node is let in again after one
-	replaced  chan struct{}      // closed when there is a newer view
+	replaced  chan struct{}      // closed when there is a newer state
 }
 
-func (v *view) of(node string) trouble {
+func (v *backendState) of(node string) trouble {
 	if t, ok := v.troubles[node]; ok {
 		return t
 	}
@@ -57,34 +58,39 @@ func (v *view) of(node string) trouble {
 }
 
 // count returns how many nodes are in the given state.
-func (v *view) count(h health) (n int) {
-	for _, t := range v.troubles {
-		if t.health == h {
-			n++
+func (v *backendState) count(h health) int { return len(v.causes(h)) }
+
+// causes returns the nodes that are in one of the given states, each with its cause.
+func (v *backendState) causes(states ...health) backend.NodeErrors {
+	causes := backend.NodeErrors{}
+	for node, t := range v.troubles {
+		if slices.Contains(states, t.health) {
+			causes[node] = t.cause
 		}
 	}
-	return n
+	return causes
 }
 
 // A breaker keeps reads away from nodes that are failing.
 type breaker struct {
-	view    atomic.Pointer[view]
+	state   atomic.Pointer[backendState]
 	probe   chan struct{} // asks for a heartbeat now
 	answers atomic.Uint64 // counts the calls that were answered
 
-	mu          sync.Mutex      // orders the replacements of view, and guards what follows
-	interrupted map[string]bool // the nodes that have failed, other than by being slow, since their last check
+	mu          sync.Mutex      // orders the replacements of state, and guards what follows
+	interrupted map[string]bool // the nodes that have failed, other than by being slow, since they were last identified
 }
 
 func (b *breaker) init() {
-	b.probe, b.interrupted = make(chan struct{}, 1), map[string]bool{}
-	b.view.Store(&view{nodes: 1, epoch: unchecked, replaced: make(chan struct{})})
+	b.probe = make(chan struct{}, 1)
+	b.interrupted = map[string]bool{}
+	b.state.Store(&backendState{nodes: 1, epoch: unidentified, replaced: make(chan struct{})})
 }
 
 // replace puts next in force. The caller holds the lock.
-func (b *breaker) replace(next view) {
+func (b *breaker) replace(next backendState) {
 	next.replaced = make(chan struct{})
-	close(b.view.Swap(&next).replaced)
+	close(b.state.Swap(&next).replaced)
 }
 
 // suspect notes that a call of the node has failed.
@@ -94,7 +100,7 @@ func (b *breaker) suspect(node string, cause error, timedOut bool) {
 	if !timedOut {
 		b.interrupted[node] = true
 	}
-	if next := *b.view.Load(); next.of(node).health == up {
+	if next := *b.state.Load(); next.of(node).health == up {
 		troubles := map[string]trouble{node: {suspect, cause}}
 		maps.Copy(troubles, next.troubles)
 		next.troubles = troubles
@@ -109,20 +115,26 @@ func (l *Link) nodeOf(key string) string {
 	return l.sharded.NodeOf(key)
 }
 
+// troubleOf returns the state of the node that holds key.
+func (l *Link) troubleOf(v *backendState, key string) trouble {
+	if len(v.troubles) == 0 {
+		return trouble{}
+	}
+	return v.of(l.nodeOf(key))
+}
+
 // obstacle returns why key may not be read now, if anything keeps it from that.
 //
 // While a delete is queued or being replayed, the backend still holds what this instance has
-// invalidated (ordering 4). Where there are several nodes, only the generations that the queue
+// invalidated. Where there are several nodes, only the generations that the queue
 // covers are off limits. That is enough: the mirror has forgotten them, so any read that rests on
 // one must ask for it.
-func (l *Link) obstacle(v *view, key string) reason {
-	if len(v.troubles) > 0 {
-		switch v.of(l.nodeOf(key)).health {
-		case suspect, down:
-			return unreachable
-		case recovering:
-			return failingOver
-		}
+func (l *Link) obstacle(v *backendState, key string) reason {
+	switch l.troubleOf(v, key).health {
+	case suspect, down:
+		return unreachable
+	case recovering:
+		return failingOver
 	}
 	if l.queue.pending.Load() > 0 && (v.nodes == 1 || l.queue.covers(l.cfg.Service, key)) {
 		return queued
@@ -131,7 +143,7 @@ func (l *Link) obstacle(v *view, key string) reason {
 }
 
 // firstObstacle returns the first obstacle to any of ops.
-func (l *Link) firstObstacle(v *view, ops []backend.Op) reason {
+func (l *Link) firstObstacle(v *backendState, ops []backend.Op) reason {
 	for i := range ops {
 		if r := l.obstacle(v, ops[i].Key); r != none {
 			return r
@@ -142,30 +154,26 @@ func (l *Link) firstObstacle(v *view, ops []backend.Op) reason {
 
 // outOfReach reports whether the generation at key cannot be checked now.
 func (l *Link) outOfReach(key string) bool {
-	return l.obstacle(l.breaker.view.Load(), key) != none
+	return l.obstacle(l.breaker.state.Load(), key) != none
 }
 
-// checked reports whether every connection in use leads to a primary that v knows of.
-func (l *Link) checked(v *view) bool {
+// identified reports whether every connection in use leads to a primary that v knows of.
+func (l *Link) identified(v *backendState) bool {
 	return l.replicated == nil || v.epoch == l.replicated.Epoch()
 }
 
-// awaitCheck returns a view that is checked, or the latest when giveUp says so or ctx ends.
-func (l *Link) awaitCheck(ctx context.Context, giveUp func(*view) bool) (*view, error) {
+// awaitIdentity returns a state that is identified, or the latest when giveUp says so or ctx ends.
+func (l *Link) awaitIdentity(ctx context.Context, giveUp func(*backendState) bool) (*backendState, error) {
 	for {
-		v := l.breaker.view.Load()
-		if l.checked(v) || giveUp(v) {
+		v := l.breaker.state.Load()
+		if l.identified(v) || giveUp(v) {
 			return v, nil
 		}
-		if v.epoch != unchecked { // else the first heartbeat is under way
+		if v.epoch != unidentified { // else the first heartbeat is under way
 			signal(l.breaker.probe)
 		}
-		select {
-		case <-v.replaced:
-		case <-ctx.Done():
-			return v, ctx.Err()
-		case <-l.stopping.Done():
-			return v, ErrClosed
+		if err := wait(ctx, v.replaced, l.stopping.Done()); err != nil {
+			return v, err
 		}
 	}
 }

@@ -36,7 +36,8 @@ func (l *Link) call(ctx context.Context, ops []backend.Op, limit time.Duration) 
 		case ctx.Err() != nil: // the caller left, which says nothing about the backend
 			return err
 		default:
-			if failure = cmp.Or(failure, err); blame {
+			failure = cmp.Or(failure, err)
+			if blame {
 				l.breaker.suspect(l.nodeOf(ops[i].Key), err, late)
 			}
 		}

@@ -19,7 +19,8 @@ const (
 )
 
 // ErrNotReplicated is why Drain fails when only the backend's replicas are behind.
-var ErrNotReplicated = errors.New("the backend's replicas have not confirmed recent invalidations, which a failover could undo")
+var ErrNotReplicated = errors.New("the backend's replicas have not confirmed recent invalidations, " +
+	"which a failover could undo")
 
 // Drain waits until the invalidations so far have been repeated and delivered, and then briefly
 // until the backend's replicas have them. Its error matches ErrQueued.
@@ -58,7 +59,7 @@ func (l *Link) awaitDelivery(ctx context.Context) error {
 			return fmt.Errorf("cache: %d invalidations are undelivered (%w): %w", l.queue.pending.Load(), err, ErrQueued)
 		}
 	}
-	for v := l.breaker.view.Load(); v.count(recovering) > 0; v = l.breaker.view.Load() {
+	for v := l.breaker.state.Load(); v.count(recovering) > 0; v = l.breaker.state.Load() {
 		if err := wait(ctx, v.replaced, l.stopping.Done()); err != nil {
 			return fmt.Errorf("cache: the backend is recovering from a failover (%w): %w", err, ErrQueued)
 		}
@@ -73,7 +74,7 @@ func (l *Link) awaitReplicas(ctx context.Context, closed <-chan struct{}) error 
 	}
 	safe := l.guard.Safe()
 	for poll := minPoll; ; poll = min(2*poll, maxPoll) {
-		v := l.breaker.view.Load()
+		v := l.breaker.state.Load()
 		if safe() {
 			return nil
 		}
@@ -130,6 +131,6 @@ func (l *Link) Close() error {
 		l.cfg.Logger.Warn("cache: closed, but " + ErrNotReplicated.Error())
 	}
 	l.stopHeartbeat()
-	l.stopListening()
+	l.beating.Wait()
 	return errors.Join(early, lost, l.cfg.Backend.Close())
 }

@@ -30,8 +30,6 @@ type beat struct {
 // heartbeat pings the backend until ctx ends.
 func (l *Link) heartbeat(ctx context.Context) {
 	interval := min(l.mirror.MaxStaleness()/4, maxHeartbeatInterval)
-	timer := time.NewTimer(interval)
-	defer timer.Stop()
 	var last beat
 	for probed := false; ; {
 		b := l.beat(ctx, probed || len(last.failed) > 0)
@@ -57,11 +55,10 @@ func (l *Link) heartbeat(ctx context.Context) {
 		if !b.Again.IsZero() {
 			wait = min(wait, time.Until(b.Again))
 		}
-		timer.Reset(wait)
 		select {
 		case <-ctx.Done():
 			return
-		case <-timer.C:
+		case <-time.After(wait):
 			probed = false
 		case <-probe:
 			probed = true
@@ -69,7 +66,7 @@ func (l *Link) heartbeat(ctx context.Context) {
 	}
 }
 
-// beat pings the nodes, and has the guard check the primaries of those that answer.
+// beat pings the nodes, and has the guard identify the primaries of those that answer.
 func (l *Link) beat(ctx context.Context, thorough bool) beat {
 	b := beat{sent: l.mirror.Now(), failed: backend.NodeErrors{}}
 	err := l.ping(ctx, l.cfg.Timeout, thorough)
@@ -96,7 +93,7 @@ func (l *Link) beat(ctx context.Context, thorough bool) beat {
 	case len(names) == 0:
 		b.nodes = []failover.Node{{Name: anyNode, Err: err}}
 	case l.guard != nil:
-		b.Report = l.guard.Check(ctx, b.epoch, b.nodes)
+		b.Report = l.guard.Identify(ctx, b.epoch, b.nodes)
 	}
 	for _, n := range b.nodes {
 		if n.Err != nil && !errors.Is(n.Err, failover.ErrRecovering) {
@@ -107,8 +104,8 @@ func (l *Link) beat(ctx context.Context, thorough bool) beat {
 }
 
 // conclude puts the outcome of a heartbeat in force, and tells the mirror and the log.
-func (l *Link) conclude(b, last beat) *view {
-	next := view{troubles: map[string]trouble{}, nodes: len(b.nodes), epoch: b.epoch}
+func (l *Link) conclude(b, last beat) *backendState {
+	next := backendState{troubles: map[string]trouble{}, nodes: len(b.nodes), epoch: b.epoch}
 	for _, n := range b.nodes {
 		switch {
 		case n.Err == nil:
@@ -122,11 +119,13 @@ func (l *Link) conclude(b, last beat) *view {
 	}
 
 	l.breaker.mu.Lock()
-	before := l.breaker.view.Load()
-	if next.failovers = before.failovers; b.Changed {
+	before := l.breaker.state.Load()
+	next.failovers = before.failovers
+	if b.Changed {
 		next.failovers++
 	}
-	if next.recovered = before.recovered; b.Changed && before.epoch != unchecked || before.endsRecovery(&next) {
+	next.recovered = before.recovered
+	if b.Changed && before.epoch != unidentified || before.endsRecovery(&next) {
 		next.recovered++
 	}
 	for _, n := range b.nodes {
@@ -137,7 +136,7 @@ func (l *Link) conclude(b, last beat) *view {
 		}
 	}
 	// From now on heartbeats vouch for other nodes than before, so nothing read earlier may rely on
-	// them (ordering 9). The first call comes before a node's reads resume, the second after they stop.
+	// them. The first call comes before a node's reads resume, the second after they stop.
 	moved := b.Changed || !maps.Equal(before.absent(), next.absent())
 	if moved {
 		l.mirror.Lost()
@@ -162,7 +161,7 @@ func (l *Link) conclude(b, last beat) *view {
 }
 
 // endsRecovery reports whether a node that is recovering in v is no longer so in next.
-func (v *view) endsRecovery(next *view) bool {
+func (v *backendState) endsRecovery(next *backendState) bool {
 	for node := range v.causes(recovering) {
 		if next.of(node).health != recovering {
 			return true
@@ -172,7 +171,7 @@ func (v *view) endsRecovery(next *view) bool {
 }
 
 // absent returns the nodes that are down or recovering.
-func (v *view) absent() map[string]health {
+func (v *backendState) absent() map[string]health {
 	nodes := map[string]health{}
 	for node, t := range v.troubles {
 		if t.health != suspect {
@@ -197,7 +196,7 @@ func (l *Link) ping(ctx context.Context, limit time.Duration, thorough bool) err
 		return err
 	}
 	var watched uint64
-	if l.replicated != nil && l.breaker.view.Load().nodes == 1 {
+	if l.replicated != nil && l.breaker.state.Load().nodes == 1 {
 		watched = l.mirror.Watched(key)
 	}
 	if !thorough && watched == 0 {
@@ -215,7 +214,8 @@ func (l *Link) ping(ctx context.Context, limit time.Duration, thorough bool) err
 		return failed
 	case !answered(op.Err):
 		return op.Err
-	case op.Err == nil && watched != 0 && watched != envelope.ParseGeneration(op.Value) && watched == l.mirror.Watched(key):
+	case op.Err != nil || watched == 0:
+	case watched != envelope.ParseGeneration(op.Value) && watched == l.mirror.Watched(key):
 		l.mirror.Lost()
 	}
 	return err
@@ -231,7 +231,7 @@ func (l *Link) Health(ctx context.Context) error {
 	if err := l.ping(ctx, healthTimeout, true); err != nil {
 		return fmt.Errorf("cache: the backend is not usable: %w", err)
 	}
-	if len(l.breaker.view.Load().troubles) > 0 {
+	if len(l.breaker.state.Load().troubles) > 0 {
 		signal(l.breaker.probe)
 	}
 	return nil
@@ -239,7 +239,7 @@ func (l *Link) Health(ctx context.Context) error {
 
 // touch reads the generations that local hits have relied on, so that a backend which is short of
 // memory does not take them for idle.
-func (l *Link) touch(ctx context.Context, v *view) {
+func (l *Link) touch(ctx context.Context, v *backendState) {
 	var ops []backend.Op
 	for _, key := range l.mirror.TakeUsed(l.guard.MayEvict()) {
 		if l.obstacle(v, key) == none {

@@ -14,26 +14,22 @@ import (
 // Invalidate deletes generations, and returns how many of them existed. It goes ahead on a
 // cancelled ctx. What the backend does not acknowledge is queued, and the error matches ErrQueued.
 func (l *Link) Invalidate(ctx context.Context, obs Observer, keys []string) (existed int, err error) {
-	if !l.enter() {
-		return 0, ErrClosed
-	}
-	defer l.work.Done()
 	l.scheduleRepeat(keys)
 	return l.invalidateFor(ctx, obs, keys)
 }
 
 // InvalidateOnce is Invalidate with no repeat after ReplicaLag, for a caller that makes its own.
 func (l *Link) InvalidateOnce(ctx context.Context, obs Observer, keys []string) error {
-	if !l.enter() {
-		return ErrClosed
-	}
-	defer l.work.Done()
 	_, err := l.invalidateFor(ctx, obs, keys)
 	return err
 }
 
 // invalidateFor is invalidate for a caller, who is told whether other instances will see it in time.
 func (l *Link) invalidateFor(ctx context.Context, obs Observer, keys []string) (existed int, err error) {
+	if !l.enter() {
+		return 0, ErrClosed
+	}
+	defer l.work.Done()
 	start := time.Now()
 	d := l.invalidate(context.WithoutCancel(ctx), keys)
 	if d.sent {
@@ -48,27 +44,30 @@ func (l *Link) invalidateFor(ctx context.Context, obs Observer, keys []string) (
 // invalidate deletes or queues keys, and then tells the mirror.
 func (l *Link) invalidate(ctx context.Context, keys []string) (d deletion) {
 	if l.cfg.Backend != nil {
-		d = l.delete(ctx, keys, l.cfg.Timeout, l.breaker.view.Load().causes(down))
+		d = l.delete(ctx, keys, l.cfg.Timeout, l.breaker.state.Load().causes(down))
 	}
 	if len(d.failed) > 0 {
 		l.enqueue(d.failed, d.cause)
 	}
-	// Only now: a read that ran before the delete could confirm the old value again (ordering 3).
+	// The delete comes first, or a read that ran before it could confirm the old value again.
 	l.markChanged(keys)
 	return d
 }
 
 // unsettled returns an error if deletes that were acknowledged went to a primary that is new.
-// Other instances may still be reading the old one, so P2 holds only once the recovery is over.
+// Other instances may still be reading the old one, so they are sure to see the deletes only once the recovery is over.
 func (l *Link) unsettled(keys []string, deadline time.Time, d deletion) error {
-	v := l.breaker.view.Load()
-	if d.cause == nil && !l.checked(v) {
+	v := l.breaker.state.Load()
+	if d.cause == nil && !l.identified(v) {
 		ctx, cancel := context.WithDeadline(context.Background(), deadline)
 		defer cancel()
-		v, _ = l.awaitCheck(ctx, func(*view) bool { return false }) // without a verdict, the acknowledgement stands
+		// If the primary is not identified in time, the acknowledgement stands.
+		v, _ = l.awaitIdentity(ctx, func(*backendState) bool { return false })
 	}
-	if v.count(recovering) > 0 && slices.ContainsFunc(keys, func(key string) bool { return v.of(l.nodeOf(key)).health == recovering }) {
-		return failover.ErrRecovering
+	for _, key := range keys {
+		if l.troubleOf(v, key).health == recovering {
+			return failover.ErrRecovering
+		}
 	}
 	return nil
 }
@@ -88,22 +87,12 @@ func (l *Link) markChanged(keys []string) {
 	}
 }
 
-// causes returns the nodes that are in one of the given states, each with its cause.
-func (v *view) causes(states ...health) backend.NodeErrors {
-	causes := backend.NodeErrors{}
-	for node, t := range v.troubles {
-		if slices.Contains(states, t.health) {
-			causes[node] = t.cause
-		}
-	}
-	return causes
-}
-
 // A deletion is how a number of deletes went.
 type deletion struct {
 	sent    bool // there was a round trip
 	existed int
-	failed  []string // the keys that may not have been deleted
+	deleted []string // the keys whose deletes were acknowledged
+	failed  []string // the others
 	cause   error    // why
 }
 
@@ -112,7 +101,7 @@ func (d *deletion) fail(key string, cause error) { d.failed, d.cause = append(d.
 // delete deletes keys from the backend, with a time limit for each round trip. It does not try the
 // nodes in avoid, and adds those that it fails to reach.
 //
-// A load that names a tag late relies on gen:tags having gone before the tag (ordering 5), so if
+// A load that names a tag late relies on gen:tags having gone before the tag, so if
 // that delete fails, the tags are not tried.
 func (l *Link) delete(ctx context.Context, keys []string, limit time.Duration, avoid backend.NodeErrors) (d deletion) {
 	avoided := func(key string) error {
@@ -124,7 +113,8 @@ func (l *Link) delete(ctx context.Context, keys []string, limit time.Duration, a
 	isTag := l.cfg.Service.IsTag
 	var tagsFailure error
 	if slices.ContainsFunc(keys, func(key string) bool { return isTag(key) && avoided(key) == nil }) {
-		if tagsFailure = avoided(l.cfg.Service.Tags()); tagsFailure == nil {
+		tagsFailure = avoided(l.cfg.Service.Tags())
+		if tagsFailure == nil {
 			first := l.deleteChunk(ctx, []string{l.cfg.Service.Tags()}, limit, avoid)
 			d.sent, tagsFailure = true, first[0].Err
 			delete(avoid, anyNode) // a backend that names no nodes may have several all the same
@@ -142,9 +132,13 @@ func (l *Link) delete(ctx context.Context, keys []string, limit time.Duration, a
 			}
 		}
 		for _, op := range l.deleteChunk(ctx, ready, limit, avoid) {
-			if d.sent = true; op.Err != nil {
+			d.sent = true
+			if op.Err != nil {
 				d.fail(op.Key, op.Err)
-			} else if op.OK {
+				continue
+			}
+			d.deleted = append(d.deleted, op.Key)
+			if op.OK {
 				d.existed++
 			}
 		}
@@ -153,7 +147,9 @@ func (l *Link) delete(ctx context.Context, keys []string, limit time.Duration, a
 }
 
 // deleteChunk deletes keys in one round trip, and has the guard record those that were acknowledged.
-func (l *Link) deleteChunk(ctx context.Context, keys []string, limit time.Duration, avoid backend.NodeErrors) []backend.Op {
+func (l *Link) deleteChunk(
+	ctx context.Context, keys []string, limit time.Duration, avoid backend.NodeErrors,
+) []backend.Op {
 	if len(keys) == 0 {
 		return nil
 	}

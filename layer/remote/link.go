@@ -13,8 +13,7 @@
 //
 // The link tells the generation mirror of all that it learns: pushes, lost connections, answered
 // heartbeats and this instance's own deletes.
-//
-// Comments cite the orderings of docs/architecture.md by number.
+// The package is lamina's inside. It may change in any release.
 package remote
 
 import (
@@ -22,7 +21,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/backend"
@@ -65,7 +63,7 @@ type Link struct {
 	replicated backend.Replicated
 	guard      *failover.Guard
 
-	listening atomic.Bool // the backend's pushes come to this link
+	listening bool // the backend's pushes come to this link
 	noPushLog sync.Once
 
 	stopping context.Context // ends at Close
@@ -74,7 +72,8 @@ type Link struct {
 	work     sync.WaitGroup
 
 	// The heartbeat outlasts the other work, because Close needs it to wait for the replicas.
-	stopHeartbeat func()
+	stopHeartbeat context.CancelFunc
+	beating       sync.WaitGroup
 }
 
 // New starts a link. It does not wait for the backend.
@@ -82,11 +81,17 @@ func New(cfg Config, mirror *generation.Mirror) *Link {
 	l := &Link{cfg: cfg, mirror: mirror}
 	l.stopping, l.stop = context.WithCancel(context.Background())
 	l.breaker.init()
-	l.queue.wake, l.queue.back, l.repeats.wake = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	l.log.failures.Interval = time.Minute
+	l.log.refusals.Interval = time.Minute
+	l.queue.wake = make(chan struct{}, 1)
+	l.queue.back = make(chan struct{}, 1)
+	l.repeats.wake = make(chan struct{}, 1)
 	l.sharded, _ = cfg.Backend.(backend.Sharded)
-	if l.replicated, _ = cfg.Backend.(backend.Replicated); l.replicated != nil {
+	l.replicated, _ = cfg.Backend.(backend.Replicated)
+	if l.replicated != nil {
 		l.guard = failover.New(failover.Config{
-			Service: cfg.Service, Backend: protected{l.replicated, l}, Timeout: cfg.Timeout, Logger: cfg.Logger, Resend: l.resend,
+			Service: cfg.Service, Backend: protected{l.replicated, l}, Timeout: cfg.Timeout, Logger: cfg.Logger,
+			Resend: l.resend,
 		})
 	}
 	if cfg.ReplicaLag > 0 {
@@ -94,12 +99,14 @@ func New(cfg Config, mirror *generation.Mirror) *Link {
 	}
 	if cfg.Backend != nil {
 		mirror.SetOutOfReach(l.outOfReach)
-		l.listen()
+		if pusher, ok := cfg.Backend.(backend.Pusher); ok {
+			l.listening = true
+			pusher.Listen(listener{l})
+		}
 		l.work.Go(l.replay)
-		ctx, cancel := context.WithCancel(context.Background())
-		var beating sync.WaitGroup
-		beating.Go(func() { l.heartbeat(ctx) })
-		l.stopHeartbeat = func() { cancel(); beating.Wait() }
+		var ctx context.Context
+		ctx, l.stopHeartbeat = context.WithCancel(context.Background())
+		l.beating.Go(func() { l.heartbeat(ctx) })
 	}
 	return l
 }

@@ -50,7 +50,8 @@ func (l *Link) enqueue(keys []string, cause error) {
 	l.addToQueue(keys)
 	q.mu.Unlock()
 	if first {
-		l.cfg.Logger.Warn("cache: invalidations are being queued; what they cover is not read from the backend until they are delivered", "error", cause)
+		l.cfg.Logger.Warn("cache: invalidations are being queued; what they cover is not read from the backend "+
+			"until they are delivered", "error", cause)
 		signal(q.wake)
 	}
 }
@@ -77,12 +78,13 @@ func (l *Link) replay() {
 		case <-l.queue.back:
 		case <-retry:
 		}
-		failing := l.breaker.view.Load().causes(suspect, down)
+		failing := l.breaker.state.Load().causes(suspect, down)
 		err := l.replayOnce(l.stopping, limit, maps.Clone(failing))
 		if err != nil && len(failing) > 0 && l.findSlowNodes(failing, limit) {
 			err = l.replayOnce(l.stopping, limit, failing)
 		}
-		if retry = nil; err != nil {
+		retry = nil
+		if err != nil {
 			retry = time.After(replayInterval)
 			// A node that answers heartbeats and fails deletes comes back after each attempt.
 			_ = wait(l.stopping, time.After(replayInterval/10), nil)
@@ -103,7 +105,8 @@ func (l *Link) findSlowNodes(failing backend.NodeErrors, limit time.Duration) (f
 	asked := map[string]bool{}
 	for _, key := range keys {
 		if node := l.nodeOf(key); failing[node] != nil && !asked[node] {
-			asked[node], ops = true, append(ops, backend.Op{Kind: backend.Get, Key: key})
+			asked[node] = true
+			ops = append(ops, backend.Op{Kind: backend.Get, Key: key})
 		}
 	}
 	if len(ops) == 0 {
@@ -111,8 +114,8 @@ func (l *Link) findSlowNodes(failing backend.NodeErrors, limit time.Duration) (f
 	}
 
 	ctx, cancel := context.WithTimeout(l.stopping, limit)
-	var watcher sync.WaitGroup
-	watcher.Go(func() { // a node that is back need not wait for a read that it never got
+	var interrupter sync.WaitGroup
+	interrupter.Go(func() { // a node that is back need not wait for a read that it never got
 		select {
 		case <-l.queue.back:
 			cancel()
@@ -122,7 +125,7 @@ func (l *Link) findSlowNodes(failing backend.NodeErrors, limit time.Duration) (f
 	})
 	l.do(ctx, ops)
 	cancel()
-	watcher.Wait()
+	interrupter.Wait()
 	for _, op := range ops {
 		if answered(op.Err) {
 			delete(failing, l.nodeOf(op.Key))
@@ -133,7 +136,7 @@ func (l *Link) findSlowNodes(failing backend.NodeErrors, limit time.Duration) (f
 }
 
 // replayOnce sends what is queued now, except to the nodes in avoid. It takes the keys off first:
-// an invalidation that comes while they are on their way needs a delete of its own (ordering 4).
+// an invalidation that comes while they are on their way needs a delete of its own .
 func (l *Link) replayOnce(ctx context.Context, limit time.Duration, avoid backend.NodeErrors) error {
 	q := &l.queue
 	q.mu.Lock()
@@ -145,24 +148,20 @@ func (l *Link) replayOnce(ctx context.Context, limit time.Duration, avoid backen
 	}
 
 	d := l.delete(ctx, keys, limit, avoid)
-	if len(d.failed) < len(keys) {
-		// The mirror has not been told of a key that others were folded into, and its push may come after reads resume.
-		undelivered := make(map[string]bool, len(d.failed))
-		for _, key := range d.failed {
-			undelivered[key] = true
-		}
-		l.markChanged(slices.DeleteFunc(keys, func(key string) bool { return undelivered[key] }))
-	}
+
+	// The mirror has not been told of a key that others were folded into, and its push may come after reads resume.
+	l.markChanged(d.deleted)
 
 	q.mu.Lock()
 	q.sending = nil
 	l.addToQueue(d.failed)
-	var drained chan struct{}
-	if q.pending.Load() == 0 {
-		drained, q.drained = q.drained, nil
+	drained := q.drained
+	empty := q.pending.Load() == 0
+	if empty {
+		q.drained = nil
 	}
 	q.mu.Unlock()
-	if drained != nil {
+	if empty {
 		l.mirror.Rejudge()
 		l.cfg.Logger.Info("cache: the queued invalidations are delivered")
 		close(drained)

@@ -4,7 +4,8 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
-	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/lamina/lamina/backend"
 )
@@ -38,8 +39,10 @@ type Status struct {
 func (l *Link) Status() Status {
 	n := &l.log.skipped
 	s := Status{
-		Queued: int(l.queue.pending.Load()), BreakerOpen: l.breaker.view.Load().count(down) > 0,
-		WithoutBackend: WithoutBackend{n[unreachable].Load(), n[timedOut].Load(), n[queued].Load(), n[failingOver].Load(), n[refused].Load()},
+		Queued: int(l.queue.pending.Load()), BreakerOpen: l.breaker.state.Load().count(down) > 0,
+		WithoutBackend: WithoutBackend{
+			n[unreachable].Load(), n[timedOut].Load(), n[queued].Load(), n[failingOver].Load(), n[refused].Load(),
+		},
 	}
 	if l.guard != nil {
 		s.Failovers, s.FailoverDrops = l.guard.Counts()
@@ -66,7 +69,7 @@ func (l *Link) Nodes() (nodes []NodeStatus) {
 	if len(names) == 0 {
 		names = []string{anyNode}
 	}
-	v := l.breaker.view.Load()
+	v := l.breaker.state.Load()
 	for _, name := range names {
 		t := v.of(name)
 		nodes = append(nodes, NodeStatus{name, t.health.String(), t.cause})
@@ -79,44 +82,40 @@ func (l *Link) Nodes() (nodes []NodeStatus) {
 type logbook struct {
 	skipped [reasons]atomic.Uint64
 
-	// mishap is why a read last lost the backend. It is logged unless an outage explains it.
-	mishap            atomic.Pointer[error]
-	mishaps, refusals throttle
-}
-
-// A throttle lets something happen once a minute.
-type throttle struct{ quietUntil atomic.Int64 }
-
-func (t *throttle) allow(now time.Duration) bool {
-	quiet := t.quietUntil.Load()
-	return int64(now) >= quiet && t.quietUntil.CompareAndSwap(quiet, int64(now+time.Minute))
+	// lastFailure is why a read last lost the backend. It is logged unless an outage explains it.
+	lastFailure        atomic.Pointer[error]
+	failures, refusals rate.Sometimes
 }
 
 func (l *Link) logRefusal(ctx context.Context, err error) {
-	if l.log.refusals.allow(l.mirror.Now()) {
-		l.cfg.Logger.WarnContext(ctx, "cache: the backend refused a command; further refusals are not logged for a minute", "error", err)
-	}
+	l.log.refusals.Do(func() {
+		l.cfg.Logger.WarnContext(ctx, "cache: the backend refused a command; further refusals are not logged for a minute",
+			"error", err)
+	})
 }
 
 // report logs what a heartbeat has changed.
-func (l *Link) report(before, now *view, failed backend.NodeErrors) {
-	switch was, is := before.count(down), now.count(down); {
+func (l *Link) report(before, now *backendState, failed backend.NodeErrors) {
+	log := l.cfg.Logger
+	was, is := before.count(down), now.count(down)
+	switch {
 	case was == 0 && is == now.nodes:
-		l.cfg.Logger.Warn("cache: the backend is down; reads go to the loaders, and invalidations are queued", "error", firstCause(failed))
+		log.Warn("cache: the backend is down; reads go to the loaders, and invalidations are queued",
+			"error", failed.Unwrap()[0])
 	case was == 0 && is > 0:
-		l.cfg.Logger.Warn("cache: part of the backend is down; reads of its keys go to the loaders, and their invalidations are queued",
-			"nodes", is, "of", now.nodes, "error", firstCause(failed))
+		log.Warn("cache: part of the backend is down; reads of its keys go to the loaders, "+
+			"and their invalidations are queued", "nodes", is, "of", now.nodes, "error", failed.Unwrap()[0])
 	case was > 0 && is == 0:
-		l.cfg.Logger.Info("cache: the backend is back")
+		log.Info("cache: the backend is back")
 	}
 	if now.count(suspect) > 0 {
 		return // the next heartbeat tells whether this is an outage
 	}
-	outage := before.count(down)+now.count(down)+now.count(recovering) > 0
-	if cause := l.log.mishap.Swap(nil); cause != nil && !outage && l.log.mishaps.allow(l.mirror.Now()) {
-		l.cfg.Logger.Warn("cache: reads went to the loaders because the backend was slow, or failed for a moment; this is not logged again for a minute",
-			"error", *cause, "backend_timeout", l.cfg.Timeout)
+	outage := was+is+now.count(recovering) > 0
+	if cause := l.log.lastFailure.Swap(nil); cause != nil && !outage {
+		l.log.failures.Do(func() {
+			log.Warn("cache: reads went to the loaders because the backend was slow, or failed for a moment; "+
+				"this is not logged again for a minute", "error", *cause, "backend_timeout", l.cfg.Timeout)
+		})
 	}
 }
-
-func firstCause(failed backend.NodeErrors) error { return failed.Unwrap()[0] }

@@ -29,13 +29,13 @@ type Observer interface {
 	BackendCall(ctx context.Context, step Step, start time.Time, took time.Duration, err error)
 }
 
-// A Budget is the time that one read may wait on the backend, over all its round trips (P7).
+// A Budget is the time that one read may wait on the backend, over all its round trips .
 type Budget struct {
 	Spent     time.Duration // in round trips so far
 	withheld  time.Duration // for the loader, because the caller has a short deadline
 	ended     bool          // the read goes on without the backend
 	failed    bool          // that is because the backend failed, and not for want of time
-	recovered uint64        // the view's count when the read began
+	recovered uint64        // the state's count when the read began
 }
 
 // Ended reports whether the read has had to go on without the backend.
@@ -44,18 +44,15 @@ func (b *Budget) Ended() bool { return b.ended }
 // Fail ends the budget because the backend has failed.
 func (b *Budget) Fail() { b.ended, b.failed = true, true }
 
-// RefundTo takes back what was spent since Spent had the given value.
-func (b *Budget) RefundTo(spent time.Duration) { b.Spent = spent }
-
 // NewBudget returns a budget of which so much is spent. Without a backend it has ended already.
 func (l *Link) NewBudget(spent time.Duration) Budget {
-	return Budget{Spent: spent, ended: l.cfg.Backend == nil, recovered: l.breaker.view.Load().recovered}
+	return Budget{Spent: spent, ended: l.cfg.Backend == nil, recovered: l.breaker.state.Load().recovered}
 }
 
 // Outage reports whether the budget has ended, and the backend is to blame. A healthy backend that
 // is too far away for a caller's deadline is no outage.
 func (l *Link) Outage(b *Budget) bool {
-	return b.ended && l.cfg.Backend != nil && (b.failed || l.obstacle(l.breaker.view.Load(), l.cfg.Service.All()) != none)
+	return b.ended && l.cfg.Backend != nil && (b.failed || l.obstacle(l.breaker.state.Load(), l.cfg.Service.All()) != none)
 }
 
 var errNoTime = errors.New("the read's time for the backend was used up")
@@ -66,7 +63,7 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 	if b.ended {
 		return false
 	}
-	v := l.breaker.view.Load()
+	v := l.breaker.state.Load()
 	if r := l.firstObstacle(v, ops); r != none {
 		return l.skip(b, r)
 	}
@@ -82,10 +79,10 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 		b.withheld, left = b.withheld+withheld, left-withheld
 	}
 	if left <= 0 {
-		l.log.mishap.Store(&errNoTime)
+		l.log.lastFailure.Store(&errNoTime)
 		return l.skip(b, timedOut)
 	}
-	err := l.callChecked(ctx, v, ops, left)
+	err := l.callIdentified(ctx, v, ops, left)
 	took := time.Since(start)
 	b.Spent += took
 	obs.BackendCall(ctx, step, start, took, err)
@@ -94,17 +91,17 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 		return true
 	}
 
-	obstacle := l.firstObstacle(l.breaker.view.Load(), ops)
+	obstacle := l.firstObstacle(l.breaker.state.Load(), ops)
 	switch {
 	case ctx.Err() != nil: // the caller left
 	case errors.Is(err, failover.ErrRecovering):
 		return l.skip(b, cmp.Or(obstacle, failingOver))
 	case !errors.Is(err, context.DeadlineExceeded):
-		l.log.mishap.Store(new(err))
+		l.log.lastFailure.Store(new(err))
 		l.skip(b, unreachable)
 	default:
 		if took < 2*l.cfg.Timeout { // much longer means that this process was paused
-			l.log.mishap.Store(new(err))
+			l.log.lastFailure.Store(new(err))
 		}
 		l.skip(b, timedOut)
 	}
@@ -118,7 +115,7 @@ var ErrSkipped = errors.New("the key's node is not in use")
 // SendPart is Send for operations that do not depend on each other. If only some of them meet an
 // obstacle, those fail with ErrSkipped, and the round trip goes ahead with the others.
 func (l *Link) SendPart(ctx context.Context, b *Budget, obs Observer, step Step, ops []backend.Op) bool {
-	v := l.breaker.view.Load()
+	v := l.breaker.state.Load()
 	if b.ended || v.nodes == 1 || l.firstObstacle(v, ops) == none {
 		return l.Send(ctx, b, obs, step, ops)
 	}
@@ -126,7 +123,8 @@ func (l *Link) SendPart(ctx context.Context, b *Budget, obs Observer, step Step,
 	var places []int
 	for i, op := range ops {
 		if l.obstacle(v, op.Key) == none {
-			part, places = append(part, op), append(places, i)
+			part = append(part, op)
+			places = append(places, i)
 		}
 	}
 	if len(part) == 0 {
@@ -159,24 +157,24 @@ func (l *Link) noteRefusal(ops []backend.Op) {
 	}
 }
 
-// callChecked is call for a read. A new connection may lead to a primary that lacks recent deletes,
-// so a heartbeat must have checked it before an answer from it counts. That includes a connection
+// callIdentified is call for a read. A new connection may lead to a primary that lacks recent deletes,
+// so a heartbeat must have identified it before an answer from it counts. That includes a connection
 // which the call itself makes.
-func (l *Link) callChecked(ctx context.Context, v *view, ops []backend.Op, limit time.Duration) error {
+func (l *Link) callIdentified(ctx context.Context, v *backendState, ops []backend.Op, limit time.Duration) error {
 	deadline := time.Now().Add(limit)
 	check := func() error {
-		if l.checked(v) {
+		if l.identified(v) {
 			return nil
 		}
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		blocked := func(v *view) bool { return l.firstObstacle(v, ops) != none }
-		next, err := l.awaitCheck(ctx, blocked)
+		blocked := func(v *backendState) bool { return l.firstObstacle(v, ops) != none }
+		next, err := l.awaitIdentity(ctx, blocked)
 		switch {
 		case err != nil:
 			return fmt.Errorf("checking a new connection: %w", err)
-		case blocked(next) || next.failovers != v.failovers && v.epoch != unchecked:
-			return cmp.Or(next.of(l.nodeOf(ops[0].Key)).cause, failover.ErrRecovering)
+		case blocked(next) || next.failovers != v.failovers && v.epoch != unidentified:
+			return cmp.Or(l.troubleOf(next, ops[0].Key).cause, failover.ErrRecovering)
 		}
 		v, limit = next, time.Until(deadline)
 		return nil
@@ -192,8 +190,8 @@ func (l *Link) callChecked(ctx context.Context, v *view, ops []backend.Op, limit
 
 // SendAside runs a round trip that no read waits for, and whose failure does no harm.
 func (l *Link) SendAside(ops []backend.Op) {
-	v := l.breaker.view.Load()
-	ops = slices.DeleteFunc(ops, func(op backend.Op) bool { return v.of(l.nodeOf(op.Key)).health == down })
+	v := l.breaker.state.Load()
+	ops = slices.DeleteFunc(ops, func(op backend.Op) bool { return l.troubleOf(v, op.Key).health == down })
 	if len(ops) > 0 && l.enter() {
 		defer l.work.Done()
 		_ = l.call(l.stopping, ops, l.cfg.Timeout)

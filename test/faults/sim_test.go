@@ -21,9 +21,9 @@ type wire struct {
 	backend.Pusher
 	calls, pings atomic.Int64
 
-	mu       sync.Mutex
-	listener backend.Listener
-	state    wireState
+	mu        sync.Mutex
+	listeners []backend.Listener
+	state     wireState
 }
 
 type wireState struct {
@@ -41,7 +41,7 @@ func (w *wire) set(s wireState) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if (w.state.silent || w.state.deaf) && !s.silent && !s.deaf {
-		w.listener.Lost()
+		w.Lost()
 	}
 	w.state = s
 }
@@ -107,20 +107,29 @@ func (w *wire) Ping(ctx context.Context) error {
 
 func (w *wire) Listen(l backend.Listener) {
 	w.mu.Lock()
-	w.listener = l
+	w.listeners = append(w.listeners, l)
 	w.mu.Unlock()
-	w.Pusher.Listen(w)
+	w.Pusher.Listen(wireListener{w, l})
 }
 
-func (w *wire) Changed(key string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.state.silent && !w.state.deaf {
-		w.listener.Changed(key)
+// Lost tells every listener that pushes may have been missed.
+func (w *wire) Lost() {
+	for _, l := range w.listeners {
+		l.Lost()
 	}
 }
 
-func (w *wire) Lost() { w.listener.Lost() }
+// A wireListener hears what its wire lets through.
+type wireListener struct {
+	wire *wire
+	backend.Listener
+}
+
+func (l wireListener) Changed(key string) {
+	if state := l.wire.get(); !state.silent && !state.deaf {
+		l.Listener.Changed(key)
+	}
+}
 
 func failAll(ops []backend.Op, err error) {
 	for i := range ops {

@@ -20,7 +20,7 @@ import (
 
 // The workload is four instances of a shop. Two run the next version of every entity, as in a rolling deploy.
 // The last has its backend inside a wrapper that passes on no pushes. In a simulation with an even
-// seed, it loses them to another cache that is given the same backend.
+// seed, it shares its backend with another cache instead.
 const (
 	instances      = 4
 	readersEach    = 2

@@ -1,4 +1,4 @@
-// Package failover keeps a backend from undoing deletes that it has acknowledged (promise P9).
+// Package failover keeps a backend from undoing deletes that it has acknowledged .
 //
 // Redis acknowledges a delete before a replica or a disk has it. A promoted replica, or a server
 // that starts from a snapshot, can therefore bring a generation back, and with it every entry that
@@ -6,12 +6,14 @@
 //
 //   - It keeps a record of this instance's deletes, until the replicas have them (record.go).
 //   - When a node has a new primary, it sends the record again. Reads stay off that node until the
-//     other instances have had time to send theirs (check.go).
+//     other instances have had time to send theirs (identify.go).
 //   - When the new primary may lack deletes that are in nobody's record, it deletes the service's
 //     generation, which drops every entry (judge.go).
 //
 // An instance that starts after the event has no earlier primary to compare with. It reads a
 // marker, which running instances keep on each node (marker.go).
+//
+// The package is lamina's inside. It may change in any release.
 package failover
 
 import "time"

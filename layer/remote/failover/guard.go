@@ -25,7 +25,7 @@ type Config struct {
 	Resend func(ctx context.Context, keys []string) (failed []string)
 }
 
-// A Guard watches the primaries of one backend. Check and WriteMarkers are for one goroutine,
+// A Guard watches the primaries of one backend. Identify and WriteMarkers are for one goroutine,
 // and the other methods for any.
 type Guard struct {
 	Config
@@ -57,7 +57,7 @@ func (g *Guard) Counts() (failovers, drops uint64) {
 // nearlyFull is the share of its memory from which a server may evict before the next few heartbeats.
 const nearlyFull = 0.7
 
-// MayEvict reports whether a primary is nearly full, or will not say. It is for Check's goroutine.
+// MayEvict reports whether a primary is nearly full, or will not say. It is for Identify's goroutine.
 func (g *Guard) MayEvict() bool {
 	for _, p := range g.primaries {
 		if p.Anonymous || p.Fullness >= nearlyFull {
@@ -88,7 +88,7 @@ func (g *Guard) Record(t Ticket, keys []string) bool {
 }
 
 // Safe returns a function that reports whether the deletes recorded so far would survive a failover
-// without this instance. Each call that returns false has the next Check ask all primaries.
+// without this instance. Each call that returns false has the next Identify ask all primaries.
 func (g *Guard) Safe() func() bool {
 	upTo, _ := g.record.counts()
 	return func() bool {

@@ -114,7 +114,7 @@ func (in *instance) delete(keys ...string) {
 func (in *instance) beat() error {
 	time.Sleep(time.Second)
 	nodes := []Node{{Name: node}}
-	in.Check(in.t.Context(), in.server.epoch, nodes)
+	in.Identify(in.t.Context(), in.server.epoch, nodes)
 	in.WriteMarkers(in.t.Context())
 	return nodes[0].Err
 }

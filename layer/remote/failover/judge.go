@@ -56,7 +56,8 @@ type evidence struct {
 func judge(e evidence) verdict {
 	known, promoted := e.before != nil, e.now.Parent != ""
 	switch {
-	case promoted && known && e.before.horizon > 0 && (e.now.Parent != e.before.Stream || e.now.ParentOffset < e.before.horizon):
+	case promoted && known && e.before.horizon > 0 &&
+		(e.now.Parent != e.before.Stream || e.now.ParentOffset < e.before.horizon):
 		return verdict{wait: true, drop: "the promoted replica lacks deletes that are no longer on record"}
 	case e.marker.names(e.now) && (!known || e.marker.age < e.since):
 		return verdict{} // another instance has seen the recovery through

@@ -54,7 +54,8 @@ func (g *Guard) markerKey(node string, p backend.Primary) (key string) {
 		series += g.instance
 	}
 	for i := range maxMarkerTries {
-		if key = series + strconv.Itoa(i); g.Backend.NodeOf(key) == node {
+		key = series + strconv.Itoa(i)
+		if g.Backend.NodeOf(key) == node {
 			break
 		}
 	}
@@ -76,7 +77,7 @@ func (g *Guard) readMarker(ctx context.Context, key string, p backend.Primary) (
 	return marker{found: ops[0].OK, text: string(ops[0].Value), age: sharedMarkerTTL - ops[len(ops)-1].TTL}, nil
 }
 
-// WriteMarkers writes the markers that are due. Call it after Check, once reads have been let in.
+// WriteMarkers writes the markers that are due. Call it after Identify, once reads have been let in.
 // A marker that cannot be written is tried again; at worst its absence drops the cache needlessly.
 func (g *Guard) WriteMarkers(ctx context.Context) {
 	var (
@@ -89,7 +90,8 @@ func (g *Guard) WriteMarkers(ctx context.Context) {
 		}
 		op := backend.Op{Kind: backend.Set, Key: p.markerKey, Value: []byte(markerText(p.Primary)), TTL: sharedMarkerTTL}
 		if p.Anonymous {
-			op.Value, op.TTL = strconv.AppendUint(nil, g.count+1, 10), ownMarkerTTL
+			op.Value = strconv.AppendUint(nil, g.count+1, 10)
+			op.TTL = ownMarkerTTL
 		}
 		ops, nodes = append(ops, op), append(nodes, p)
 	}
@@ -101,7 +103,8 @@ func (g *Guard) WriteMarkers(ctx context.Context) {
 	defer cancel()
 	g.Backend.Do(ctx, ops)
 	for i, p := range nodes {
-		if p.markerDue = false; ops[i].OK {
+		p.markerDue = false
+		if ops[i].OK {
 			p.marked, p.count = time.Now(), g.count
 		}
 	}

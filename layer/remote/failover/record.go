@@ -9,14 +9,14 @@ import (
 	"github.com/lamina/lamina/keyspace/grammar"
 )
 
-// A batch is the deletes that one node acknowledged between two looks at its primary.
-type batch struct {
+// A segment is the deletes that one node acknowledged between two looks at its primary.
+type segment struct {
 	keys  grammar.Folding
 	first uint64 // the number of its oldest delete
 
 	closed time.Time // when it stopped taking keys; zero until then
 	placed bool      // offset is known
-	offset int64     // a replica that has the stream up to here has the batch
+	offset int64     // a replica that has the stream up to here has the segment
 	safe   bool      // nobody needs to wait for it any more
 }
 
@@ -24,15 +24,15 @@ type batch struct {
 type record struct {
 	service grammar.Service
 
-	mu      sync.Mutex          // guards the fields below, and every batch
-	deletes uint64              // numbers the calls of add
-	losses  uint64              // counts the calls of lose
-	batches map[string][]*batch // by node, the oldest first
-	lost    grammar.Folding     // to be sent again
+	mu       sync.Mutex            // guards the fields below, and every segment
+	deletes  uint64                // numbers the calls of add
+	losses   uint64                // counts the calls of lose
+	segments map[string][]*segment // by node, the oldest first
+	lost     grammar.Folding       // to be sent again
 }
 
 func newRecord(service grammar.Service) *record {
-	return &record{service: service, batches: map[string][]*batch{}, lost: grammar.Folding{}}
+	return &record{service: service, segments: map[string][]*segment{}, lost: grammar.Folding{}}
 }
 
 // counts returns the number of the latest delete, and the number of losses so far.
@@ -52,10 +52,10 @@ func (r *record) add(losses uint64, byNode map[string][]string) bool {
 	}
 	r.deletes++
 	for node, keys := range byNode {
-		all := r.batches[node]
+		all := r.segments[node]
 		if len(all) == 0 || !all[len(all)-1].closed.IsZero() {
-			all = append(all, &batch{keys: grammar.Folding{}, first: r.deletes})
-			r.batches[node] = all
+			all = append(all, &segment{keys: grammar.Folding{}, first: r.deletes})
+			r.segments[node] = all
 		}
 		all[len(all)-1].keys.Add(r.service, maxRecorded, keys)
 		r.fold(all)
@@ -63,9 +63,9 @@ func (r *record) add(losses uint64, byNode map[string][]string) bool {
 	return true
 }
 
-// fold keeps one node's batches within maxRecorded, by moving all their keys to the newest. That
-// is the last to be forgotten. The emptied batches stay, for those who wait on them.
-func (r *record) fold(all []*batch) {
+// fold keeps one node's segments within maxRecorded, by moving all their keys to the newest. That
+// is the last to be forgotten. The emptied segments stay, for those who wait on them.
+func (r *record) fold(all []*segment) {
 	size := 0
 	for _, b := range all {
 		size += len(b.keys)
@@ -81,21 +81,21 @@ func (r *record) fold(all []*batch) {
 	all[len(all)-1].keys = folded
 }
 
-// close ends the node's newest batch. Call it before asking the primary for its offset.
-func (r *record) close(node string, now time.Time) {
+// close ends the node's newest segment. Call it before asking the primary for its offset.
+func (r *record) close(node string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if all := r.batches[node]; len(all) > 0 && all[len(all)-1].closed.IsZero() {
-		all[len(all)-1].closed = now
+	if all := r.segments[node]; len(all) > 0 && all[len(all)-1].closed.IsZero() {
+		all[len(all)-1].closed = time.Now()
 	}
 }
 
-// review gives the offset to the node's closed batches that have none, and forgets those for
+// review gives the offset to the node's closed segments that have none, and forgets those for
 // which forget says so. It returns the highest offset that it forgot.
-func (r *record) review(node string, offset int64, forget func(*batch) bool) (forgotten int64) {
+func (r *record) review(node string, offset int64, forget func(*segment) bool) (forgotten int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.batches[node] = slices.DeleteFunc(r.batches[node], func(b *batch) bool {
+	r.segments[node] = slices.DeleteFunc(r.segments[node], func(b *segment) bool {
 		if b.closed.IsZero() {
 			return false
 		}
@@ -111,11 +111,11 @@ func (r *record) review(node string, offset int64, forget func(*batch) bool) (fo
 	return forgotten
 }
 
-// release ends the waiting for the node's closed batches, and keeps their keys.
+// release ends the waiting for the node's closed segments, and keeps their keys.
 func (r *record) release(node string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, b := range r.batches[node] {
+	for _, b := range r.segments[node] {
 		b.safe = b.safe || !b.closed.IsZero()
 	}
 }
@@ -126,10 +126,10 @@ func (r *record) lose(node string, further ...string) {
 	defer r.mu.Unlock()
 	r.losses++
 	r.lost.Add(r.service, maxRecorded, further)
-	for _, b := range r.batches[node] {
+	for _, b := range r.segments[node] {
 		r.lost.Add(r.service, maxRecorded, slices.Collect(maps.Keys(b.keys)))
 	}
-	delete(r.batches, node)
+	delete(r.segments, node)
 }
 
 // lostKeys returns what is to be sent again.
@@ -145,18 +145,18 @@ func (r *record) resent(failed []string) {
 	defer r.mu.Unlock()
 	r.lost = grammar.Folding{}
 	r.lost.Add(r.service, maxRecorded, failed)
-	for _, all := range r.batches {
+	for _, all := range r.segments {
 		if len(all) > 0 {
-			all[len(all)-1].first = 0 // whoever waited for the lost batches waits for these
+			all[len(all)-1].first = 0 // whoever waited for the lost segments waits for these
 		}
 	}
 }
 
-// nodes returns the nodes that have batches.
+// nodes returns the nodes that have segments.
 func (r *record) nodes() (nodes []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for node, all := range r.batches {
+	for node, all := range r.segments {
 		if len(all) > 0 {
 			nodes = append(nodes, node)
 		}
@@ -168,8 +168,8 @@ func (r *record) nodes() (nodes []string) {
 func (r *record) safe(upTo uint64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, all := range r.batches {
-		if slices.ContainsFunc(all, func(b *batch) bool { return !b.safe && b.first <= upTo }) {
+	for _, all := range r.segments {
+		if slices.ContainsFunc(all, func(b *segment) bool { return !b.safe && b.first <= upTo }) {
 			return false
 		}
 	}

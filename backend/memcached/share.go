@@ -9,6 +9,7 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/internal/contract"
 )
 
 // The limits of one get. Some serverless providers refuse a command of over 16 KB.
@@ -29,9 +30,10 @@ func plan(ops []*backend.Op) [][]request {
 		round := depth[op.Key]
 		depth[op.Key]++
 		if round == len(rounds) {
-			rounds, reads = append(rounds, nil), append(reads, nil)
+			rounds = append(rounds, nil)
+			reads = append(reads, nil)
 		}
-		if isRead(op) {
+		if contract.IsRead(op) {
 			reads[round] = append(reads[round], op)
 		} else {
 			rounds[round] = append(rounds[round], ops[i:i+1])
@@ -40,7 +42,8 @@ func plan(ops []*backend.Op) [][]request {
 	for round := range rounds {
 		for rest := reads[round]; len(rest) > 0; {
 			n := rest.fitOneGet()
-			rounds[round], rest = append(rounds[round], rest[:n]), rest[n:]
+			rounds[round] = append(rounds[round], rest[:n])
+			rest = rest[n:]
 		}
 	}
 	return rounds
@@ -50,15 +53,16 @@ func plan(ops []*backend.Op) [][]request {
 func (r request) fitOneGet() int {
 	size := len("gets\r\n")
 	for i, op := range r {
-		if size += 1 + len(op.Key); i == keysPerGet || size > bytesPerGet {
+		size += 1 + len(op.Key)
+		if i == keysPerGet || size > bytesPerGet {
 			return i
 		}
 	}
 	return len(r)
 }
 
-// A batch is one server's share of a call.
-type batch struct {
+// A share is one server's part of a call.
+type share struct {
 	*server
 
 	// failure is the first error that was not about a single request. Nothing is sent after it:
@@ -67,7 +71,7 @@ type batch struct {
 }
 
 func (s *server) do(ctx context.Context, ops []*backend.Op) {
-	b := &batch{server: s}
+	b := &share{server: s}
 	if err := s.acquire(ctx); err != nil {
 		request(ops).fail(s.explain(ctx, err))
 		return
@@ -80,17 +84,11 @@ func (s *server) do(ctx context.Context, ops []*backend.Op) {
 
 // runRound works on the caller's slot and on those that are free. It waits for no further slot,
 // so batches cannot deadlock, and there are never more helpers than connections.
-func (b *batch) runRound(ctx context.Context, round []request) {
+func (b *share) runRound(ctx context.Context, round []request) {
 	var taken atomic.Int64
-	next := func() (request, bool) {
-		if i := taken.Add(1) - 1; i < int64(len(round)) {
-			return round[i], true
-		}
-		return nil, false
-	}
 	work := func() {
-		for r, ok := next(); ok; r, ok = next() {
-			b.send(ctx, r)
+		for n := taken.Add(1); n <= int64(len(round)); n = taken.Add(1) {
+			b.send(ctx, round[n-1])
 		}
 	}
 	var helpers sync.WaitGroup
@@ -105,13 +103,13 @@ func (b *batch) runRound(ctx context.Context, round []request) {
 	helpers.Wait()
 }
 
-func (b *batch) send(ctx context.Context, r request) {
+func (b *share) send(ctx context.Context, r request) {
 	if failure := b.failure.Load(); failure != nil {
 		r.fail(*failure)
 		return
 	}
-	err := b.explain(ctx, b.use(ctx, isRead(r[0]), func(client *memcache.Client) error {
-		if isRead(r[0]) {
+	err := b.explain(ctx, b.use(ctx, contract.IsRead(r[0]), func(client *memcache.Client) error {
+		if contract.IsRead(r[0]) {
 			return read(client, r)
 		}
 		return write(client, r[0])
@@ -126,9 +124,6 @@ func (b *batch) send(ctx context.Context, r request) {
 
 func (r request) fail(err error) {
 	for _, op := range r {
-		op.OK, op.Err = false, err
-		if isRead(op) {
-			op.Value = nil
-		}
+		contract.Reset(op, err)
 	}
 }

@@ -3,6 +3,7 @@ package failover
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -15,15 +16,15 @@ var ErrRecovering = errors.New("the backend is recovering from a failover")
 type Node struct {
 	Name string
 
-	// Err is why the node may not be read. Check does not ask a node that has one. It sets it for a
+	// Err is why the node may not be read. Identify does not ask a node that has one. It sets it for a
 	// node that does not answer, or that is recovering.
 	Err error
 
-	// Interrupted says that the node has failed since it was last checked.
+	// Interrupted says that the node has failed since it was last identified.
 	Interrupted bool
 }
 
-// A Report is the outcome of a Check.
+// A Report is the outcome of a Identify.
 type Report struct {
 	// Changed says that a primary has changed, so that generations must be read again.
 	Changed bool
@@ -32,15 +33,15 @@ type Report struct {
 	Again time.Time
 }
 
-// Check asks the nodes' primaries who they are, where that is due, and recovers from any change.
+// Identify asks the nodes' primaries who they are, where that is due, and recovers from any change.
 // epoch is the backend's, read before its nodes were listed. The outcome holds while it stays so.
-func (g *Guard) Check(ctx context.Context, epoch uint64, nodes []Node) (r Report) {
+func (g *Guard) Identify(ctx context.Context, epoch uint64, nodes []Node) (r Report) {
 	answers := g.askAll(ctx, epoch, nodes)
 	for i, n := range nodes {
 		if a := answers[i]; a != nil {
 			r.Changed = g.accept(n, a, epoch) || r.Changed
 		} else if p := g.primaries[n.Name]; n.Err != nil && p != nil && !p.Anonymous && !p.Followed {
-			g.record.close(n.Name, time.Now())
+			g.record.close(n.Name)
 			g.record.release(n.Name) // it had no replica, and a snapshot is dropped whole
 		}
 	}
@@ -53,7 +54,8 @@ func (g *Guard) Check(ctx context.Context, epoch uint64, nodes []Node) (r Report
 			continue
 		}
 		held := time.Now().Before(p.holdUntil)
-		if p.recovering = held || !resent; p.recovering {
+		p.recovering = held || !resent
+		if p.recovering {
 			nodes[i].Err = ErrRecovering
 		}
 		if held && (r.Again.IsZero() || p.holdUntil.Before(r.Again)) {
@@ -73,12 +75,13 @@ type answer struct {
 // askAll returns an answer for each node that was due and gave one.
 func (g *Guard) askAll(ctx context.Context, epoch uint64, nodes []Node) []*answer {
 	eager := g.eager.Swap(false)
-	answers, unchanged := make([]*answer, len(nodes)), slices.Clone(nodes) // each goroutine writes to its node, and reads all
+	answers := make([]*answer, len(nodes))
+	unchanged := slices.Clone(nodes) // each goroutine writes to its node, and reads all
 	var asking sync.WaitGroup
 	for i := range nodes {
 		n := &nodes[i]
 		if p := g.primaries[n.Name]; n.Err == nil && (eager || n.Interrupted || p == nil || p.due(epoch)) {
-			g.record.close(n.Name, time.Now())
+			g.record.close(n.Name)
 			asking.Go(func() { answers[i], n.Err = g.ask(ctx, n.Name, unchanged) })
 		}
 	}
@@ -98,10 +101,12 @@ func (p *primary) due(epoch uint64) bool {
 // ask gathers the evidence on one node. It only reads the guard.
 func (g *Guard) ask(ctx context.Context, node string, nodes []Node) (_ *answer, err error) {
 	a := &answer{beforeNode: g.predecessor(node, nodes)}
-	a.before, a.sole = g.primaries[a.beforeNode], len(nodes) == 1
+	a.before = g.primaries[a.beforeNode]
+	a.sole = len(nodes) == 1
 	bounded, cancel := context.WithTimeout(ctx, g.Timeout)
 	defer cancel()
-	if a.now, err = g.Backend.Primary(bounded, node); err != nil {
+	a.now, err = g.Backend.Primary(bounded, node)
+	if err != nil {
 		return nil, err
 	}
 	a.markerKey = g.markerKey(node, a.now)
@@ -145,7 +150,8 @@ func (g *Guard) accept(n Node, a *answer, epoch uint64) (changed bool) {
 	case e.now.Anonymous:
 		v, fresh = judgeAnonymous(e, n.Interrupted)
 		g.anonymous.Do(func() {
-			g.Logger.Info("cache: the backend does not say which server it is, so a failover may drop every entry; on Redis, allow INFO")
+			g.Logger.Info("cache: the backend does not say which server it is, so a failover may drop every entry; " +
+				"on Redis, allow INFO")
 		})
 	case e.before == nil || e.before.Anonymous:
 		e.before = nil
@@ -166,7 +172,9 @@ func (g *Guard) accept(n Node, a *answer, epoch uint64) (changed bool) {
 	// A server that has always been alone needs no marker: its own account says so.
 	wanted := a.now.Followed || a.now.Restored || a.now.Parent != ""
 	p.markerDue = p.markerDue || a.now.Anonymous || wanted && (p.epoch != epoch || time.Since(p.marked) >= refreshEvery)
-	p.Primary, p.seen, p.epoch = a.now, time.Now(), epoch
+	p.Primary = a.now
+	p.seen = time.Now()
+	p.epoch = epoch
 	g.forget(n.Name, p)
 	return fresh && (a.before != nil || v != verdict{})
 }
@@ -181,7 +189,8 @@ func (g *Guard) beginRecovery(node string, a *answer, v verdict) *primary {
 	case v.drop != "":
 		g.record.lose(node, g.Service.All())
 		g.dropped.Add(1)
-		g.Logger.Warn("cache: the backend may have lost invalidations; every entry is dropped", "node", node, "reason", v.drop)
+		g.Logger.Warn("cache: the backend may have lost invalidations; every entry is dropped",
+			"node", node, "reason", v.drop)
 	case a.before != nil || v.wait:
 		g.record.lose(node)
 		g.resent.Add(1)
@@ -204,7 +213,7 @@ func (g *Guard) forget(node string, p *primary) {
 		p.replicas, p.replicasSeen = p.Replicas, p.seen
 	}
 	complete := p.Replicas > 0 && p.Replicas == p.replicas
-	forgotten := g.record.review(node, p.Offset, func(b *batch) bool {
+	forgotten := g.record.review(node, p.Offset, func(b *segment) bool {
 		switch age := time.Since(b.closed); {
 		case p.Anonymous:
 			return age > anonymousLag
@@ -227,18 +236,15 @@ func (g *Guard) forget(node string, p *primary) {
 
 // dismiss deals with the nodes that have left. Their keys are on other nodes now.
 func (g *Guard) dismiss(nodes []Node) {
-	if len(nodes) == 0 {
-		return
-	}
 	for _, node := range g.record.nodes() {
 		if !listed(nodes, node) {
 			g.record.lose(node)
 		}
 	}
-	for name, p := range g.primaries {
-		if !listed(nodes, name) && time.Since(p.seen) > reach && !slices.ContainsFunc(nodes, func(n Node) bool { return n.Err != nil }) {
-			delete(g.primaries, name)
-		}
+	if !slices.ContainsFunc(nodes, func(n Node) bool { return n.Err != nil }) {
+		maps.DeleteFunc(g.primaries, func(name string, p *primary) bool {
+			return !listed(nodes, name) && time.Since(p.seen) > reach
+		})
 	}
 }
 
@@ -257,9 +263,7 @@ func (g *Guard) resend(ctx context.Context, nodes []Node) bool {
 			failed = append(failed, key)
 		}
 	}
-	if len(ready) > 0 {
-		failed = append(failed, g.Resend(ctx, ready)...)
-	}
+	failed = append(failed, g.Resend(ctx, ready)...)
 	g.record.resent(failed)
 	return len(failed) == 0
 }

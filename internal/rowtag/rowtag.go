@@ -4,6 +4,7 @@
 //
 //	sql/<table>                       every entry that reads the table
 //	sql/<table>/<columns>/<digest>    the entries that read the rows with certain values
+//	sql//<digest>                     the entries that were loaded from one database, in one state
 //
 // Two sets of rows that get one name are only invalidated together, which is safe. So names are cut
 // to fit a key's part, where a longer tag would be replaced by a digest that tells an operator nothing.
@@ -15,11 +16,17 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/keyspace/grammar"
 )
 
-// ColumnSeparator joins the names of columns.
-const ColumnSeparator = "+"
+// The parts of a row's tag.
+const (
+	ColumnSeparator = "+"
+	ValueSeparator  = ","
+	Null            = "null"
+	MaxValueBytes   = 256 // longer values that start alike share a tag
+)
 
 const (
 	prefix    = "sql/"
@@ -31,12 +38,42 @@ const (
 // Table names the tag of all that reads a table.
 func Table(table string) string { return prefix + fit(table, grammar.MaxPart-len(prefix)) }
 
-// Rows names the tag of a table's rows that have certain values. Its arguments are the fields of an outbox row.
-func Rows(table, columns, values string) string {
-	sum := sha256.Sum256([]byte(table + "\x00" + columns + "\x00" + values))
+// AnyChange names the tag that every change to a table invalidates.
+func AnyChange(table string) string { return Rows(table, "", "") }
+
+// UpdateOrDelete names the tag that every change to a table invalidates, except an insert.
+func UpdateOrDelete(table string) string { return Rows(table, "", "old") }
+
+// Database names the tag of all that was loaded from a database while it was in the given state.
+func Database(state string) string { return prefix + "/" + plainDigest(state) }
+
+// Value spells the database's text for a value that is not NULL.
+func Value(text string) string {
+	return hex.EncodeToString([]byte(text[:min(len(text), MaxValueBytes)]))
+}
+
+// Rows names the tag of a table's rows that have certain values, for a cache without Encryption.IDKey.
+func Rows(table, columns, values string) string { return Namer{}.Rows(table, columns, values) }
+
+// A Namer names the tags of rows.
+type Namer struct {
+	Digester *seal.Digester // if it is set, nobody without its key can check a guess at the values
+}
+
+// Rows names the tag of a table's rows that have certain values. Columns and values are joined by their separators.
+func (n Namer) Rows(table, columns, values string) string {
+	text := table + "\x00" + columns + "\x00" + values
 	table = fit(table, max(namesRoom/2, namesRoom-escapedLen(columns)))
 	columns = fit(columns, namesRoom-escapedLen(table))
-	return prefix + table + "/" + columns + "/" + hex.EncodeToString(sum[:digestLen/2])
+	if n.Digester != nil && columns != "" {
+		return prefix + table + "/" + columns + "/" + string(n.Digester.Append(nil, "row tag", []byte(text))[:digestLen])
+	}
+	return prefix + table + "/" + columns + "/" + plainDigest(text)
+}
+
+func plainDigest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:digestLen/2])
 }
 
 // fit cuts name to room bytes, once escaped.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"unicode/utf8"
 
+	"github.com/lamina/lamina/codec/dump"
 	"github.com/lamina/lamina/internal/envelope"
 )
 
@@ -19,7 +20,7 @@ func Decode(codec envelope.Codec, data []byte) (json.RawMessage, error) {
 	var err error
 	switch codec {
 	case envelope.Msgpack:
-		out, err = fromMsgpack(data)
+		out, err = dump.Msgpack(data, appendBytes)
 	case envelope.Protobuf:
 		out, err = appendMessage(nil, data, 0)
 	case envelope.JSON:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
 	"github.com/lamina/lamina/codec"
+	"github.com/lamina/lamina/codec/dump"
 	"github.com/lamina/lamina/internal/envelope"
 )
 
@@ -74,10 +75,10 @@ func TestDecodeBelievesNoHeader(t *testing.T) {
 	nest := func(open, middle, end string, n int) []byte {
 		return bytes.Join([][]byte{bytes.Repeat([]byte(open), n), []byte(middle), bytes.Repeat([]byte(end), n)}, nil)
 	}
-	if err := printable(t, envelope.Msgpack, nest("\x91", "\xc0", "", maxDepth)); err != nil {
+	if err := printable(t, envelope.Msgpack, nest("\x91", "\xc0", "", dump.MaxDepth)); err != nil {
 		t.Error(err)
 	}
-	if printable(t, envelope.Msgpack, nest("\x91", "\xc0", "", 2*maxDepth)) == nil || printable(t, envelope.JSON, nest("[", "", "]", 10_000)) == nil {
+	if printable(t, envelope.Msgpack, nest("\x91", "\xc0", "", 2*dump.MaxDepth)) == nil || printable(t, envelope.JSON, nest("[", "", "]", 10_000)) == nil {
 		t.Error("nesting past the limit was accepted")
 	}
 }

@@ -39,6 +39,7 @@ type Found struct {
 // generations that the process has never seen add one before it, and dependencies that it does
 // not watch add one after. The results are good until the next Lookup.
 func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
+	s.t.wakeWatchers(ctx)
 	found := append(s.foundRoom[:0], make([]Found, len(records))...)
 	again := slices.ContainsFunc(records, func(r *Record) bool { return r.key != "" })
 	// The wide generations that the process last saw are nearly always right.

@@ -109,8 +109,9 @@ func (s *Session) Close() {
 // Spent returns how much of the budget this session has used.
 func (s *Session) Spent() time.Duration { return s.budget.Spent - s.plan.Spent }
 
-// Outage reports whether the session has had to go on without the backend because that failed.
-func (s *Session) Outage() bool { return s.t.Link.Outage(&s.budget) }
+// Outage reports whether the session has had to go on without the backend because that failed, or a watcher
+// cannot see its database.
+func (s *Session) Outage() bool { return s.t.Link.Outage(&s.budget) || s.t.Mirror.Blind() }
 
 // view returns the session's view of the generation at key.
 func (s *Session) view(key string) *view {
@@ -169,6 +170,7 @@ func (s *Session) answer(state *generation.State) (uint64, bool) {
 
 // Recheck reads those generations of the bases that the session does not know, in one round trip.
 func (s *Session) Recheck(ctx context.Context, bases ...*generation.Basis) {
+	s.t.wakeWatchers(ctx)
 	for _, b := range bases {
 		s.readUnknown(b)
 	}

@@ -43,6 +43,7 @@ type Tiers struct {
 	prefix        string // of every generation's key
 	MaxValueBytes int
 	keyring       *seal.Keyring
+	watchers      watchers
 }
 
 // New starts the tiers. It does not wait for the backend.

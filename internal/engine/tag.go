@@ -43,7 +43,11 @@ func (c *call[K, V]) knownGenerations(id K) (keys []string, err error) {
 	}
 	if t.def.Tags != nil {
 		err = t.guard("the function", func() error {
-			for _, tag := range t.def.Tags(ctx, id) {
+			tags := t.def.Tags(ctx, id)
+			if len(tags) == 0 {
+				keys = append(keys, t.core.AnyChangeKeys()...)
+			}
+			for _, tag := range tags {
 				if err := checkTag(tag); err != nil {
 					return err
 				}

@@ -106,13 +106,17 @@ func (m *Mirror) Judge(b *Basis, now time.Duration, reader *Reader) (_ Verdict, 
 			}
 		}
 	}
+	seenUntil, ours := m.seenUntil(b)
+	unconfirmed = unconfirmed || now >= seenUntil
 	switch {
+	case !ours:
+		return Invalid, 0
 	case announced || unconfirmed && alwaysCheck:
 		return Doubtful, 0
 	case unconfirmed:
 		return Unconfirmed, 0
 	}
-	return Valid, until
+	return Valid, min(until, seenUntil)
 }
 
 // KnownInvalid reports whether the mirror alone shows b to be Invalid.

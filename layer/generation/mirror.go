@@ -32,6 +32,7 @@ type Mirror struct {
 	losses     losses
 	outOfReach func(key string) bool
 	used       used
+	sights     sights
 
 	tick   atomic.Uint64
 	seed   maphash.Seed
@@ -109,7 +110,7 @@ func (m *Mirror) Hold(key string) *State {
 		m.drop(s) // its last holder is about to, but a change from now on would no longer reach it
 		shard.states.Remove(hash, s)
 	}
-	s = &State{key: key, tally: uint16(rand.N(len(m.tallies)))}
+	s = &State{key: key, sqlKind: sqlKindOf(key), tally: uint16(rand.N(len(m.tallies)))}
 	s.refs.Store(1)
 	shard.states.Add(hash, s)
 	return s

@@ -27,6 +27,7 @@ type State struct {
 	recent  atomic.Bool // it is in Mirror.recent
 	Entries int32       // of the local tier that rest on it; only that tier uses the field, under its own lock
 	tally   uint16      // its place in Mirror.tallies
+	sqlKind sqlKind
 	key     string
 
 	// The state's lock guards these, and writes to the first five fields.

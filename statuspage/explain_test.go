@@ -43,8 +43,8 @@ func TestExplainFollowsAnEntrysLife(t *testing.T) {
 		found := a.explain("item", record...)
 		found.wantTiers("valid", "valid")
 		found.want("key", key)
-		found.wantBetween("l1.age_seconds", 10, 10.01)
-		found.wantBetween("l2.expires_in_seconds", 49.99, 50)
+		found.want("l1.entry.written", "2000-01-01T00:00:00Z")
+		found.want("l2.entry.fresh_until", "2000-01-01T00:01:00Z")
 		b.explain("item", record...).wantTiers("absent", "valid")
 		a.explain("item", append(record, "dim.locale", "de")...).wantTiers("absent", "absent")
 
@@ -54,8 +54,8 @@ func TestExplainFollowsAnEntrysLife(t *testing.T) {
 		noErr(t, b.InvalidateTags(ctx, "sale"))
 		found = a.explain("item", record...)
 		found.wantTiers("invalidated", "invalidated")
-		found.want("l2.depends_on.sale.changed", true)
-		found.want("l2.depends_on.tenant=42.changed", false)
+		found.want("l2.generations.sale.state", "missing")
+		found.want("l2.generations.tenant=42.state", "unchanged")
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -18,10 +18,19 @@ const (
 
 type snapshot = metrics.Snapshot
 
+// A source is what a monitor needs of a cache, besides its counts and its entities.
+type source interface {
+	// Every calls tick at each interval until the cache closes, and then done. It reports false if it has closed.
+	Every(interval time.Duration, tick, done func()) bool
+	// SampleReads has observe called for that share of the reads.
+	SampleReads(share float64, observe func(entity, key string, weight float64))
+}
+
 // A monitor keeps the recent history of one cache.
 type monitor struct {
-	core *engine.Core
-	hot  *hotKeys
+	metrics *metrics.Registry
+	catalog *inspect.Catalog
+	hot     *hotKeys
 
 	mu      sync.Mutex  // guards history
 	history []*snapshot // the oldest first; never empty
@@ -31,31 +40,31 @@ type monitor struct {
 // a cache sends its sampled reads to one observer.
 var monitors = struct {
 	sync.Mutex
-	of map[*engine.Core]*monitor
-}{of: make(map[*engine.Core]*monitor)}
+	of map[*metrics.Registry]*monitor
+}{of: make(map[*metrics.Registry]*monitor)}
 
-func monitorOf(core *engine.Core) (*monitor, error) {
+func monitorOf(source source, registry *metrics.Registry, catalog *inspect.Catalog) (*monitor, error) {
 	monitors.Lock()
 	defer monitors.Unlock()
-	if m := monitors.of[core]; m != nil {
+	if m := monitors.of[registry]; m != nil {
 		return m, nil
 	}
-	m := &monitor{core: core, hot: newHotKeys(core.SampleReads)}
-	m.history = []*snapshot{m.core.Metrics.Snapshot()}
+	m := &monitor{metrics: registry, catalog: catalog, hot: newHotKeys(source.SampleReads)}
+	m.history = []*snapshot{m.metrics.Snapshot()}
 	forget := func() {
 		monitors.Lock()
 		defer monitors.Unlock()
-		delete(monitors.of, core)
+		delete(monitors.of, registry)
 	}
-	if !core.Every(snapshotEvery, m.record, forget) {
+	if !source.Every(snapshotEvery, m.record, forget) {
 		return nil, cache.ErrClosed
 	}
-	monitors.of[core] = m
+	monitors.of[registry] = m
 	return m, nil
 }
 
 func (m *monitor) record() {
-	now := m.core.Metrics.Snapshot()
+	now := m.metrics.Snapshot()
 	m.hot.age()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -69,7 +78,7 @@ func (m *monitor) untilNow() []*snapshot {
 	m.mu.Lock()
 	history := slices.Clone(m.history)
 	m.mu.Unlock()
-	now := m.core.Metrics.Snapshot()
+	now := m.metrics.Snapshot()
 	if last := len(history) - 1; last > 0 && now.At.Sub(history[last].At) < snapshotEvery/2 {
 		history = history[:last] // a rate over so short a time would jump about
 	}

@@ -32,6 +32,8 @@ var templates = sync.OnceValue(func() *template.Template {
 		"style": func() template.CSS { return style }, "script": func() template.JS { return script },
 		"count": formatCount, "rate": formatRate, "percent": formatPercent, "seconds": formatSeconds,
 		"bytes": func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) },
+		"size":  func(n int) string { return humanize.IBytes(uint64(n)) },
+		"until": func(t time.Time) float64 { return time.Until(t).Seconds() },
 		"words": func(name string) string { return strings.ReplaceAll(name, "_", " ") },
 		"list":  func(items ...string) []string { return items },
 	}).ParseFS(templateFiles, "assets/*.html"))
@@ -127,12 +129,4 @@ func threeDigits(n float64) string {
 		scale /= 10
 	}
 	return strconv.FormatFloat(math.Round(n*scale)/scale, 'f', -1, 64)
-}
-
-// readable returns users' text as it is, or in Go's quotes if some of it would not show.
-func readable(text string) string {
-	if text != strings.TrimSpace(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }) {
-		return strconv.Quote(text)
-	}
-	return text
 }

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
@@ -39,17 +40,18 @@ func New(c *cache.Cache, opts Options) (http.Handler, error) {
 	if c == nil {
 		return nil, errors.New("statuspage: the Cache is nil")
 	}
-	m, err := monitorOf(engine.Of(c))
+	core := engine.Of(c)
+	m, err := monitorOf(core, core.Metrics, core.Catalog)
 	if err != nil {
 		return nil, fmt.Errorf("statuspage: %w", err)
 	}
-	return &handler{cache: c, core: engine.Of(c), monitor: m, opts: opts}, nil
+	return &handler{cache: c, log: core.Logger(), monitor: m, opts: opts}, nil
 }
 
 type handler struct {
+	*monitor
 	cache   *cache.Cache
-	core    *engine.Core
-	monitor *monitor
+	log     *slog.Logger
 	opts    Options
 	origins http.CrossOriginProtection
 }
@@ -57,7 +59,7 @@ type handler struct {
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 	formErr := r.ParseForm()
-	out := response{w: w, json: word(r.Form, "format") == "json", page: page{Service: h.core.Service(), Options: h.opts}}
+	out := response{w: w, json: word(r.Form, "format") == "json", page: page{Service: string(h.catalog.Service), Options: h.opts}}
 	switch view := word(r.Form, "view"); {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead && r.Method != http.MethodPost:
 		w.Header().Set("Allow", "GET, HEAD, POST")
@@ -104,7 +106,7 @@ func (h *handler) serveAction(out *response, r *http.Request) {
 		out.fail(statusOf(err), err)
 		return
 	}
-	h.core.Logger().Info("statuspage: "+done, "action", action, "from", r.RemoteAddr)
+	h.log.Info("statuspage: "+done, "action", action, "from", r.RemoteAddr)
 	out.page.Done = done
 	switch {
 	case out.json:
@@ -130,10 +132,15 @@ func (h *handler) act(r *http.Request, action, entity string) (done string, err 
 			return "", errors.New("set-mode needs an entity; an empty one stands for all")
 		}
 		return fmt.Sprintf("On this instance, the mode of %s is now %s.", cmp.Or(entity, "every entity"), mode), h.cache.SetMode(entity, mode)
-	case "invalidate":
-		return fmt.Sprintf("A record of %s is invalidated.", entity), h.core.InvalidateNamed(r.Context(), entity, r.Form.Get)
-	case "invalidate-entity":
-		return fmt.Sprintf("All of %s is invalidated.", entity), h.core.InvalidateEntity(r.Context(), entity)
+	case "invalidate", "invalidate-entity":
+		e, err := h.catalog.Entity(entity)
+		if err != nil {
+			return "", err
+		}
+		if action == "invalidate" {
+			return fmt.Sprintf("A record of %s is invalidated.", entity), e.Invalidate(r.Context(), r.Form.Get)
+		}
+		return fmt.Sprintf("All of %s is invalidated.", entity), e.InvalidateAll(r.Context())
 	}
 	return "", fmt.Errorf("there is no action %q; use set-mode, invalidate or invalidate-entity", action)
 }

@@ -10,8 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
-	"github.com/lamina/lamina/cmd/lamina/internal/inspect"
+	"github.com/lamina/lamina/cmd/lamina/internal/keyreport"
 	"github.com/lamina/lamina/cmd/lamina/internal/usage"
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -50,7 +51,7 @@ To find a record's keys, ask each primary: redis-cli --scan --pattern 'catalog:p
 			defer store.Close()
 			ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
 			defer cancel()
-			report, err := inspect.Key(ctx, store, key, parsed, withValue)
+			report, err := keyreport.Of(ctx, store, key, parsed, withValue)
 			if err != nil {
 				return err
 			}
@@ -62,7 +63,7 @@ To find a record's keys, ask each primary: redis-cli --scan --pattern 'catalog:p
 	return cmd
 }
 
-func writeExplanation(w io.Writer, r *inspect.Report) {
+func writeExplanation(w io.Writer, r *keyreport.Report) {
 	line := func(label, text string) {
 		if text != "" {
 			fmt.Fprintf(w, "%s\t%s\n", label, text)
@@ -93,7 +94,7 @@ func writeExplanation(w io.Writer, r *inspect.Report) {
 			ttl = roughly(time.Duration(r.TTLMillis) * time.Millisecond)
 		}
 		line("ttl", ttl)
-		line("size", display.Bytes(int64(r.ValueBytes)))
+		line("size", display.Bytes(int64(r.Bytes)))
 	}
 	if r.Encrypted {
 		line("payload", "encrypted")
@@ -141,7 +142,7 @@ func writeGenerations(w io.Writer, gens []inspect.Generation) {
 	}
 }
 
-func writeRows(w io.Writer, rows []inspect.Rows) {
+func writeRows(w io.Writer, rows []keyreport.Rows) {
 	if len(rows) > 0 {
 		fmt.Fprint(w, "\nTABLE\tSTATE\tROWS\n")
 	}
@@ -160,7 +161,7 @@ func writeRows(w io.Writer, rows []inspect.Rows) {
 	}
 }
 
-func partsText(parts []inspect.Part) string {
+func partsText(parts []keyreport.Part) string {
 	texts := make([]string, len(parts))
 	for i, p := range parts {
 		if texts[i] = p.Value.String(); p.Digested {

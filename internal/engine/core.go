@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/keyspace/grammar"
@@ -26,6 +27,7 @@ var ErrNotFound = errors.New("cache: not found")
 type Core struct {
 	*layer.Tiers
 	Metrics *metrics.Registry
+	Catalog *inspect.Catalog
 	sampler atomic.Pointer[sampler]
 	notOn   atomic.Pointer[modes] // nil while every entity is on
 
@@ -88,6 +90,10 @@ func New(cfg Config) (*Core, error) {
 		MaxStaleness:  cmp.Or(cfg.MaxStaleness, defaultMaxStaleness),
 		Keyring:       keyring,
 	})
+	c.Catalog = &inspect.Catalog{
+		Service: c.service, Tiers: c.Tiers, Keyring: keyring, MaxPayload: cmp.Or(cfg.MaxValueBytes, defaultMaxValueBytes),
+		Closed: c.closed, IsOn: c.isOn,
+	}
 	c.Metrics.Start()
 	return c, nil
 }

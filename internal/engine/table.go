@@ -16,6 +16,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/keyspace/grammar"
@@ -125,8 +126,7 @@ type entity struct {
 	codec   envelope.Codec
 	wide    [2]string // the service's and the entity's generations
 
-	mode          Mode      // guarded by core.mu; reads go by core.notOn
-	inspector     inspector // guarded by core.mu
+	mode          Mode // guarded by core.mu; reads go by core.notOn
 	usage         *local.Usage
 	sampleDue     atomic.Bool // a hit has been sent down the full read path, to be sampled
 	differenceLog rate.Sometimes
@@ -179,7 +179,6 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	if ids.Shape() == "int" {
 		t.wordSeed = rand.Uint64() | 1
 	}
-	t.inspector = newInspector(t)
 	for i := range t.flights {
 		t.flights[i].active = make(map[flightKey]*flight[K, V])
 	}
@@ -200,6 +199,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	}
 	c.tables[def.Name], t.usage, t.mode = &t.entity, &t.owner.Usage, c.defaultMode
 	c.publishModes()
+	t.SetNaming(inspect.ByID[K, V](ids))
 	return t, nil
 }
 
@@ -219,6 +219,7 @@ func (e *entity) Undefine() {
 	e.core.mu.Lock()
 	defer e.core.mu.Unlock()
 	delete(e.core.tables, e.keys.Entity)
+	e.core.Catalog.Set(e.keys.Entity, nil)
 }
 
 func (t *Table[K, V]) normalize(id K) K {

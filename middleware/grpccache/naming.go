@@ -8,14 +8,14 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/keyspace"
 )
 
 // naming lets the status page explain and invalidate a reply by its request.
-func (m *method) naming() engine.Naming[record, *reply] {
-	return engine.Naming[record, *reply]{
-		Inputs: []engine.Input{
+func (m *method) naming() inspect.Naming[record, *reply] {
+	return inspect.Naming[record, *reply]{
+		Inputs: []inspect.Input{
 			{Name: "request", Form: "a " + string(m.in.Descriptor().FullName()) + " as JSON", Multiline: true, Digested: true},
 			{Name: "target", Form: "for a client, its connection's canonical target", Optional: true},
 		},
@@ -25,7 +25,7 @@ func (m *method) naming() engine.Naming[record, *reply] {
 	}
 }
 
-func (m *method) places(answers engine.Answers) ([]engine.Place[record], error) {
+func (m *method) places(answers inspect.Answers) ([]inspect.Place[record], error) {
 	req := m.in.New().Interface()
 	text := cmp.Or(strings.TrimSpace(answers("request")), "{}")
 	if err := (protojson.UnmarshalOptions{AllowPartial: true}).Unmarshal([]byte(text), req); err != nil {
@@ -33,7 +33,7 @@ func (m *method) places(answers engine.Answers) ([]engine.Place[record], error) 
 	}
 	k, err := m.keyOf(req)
 	target := cmp.Or(strings.TrimSpace(answers("target")), serverTarget)
-	return []engine.Place[record]{{ID: k.record, Own: []string{hex.EncodeToString(k.digest[:]), target}}}, err
+	return []inspect.Place[record]{{ID: k.record, Own: []string{hex.EncodeToString(k.digest[:]), target}}}, err
 }
 
 // show writes a reply's status and messages for a person.

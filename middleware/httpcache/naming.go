@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -25,18 +25,18 @@ const (
 	maxExplainedVariants = 128
 )
 
-func (s *store) naming() engine.Naming[page, *response] {
+func (s *store) naming() inspect.Naming[page, *response] {
 	// A Transport's URLs and headers may hold an API's secrets.
-	headers := engine.Input{Name: headersInput, Form: "forwarding headers, one on each line", Optional: true, Multiline: true, Secret: s.outbound}
+	headers := inspect.Input{Name: headersInput, Form: "forwarding headers, one on each line", Optional: true, Multiline: true, Secret: s.outbound}
 	if s.outbound {
 		headers.Form = "credentials and cookies, one header on each line"
 	}
-	return engine.Naming[page, *response]{
-		Inputs: []engine.Input{{Name: urlInput, Form: "an absolute URL", Secret: s.outbound, Digested: s.outbound}, headers},
+	return inspect.Naming[page, *response]{
+		Inputs: []inspect.Input{{Name: urlInput, Form: "an absolute URL", Secret: s.outbound, Digested: s.outbound}, headers},
 		Own:    []*keyspace.Dimension{s.variant},
 		Places: s.places,
 		Show:   show,
-		Invalidate: func(ctx context.Context, answers engine.Answers) error {
+		Invalidate: func(ctx context.Context, answers inspect.Answers) error {
 			u, ok := parseAbsolute(answers(urlInput))
 			if !ok {
 				return errNotAbsolute
@@ -49,7 +49,7 @@ func (s *store) naming() engine.Naming[page, *response] {
 var errNotAbsolute = errors.New("the url is not an absolute URL, such as https://example.com/items")
 
 // places returns the entries that a request with the URL and the headers may have.
-func (s *store) places(answers engine.Answers) (places []engine.Place[page], err error) {
+func (s *store) places(answers inspect.Answers) (places []inspect.Place[page], err error) {
 	u, ok := parseAbsolute(answers(urlInput))
 	if !ok {
 		return nil, errNotAbsolute
@@ -60,7 +60,7 @@ func (s *store) places(answers engine.Answers) (places []engine.Place[page], err
 	}
 	add := func(label string, id page, spelling string) {
 		for slot := range min(s.opts.MaxVariants, maxExplainedVariants) {
-			place := engine.Place[page]{Label: label, ID: id, Own: []string{(&search{slot: slot}).variant(spelling)}}
+			place := inspect.Place[page]{Label: label, ID: id, Own: []string{(&search{slot: slot}).variant(spelling)}}
 			if slot > 0 {
 				place.Label = strings.TrimPrefix(fmt.Sprintf("%s, variant %d", label, slot), ", ")
 			}

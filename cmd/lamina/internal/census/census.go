@@ -8,9 +8,9 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
-	"github.com/lamina/lamina/cmd/lamina/internal/inspect"
 	"github.com/lamina/lamina/cmd/lamina/internal/keyname"
 	"github.com/lamina/lamina/cmd/lamina/internal/scan"
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/keyspace/grammar"
 )
@@ -70,31 +70,18 @@ func (c *Census) Add(ctx context.Context, keys []scan.Key) error {
 // generations anew for each page, since they may change during a long audit.
 func (c *Census) orphans(ctx context.Context, keys []keyspace.Key) ([]bool, error) {
 	var names []string
-	place := make(map[string]int)
-	wide := make([][]int, len(keys))
-	for i, k := range keys {
-		if k.Generation == "" {
-			continue
-		}
-		for _, name := range keyname.Wide(k) {
-			if _, ok := place[name]; !ok {
-				place[name], names = len(names), append(names, name)
-			}
-			wide[i] = append(wide[i], place[name])
+	for _, k := range keys {
+		if k.Generation != "" {
+			names = append(names, keyname.Wide(k)...)
 		}
 	}
-	gens, err := inspect.Generations(ctx, c.store, names)
-	if err != nil {
+	reader := inspect.Reader{Do: c.store.Do}
+	if err := reader.Fetch(ctx, names...); err != nil {
 		return nil, err
 	}
 	orphaned := make([]bool, len(keys))
-	var values []uint64
 	for i, k := range keys {
-		values = values[:0]
-		for _, at := range wide[i] {
-			values = append(values, gens[at].Value)
-		}
-		orphaned[i] = k.Generation != "" && k.Generation != keyname.Segment(values)
+		orphaned[i] = k.Generation != "" && k.Generation != reader.Segment(keyname.Wide(k))
 	}
 	return orphaned, nil
 }

@@ -98,14 +98,3 @@ func Record(k keyspace.Key) string {
 	}
 	return string(grammar.Clamp([]byte(strings.Join(append(segments, ID(k.ID)), ":")), 0))
 }
-
-// Segment returns the digits of the g segment under the given values of the Wide generations, or
-// "" if one is 0, for missing.
-func Segment(values []uint64) string {
-	for _, v := range values {
-		if v == 0 {
-			return ""
-		}
-	}
-	return string(grammar.AppendGeneration(nil, values))
-}

@@ -1,7 +1,8 @@
-package inspect
+package keyreport
 
 import (
 	"github.com/lamina/lamina/cmd/lamina/internal/display"
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -11,12 +12,12 @@ type Rows struct {
 	Table   display.Text   `json:"table"`
 	Columns []display.Text `json:"columns,omitempty"` // none: any row
 	Digest  string         `json:"digest,omitempty"`  // of the columns' values; empty for the tag of the whole table
-	State   State          `json:"state"`
+	State   inspect.State  `json:"state"`
 }
 
-func rowsOf(gens []Generation) (all []Rows) {
+func rowsOf(gens []inspect.Generation) (all []Rows) {
 	for _, g := range gens {
-		k, err := keyspace.Parse(string(g.Key))
+		k, err := keyspace.Parse(g.Key)
 		name, ok := rowtag.Parse(k.Tag.Value)
 		if err != nil || !ok {
 			continue

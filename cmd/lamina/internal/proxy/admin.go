@@ -6,9 +6,29 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	exporter "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/metric"
+	sdk "go.opentelemetry.io/otel/sdk/metric"
+
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/statuspage"
 )
+
+// meterProvider returns where the cache's metrics go, for the admin address to serve. Without one they go nowhere.
+func (s *settings) meterProvider() (metric.MeterProvider, error) {
+	if strings.TrimSpace(s.admin) == "" {
+		return nil, nil
+	}
+	registry := prometheus.NewRegistry()
+	reader, err := exporter.New(exporter.WithRegisterer(registry), exporter.WithoutScopeInfo(), exporter.WithoutTargetInfo())
+	if err != nil {
+		return nil, err
+	}
+	s.series = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return sdk.NewMeterProvider(sdk.WithReader(reader)), nil
+}
 
 // adminHandler serves the admin address. running ends when the proxy starts to shut down.
 func (s *settings) adminHandler(running context.Context, c *cache.Cache) (http.Handler, error) {
@@ -29,9 +49,6 @@ func (s *settings) adminHandler(running context.Context, c *cache.Cache) (http.H
 			fmt.Fprintln(w, "ok")
 		}
 	})
-	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		writeMetrics(w, strings.TrimSpace(s.service), c.Stats())
-	})
+	mux.Handle("GET /metrics", s.series)
 	return mux, nil
 }

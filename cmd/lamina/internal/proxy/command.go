@@ -32,6 +32,8 @@ const gcPercent = 50
 
 // settings are the flags of the proxy command.
 type settings struct {
+	series http.Handler // of the metrics, once the cache is open
+
 	listen, upstream, redis, service string
 	admin, certFile, keyFile         string
 	trustedProxies                   []string
@@ -223,6 +225,11 @@ func startServer(server *http.Server, flag, address string, stopped chan<- error
 
 func (s *settings) openCache(log *slog.Logger) (*cache.Cache, error) {
 	cfg := cache.Config{Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20, Logger: log}
+	meters, err := s.meterProvider()
+	if err != nil {
+		return nil, err
+	}
+	cfg.MeterProvider = meters
 	url := strings.TrimSpace(s.redis)
 	if url == "" {
 		return cache.New(cfg)

@@ -277,7 +277,8 @@ func TestAdminAddressAndFlagsFromTheEnvironment(t *testing.T) {
 		"/healthz": {"ok\n"},
 		"/":        {"<title>", "shop"},
 		"/metrics": {
-			`lamina_reads_total{lamina_service="shop",lamina_entity="proxy",lamina_outcome="l1"} 1` + "\n",
+			`lamina_reads_total{lamina_entity="proxy",lamina_outcome="l1",lamina_service="shop"} 1` + "\n",
+			`lamina_load_duration_seconds_count{lamina_entity="proxy",lamina_result="ok",lamina_service="shop"} 1` + "\n",
 			"# TYPE lamina_breaker_open gauge\n" + `lamina_breaker_open{lamina_service="shop"} 0` + "\n",
 		},
 	} {

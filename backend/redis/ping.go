@@ -50,6 +50,10 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 	}
 	s := b.requestSurvey()
 	b.mu.Unlock()
+	select {
+	case b.pinged <- struct{}{}:
+	default:
+	}
 
 	// A primary that answers is worth using even when no sentinel does.
 	var enough <-chan time.Time

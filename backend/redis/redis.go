@@ -46,6 +46,7 @@ type Backend struct {
 	listeners listeners
 	topology  atomic.Pointer[topology] // nil until a sentinel or a seed has answered
 	located   chan struct{}            // closed when there is a topology
+	pinged    chan struct{}            // says that a Ping waits for a survey
 
 	// A server or an ACL may lack these commands. The first refusal tells.
 	noGetrange, noMget atomic.Bool
@@ -90,7 +91,7 @@ func Open(url string, opts *Options) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{
-		config: config, sender: rand.Text(), located: make(chan struct{}),
+		config: config, sender: rand.Text(), located: make(chan struct{}), pinged: make(chan struct{}, 1),
 		nodes: map[string]*node{}, guides: map[string]*node{},
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())

@@ -16,7 +16,7 @@ import (
 const (
 	surveyTimeout = time.Second
 	surveyGrace   = 100 * time.Millisecond // how long the first answer waits for the others
-	surveyGap     = 20 * time.Millisecond  // between surveys, however many calls want one
+	surveyGap     = 20 * time.Millisecond  // between surveys that no Ping waits for, and after one that failed
 	surveySize    = 3                      // enough to outvote a node that is cut off from its cluster
 	maxGuides     = 8                      // of a cluster's other members, asked at once
 )
@@ -64,8 +64,13 @@ func (b *Backend) runSurveys() {
 
 		s.err = b.survey(asked)
 		close(s.done)
+		pinged := b.pinged
+		if s.err != nil {
+			pinged = nil
+		}
 		select {
 		case <-time.After(surveyGap):
+		case <-pinged:
 		case <-b.ctx.Done():
 		}
 	}

@@ -150,6 +150,9 @@ func (l *Link) conclude(b, last beat) *backendState {
 	if next.count(suspect) == 0 && len(b.failed) < len(b.nodes) {
 		l.mirror.Heard(b.sent)
 	}
+	if len(b.failed) == 0 {
+		l.behind.Store(false)
+	}
 	if len(before.troubles) > len(next.troubles) {
 		l.mirror.Rejudge()
 	}

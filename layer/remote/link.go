@@ -21,6 +21,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/backend"
@@ -65,6 +66,7 @@ type Link struct {
 
 	listening bool // the backend's pushes come to this link
 	noPushLog sync.Once
+	behind    atomic.Bool // CatchUp has failed, and no ping has reached every node since
 
 	stopping context.Context // ends at Close
 	stop     context.CancelFunc

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/layer/generation"
 )
 
 func TestEachCauseOfGoingRoundTheBackendIsCountedAndLoggedOnce(t *testing.T) {
@@ -150,4 +151,37 @@ func TestReadThatBeganBeforeARecoveryDoesNotUseTheBackendAfterIt(t *testing.T) {
 			t.Error("want a new read to use the backend, and the earlier one to skip it")
 		}
 	})
+}
+
+func TestCatchUpEndsTrustOnceInAnOutage(t *testing.T) {
+	for name, failing := range map[string]backend.NodeErrors{
+		"one node":  {"a": errDead},
+		"all nodes": {"a": errDead, "b": errDead},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 0, func(r rig) {
+				// survives reports whether a result that was just loaded without the backend outlives a CatchUp.
+				survives := func(want error) bool {
+					loaded := generation.Basis{Proof: generation.ByTick, Began: r.mirror.Tick(), SeenUntil: generation.Forever}
+					r.wantError("CatchUp", r.CatchUp(r.t.Context()), want)
+					verdict, _ := r.mirror.Judge(&loaded, r.mirror.Now(), nil)
+					return verdict == generation.Valid
+				}
+				for outage := range 2 {
+					r.store.set(func(s *storeState) { s.failing = failing })
+					for call := range 4 {
+						if got := survives(ErrQueued); got != (call > 0) {
+							t.Errorf("outage %d, call %d: the result survived: %v", outage, call, got)
+						}
+						elapse(time.Second)
+					}
+					r.revive()
+					elapse(time.Second)
+				}
+				if survives(nil) {
+					t.Error("a result from the outage survived a CatchUp after it")
+				}
+			})
+		})
+	}
 }

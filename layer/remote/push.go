@@ -37,19 +37,32 @@ func (l *Link) Watched(ctx context.Context, op *backend.Op) bool {
 // before the call. A ping brings in the pushes that are on their way, and whatever gets no push is
 // read again before it is believed.
 //
-// If the ping fails, nothing from before is believed any more, and the error matches ErrQueued.
+// If the backend fails, the error matches ErrQueued. The first such call in an outage ends the
+// trust in all that came before. Later ones leave alone what was loaded since, which lasts only for
+// MaxStaleness, or else a service that writes often would have no cache.
 func (l *Link) CatchUp(ctx context.Context) error {
 	if l.cfg.Backend == nil {
 		return nil
 	}
-	err := l.ping(ctx, l.cfg.Timeout, false)
-	if err != nil && ctx.Err() != nil {
+	var err error
+	state := l.breaker.state.Load()
+	if failed := state.causes(down); len(failed) == state.nodes {
+		err = failed // a ping would only make the caller wait
+	} else {
+		err = l.ping(ctx, l.cfg.Timeout, false)
+	}
+	switch {
+	case err == nil:
+		l.behind.Store(false)
+		l.mirror.DistrustUnwatched() // after the ping, during which a connection may have ended
+		return nil
+	case ctx.Err() != nil:
 		return ctx.Err()
-	}
-	if err != nil {
+	case !l.behind.Load():
 		l.mirror.Lost()
-		err = fmt.Errorf("%w: %w", ErrQueued, err)
+		l.mirror.DistrustUnwatched()
+		l.behind.Store(true)
+		signal(l.breaker.probe)
 	}
-	l.mirror.DistrustUnwatched() // after the ping, during which a connection may have ended
-	return err
+	return fmt.Errorf("%w: %w", ErrQueued, err)
 }

@@ -99,7 +99,8 @@ func writeAudit(w io.Writer, r census.Report) {
 	}
 	fmt.Fprintf(w, "total\t%s\n", usageText(r.Total))
 	fmt.Fprintf(w, "entries\t%s\n", usageText(r.Entries))
-	fmt.Fprintf(w, "orphaned\t%s (%s of the entries' memory)\n", usageText(r.Orphaned), display.Percent(r.Orphaned.Bytes, r.Entries.Bytes))
+	fmt.Fprintf(w, "orphaned\t%s (%s of the entries' memory)\n",
+		usageText(r.Orphaned), display.Percent(r.Orphaned.Bytes, r.Entries.Bytes))
 	fmt.Fprintf(w, "not lamina's\t%s\n", usageText(r.Foreign))
 	writeFinding(w, "no TTL", r.NoTTL)
 	writeFinding(w, "overlong", r.Overlong)

@@ -43,7 +43,8 @@ Evict frees memory; to stop values from being served, use invalidate.`,
 	}
 	o.register(cmd, "`NAME` of the service (required)")
 	cmd.Flags().StringVar(&o.entity, "entity", "", "`NAME` of the entity whose version is retired")
-	cmd.Flags().StringVar(&o.version, "version", "", "the retired `VERSION` as audit shows it, v1-fcbhlq9d, or v1 for all its shapes")
+	cmd.Flags().StringVar(&o.version, "version", "",
+		"the retired `VERSION` as audit shows it, v1-fcbhlq9d, or v1 for all its shapes")
 	cmd.Flags().BoolVar(&o.yes, "yes", false, "delete the keys")
 	cmd.MarkFlagsRequiredTogether("entity", "version")
 	return cmd
@@ -70,7 +71,8 @@ func (o *evictOptions) prefix(cmd *cobra.Command) (string, error) {
 			return prefix, nil
 		}
 	}
-	return "", usage.Errorf("--version is %q; write it as audit shows it, such as v1-fcbhlq9d, or v1 for all its shapes", o.version)
+	return "", usage.Errorf(
+		"--version is %q; write it as audit shows it, such as v1-fcbhlq9d, or v1 for all its shapes", o.version)
 }
 
 // An eviction is the command's result.
@@ -97,8 +99,10 @@ func (o *evictOptions) run(cmd *cobra.Command) error {
 		groups := make(map[string]string, len(keys))
 		for _, k := range keys {
 			// A lease soon expires, and its name could be another program's lock: "shop:lease:leader".
-			if parsed := keyname.Recognize(k.Name); parsed.Kind != "" && parsed.Kind != keyspace.KindLease && strings.HasPrefix(k.Name, prefix) {
-				ours, groups[k.Name] = append(ours, k), census.GroupOf(&parsed).String()
+			parsed := keyname.Recognize(k.Name)
+			if parsed.Kind != "" && parsed.Kind != keyspace.KindLease && strings.HasPrefix(k.Name, prefix) {
+				ours = append(ours, k)
+				groups[k.Name] = census.GroupOf(&parsed).String()
 			} else {
 				r.Skipped.Add(k)
 			}

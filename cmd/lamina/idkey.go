@@ -29,7 +29,8 @@ type idKeyOptions struct {
 }
 
 func (o *idKeyOptions) register(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&o.hidden, "hidden", false, "the entity sets HideIDs; its id key is in $"+idKeyVariable+", in base64")
+	cmd.Flags().BoolVar(&o.hidden, "hidden", false,
+		"the entity sets HideIDs; its id key is in $"+idKeyVariable+", in base64")
 	cmd.Flags().Func("id-key-file", "like --hidden, with the id key in this `FILE`", func(name string) error {
 		o.file = &name
 		return nil
@@ -47,7 +48,8 @@ func (o *idKeyOptions) digester() (*seal.Digester, error) {
 	if o.file != nil {
 		var err error
 		source = "--id-key-file"
-		if text, err = readKeyFile(*o.file); err != nil {
+		text, err = readKeyFile(*o.file)
+		if err != nil {
 			if e, ok := errors.AsType[*fs.PathError](err); ok {
 				err = e.Err // the name may be the key itself, typed in the wrong place
 			}

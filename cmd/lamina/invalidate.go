@@ -48,7 +48,8 @@ Ids, tags and values are exact bytes: give them as the service's Normalize would
 		},
 	}
 	o.register(cmd, "`NAME` of the service (required)")
-	cmd.PersistentFlags().BoolVar(&o.escaped, "escaped", false, "read ids, tags and values as they stand in a key, with %XX and #digests")
+	cmd.PersistentFlags().BoolVar(&o.escaped, "escaped", false,
+		"read ids, tags and values as they stand in a key, with %XX and #digests")
 
 	add := func(sub *cobra.Command, kind metrics.Target, targets func([]string) ([]target, error)) {
 		sub.RunE = func(cmd *cobra.Command, args []string) error {
@@ -128,15 +129,18 @@ func (o *invalidateOptions) run(cmd *cobra.Command, kind metrics.Target, targets
 		outcome, err := t.invalidate(cmd.Context(), engine.Of(c), kind)
 		if errors.Is(err, failover.ErrRecovering) {
 			// The delete may be sent again, to another server, so its first answer does not show that nothing matched.
-			outcome.Matched, err = true, o.awaitRecovery(cmd.Context(), c)
+			outcome.Matched = true
+			err = o.awaitRecovery(cmd.Context(), c)
 		}
 		if err != nil {
-			return fmt.Errorf("%s was not acknowledged (%d of %d done; it is safe to run again): %w", t.label, i, len(targets), o.cause(cmd.Context(), c, err))
+			return fmt.Errorf("%s was not acknowledged (%d of %d done; it is safe to run again): %w",
+				t.label, i, len(targets), o.cause(cmd.Context(), c, err))
 		}
 		result.Targets = append(result.Targets, outcome)
 	}
 	if c.Drain(cmd.Context()) != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "warning: Redis's replicas have not confirmed the deletes; if it fails over now, run this again")
+		fmt.Fprintln(cmd.ErrOrStderr(),
+			"warning: Redis's replicas have not confirmed the deletes; if it fails over now, run this again")
 	}
 	return printResult(cmd, &o.commonOptions, result, writeInvalidation)
 }
@@ -181,7 +185,8 @@ func writeInvalidation(w io.Writer, r invalidation) {
 		if t.Matched {
 			fmt.Fprintf(w, "%s: invalidated %s\n", r.Service, t.Target)
 		} else {
-			fmt.Fprintf(w, "%s: %s matched no generation: nothing valid was cached under it, or a name or value is mistyped\n", r.Service, t.Target)
+			fmt.Fprintf(w, "%s: %s matched no generation: nothing valid was cached under it, or a name or value is mistyped\n",
+				r.Service, t.Target)
 		}
 	}
 	if r.kind == metrics.TargetRecord && !slices.ContainsFunc(r.Targets, func(t targetOutcome) bool { return t.Matched }) {

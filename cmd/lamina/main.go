@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"regexp"
@@ -103,11 +102,14 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	if err == nil {
 		return 0
 	}
-	line, code := strings.Join(strings.Fields(err.Error()), " "), exitFailed
+	line := strings.Join(strings.Fields(err.Error()), " ")
+	code := exitFailed
 	if _, misused := errors.AsType[usage.Error](err); misused || !started {
-		line, code = fmt.Sprintf("%s (see %s --help)", line, cmd.CommandPath()), exitUsage
+		line += " (see " + cmd.CommandPath() + " --help)"
+		code = exitUsage
 	} else if ctx.Err() != nil {
-		line, code = strings.ReplaceAll(line, context.Canceled.Error(), "interrupted"), exitInterrupted
+		line = strings.ReplaceAll(line, context.Canceled.Error(), "interrupted")
+		code = exitInterrupted
 	}
 	line = strings.ReplaceAll(line, context.DeadlineExceeded.Error(), "no answer within --timeout")
 	root.PrintErrln("lamina:", display.Escape(urlCredentials.ReplaceAllString(line, "$1$3***$2")))

@@ -41,7 +41,8 @@ func (o *commonOptions) settle(cmd *cobra.Command, needService bool) error {
 	if !cmd.Flags().Changed("redis") {
 		o.url = os.Getenv("REDIS_URL")
 	}
-	o.url, o.service = strings.TrimSpace(o.url), strings.TrimSpace(o.service)
+	o.url = strings.TrimSpace(o.url)
+	o.service = strings.TrimSpace(o.service)
 	switch err := grammar.CheckName(o.service); {
 	case o.url == "":
 		return usage.Errorf("no server: give --redis URL, or set REDIS_URL")

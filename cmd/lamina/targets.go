@@ -122,7 +122,8 @@ func (o *invalidateOptions) idForms(arg string) ([][]keyspace.Part, error) {
 // scopeCombinations returns the --scope flags in a key's order, in each mix of their forms.
 func (o *invalidateOptions) scopeCombinations() ([][]keyspace.Part, error) {
 	if len(o.scopes) > grammar.MaxDimensions {
-		return nil, fmt.Errorf("--scope is given %d times; an entity has at most %d scopes", len(o.scopes), grammar.MaxDimensions)
+		return nil, fmt.Errorf("--scope is given %d times; an entity has at most %d scopes",
+			len(o.scopes), grammar.MaxDimensions)
 	}
 	var scopes [][]keyspace.Part
 	for _, arg := range o.scopes {

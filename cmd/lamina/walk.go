@@ -42,7 +42,9 @@ func (o *walkOptions) settle(cmd *cobra.Command, needService bool) error {
 
 // walk visits the keys under prefix on every primary. started is false if it failed before it saw
 // any, in which case there is no partial result to print.
-func (o *walkOptions) walk(ctx context.Context, prefix string, visit func(scan.Server, []scan.Key) error) (started bool, err error) {
+func (o *walkOptions) walk(
+	ctx context.Context, prefix string, visit func(scan.Server, []scan.Key) error,
+) (started bool, err error) {
 	config, err := redisconn.Parse(o.url, o.clientOption())
 	if err != nil {
 		return false, usage.Wrap(err)
@@ -53,7 +55,8 @@ func (o *walkOptions) walk(ctx context.Context, prefix string, visit func(scan.S
 	}
 	// The heap is mostly the hashes of the keys seen, which are cheap to mark and need no headroom.
 	debug.SetGCPercent(40)
-	bar := progressBar{shown: term.IsTerminal(int(os.Stderr.Fd())), redraw: rate.Sometimes{Interval: 100 * time.Millisecond}}
+	bar := progressBar{shown: term.IsTerminal(int(os.Stderr.Fd()))}
+	bar.redraw.Interval = 100 * time.Millisecond
 	defer bar.erase()
 	var servers []scan.Server
 	for _, conn := range conns {

@@ -89,7 +89,8 @@ func define(c *cache.Cache, o Options) (*Table, error) {
 	case o.TTL == 0:
 		return nil, errors.New("field TTL is required")
 	case !o.Public && !identified:
-		return nil, errors.New("one caller's reply would reach another; put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
+		return nil, errors.New("one caller's reply would reach another; " +
+			"put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
 	}
 	unkeyed, err := fieldname.NewList(o.UnkeyedHeaders)
 	if err != nil {
@@ -152,7 +153,8 @@ func (t *Table) DoWithHeader(
 		Inline: true, AfterHit: true, Aliases: aliases,
 		Load: func(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
 			ran = true
-			if reply, handlerErr = handler(ctx); handlerErr != nil && ctx.Err() == nil {
+			reply, handlerErr = handler(ctx)
+			if handlerErr != nil && ctx.Err() == nil {
 				l.DoNotStore(metrics.NoStore) // it may be about this caller's credentials or quota
 			}
 			return reply, cmp.Or(ctx.Err(), handlerErr) // with no caller, the handler may have given up halfway

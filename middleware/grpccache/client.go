@@ -70,11 +70,11 @@ type clientCall struct {
 	md       metadata.MD
 	respType protoreflect.MessageType
 	sendOpts []grpc.CallOption
-	own      atomic.Pointer[exchange]
+	own      atomic.Pointer[receipt]
 }
 
-// An exchange is what only the caller whose load ran may see of it.
-type exchange struct {
+// A receipt is what a caller gets besides the message. Only the one whose load ran sees all of that.
+type receipt struct {
 	header, trailer metadata.MD
 	peer            peer.Peer
 }
@@ -96,11 +96,14 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	if r, ok, err := c.table.Hit(selected, k.record); ok && err == nil {
 		return c.deliver(r, engine.Local, msg)
 	}
-	if c.req, err = copyMessage(req.(proto.Message)); err != nil {
+	c.req, err = copyMessage(req.(proto.Message))
+	if err != nil {
 		return c.bypass(ctx, req, resp, fmt.Errorf("the request cannot be copied: %w", err))
 	}
 	md, _ := metadata.FromOutgoingContext(ctx)
-	c.md, c.respType, c.sendOpts = copyMetadata(md), msg.ProtoReflect().Type(), copySendOptions(c.opts)
+	c.md = copyMetadata(md)
+	c.respType = msg.ProtoReflect().Type()
+	c.sendOpts = copySendOptions(c.opts)
 	res, err := c.table.Read(selected, k.record, request{Load: c.load, AfterHit: true})
 	r := replyOf(res, err)
 	switch {
@@ -109,14 +112,15 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	case errors.Is(err, keyspace.ErrMissingDimension) || errors.Is(err, cache.ErrClosed):
 		return c.bypass(ctx, req, resp, err)
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
-		return c.finish(&exchange{}, statusMiss, status.FromContextError(err).Err())
+		return c.finish(&receipt{}, statusMiss, status.FromContextError(err).Err())
 	default:
-		return c.finish(&exchange{}, statusMiss, status.Error(codes.Internal, err.Error()))
+		return c.finish(&receipt{}, statusMiss, status.Error(codes.Internal, err.Error()))
 	}
 }
 
 func (c *clientCall) load(ctx context.Context, _ record, l *load) (*reply, error) {
-	x, resp := new(exchange), c.respType.New().Interface()
+	x := new(receipt)
+	resp := c.respType.New().Interface()
 	opts := append(slices.Clip(c.sendOpts), grpc.Header(&x.header), grpc.Trailer(&x.trailer), grpc.Peer(&x.peer))
 	err := c.invoker(metadata.NewOutgoingContext(ctx, c.md), c.name, c.req, resp, c.cc, opts...)
 	r := &reply{header: x.header, trailer: x.trailer, err: err}
@@ -137,7 +141,7 @@ func (c *clientCall) load(ctx context.Context, _ record, l *load) (*reply, error
 func (c *clientCall) deliver(r *reply, source engine.Source, resp proto.Message) error {
 	x := c.own.Load()
 	if x == nil || source != engine.Loaded && source != engine.Bypassed {
-		x = &exchange{header: r.header, trailer: r.trailer}
+		x = &receipt{header: r.header, trailer: r.trailer}
 	}
 	err := r.err
 	if err == nil {
@@ -155,16 +159,14 @@ func (c *clientCall) receive(wire []byte, resp proto.Message) error {
 		}
 	}
 	if len(wire) > limit {
-		return status.Errorf(codes.ResourceExhausted, "grpccache: the reply is larger than MaxCallRecvMsgSize (%d vs. %d)", len(wire), limit)
+		return status.Errorf(codes.ResourceExhausted,
+			"grpccache: the reply is larger than MaxCallRecvMsgSize (%d vs. %d)", len(wire), limit)
 	}
-	if err := unmarshal.Unmarshal(wire, resp); err != nil {
-		return status.Errorf(codes.Internal, "grpccache: decoding a stored reply: %v", err)
-	}
-	return nil
+	return decodeReply(wire, resp)
 }
 
 // finish does for the caller's options what gRPC does at the end of a call, and returns err.
-func (c *clientCall) finish(x *exchange, status string, err error) error {
+func (c *clientCall) finish(x *receipt, status string, err error) error {
 	for _, opt := range c.opts {
 		switch o := opt.(type) {
 		case grpc.HeaderCallOption:

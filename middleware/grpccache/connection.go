@@ -66,7 +66,8 @@ func isAnonymousTLS(transport reflect.Value) bool {
 }
 
 func packageOf(v reflect.Value) string {
-	if v = indirect(v); !v.IsValid() {
+	v = indirect(v)
+	if !v.IsValid() {
 		return ""
 	}
 	return v.Type().PkgPath()
@@ -75,7 +76,8 @@ func packageOf(v reflect.Value) string {
 // field follows a dotted path of field names. If it leads nowhere, the result is not valid.
 func field(v reflect.Value, path string) reflect.Value {
 	for name := range strings.SplitSeq(path, ".") {
-		if v = indirect(v); v.Kind() != reflect.Struct {
+		v = indirect(v)
+		if v.Kind() != reflect.Struct {
 			return reflect.Value{}
 		}
 		v = v.FieldByName(name)

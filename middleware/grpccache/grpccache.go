@@ -89,7 +89,8 @@ func (i *Interceptors) InvalidateAll(ctx context.Context, method string) error {
 func (i *Interceptors) find(name string) (*method, error) {
 	m := i.methods[fullName(name)]
 	if m == nil {
-		return nil, fmt.Errorf("grpccache: method %q is not in Options.Methods, which has %q", name, slices.Sorted(maps.Keys(i.methods)))
+		return nil, fmt.Errorf("grpccache: method %q is not in Options.Methods, which has %q",
+			name, slices.Sorted(maps.Keys(i.methods)))
 	}
 	return m, nil
 }

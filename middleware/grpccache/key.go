@@ -150,7 +150,8 @@ type fieldPath []protoreflect.FieldDescriptor
 func parsePath(desc protoreflect.MessageDescriptor, text string) (path fieldPath, err error) {
 	for name := range strings.SplitSeq(strings.TrimSpace(text), ".") {
 		if desc == nil || desc.IsMapEntry() {
-			return nil, fmt.Errorf("%q: %s is not a message, so it can only be left out whole", text, path[len(path)-1].FullName())
+			return nil, fmt.Errorf("%q: %s is not a message, so it can only be left out whole",
+				text, path[len(path)-1].FullName())
 		}
 		field := desc.Fields().ByName(protoreflect.Name(name))
 		if field == nil {
@@ -159,7 +160,8 @@ func parsePath(desc protoreflect.MessageDescriptor, text string) (path fieldPath
 		if field == nil {
 			return nil, fmt.Errorf("%q: %s has no field %q", text, desc.FullName(), name)
 		}
-		path, desc = append(path, field), field.Message()
+		path = append(path, field)
+		desc = field.Message()
 	}
 	return path, nil
 }

@@ -65,7 +65,8 @@ func (from metadataSource) asksBypass(ctx context.Context) bool {
 func (m *method) shareable(md metadata.MD) metadata.MD {
 	shared := make(metadata.MD, len(md))
 	for key, values := range md {
-		switch key = strings.ToLower(key); key {
+		key = strings.ToLower(key)
+		switch key {
 		case StatusKey, ClientStatusKey, "authorization", "set-cookie":
 		default:
 			if !slices.Contains(m.omitted, key) {
@@ -80,7 +81,8 @@ func metadataKey(text string) string { return strings.ToLower(strings.TrimSpace(
 
 func checkMetadataKey(key string) error {
 	// The colon admits ":authority".
-	if name := strings.TrimPrefix(key, ":"); name == "" || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "" {
+	name := strings.TrimPrefix(key, ":")
+	if name == "" || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "" {
 		return fmt.Errorf("%q is not a metadata key, which holds ASCII letters, digits, '-', '_' and '.'", key)
 	}
 	return nil

@@ -52,7 +52,8 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
-	m := &method{name: name, opts: opts, in: typeOf(desc.Input()), out: typeOf(desc.Output()), streams: desc.IsStreamingServer()}
+	m := &method{name: name, opts: opts, streams: desc.IsStreamingServer()}
+	m.in, m.out = typeOf(desc.Input()), typeOf(desc.Output())
 	m.holdsAny = mayHoldAny(desc.Input(), make(map[protoreflect.FullName]bool))
 	m.opts.MaxResponseBytes = cmp.Or(opts.MaxResponseBytes, defaultMaxResponseBytes)
 	m.opts.LoadTimeout = cmp.Or(opts.LoadTimeout, defaultLoadTimeout)
@@ -95,7 +96,8 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 	if !opts.NoVerify {
 		def.Diff = m.diff
 	}
-	if m.table, err = engine.Define(core, def); err == nil {
+	m.table, err = engine.Define(core, def)
+	if err == nil {
 		m.table.SetNaming(m.naming())
 	}
 	return m, err
@@ -124,15 +126,18 @@ func (m *method) selectFields(outgoing bindings, log *slog.Logger) error {
 
 // check covers what the engine does not.
 func (m *Method) check() error {
+	const limit = grammar.MaxDimensions - ownDimensions
+	dims := slices.Concat(m.Scope, m.Vary)
 	switch {
 	case m.TTL == 0:
 		return errors.New("field TTL is required")
 	case m.MaxResponseBytes < 0:
 		return fmt.Errorf("field MaxResponseBytes is %d; it may not be negative", m.MaxResponseBytes)
-	case !m.Public && !ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(m.Scope, m.Vary))):
-		return errors.New("one caller's reply would reach another; put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
-	case len(m.Scope)+len(m.Vary) > grammar.MaxDimensions-ownDimensions:
-		return fmt.Errorf("fields Scope and Vary hold %d dimensions; the limit is %d", len(m.Scope)+len(m.Vary), grammar.MaxDimensions-ownDimensions)
+	case !m.Public && !ambient.HasIdentity(ambient.UnwrapAll(dims)):
+		return errors.New("one caller's reply would reach another; " +
+			"put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
+	case len(dims) > limit:
+		return fmt.Errorf("fields Scope and Vary hold %d dimensions; the limit is %d", len(dims), limit)
 	}
 	return engine.CheckDuration("NotFoundTTL", m.NotFoundTTL)
 }
@@ -146,7 +151,8 @@ func describe(name string) (protoreflect.MethodDescriptor, error) {
 	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(serviceName))
 	service, ok := found.(protoreflect.ServiceDescriptor)
 	if !ok {
-		return nil, fmt.Errorf("service %q is not in the protobuf registry; check the name, and import its generated package", serviceName)
+		return nil, fmt.Errorf(
+			"service %q is not in the protobuf registry; check the name, and import its generated package", serviceName)
 	}
 	switch desc := service.Methods().ByName(protoreflect.Name(methodName)); {
 	case desc == nil:

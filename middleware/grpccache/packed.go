@@ -67,7 +67,8 @@ func repackAny(packed protoreflect.Message, depth int) {
 	fields := packed.Descriptor().Fields()
 	data := fields.ByNumber(anyDataField)
 	inner := newMessage(packed.Get(fields.ByNumber(anyTypeField)).String())
-	if inner == nil || depth >= maxPackDepth || !packed.Has(data) || unmarshal.Unmarshal(packed.Get(data).Bytes(), inner) != nil {
+	if inner == nil || depth >= maxPackDepth || !packed.Has(data) ||
+		unmarshal.Unmarshal(packed.Get(data).Bytes(), inner) != nil {
 		return
 	}
 	repack(inner.ProtoReflect(), depth+1)

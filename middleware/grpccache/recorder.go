@@ -57,9 +57,11 @@ func newRecorder(ctx context.Context, m *method, out sink, hold bool) (*recorder
 
 // look returns what the watched stream had when last looked at, and updates seen.
 func (r *recorder) look() (before reply) {
-	if before = r.seen; r.watched != nil && !r.sending {
+	before = r.seen
+	if r.watched != nil && !r.sending {
 		r.seen.header, _ = r.watched.Header() // a server's never fails
-		r.seen.trailer, r.seen.compressor = r.watched.Trailer(), r.watched.SendCompress()
+		r.seen.trailer = r.watched.Trailer()
+		r.seen.compressor = r.watched.SendCompress()
 	}
 	return before
 }
@@ -128,7 +130,8 @@ func (r *recorder) header(md metadata.MD, send bool) error {
 		return r.out.SetHeader(md)
 	})
 	if err == nil {
-		r.noted.header, r.headerSent = appendNew(r.noted.header, nil, md), r.headerSent || send
+		r.noted.header = appendNew(r.noted.header, nil, md)
+		r.headerSent = r.headerSent || send
 	}
 	return err
 }
@@ -162,7 +165,8 @@ func (r *recorder) setSending(sending bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.gather() // before a message; after one it notes nothing
-	r.headerSent, r.sending = true, sending
+	r.headerSent = true
+	r.sending = sending
 	r.look()
 }
 

@@ -87,7 +87,9 @@ func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, stri
 
 // backgroundLoad returns the load that refreshes or verifies a reply, or nil if the method does neither.
 // The load comes from newLoad, and runs on copies of the call's request and metadata.
-func (c *serverCall) backgroundLoad(ctx context.Context, req proto.Message, newLoad func(proto.Message) loadFunc) loadFunc {
+func (c *serverCall) backgroundLoad(
+	ctx context.Context, req proto.Message, newLoad func(proto.Message) loadFunc,
+) loadFunc {
 	if c.opts.StaleWhileRevalidate == 0 && !c.table.Verifies() {
 		return nil
 	}
@@ -132,10 +134,14 @@ func (c *serverCall) replayMetadata(ctx context.Context, r *reply, status string
 // decode returns a caller's own message.
 func (m *method) decode(wire []byte) (proto.Message, error) {
 	msg := m.out.New().Interface()
+	return msg, decodeReply(wire, msg)
+}
+
+func decodeReply(wire []byte, msg proto.Message) error {
 	if err := unmarshal.Unmarshal(wire, msg); err != nil {
-		return nil, status.Errorf(codes.Internal, "grpccache: decoding a stored reply: %v", err)
+		return status.Errorf(codes.Internal, "grpccache: decoding a stored reply: %v", err)
 	}
-	return msg, nil
+	return nil
 }
 
 // encode returns the wire form of what a handler gave.
@@ -209,7 +215,8 @@ func (c *unaryCall) load(ctx context.Context, _ record, l *load) (*reply, error)
 		return nil, err // the handler may have given up halfway, and said nothing
 	}
 	r := c.recorder.result()
-	if r.err = c.err; r.err == nil && l.Storable() {
+	r.err = c.err
+	if r.err == nil && l.Storable() {
 		wire, err := c.encode(c.resp)
 		if err != nil {
 			l.DoNotStore(metrics.NoStore)

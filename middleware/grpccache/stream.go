@@ -124,7 +124,9 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	if s.unsent.Load() > 0 {
 		l.DoNotStore(metrics.NoStore) // the handler gave up on a message, and so on the rest
 	}
-	r.messages, r.err, s.dropped = s.messages, c.err, true
+	r.messages = s.messages
+	r.err = c.err
+	s.dropped = true
 	return c.conclude(l, r)
 }
 
@@ -148,10 +150,12 @@ func (s *receivedStream) RecvMsg(v any) error {
 	}
 	msg, ok := v.(proto.Message)
 	if !ok {
-		return status.Errorf(codes.Internal, "grpccache: the handler wants its request as a %T, which is not a protobuf message", v)
+		return status.Errorf(codes.Internal,
+			"grpccache: the handler wants its request as a %T, which is not a protobuf message", v)
 	}
 	wire, err := marshal.Marshal(s.req)
-	if s.req = nil; err != nil {
+	s.req = nil
+	if err != nil {
 		return err
 	}
 	return unmarshal.Unmarshal(wire, msg)
@@ -201,7 +205,8 @@ func (s *recordedStream) keep(v any) {
 		return
 	}
 	wire, err := s.call.encode(v)
-	switch s.size += messageOverhead + len(wire); {
+	s.size += messageOverhead + len(wire)
+	switch {
 	case err != nil || !s.load.Storable():
 		s.load.DoNotStore(metrics.NoStore) // frees the waiters
 	case s.size > s.call.opts.MaxResponseBytes:
@@ -210,7 +215,8 @@ func (s *recordedStream) keep(v any) {
 		s.messages = append(s.messages, wire)
 		return
 	}
-	s.messages, s.dropped = nil, true
+	s.messages = nil
+	s.dropped = true
 }
 
 // A streamSink is a stream as a sink.

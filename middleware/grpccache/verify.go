@@ -26,7 +26,8 @@ func (m *method) diff(stored, loaded *reply) (path string, differ bool) {
 		if proto.Equal(was.Interface(), is.Interface()) {
 			continue
 		}
-		if path = firstDifference(was, is); m.streams {
+		path = firstDifference(was, is)
+		if m.streams {
 			path = fmt.Sprintf("[%d]%s", i, path)
 		}
 		return strings.TrimPrefix(path, "."), true

@@ -116,10 +116,12 @@ func (c *Census) Report(top int) Report {
 		r.Dimensions = append(r.Dimensions, Dimension{name, d.count(), d.halved > 0})
 	}
 	slices.SortFunc(r.Dimensions, func(a, b Dimension) int {
-		return cmp.Or(cmp.Compare(b.Values, a.Values), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Entity, b.Entity), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(b.Values, a.Values),
+			cmp.Compare(a.Service, b.Service), cmp.Compare(a.Entity, b.Entity), cmp.Compare(a.Name, b.Name))
 	})
 	r.Dimensions = r.Dimensions[:min(top, len(r.Dimensions))]
-	r.Prefixes, r.HashTags = heaviest(&c.prefixes, top), heaviest(&c.hashTags, top)
+	r.Prefixes = heaviest(&c.prefixes, top)
+	r.HashTags = heaviest(&c.hashTags, top)
 	return r
 }
 

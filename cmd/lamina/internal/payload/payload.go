@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"unicode/utf8"
 
 	"github.com/lamina/lamina/codec/dump"
@@ -24,8 +25,9 @@ func Decode(codec envelope.Codec, data []byte) (json.RawMessage, error) {
 	case envelope.Protobuf:
 		out, err = appendMessage(nil, data, 0)
 	case envelope.JSON:
+		out = data
 		// Wrapped, because a report nests the value, and encoding/json limits the depth of the whole.
-		if out = data; !utf8.Valid(data) || !json.Valid(data) || !json.Valid(append(append([]byte("[["), data...), "]]"...)) {
+		if !utf8.Valid(data) || !json.Valid(data) || !json.Valid(fmt.Appendf(nil, "[[%s]]", data)) {
 			err = errors.New("it is not valid JSON")
 		}
 	default:

@@ -30,10 +30,12 @@ func appendMessage(dst, data []byte, depth int) ([]byte, error) {
 		}
 		dst = fmt.Appendf(dst, `%s{"%d":`, separator, number)
 		data = data[n:]
-		if dst, n = appendField(dst, data, kind, depth); n < 0 {
+		dst, n = appendField(dst, data, kind, depth)
+		if n < 0 {
 			return nil, errNoMessage
 		}
-		dst, data = append(dst, '}'), data[n:]
+		dst = append(dst, '}')
+		data = data[n:]
 	}
 	return append(dst, ']'), nil
 }

@@ -228,14 +228,30 @@ func TestRestOfARefusedUploadIsNotARequest(t *testing.T) {
 func TestIdleStreamOutlastsTheClientTimeoutOverHTTP2(t *testing.T) {
 	certFile, keyFile, client := writeCertificate(t, t.TempDir())
 	defer client.CloseIdleConnections()
-	p := startProxy(t, func(w http.ResponseWriter, _ *http.Request) {
+	timedOut := make(chan struct{})
+	p := startProxy(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			io.Copy(io.Discard, r.Body)
+			return
+		}
 		io.WriteString(w, "first ")
 		w.(http.Flusher).Flush()
-		time.Sleep(1200 * time.Millisecond)
+		<-timedOut
 		io.WriteString(w, "second")
 	}, "--tls-cert", certFile, "--tls-key", keyFile, "--client-timeout=1s")
-	if res, body := fetch(t, client, "GET", p.url, nil); body != "first second" || res.ProtoMajor != 2 {
-		t.Errorf("got %q over %s", body, res.Proto)
+	res := orFatal(client.Get(p.url))(t)
+	defer res.Body.Close()
+	orFatal(io.ReadFull(res.Body, make([]byte, len("first "))))(t)
+
+	// An upload that stalls from now on ends when the stream has been idle for the whole timeout.
+	stalled, sender := io.Pipe()
+	defer sender.Close()
+	if dropped, err := client.Post(p.url, "text/plain", stalled); err == nil {
+		dropped.Body.Close()
+	}
+	close(timedOut)
+	if rest, err := io.ReadAll(res.Body); string(rest) != "second" || res.ProtoMajor != 2 {
+		t.Errorf("got %q, %v over %s", rest, err, res.Proto)
 	}
 }
 

@@ -29,7 +29,8 @@ const (
 
 // parseUpstream never quotes its argument, which may hold a password.
 func parseUpstream(text string) (*url.URL, error) {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return nil, usage.Errorf("--upstream is required: the URL of the server to cache, such as http://localhost:3000")
 	}
 	if !strings.Contains(text, "://") {
@@ -52,7 +53,8 @@ func (s *settings) upstreamDimension(target *url.URL) (*keyspace.Dimension, erro
 	// The likes of localhost and app are another server on each machine.
 	if host := target.Hostname(); sameHost(host, "localhost") || !strings.ContainsAny(host, ".:") {
 		var err error
-		if machine, err = os.Hostname(); err != nil {
+		machine, err = os.Hostname()
+		if err != nil {
 			return nil, fmt.Errorf("give --service, since this machine has no name: %w", err)
 		}
 	}

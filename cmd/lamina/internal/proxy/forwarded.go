@@ -41,7 +41,8 @@ const (
 // of trusted proxies, a balancer in front may still be the sender, so only the headers that
 // the proxy sets itself are removed.
 func (t trustedProxies) mayForward(name string) bool {
-	switch name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")); name { // WSGI and Rack read _ as -
+	name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")) // WSGI and Rack read _ as -
+	switch name {
 	case "Forwarded", forwardedFor, forwardedHost, forwardedProto:
 		return false
 	}
@@ -59,7 +60,8 @@ func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
 		out.Trailer = r.Trailer // the server fills this map in at the end of the body
 		h := out.Header
 		for name := range strings.SplitSeq(strings.Join(r.Header["Connection"], ","), ",") {
-			if name = http.CanonicalHeaderKey(strings.TrimSpace(name)); name != "Upgrade" && name != "Te" {
+			name = http.CanonicalHeaderKey(strings.TrimSpace(name))
+			if name != "Upgrade" && name != "Te" {
 				delete(h, name)
 			}
 		}

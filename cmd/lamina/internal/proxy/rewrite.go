@@ -30,7 +30,8 @@ func newRewriter(upstream *url.URL, preserveHost bool, sent http.Header) *rewrit
 	if strings.EqualFold(first(forwardedProto), "https") {
 		public.Scheme = "https"
 	}
-	if port, err := strconv.ParseUint(first("X-Forwarded-Port"), 10, 16); err == nil && public.Port() == "" && port != 80 && port != 443 {
+	port, err := strconv.ParseUint(first("X-Forwarded-Port"), 10, 16)
+	if err == nil && public.Port() == "" && port != 80 && port != 443 {
 		public.Host += fmt.Sprint(":", port)
 	}
 	return &rewriter{upstream, strings.TrimSuffix(upstream.EscapedPath(), "/"), public, preserveHost}
@@ -53,7 +54,8 @@ func (rw *rewriter) rewrite(h http.Header) {
 		}
 	}
 	for name, change := range map[string]func(string) string{
-		"Location": rw.url, "Content-Location": rw.url, "Link": within(linkTarget), "Refresh": within(refreshTarget), "Set-Cookie": rw.cookie,
+		"Location": rw.url, "Content-Location": rw.url, "Set-Cookie": rw.cookie,
+		"Link": within(linkTarget), "Refresh": within(refreshTarget),
 	} {
 		for i, value := range h[name] {
 			h[name][i] = change(value)
@@ -111,7 +113,8 @@ func (rw *rewriter) isUpstream(u *url.URL) bool {
 	defaults := map[string]string{"http": "80", "https": "443"}
 	port := cmp.Or(u.Port(), defaults[cmp.Or(u.Scheme, rw.upstream.Scheme)])
 	samePort := u.Port() == rw.upstream.Port() || port == cmp.Or(rw.upstream.Port(), defaults[rw.upstream.Scheme])
-	return samePort && (sameHost(u.Hostname(), rw.upstream.Hostname()) || rw.preserveHost && sameHost(u.Hostname(), rw.public.Hostname()))
+	return samePort && (sameHost(u.Hostname(), rw.upstream.Hostname()) ||
+		rw.preserveHost && sameHost(u.Hostname(), rw.public.Hostname()))
 }
 
 // sameHost takes all the names of this machine's loopback interface for one.
@@ -130,10 +133,12 @@ func (rw *rewriter) cookie(line string) string {
 	kept := attributes[:1]
 	for _, attribute := range attributes[1:] {
 		name, value, _ := strings.Cut(attribute, "=")
-		switch value = strings.TrimSpace(value); strings.ToLower(strings.TrimSpace(name)) {
+		value = strings.TrimSpace(value)
+		switch strings.ToLower(strings.TrimSpace(name)) {
 		case "domain":
 			domain := strings.ToLower(strings.TrimPrefix(value, "."))
-			if sameHost(domain, rw.upstream.Hostname()) && !strings.HasSuffix("."+strings.ToLower(rw.public.Hostname()), "."+domain) {
+			coversPublic := strings.HasSuffix("."+strings.ToLower(rw.public.Hostname()), "."+domain)
+			if sameHost(domain, rw.upstream.Hostname()) && !coversPublic {
 				continue
 			}
 		case "path":

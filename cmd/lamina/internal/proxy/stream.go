@@ -20,7 +20,8 @@ func streaming(stallLimit time.Duration, next http.Handler) http.Handler {
 			body := &upload{ReadCloser: r.Body, deadlines: out.deadlines}
 			defer body.stop()
 			r = r.WithContext(r.Context())
-			if r.Body = body; r.ProtoMajor == 1 {
+			r.Body = body
+			if r.ProtoMajor == 1 {
 				out.upload = body
 			}
 		}
@@ -108,8 +109,10 @@ func (u *upload) Read(p []byte) (int, error) {
 	defer u.reading.Done()
 	u.mu.Unlock()
 	n, err := u.ReadCloser.Read(p)
-	if u.mu.Lock(); u.err == nil {
-		if u.err = err; err == nil || err == io.EOF { //nolint:errorlint // a Reader returns it bare
+	u.mu.Lock()
+	if u.err == nil {
+		u.err = err
+		if err == nil || err == io.EOF { //nolint:errorlint // a Reader returns it bare
 			u.liftRead()
 		}
 	}
@@ -131,7 +134,8 @@ func (u *upload) stop() {
 		_ = u.control.SetReadDeadline(time.Now()) // interrupts a Read
 	}
 	u.mu.Unlock()
-	if u.reading.Wait(); unfinished {
+	u.reading.Wait()
+	if unfinished {
 		u.limitRead() // the server reads some of what is left
 	}
 }

@@ -113,7 +113,8 @@ func (t *tally) number(reply rueidis.RedisResult) (int64, bool) {
 	n, err := reply.AsInt64()
 	if err != nil && !rueidis.IsRedisNil(err) && (t.err == nil || errors.Is(t.err, ErrMoved)) {
 		t.err = t.conn.Explain(err)
-		if refusal, ok := errors.AsType[*redisconn.ReplyError](t.err); ok && (refusal.Code() == "MOVED" || refusal.Code() == "ASK") {
+		refusal, ok := errors.AsType[*redisconn.ReplyError](t.err)
+		if ok && (refusal.Code() == "MOVED" || refusal.Code() == "ASK") {
 			t.err = ErrMoved
 		}
 	}

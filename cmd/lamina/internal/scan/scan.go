@@ -112,7 +112,8 @@ func (w *walk) server(ctx context.Context, s Server) error {
 				return err
 			}
 		}
-		if cursor = next; cursor == 0 { // only this ends a scan; an empty page does not
+		cursor = next
+		if cursor == 0 { // only this ends a scan; an empty page does not
 			return nil
 		}
 	}

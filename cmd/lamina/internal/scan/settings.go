@@ -43,8 +43,9 @@ func (r Redis) Warnings(ctx context.Context) (warnings []Warning) {
 	}
 	if used, _ := strconv.ParseInt(field("tracking_total_keys"), 10, 64); limit > 0 && used >= limit-limit/20 {
 		warnings = append(warnings, Warning{r.Conn.Addr, "tracking-table", fmt.Sprintf(
-			"the tracking table is full, with %s of %s keys, so clients that track keys check their local copies again and again; "+
-				"track by prefix, or raise tracking-table-max-keys", humanize.Comma(used), humanize.Comma(limit))})
+			"the tracking table is full, with %s of %s keys, so clients that track keys check their local copies "+
+				"again and again; track by prefix, or raise tracking-table-max-keys",
+			humanize.Comma(used), humanize.Comma(limit))})
 	}
 	return warnings
 }
@@ -52,7 +53,8 @@ func (r Redis) Warnings(ctx context.Context) (warnings []Warning) {
 func judgePolicy(policy string, unlimited bool) string {
 	const remedy = "allkeys-lru, or volatile-lru if keys without a TTL must stay"
 	if unlimited {
-		return "maxmemory is not set, so Redis grows until its host runs out of memory; set it, and set maxmemory-policy to " + remedy
+		return "maxmemory is not set, so Redis grows until its host runs out of memory; " +
+			"set it, and set maxmemory-policy to " + remedy
 	}
 	var harm string
 	switch policy {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -29,14 +28,15 @@ func main() {
 	only := flag.String("rows", "", "run only these rows, and leave the docs alone: a comma-separated list from "+strings.Join(rowIDs(), ", "))
 	docs := flag.String("docs", "../docs", "the `directory` that holds performance.md")
 	traces := flag.String("traces", "", "a `directory` of traces, for hit ratios: text files with a key on each line")
+	small := flag.Bool("small", false, "with -rows, leave out the large values")
 	flag.Parse()
-	if err := run(*only, *docs, *traces); err != nil {
+	if err := run(*only, *docs, *traces, *small); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(only, docs, traceDir string) error {
+func run(only, docs, traceDir string, small bool) error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; name rows with -rows", flag.Arg(0))
 	}
@@ -46,11 +46,16 @@ func run(only, docs, traceDir string) error {
 	}
 	var traces []row.Trace
 	if traceDir != "" {
-		if traces, err = row.ReadTraces(traceDir); err != nil {
+		traces, err = row.ReadTraces(traceDir)
+		if err != nil {
 			return fmt.Errorf("-traces: %w", err)
 		}
 	}
-	results := measure(new(testserver.Program), plan{ids, row.Full, 2 * time.Second, traces}, os.Stderr)
+	sizes := []row.Size{row.Full}
+	if !small || only == "" {
+		sizes = append(sizes, row.Full.WithLargeValues())
+	}
+	results := measure(new(testserver.Program), plan{ids, sizes, 2 * time.Second, traces}, os.Stderr)
 	if err := results.Print(os.Stdout); err != nil || only != "" {
 		return err
 	}
@@ -86,7 +91,7 @@ func selectRows(list string) (ids []string, _ error) {
 // A plan says what to run.
 type plan struct {
 	ids      []string
-	size     row.Size
+	sizes    []row.Size    // the studies take the first
 	patience time.Duration // of the scenarios
 	traces   []row.Trace
 }
@@ -114,13 +119,17 @@ func measure(t testserver.TB, p plan, progress io.Writer) *report.Results {
 			fmt.Fprintf(progress, "%s took %.1f s\n", id, time.Since(start).Seconds())
 		}
 	}
-	r, cores := new(report.Results), slices.Compact([]int{1, runtime.GOMAXPROCS(0)})
+	r := new(report.Results)
 	within(func(t testserver.TB) { r.Setup = setup(t) })
 	for _, race := range row.Races() {
-		step(race.ID, func(t testserver.TB) { r.Timings = append(r.Timings, race.Run(t, p.size, cores)...) })
+		for _, size := range p.sizes {
+			if !size.Large || !race.SmallOnly {
+				step(race.ID, func(t testserver.TB) { r.Timings = append(r.Timings, race.Run(t, size)) })
+			}
+		}
 	}
 	for _, study := range row.Studies() {
-		step(study.ID, func(t testserver.TB) { r.Findings = append(r.Findings, study.Run(t, p.size)...) })
+		step(study.ID, func(t testserver.TB) { r.Findings = append(r.Findings, study.Run(t, p.sizes[0])...) })
 	}
 	step(tracesID, func(t testserver.TB) {
 		for _, trace := range p.traces {

@@ -38,7 +38,7 @@ func TestEveryRowRunsAndReachesTheDocs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	results := measure(t, plan{rowIDs(), row.Quick, 50 * time.Millisecond, traces}, io.Discard)
+	results := measure(t, plan{rowIDs(), []row.Size{row.Quick, row.Quick.WithLargeValues()}, 50 * time.Millisecond, traces}, io.Discard)
 	if got := results.Curves[0].Points[0]; got.Lamina != 99 || got.LRU != 99 || got.Otter != 99 {
 		t.Errorf("300 reads of three keys gave the hit ratios %+v", got)
 	}
@@ -58,14 +58,14 @@ func TestEveryRowRunsAndReachesTheDocs(t *testing.T) {
 		t.Fatal(err)
 	}
 	page := readFile(t, dir, "performance.md")
-	for _, table := range []report.Table{report.Timings(results.Timings), report.Findings(results.Findings), results.Behaviour} {
+	for _, table := range []report.Table{report.Ratios(results.Timings), report.Findings(results.Findings), results.Behaviour} {
 		for _, line := range table {
 			if start := "| " + strings.Join(line[:3], " | "); !strings.Contains(page, start) {
 				t.Errorf("the page lacks %q", start)
 			}
 		}
 	}
-	for _, name := range []string{"headline.svg", "local.svg", "remote.svg", "traces.svg"} {
+	for _, name := range []string{"headline.svg", "traces.svg"} {
 		var svg struct {
 			Labels []string `xml:"text"`
 		}

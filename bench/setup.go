@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"github.com/lamina/lamina/bench/internal/row"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -36,6 +37,7 @@ func setup(t testserver.TB) string {
 			}
 		}
 	}
-	return fmt.Sprintf("Measured by `make bench` on %d cores of %s (%s/%s), shared with Redis on loopback.\nVersions: %s.",
-		runtime.GOMAXPROCS(0), cmp.Or(submatch(cpuModel, string(cpus)), "an unnamed processor"), runtime.GOOS, runtime.GOARCH, strings.Join(versions, ", "))
+	return fmt.Sprintf("Measured by `make bench` on %d cores of %s (%s/%s), shared with the servers. Times are %s.\nVersions: %s.",
+		runtime.GOMAXPROCS(0), cmp.Or(submatch(cpuModel, string(cpus)), "an unnamed processor"), runtime.GOOS, runtime.GOARCH,
+		row.Measure, strings.Join(versions, ", "))
 }

@@ -24,24 +24,42 @@ const (
 	Sturdyc Kind = "sturdyc"
 	GoRedis Kind = "go-redis/cache"
 	Aside   Kind = "rueidisaside"
+	ByHand  Kind = "gomemcache"
+)
+
+// A Topology is a kind of shared tier.
+type Topology int
+
+// The topologies.
+const (
+	Standalone Topology = iota // one Redis
+	Cluster
+	Memcached
 )
 
 // TTL is the life of every entry: long enough that none expires during a row.
 const TTL = time.Hour
 
 // capacity is the size of each local tier that counts entries. The hot keys fit with room to spare.
-const capacity = 50_000
+func (o Options) capacity() int {
+	if o.Large {
+		return 500
+	}
+	return 50_000
+}
 
 // Options vary a contender. A library that lacks an option ignores it.
 type Options struct {
-	Addr       string // of Redis; "" keeps lamina and sturdyc in the process
-	Copied     bool   // lamina gives each caller its own copy
-	Metrics    bool   // lamina reports to an OpenTelemetry SDK, and otter counts statistics
-	LocalBytes int64  // lamina's budget; 0 is its default
-	Tagged     bool   // lamina's entity has two Spec.Tags, as one that a database watcher invalidates does
-	Verified   bool   // lamina verifies a thousandth of its hits, and has a status page
-	Encrypted  bool   // lamina encrypts what it stores in Redis
-	Impatient  bool   // lamina keeps its default BackendTimeout, and go-redis gets the same; otherwise both wait for seconds
+	Addr       string // of the shared tier; "" keeps lamina and sturdyc in the process
+	Topology   Topology
+	Large      bool  // the values are of LargeBytes
+	Copied     bool  // lamina gives each caller its own copy
+	Metrics    bool  // lamina reports to an OpenTelemetry SDK, and otter counts statistics
+	LocalBytes int64 // lamina's budget; 0 is its default
+	Tagged     bool  // lamina's entity has two Spec.Tags, as one that a database watcher invalidates does
+	Verified   bool  // lamina verifies a thousandth of its hits, and has a status page
+	Encrypted  bool  // lamina encrypts what it stores in Redis
+	Impatient  bool  // lamina keeps its default BackendTimeout, and go-redis gets the same; otherwise both wait for seconds
 }
 
 // A Loader reads one record from the source.
@@ -54,6 +72,9 @@ type Client[V any] struct {
 	Get        func(ctx context.Context, id int64) (V, error)
 	Invalidate func(ctx context.Context, id int64) error
 	Close      func()
+
+	// GetMany visits what a batch read found. It is set for lamina and otter.
+	GetMany func(ctx context.Context, ids []int64, visit func(id int64, v *V)) error
 
 	// Cache and Entity are set for lamina only.
 	Cache  *cache.Cache
@@ -75,6 +96,7 @@ func Open[V any](t testserver.TB, kind Kind, opts Options, load Loader[V]) *Clie
 	}
 	open := map[Kind]func(*Client[V], Options, Loader[V]) error{
 		Lamina: openLamina[V], Otter: openOtter[V], Sturdyc: openSturdyc[V], GoRedis: openGoRedis[V], Aside: openAside[V],
+		ByHand: openByHand[V],
 	}[kind]
 	if err := open(c, opts, counted); err != nil {
 		t.Fatalf("opening %s: %v", kind, err)

@@ -8,6 +8,7 @@ import (
 
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
+	"github.com/lamina/lamina/backend/memcached"
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
@@ -40,12 +41,15 @@ func NewCache(opts Options) (*cache.Cache, error) {
 	if opts.Metrics {
 		cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
 	}
-	if opts.Addr != "" {
-		b, err := redis.Open("redis://"+opts.Addr, nil)
-		if err != nil {
-			return nil, err
-		}
-		cfg.Backend = b
+	var err error
+	switch {
+	case opts.Topology == Memcached:
+		cfg.Backend, err = memcached.Open("memcached://"+opts.Addr, nil)
+	case opts.Addr != "":
+		cfg.Backend, err = redis.Open("redis://"+opts.Addr, nil)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return cache.New(cfg)
 }
@@ -81,6 +85,15 @@ func openLamina[V any](c *Client[V], opts Options, load Loader[V]) error {
 	c.Bind = BindDimensions
 	c.Get = func(ctx context.Context, id int64) (V, error) { return products.Get(ctx, id) }
 	c.Invalidate = func(ctx context.Context, id int64) error { return products.Invalidate(ctx, id) }
+	c.GetMany = func(ctx context.Context, ids []int64, visit func(int64, *V)) error {
+		found, err := products.GetMany(ctx, ids)
+		var v V
+		for _, id := range ids {
+			v = found[id]
+			visit(id, &v)
+		}
+		return err
+	}
 	c.Close = func() { _ = instance.Close() }
 	return nil
 }

@@ -2,8 +2,10 @@ package contender
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	rediscache "github.com/go-redis/cache/v9"
 	"github.com/maypok86/otter/v2"
 	"github.com/maypok86/otter/v2/stats"
@@ -24,7 +26,7 @@ type otterKey struct {
 
 // openOtter uses a struct key and the loading Get, with a size bound and a TTL.
 func openOtter[V any](c *Client[V], opts Options, load Loader[V]) error {
-	o := &otter.Options[otterKey, V]{MaximumSize: capacity, ExpiryCalculator: otter.ExpiryWriting[otterKey, V](TTL)}
+	o := &otter.Options[otterKey, V]{MaximumSize: opts.capacity(), ExpiryCalculator: otter.ExpiryWriting[otterKey, V](TTL)}
 	if opts.Metrics {
 		o.StatsRecorder = stats.NewCounter()
 	}
@@ -44,6 +46,23 @@ func openOtter[V any](c *Client[V], opts Options, load Loader[V]) error {
 		store.Invalidate(otterKey{tenant, locale, id})
 		return nil
 	}
+	bulk := otter.BulkLoaderFunc[otterKey, V](func(context.Context, []otterKey) (map[otterKey]V, error) {
+		return nil, errors.New("a batch should have been all hits")
+	})
+	c.GetMany = func(ctx context.Context, ids []int64, visit func(int64, *V)) error {
+		tenant, locale := Values(ctx)
+		keys := make([]otterKey, len(ids))
+		for i, id := range ids {
+			keys[i] = otterKey{tenant, locale, id}
+		}
+		found, err := store.BulkGet(ctx, keys, bulk)
+		var v V
+		for i, key := range keys {
+			v = found[key]
+			visit(ids[i], &v)
+		}
+		return err
+	}
 	c.Close = func() { store.StopAllGoroutines() }
 	return nil
 }
@@ -52,13 +71,13 @@ func openOtter[V any](c *Client[V], opts Options, load Loader[V]) error {
 // off, because nothing can stop it and it would run on into the other contenders' rounds.
 func openSturdyc[V any](c *Client[V], opts Options, load Loader[V]) error {
 	options := []sturdyc.Option{sturdyc.WithNoContinuousEvictions()}
-	var shared *goredis.Client
+	var shared goredis.UniversalClient
 	if opts.Addr != "" {
 		shared = newGoRedis(opts)
 		options = append(options, sturdyc.WithDistributedStorage(sturdycStorage{shared}))
 		c.Close = func() { _ = shared.Close() }
 	}
-	store := sturdyc.New[V](capacity, 10, TTL, 10, options...)
+	store := sturdyc.New[V](opts.capacity(), 10, TTL, 10, options...)
 	c.Get = func(ctx context.Context, id int64) (V, error) {
 		return store.GetOrFetch(ctx, Key(ctx, id), func(ctx context.Context) (V, error) { return load(ctx, id) })
 	}
@@ -75,7 +94,7 @@ func openSturdyc[V any](c *Client[V], opts Options, load Loader[V]) error {
 }
 
 // sturdycStorage is the adapter that sturdyc asks its users to write. It has no way to return an error.
-type sturdycStorage struct{ client *goredis.Client }
+type sturdycStorage struct{ client goredis.UniversalClient }
 
 func (s sturdycStorage) Get(ctx context.Context, key string) ([]byte, bool) {
 	value, err := s.client.Get(ctx, key).Bytes()
@@ -105,7 +124,10 @@ func (s sturdycStorage) SetBatch(ctx context.Context, records map[string][]byte)
 }
 
 // newGoRedis has a connection for each caller, so that none waits for the pool.
-func newGoRedis(opts Options) *goredis.Client {
+func newGoRedis(opts Options) goredis.UniversalClient {
+	if opts.Topology == Cluster {
+		return goredis.NewClusterClient(&goredis.ClusterOptions{Addrs: []string{opts.Addr}, PoolSize: Goroutines})
+	}
 	o := &goredis.Options{Addr: opts.Addr, PoolSize: Goroutines}
 	if opts.Impatient {
 		o.ReadTimeout, o.MaxRetries = 250*time.Millisecond, -1
@@ -116,7 +138,7 @@ func newGoRedis(opts Options) *goredis.Client {
 // openGoRedis uses Once, with the TinyLFU local cache of its README.
 func openGoRedis[V any](c *Client[V], opts Options, load Loader[V]) error {
 	client := newGoRedis(opts)
-	store := rediscache.New(&rediscache.Options{Redis: client, LocalCache: rediscache.NewTinyLFU(capacity, TTL)})
+	store := rediscache.New(&rediscache.Options{Redis: client, LocalCache: rediscache.NewTinyLFU(opts.capacity(), TTL)})
 	c.Get = func(ctx context.Context, id int64) (v V, err error) {
 		err = store.Once(&rediscache.Item{
 			Ctx: ctx, Key: Key(ctx, id), Value: &v, TTL: TTL,
@@ -125,6 +147,31 @@ func openGoRedis[V any](c *Client[V], opts Options, load Loader[V]) error {
 		return v, err
 	}
 	c.Invalidate = func(ctx context.Context, id int64) error { return store.Delete(ctx, Key(ctx, id)) }
+	c.Close = func() { _ = client.Close() }
+	return nil
+}
+
+// openByHand is cache-aside on memcached, as people write it: with msgpack, and no local tier or lock.
+func openByHand[V any](c *Client[V], opts Options, load Loader[V]) error {
+	client := memcache.New(opts.Addr)
+	client.MaxIdleConns = Goroutines
+	client.Timeout = 10 * time.Second
+	c.Get = func(ctx context.Context, id int64) (v V, err error) {
+		key := Key(ctx, id)
+		if item, err := client.Get(key); err == nil {
+			err = msgpack.Unmarshal(item.Value, &v)
+			return v, err
+		}
+		v, err = load(ctx, id)
+		if err != nil {
+			return v, err
+		}
+		data, err := msgpack.Marshal(v)
+		if err != nil {
+			return v, err
+		}
+		return v, client.Set(&memcache.Item{Key: key, Value: data, Expiration: int32(TTL.Seconds())})
+	}
 	c.Close = func() { _ = client.Close() }
 	return nil
 }

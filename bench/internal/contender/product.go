@@ -2,7 +2,9 @@ package contender
 
 import (
 	"context"
+	"math/rand/v2"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -18,6 +20,37 @@ type Product struct {
 	Stock       int
 	Active      bool
 	UpdatedAt   time.Time
+}
+
+// LargeBytes is about the size of a large value.
+const LargeBytes = 100_000
+
+// Text returns n bytes of words and numbers, which compress about as well as a page or a list does.
+func Text(n int) string {
+	words := strings.Fields("light quick dry rock plate deep lugs wet ground trail shoe mesh upper foam heel grip size")
+	random := rand.New(rand.NewPCG(3, 4))
+	var b strings.Builder
+	for b.Len() < n {
+		b.WriteString(words[random.IntN(len(words))] + " " + strconv.Itoa(random.IntN(1000)) + " ")
+	}
+	return b.String()[:n]
+}
+
+// Half of a large product is one string, and half is a thousand.
+var longDescription, manyTags = func() (description string, tags []string) {
+	text := Text(LargeBytes)
+	for rest := text[LargeBytes/2:]; rest != ""; rest = rest[50:] {
+		tags = append(tags, rest[:50])
+	}
+	return text[:LargeBytes/2], tags
+}()
+
+// LoadLargeProduct is [LoadProduct] for a product of [LargeBytes].
+func LoadLargeProduct(ctx context.Context, id int64) (Product, error) {
+	p, err := LoadProduct(ctx, id)
+	p.Description = longDescription
+	p.Tags = manyTags
+	return p, err
 }
 
 // LoadProduct is a source that answers at once, so that a row times the cache alone.

@@ -9,13 +9,6 @@ import (
 	"github.com/lamina/lamina/bench/internal/row"
 )
 
-// charts lists the races in each file.
-var charts = map[string][]string{
-	"headline.svg": {"L1Shared", "L1Pointer", "L2Hit", "Fill"},
-	"local.svg":    {"Key", "L1Shared", "L1Pointer", "L1Copied", "L1NewContext", "L1HotKey", "L1Zipf"},
-	"remote.svg":   {"L2Hit", "GetMany", "Fill", "HTTP", "GRPC"},
-}
-
 const (
 	width      = 720
 	barLeft    = 170
@@ -30,16 +23,13 @@ func (d *drawing) text(x, y int, style, s string) {
 	fmt.Fprintf(d, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, y, style, html.EscapeString(s))
 }
 
-// chart draws a panel of bars for each race, from its timing on the most cores. Each panel has a
+// chart draws a panel of bars for each race, from its timing on small values. Each panel has a
 // linear scale from zero. The chart has its own background, so it reads on light and dark pages.
-func chart(timings []row.Timing, races []string) string {
+func chart(timings []row.Timing, races ...string) string {
 	var b drawing
-	y, cores := 8, 0
+	y := 8
 	for _, t := range timings {
-		cores = max(cores, t.Cores)
-	}
-	for _, t := range timings {
-		if t.Cores != cores || !slices.Contains(races, t.Race.ID) {
+		if t.Large || !slices.Contains(races, t.Race.ID) {
 			continue
 		}
 		y += lineHeight
@@ -62,7 +52,7 @@ func chart(timings []row.Timing, races []string) string {
 		y += lineHeight / 2
 	}
 	y += lineHeight
-	b.text(20, y, `fill="#59636e" font-size="12"`, fmt.Sprintf("Wall time per operation, cores: %d. Shorter is better. Each panel has its own scale.", cores))
+	b.text(20, y, `fill="#59636e" font-size="12"`, "An operation's "+row.Measure+". Shorter is better. Each panel has its own scale.")
 	return frame("Time per operation, lamina beside its peers", y+16, b.String())
 }
 

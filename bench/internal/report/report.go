@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 
@@ -32,22 +31,40 @@ func verdict(holds bool) string {
 	return "MISSED"
 }
 
-// Timings returns a line for each peer in each race, and for each target on allocations.
+// Timings returns a line for each peer in each race.
 func Timings(timings []row.Timing) Table {
-	table := Table{{"Work", "Cores", "lamina", "Beside", "Its time", "lamina's speed (quartiles)", "Target", "Result"}}
+	table := Table{{"Work", "lamina", "Allocations", "Beside", "Its time", "lamina's speed (quartiles)", "Target", "Result"}}
 	for _, t := range timings {
-		ours, cores := t.Times[0], strconv.Itoa(t.Cores)
+		ours, title := t.Times[0], t.Race.Title
+		if t.Large {
+			title += ", 100 KB"
+		}
 		for i, e := range t.Race.Entrants[1:] {
 			theirs, target, result := t.Times[i+1], "", ""
-			if e.Target != 0 {
+			if e.Target != 0 && (!t.Large || t.Race.LargeTargets) {
 				target, result = fmt.Sprintf("%.3g×", e.Target), verdict(theirs.Ratio >= e.Target)
 			}
-			speed := fmt.Sprintf("%.2f× (%.2f–%.2f)", theirs.Ratio, theirs.Low, theirs.High)
-			table = append(table, []string{t.Race.Title, cores, row.Duration(ours.Nanos), e.Name, row.Duration(theirs.Nanos), speed, target, result})
+			table = append(table, []string{
+				title, row.Duration(ours.Nanos), fmt.Sprintf("%.2f", ours.Allocs), e.Name, row.Duration(theirs.Nanos),
+				fmt.Sprintf("%.2f× (%.2f–%.2f)", theirs.Ratio, theirs.Low, theirs.High), target, result,
+			})
 		}
-		if most := t.Race.MaxAllocs; t.Race.CountsAllocs { // heartbeats and the harness allocate a little meanwhile
-			allocs := fmt.Sprintf("%.2f allocations", ours.Allocs)
-			table = append(table, []string{t.Race.Title, cores, allocs, "", "", "", strconv.Itoa(most), verdict(ours.Allocs < float64(most)+0.005)})
+	}
+	return table
+}
+
+// Ratios returns a line for each peer in each race, with the small and the large value side by side.
+func Ratios(timings []row.Timing) Table {
+	table := Table{{"Work", "lamina's time", "Beside", "lamina's speed", "With 100 KB"}}
+	for _, t := range timings {
+		peers := t.Race.Entrants[1:]
+		for i, e := range peers {
+			speed := fmt.Sprintf("%.2f×", t.Times[i+1].Ratio)
+			if t.Large { // its small values came just before
+				table[len(table)-len(peers)+i][4] = speed
+			} else {
+				table = append(table, []string{t.Race.Title, row.Duration(t.Times[0].Nanos), e.Name, speed, ""})
+			}
 		}
 	}
 	return table
@@ -113,13 +130,10 @@ func (r *Results) WriteDocs(dir string) error {
 	}
 	page := string(old)
 	sections := map[string]string{
-		"setup": r.Setup + "\n", "timings": Timings(r.Timings).withoutTargets().markdown(),
+		"setup": r.Setup + "\n", "timings": Ratios(r.Timings).markdown(),
 		"findings": Findings(r.Findings).withoutTargets().markdown(), "behaviour": r.Behaviour.markdown(),
 	}
-	files := map[string]string{}
-	for name, races := range charts {
-		files[name] = chart(r.Timings, races)
-	}
+	files := map[string]string{"headline.svg": chart(r.Timings, "L1Shared", "L1Copied", "L2Hit", "Fill")}
 	if len(r.Curves) > 0 { // a run without traces leaves those of the last run that had them
 		sections["traces"], files["traces.svg"] = Findings(row.CompareCurves(r.Curves)).withoutTargets().markdown(), curveChart(r.Curves)
 	}

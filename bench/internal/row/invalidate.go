@@ -131,7 +131,8 @@ func newTenant(t testserver.TB, entries int) *tenant {
 		LoadMany: func(ctx context.Context, ids []int64) (_ map[int64]contender.Product, err error) {
 			products := make(map[int64]contender.Product, len(ids))
 			for _, id := range ids {
-				if products[id], err = contender.LoadProduct(ctx, id); err != nil {
+				products[id], err = contender.LoadProduct(ctx, id)
+				if err != nil {
 					return nil, err
 				}
 			}
@@ -187,7 +188,8 @@ func scanUnlink(t testserver.TB, entries int) float64 {
 	for cursor, more := uint64(0), true; more; more = cursor != 0 {
 		keys, next, err := c.Scan(ctx, cursor, "catalog:product:"+droppedTenant+":*", 1000).Result()
 		must(t, err)
-		if cursor = next; len(keys) > 0 {
+		cursor = next
+		if len(keys) > 0 {
 			must(t, c.Unlink(ctx, keys...).Err())
 		}
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 var keyRace = Race{
-	ID: "Key", Title: "Build a key", CountsAllocs: true,
+	ID: "Key", Title: "Build a key", SmallOnly: true,
 	Entrants: []Entrant{
 		{Name: "lamina", Start: keyRunner(contender.BindDimensions, builderKeys)},
 		{Name: "fmt.Sprintf", Target: 3, Start: keyRunner(contender.BindValues, sprintfKeys)},
@@ -85,7 +85,8 @@ func keyRunner(bind binder, newWriter func(*keyspace.Builder[int64], string) key
 					} else if length != len(want) {
 						return fmt.Errorf("a key has %d bytes, not %d", length, len(want))
 					}
-					if i++; i == len(requests) {
+					i++
+					if i == len(requests) {
 						i = 0
 					}
 				}

@@ -9,12 +9,11 @@ import (
 )
 
 var sharedRace = Race{
-	ID: "L1Shared", Title: "L1 hit, Shared struct", CountsAllocs: true,
+	ID: "L1Shared", Title: "L1 hit, Shared struct",
 	Entrants: []Entrant{
 		localHits{kind: contender.Lamina}.entrant(0),
-		localHits{kind: contender.Otter}.entrant(1),
-		localHits{kind: contender.Sturdyc}.entrant(3),
-		localHits{kind: contender.GoRedis}.entrant(15),
+		localHits{kind: contender.Otter}.entrant(1.1),
+		localHits{kind: contender.Sturdyc}.entrant(0),
 	},
 }
 
@@ -28,12 +27,12 @@ var copiedRace = Race{
 }
 
 var taggedRace = Race{
-	ID: "L1Tagged", Title: "L1 hit, with Spec.Tags",
+	ID: "L1Tagged", Title: "L1 hit, with Spec.Tags", SmallOnly: true,
 	Entrants: []Entrant{localHits{kind: contender.Lamina, opts: contender.Options{Tagged: true}}.entrant(0), plainHits(0.95)},
 }
 
 var verifiedRace = Race{
-	ID: "L1Verified", Title: "L1 hit, with Verify at 0.001 and a status page", CountsAllocs: true,
+	ID: "L1Verified", Title: "L1 hit, with Verify at 0.001 and a status page", SmallOnly: true,
 	Entrants: []Entrant{localHits{kind: contender.Lamina, opts: contender.Options{Verified: true}}.entrant(0), plainHits(0.95)},
 }
 
@@ -44,7 +43,7 @@ func plainHits(target float64) Entrant {
 // boundRace charges each read for making its context, which can be cancelled. lamina hashes a dimension's value there,
 // which the other rows do not see.
 var boundRace = Race{
-	ID: "L1NewContext", Title: "L1 hit, Shared, with a new cancellable context",
+	ID: "L1NewContext", Title: "L1 hit, Shared, with a new cancellable context", SmallOnly: true,
 	Entrants: []Entrant{
 		localHits{kind: contender.Lamina, bind: true}.entrant(0),
 		localHits{kind: contender.Otter, bind: true}.entrant(0),
@@ -57,12 +56,9 @@ var (
 )
 
 func meteredRace(id, title string, order func(keys int) []int) Race {
-	unmetered := localHits{kind: contender.Otter, order: order}.entrant(0)
-	unmetered.Name = "otter, metrics off"
-	return Race{ID: id, Title: title, Entrants: []Entrant{
+	return Race{ID: id, Title: title, SmallOnly: true, Entrants: []Entrant{
 		localHits{kind: contender.Lamina, opts: contender.Options{Metrics: true}, order: order}.entrant(0),
 		localHits{kind: contender.Otter, opts: contender.Options{Metrics: true}, order: order}.entrant(1),
-		unmetered,
 	}}
 }
 
@@ -87,7 +83,7 @@ func (l localHits) entrant(target float64) Entrant {
 }
 
 func (l localHits) start(t testserver.TB, size Size) Runner {
-	opts := l.opts
+	opts := size.options(l.opts)
 	server := serverFor(t, l.kind, &opts)
 	c := open(t, l.kind, opts)
 	keys := shuffled(size.Keys)

@@ -13,7 +13,7 @@ import (
 
 var nestedRace = Race{
 	ID: "L1Nested", Title: "L1 hit, inside a load",
-	Entrants: []Entrant{{Name: "lamina", Start: pageReads(true)}, {Name: "lamina, plain", Target: 0.5, Start: pageReads(false)}},
+	Entrants: []Entrant{{Name: "lamina", Start: pageReads(true)}, {Name: "lamina, plain", Target: 0.6, Start: pageReads(false)}},
 }
 
 // productsOnAPage is how many different products one load reads.
@@ -25,7 +25,7 @@ var errPageDone = errors.New("the page's reads are done")
 // load or outside any. The loads begin before the timing and end after it, so only the hits are timed.
 func pageReads(inside bool) func(testserver.TB, Size) Runner {
 	return func(t testserver.TB, size Size) Runner {
-		var opts contender.Options
+		opts := size.options(contender.Options{})
 		server := serverFor(t, contender.Lamina, &opts)
 		c := open(t, contender.Lamina, opts)
 		readOnce(t, c, shuffled(size.Keys))

@@ -9,8 +9,8 @@ import (
 )
 
 var pointerRace = Race{
-	ID: "L1Pointer", Title: "L1 hit, Shared pointer", CountsAllocs: true,
-	Entrants: []Entrant{pointerHits(contender.Lamina, 0), pointerHits(contender.Otter, 1), pointerHits(contender.Sturdyc, 3)},
+	ID: "L1Pointer", Title: "L1 hit, Shared pointer", SmallOnly: true,
+	Entrants: []Entrant{pointerHits(contender.Lamina, 0), pointerHits(contender.Otter, 1.1)},
 }
 
 // pointerHits is localHits for a value that is a pointer to a product.
@@ -43,7 +43,8 @@ func readPointers(c *contender.Client[*contender.Product], requests []request, w
 			} else if p.ID != r.id {
 				return errWrongProduct
 			}
-			if i++; i == len(requests) {
+			i++
+			if i == len(requests) {
 				i = 0
 			}
 		}

@@ -52,7 +52,8 @@ func laminaHits(t testserver.TB, entries int, trace []int) (ratio float64, held 
 	must(t, err)
 	for i, key := range trace {
 		_, err := values.Get(context.Background(), key)
-		if must(t, err); i%101 == 100 {
+		must(t, err)
+		if i%101 == 100 {
 			held = max(held, localEntries(c))
 		}
 	}

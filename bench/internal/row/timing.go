@@ -9,50 +9,39 @@ import (
 	"github.com/lamina/lamina/internal/testserver"
 )
 
-// A Timing is the outcome of a race on some number of cores.
+// A Timing is the outcome of a race on values of one size.
 type Timing struct {
 	Race  Race
-	Cores int
+	Large bool
 	Times []Time // one for each entrant
 }
 
 // A Time is one entrant's outcome.
 type Time struct {
-	Nanos  float64 // wall time for an operation, the median of the rounds
+	Nanos  float64 // the processor time of an operation, the median of the rounds
 	Allocs float64 // for an operation, in the whole process
 
 	// Ratio is this entrant's time over the first's in the same round: the median and the quartiles.
 	Ratio, Low, High float64
 }
 
-// Run times the race on each number of cores. In every round each entrant takes a turn, and the
-// one that goes first rotates.
+// Run times the race. In every round each entrant takes a turn, and the one that goes first rotates.
 //
 // Where an instance's entries happen to lie in memory can change its local hits by a tenth. So
 // entrants whose turns need no set-up are started several times, and all their rounds count.
-func (r Race) Run(t testserver.TB, size Size, cores []int) []Timing {
-	all := runtime.GOMAXPROCS(0)
-	defer runtime.GOMAXPROCS(all)
-	rounds := make([][]round, len(cores))
+func (r Race) Run(t testserver.TB, size Size) Timing {
+	var rounds []round
 	for range size.Starts {
-		runtime.GOMAXPROCS(all)
 		runners := make([]Runner, len(r.Entrants))
 		for i, e := range r.Entrants {
 			runners[i] = e.Start(t, size)
 		}
-		for i, n := range cores {
-			runtime.GOMAXPROCS(n)
-			rounds[i] = append(rounds[i], interleave(t, runners, size)...)
-		}
+		rounds = append(rounds, interleave(t, runners, size)...)
 		if runners[0].Limit > 0 {
 			break
 		}
 	}
-	timings := make([]Timing, len(cores))
-	for i, n := range cores {
-		timings[i] = Timing{r, n, summarize(rounds[i])}
-	}
-	return timings
+	return Timing{r, size.Large, summarize(rounds)}
 }
 
 // A round has what one operation cost in each entrant's turn.
@@ -104,13 +93,30 @@ func (r Runner) turn(t testserver.TB, n int) (took time.Duration, mallocs uint64
 	runtime.GC() // nobody pays for another's garbage
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	start := time.Now()
+	start := r.used(t)
 	err := run(n)
-	took = max(time.Since(start), 1)
+	took = max(r.used(t)-start, 1)
 	runtime.ReadMemStats(&after)
 	must(t, err)
 	check(n)
 	return took, after.Mallocs - before.Mallocs
+}
+
+// used returns the processor time that counts for the runner, so far.
+func (r Runner) used(t testserver.TB) (sum time.Duration) {
+	var pids []int
+	if !r.OnlyServers || runtime.GOOS != "linux" {
+		pids = append(pids, 0)
+	}
+	for _, s := range r.Servers {
+		pids = append(pids, s.Pid())
+	}
+	for _, pid := range pids {
+		used, err := processorTime(pid)
+		must(t, err)
+		sum += used
+	}
+	return sum
 }
 
 // quantile interpolates between the nearest two values.

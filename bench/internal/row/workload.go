@@ -16,7 +16,14 @@ import (
 type client = contender.Client[contender.Product]
 
 func open(t testserver.TB, kind contender.Kind, opts contender.Options) *client {
-	return contender.Open(t, kind, opts, contender.LoadProduct)
+	return contender.Open(t, kind, opts, loader(opts))
+}
+
+func loader(opts contender.Options) contender.Loader[contender.Product] {
+	if opts.Large {
+		return contender.LoadLargeProduct
+	}
+	return contender.LoadProduct
 }
 
 // Keys are numbered from 0. Each is a record of its own, and each run of batch keys shares a
@@ -107,21 +114,23 @@ var errWrongProduct = errors.New("a read returned another product")
 
 // read makes n reads on workers goroutines, going round the requests, and checks each answer.
 func read(c *client, requests []request, workers, n int) error {
-	return share(workers, n, func(first, n int) error {
-		i := first % len(requests)
-		for range n {
-			r := &requests[i]
-			if p, err := c.Get(r.ctx, r.id); err != nil {
-				return err
-			} else if p.ID != r.id {
-				return errWrongProduct
-			}
-			if i++; i == len(requests) {
-				i = 0
-			}
+	return share(workers, n, func(first, n int) error { return readInTurn(c, requests, first%len(requests), n) })
+}
+
+func readInTurn(c *client, requests []request, i, n int) error {
+	for range n {
+		r := &requests[i]
+		if p, err := c.Get(r.ctx, r.id); err != nil {
+			return err
+		} else if p.ID != r.id {
+			return errWrongProduct
 		}
-		return nil
-	})
+		i++
+		if i == len(requests) {
+			i = 0
+		}
+	}
+	return nil
 }
 
 // readOnce reads each of the keys once, concurrently.
@@ -180,7 +189,7 @@ func witness[V any](t testserver.TB, c *contender.Client[V], server *testserver.
 		n := int64(ops)
 		ok := map[tier]bool{
 			inL1:     loads == 0 && (hits == 0 || c.Cache != nil), // lamina re-reads its wide generations now and then
-			inL2:     loads == 0 && hits >= n,
+			inL2:     loads == 0 && (server == nil || hits >= n),
 			inLoader: loads == n,
 		}[want]
 		if !ok || c.Cache != nil && reported != n {

@@ -1,8 +1,6 @@
 package statuspage
 
 import (
-	"slices"
-
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -63,7 +61,7 @@ func trafficOf(history []*snapshot, sinceStart bool, pick func(*snapshot) *metri
 		Reads:  metrics.Sum(n.Reads[:]), Invalidations: metrics.Sum(n.Invalidations[:]), Loads: n.Loads, LoadErrors: n.LoadErrors,
 		Sources: partsOf(metrics.Reads, n), Misses: partsOf(metrics.Misses, n),
 		NotStored: partsOf(metrics.NotStored, n),
-		LoadP50:   quantile(n.LoadTimes[:], 0.5), LoadP99: quantile(n.LoadTimes[:], 0.99),
+		LoadP50:   n.LoadTime(0.5).Seconds(), LoadP99: n.LoadTime(0.99).Seconds(),
 	}
 	t.HitRatio = ratio(float64(n.Reads[metrics.Local]+n.Reads[metrics.Remote]+n.Reads[metrics.Stale]), float64(t.Reads))
 	t.ReadsPerSecond = perSecond("", func(n *metrics.Counts) uint64 { return metrics.Sum(n.Reads[:]) }).value(history[last-1], history[last])
@@ -77,7 +75,7 @@ func trafficOf(history []*snapshot, sinceStart bool, pick func(*snapshot) *metri
 	t.ReadsPlot = plotOf(history, eachSecond, sources...)
 	t.LoadPlot = plotOf(history, formatSeconds, line{"p99", func(from, to *snapshot) float64 {
 		n := between(from, to)
-		return quantile(n.LoadTimes[:], 0.99)
+		return n.LoadTime(0.99).Seconds()
 	}})
 	t.VerifiedPlot = plotOf(history, eachSecond,
 		perSecond("different", func(n *metrics.Counts) uint64 { return n.Verified[metrics.Different] }),
@@ -92,19 +90,6 @@ func partsOf(family *metrics.Family, n *metrics.Counts) []part {
 		parts = append(parts, part{name, count, ratio(float64(count), float64(metrics.Sum(family.Of(n))))})
 	}
 	return parts
-}
-
-// quantile estimates a load time, in seconds, by interpolating within its bucket. It is 0 if there was no load.
-func quantile(buckets []uint64, q float64) float64 {
-	bounds := slices.Concat([]float64{0}, metrics.DurationBounds[:])
-	rank := q * float64(metrics.Sum(buckets))
-	for i, n := range buckets[:len(bounds)-1] {
-		if rank <= float64(n) {
-			return bounds[i] + (bounds[i+1]-bounds[i])*ratio(rank, float64(n))
-		}
-		rank -= float64(n)
-	}
-	return bounds[len(bounds)-1]
 }
 
 func ratio(part, whole float64) float64 {

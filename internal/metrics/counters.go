@@ -2,7 +2,9 @@ package metrics
 
 import (
 	"iter"
+	"math"
 	"sync/atomic"
+	"time"
 	"unsafe"
 )
 
@@ -60,9 +62,31 @@ const (
 	verifications
 )
 
-// A table holds an entity's counters. Every field is a T, or an array of them.
+// A Use says what time was spent on, or saved.
+type Use uint8
+
+// The uses.
+const (
+	Saved     Use = iota // the source's time that hits spared
+	WouldSave            // the same, for the hits that shadow mode did not serve
+	InSource             // in the loader or handler
+	InFills              // in round trips that claim and store an entry
+	InLookups            // in the other round trips of reads
+	uses
+)
+
+// A tally holds the counters of a Part. Every field is a T, or an array of them.
+type tally[T uint64 | atomic.Uint64] struct {
+	Reads      [sources]T
+	Causes     [MaxReasons]T // of the reads that went to the source
+	Time       [uses]T       // in nanoseconds
+	Records    T             // that were loaded
+	Refreshes  T             // loads in the background
+	ShadowHits T             // counted in Reads as hits, but not served
+}
+
+// A table holds an entity's other counters, in the same way.
 type table[T uint64 | atomic.Uint64] struct {
-	Reads         [sources]T
 	Misses        [misses]T
 	NotStored     [MaxReasons]T
 	Invalidations [targets]T
@@ -70,22 +94,58 @@ type table[T uint64 | atomic.Uint64] struct {
 	Rechecks      T // hits in the local tier for which the backend was asked first
 	Loads         T
 	LoadErrors    T
-	LoadTimes     [len(DurationBounds) + 1]T // the last is for longer loads
+	LoadTimes     [loadTimeBuckets]T
+	Trips         T // to the backend
+	SlowTrips     T
 
 	// These belong to no entity.
 	WithoutBackend [5]T
 	Failovers      [2]T
+	Refusals       T
 }
 
-// cells returns all of a table's counters.
-func cells[T uint64 | atomic.Uint64](t *table[T]) []T {
-	return unsafe.Slice(&t.Reads[0], unsafe.Sizeof(*t)/8)
+// cells returns all the counters of a struct that holds nothing else.
+func cells[T uint64 | atomic.Uint64, S any](s *S) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(s)), unsafe.Sizeof(*s)/8)
 }
 
 // Counts are an entity's counters at one moment.
-type Counts table[uint64]
+type Counts struct {
+	tally[uint64]
+	table[uint64]
+}
 
-func (n *Counts) cells() []uint64 { return cells((*table[uint64])(n)) }
+func (n *Counts) cells() []uint64 { return cells[uint64](n) }
+
+// Served returns how many reads were really answered by a tier.
+func (n *Counts) Served() uint64 {
+	hits := n.Reads[Local] + n.Reads[Remote] + n.Reads[Stale]
+	return hits - min(hits, n.ShadowHits)
+}
+
+// Load times are counted in buckets that start at 16 µs, and are each 15% wider than the last.
+const (
+	loadTimeBuckets  = 116
+	bucketsPerOctave = 5
+	firstOctave      = 14
+)
+
+func bucketOf(took time.Duration) int {
+	octaves := math.Log2(float64(max(took, 1<<firstOctave))) - firstOctave
+	return min(int(octaves*bucketsPerOctave), loadTimeBuckets-1)
+}
+
+// LoadTime returns the time that a share of the loads did not exceed, to within 8%, or 0 if there was none.
+func (n *Counts) LoadTime(share float64) time.Duration {
+	rank := share * float64(Sum(n.LoadTimes[:]))
+	for i, count := range n.LoadTimes {
+		rank -= float64(count)
+		if count > 0 && rank <= 0 {
+			return time.Duration(math.Exp2(firstOctave + (float64(i)+0.5)/bucketsPerOctave))
+		}
+	}
+	return 0
+}
 
 // Add adds other to n.
 func (n *Counts) Add(other *Counts) {
@@ -105,7 +165,7 @@ func (n *Counts) Since(earlier *Counts) *Counts {
 
 // A Family is one metric: some counters that are told apart by the values of one attribute.
 type Family struct {
-	Name, Unit, About string
+	Name, Unit, About string   // counters of the unit "s" hold nanoseconds
 	Attribute         string   // "" if it has one counter
 	Values            []string // of the attribute, for each counter
 	Of                func(*Counts) []uint64
@@ -129,9 +189,22 @@ var (
 		"lamina.cause", []string{"unreachable", "timeout", "queued", "failover", "refused"},
 		func(n *Counts) []uint64 { return n.WithoutBackend[:] }}
 
+	Time = &Family{"lamina.time", "s", "Time that reads spent in the source and the backend, and that hits saved.",
+		"lamina.use", []string{"saved", "would_save", "source", "fills", "lookups"},
+		func(n *Counts) []uint64 { return n.Time[:] }}
+
 	// Families holds every counter that is reported.
 	Families = []*Family{
-		Reads, Misses, NotStored, Verified, WithoutBackend,
+		Reads, Misses, NotStored, Verified, WithoutBackend, Time,
+		{"lamina.uncached", "{read}", "Reads that went to the source, each by its one cause.",
+			"lamina.cause", reasonNames[:],
+			func(n *Counts) []uint64 { return n.Causes[:] }},
+		{"lamina.reads.shadowed", "{read}", "Reads that are counted as hits, but that shadow mode did not serve.",
+			"", []string{""},
+			func(n *Counts) []uint64 { return []uint64{n.ShadowHits} }},
+		{"lamina.backend.refusals", "{command}", "Commands that the backend refused.",
+			"", []string{""},
+			func(n *Counts) []uint64 { return []uint64{n.Refusals} }},
 		{"lamina.invalidations", "{invalidation}", "Invalidations asked for, by what they name.",
 			"lamina.target", []string{"record", "entity", "scope", "tag", "all"},
 			func(n *Counts) []uint64 { return n.Invalidations[:] }},

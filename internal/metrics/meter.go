@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -15,8 +16,11 @@ import (
 	"github.com/lamina/lamina/layer/remote"
 )
 
-// DurationBounds are the upper bounds of the histograms' buckets, in seconds.
+// DurationBounds are the upper bounds of OpenTelemetry's histograms' buckets, in seconds.
 var DurationBounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30}
+
+// slowTrip is the time from which a round trip counts as slow.
+const slowTrip = 50 * time.Millisecond
 
 var steps = [...]remote.Step{
 	remote.StepGenerations, remote.StepLookup, remote.StepClaim, remote.StepStore, remote.StepInvalidate,
@@ -29,10 +33,15 @@ type Meter struct {
 		n atomic.Uint64
 		_ [56]byte
 	}
+	Part
 	table[atomic.Uint64]
 
 	// LastDifference is the path of the field that verification last found to differ.
 	LastDifference atomic.Pointer[string]
+
+	lastRecalled atomic.Uint32 // the Reason that the history's sample last gave
+	routes       sync.Map      // of each route's *Part
+	routeCount   atomic.Int32
 
 	registry    *Registry
 	attributes  []attribute.KeyValue
@@ -74,19 +83,28 @@ func (m *Meter) LocalHit() {
 }
 
 // Counts reads the counters.
-func (m *Meter) Counts() (n Counts) {
-	from, to := cells(&m.table), n.cells()
-	for i := range from {
-		to[i] = from[i].Load()
-	}
+func (m *Meter) Counts() Counts {
+	var localHits uint64
 	for i := range m.localHits {
-		n.Reads[Local] += m.localHits[i].n.Load()
+		localHits += m.localHits[i].n.Load()
 	}
+	n := m.counts(localHits)
+	load(cells[uint64](&n.table), cells[atomic.Uint64](&m.table))
 	return n
 }
 
 // BackendCall implements remote.Observer. A round trip makes a span only inside a trace.
 func (m *Meter) BackendCall(ctx context.Context, step remote.Step, start time.Time, took time.Duration, err error) {
+	m.Trips.Add(1)
+	if took >= slowTrip {
+		m.SlowTrips.Add(1)
+	}
+	switch step {
+	case remote.StepClaim, remote.StepStore:
+		m.Time[InFills].Add(uint64(took))
+	case remote.StepGenerations, remote.StepLookup:
+		m.Time[InLookups].Add(uint64(took))
+	}
 	m.registry.backendTime.Record(ctx, took.Seconds(), m.stepOptions[slices.Index(steps[:], step)].of(err != nil)...)
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		_, span := m.registry.tracer.Start(ctx, "lamina.backend."+string(step),
@@ -96,7 +114,7 @@ func (m *Meter) BackendCall(ctx context.Context, step remote.Step, start time.Ti
 }
 
 // StartLoad counts a call of the loader for so many ids, and times and traces it until end.
-func (m *Meter) StartLoad(ctx context.Context, ids int) (_ context.Context, end func(failed bool)) {
+func (m *Meter) StartLoad(ctx context.Context, ids int, a *Account) (_ context.Context, end func(failed bool)) {
 	start := time.Now()
 	m.Loads.Add(1)
 	ctx, span := m.registry.tracer.Start(ctx, "lamina.load")
@@ -108,16 +126,22 @@ func (m *Meter) StartLoad(ctx context.Context, ids int) (_ context.Context, end 
 		if failed {
 			m.LoadErrors.Add(1)
 		}
-		took := time.Since(start).Seconds()
-		bucket, _ := slices.BinarySearch(DurationBounds[:], took)
-		m.LoadTimes[bucket].Add(1)
-		m.registry.loadTime.Record(ctx, took, m.loadOptions.of(failed)...)
+		took := time.Since(start)
+		m.LoadTimes[bucketOf(took)].Add(1)
+		for _, p := range [...]*Part{&m.Part, a.part.Load()} {
+			if p != nil {
+				p.Time[InSource].Add(uint64(took))
+				p.Records.Add(uint64(ids))
+			}
+		}
+		m.registry.loadTime.Record(ctx, took.Seconds(), m.loadOptions.of(failed)...)
 		endSpan(span, failed)
 	}
 }
 
 // StartRefresh starts a trace of its own, linked to the read that set it off.
 func (m *Meter) StartRefresh(ctx context.Context) (_ context.Context, end func()) {
+	m.Refreshes.Add(1)
 	ctx, span := m.registry.tracer.Start(ctx, "lamina.refresh",
 		trace.WithNewRoot(), trace.WithLinks(trace.LinkFromContext(ctx)), trace.WithAttributes(m.attributes...))
 	return ctx, func() { span.End() }

@@ -1,6 +1,6 @@
 package metrics
 
-// A Reason says why a result is not in the backend, or why a read went around the cache. 0 is none.
+// A Reason says why a result is not in the backend, or why a read went to the source. 0 is none.
 type Reason uint8
 
 // A Class says what a Reason means for whoever runs the service.
@@ -13,7 +13,7 @@ const (
 	Guard                // a mistake that a guard caught: the result might have been wrong for another caller
 )
 
-// About describes a Reason or a Cause.
+// About describes a Reason.
 type About struct {
 	Name   string // in metrics, logs and Cache-Status
 	Class  Class
@@ -69,7 +69,7 @@ var (
 )
 
 // MaxReasons is more than the greatest Reason.
-const MaxReasons = 40
+const MaxReasons = 56
 
 var (
 	reasons     [MaxReasons]About

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -24,14 +25,17 @@ type Registry struct {
 	tracer                trace.Tracer
 	otel                  metric.Meter
 	loadTime, backendTime metric.Float64Histogram
-	counters              []metric.Int64Observable // for each of Families
+	counters              []metric.Observable      // for each of Families
 	gauges                []metric.Int64Observable // for each of figures
 	lag                   metric.Float64Observable
 	instruments           []metric.Observable // all that are observed
 	registration          metric.Registration
 
-	mu       sync.Mutex // guards what follows
-	watchers map[string]func() Watcher
+	history history
+
+	mu         sync.Mutex // guards what follows
+	watchers   map[string]func() Watcher
+	statements map[*func() []Statement]bool
 }
 
 // A figure is a metric that is read from the cache's state, or from each watcher's.
@@ -71,7 +75,8 @@ func New(service string, meters metric.MeterProvider, tracers trace.TracerProvid
 ) {
 	m := cmp.Or(meters, otel.GetMeterProvider()).Meter(instrumentation)
 	r := &Registry{
-		service: service, state: state, otel: m, watchers: make(map[string]func() Watcher),
+		service: service, state: state, otel: m,
+		watchers: make(map[string]func() Watcher), statements: make(map[*func() []Statement]bool),
 		tracer: cmp.Or(tracers, otel.GetTracerProvider()).Tracer(instrumentation),
 	}
 	r.Meter = r.NewMeter("")
@@ -97,7 +102,14 @@ func New(service string, meters metric.MeterProvider, tracers trace.TracerProvid
 	r.loadTime = histogram("lamina.load.duration", "Time in the loader or handler.")
 	r.backendTime = histogram("lamina.backend.duration", "Time of a round trip to the backend.")
 	for _, f := range Families {
-		r.counters = append(r.counters, observable(f.Name, f.Unit, f.About, true))
+		if f.Unit != "s" {
+			r.counters = append(r.counters, observable(f.Name, f.Unit, f.About, true))
+			continue
+		}
+		o, err := m.Float64ObservableCounter(f.Name, metric.WithUnit(f.Unit), metric.WithDescription(f.About))
+		errs = append(errs, err)
+		r.counters = append(r.counters, o)
+		r.instruments = append(r.instruments, o)
 	}
 	for _, f := range figures {
 		r.gauges = append(r.gauges, observable(f.name, f.unit, f.about, f.isCounter))
@@ -136,7 +148,12 @@ func (r *Registry) observe(_ context.Context, o metric.Observer) error {
 	for name, e := range s.Entities {
 		for i, f := range Families {
 			for value, n := range f.All(&e.Counts) {
-				o.ObserveInt64(r.counters[i], int64(n), with("lamina.entity", name, f.Attribute, value))
+				attributes := with("lamina.entity", name, f.Attribute, value)
+				if f.Unit == "s" {
+					o.ObserveFloat64(r.counters[i].(metric.Float64Observable), time.Duration(n).Seconds(), attributes)
+				} else {
+					o.ObserveInt64(r.counters[i].(metric.Int64Observable), int64(n), attributes)
+				}
 			}
 		}
 	}

@@ -21,6 +21,7 @@ type Snapshot struct {
 // An Entity is the part of a Snapshot for one entity, HTTP middleware or gRPC method.
 type Entity struct {
 	Counts
+	Meter          *Meter // for its notes and routes
 	Kind           string
 	Mode           string
 	TTL            time.Duration
@@ -34,7 +35,7 @@ const ExistencePath = "(existence)"
 
 // Entity returns the part of a Snapshot that the meter knows.
 func (m *Meter) Entity() *Entity {
-	e := &Entity{Counts: m.Counts()}
+	e := &Entity{Counts: m.Counts(), Meter: m}
 	if path := m.LastDifference.Load(); path != nil {
 		e.LastDifference = *path
 	}

@@ -1,0 +1,101 @@
+package metrics
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	historySlots = 1 << 14
+	sampledOneIn = 256 // keys, so that the sample tells of some millions
+	keptRefusals = 1024
+
+	expiryUnit = 10 * time.Millisecond
+	expiryMask = 1<<36 - 1
+)
+
+// A history remembers what became of entries that no tier holds any more, in 392 KiB for a whole cache.
+// A slot holds the top of a hash and an expiry, and a newer entry takes an older one's slot.
+type history struct {
+	once   sync.Once
+	tables *historyTables
+
+	refusals [keptRefusals]atomic.Pointer[refusal]
+}
+
+type historyTables struct {
+	recent  slots // every entry
+	sampled slots // those whose hash is picked, which last far longer
+	records slots // the records that have had an entry
+}
+
+type slots [historySlots]atomic.Uint64
+
+// A refusal says why the result of a load is in no tier.
+type refusal struct {
+	entry uint64
+	at    time.Time
+	note  Note
+}
+
+func (h *history) slots() *historyTables {
+	h.once.Do(func() { h.tables = new(historyTables) })
+	return h.tables
+}
+
+func (s *slots) of(hash uint64) *atomic.Uint64 { return &s[hash%historySlots] }
+
+func isSampled(hash uint64) bool { return hash/historySlots%sampledOneIn == 0 }
+
+func (h *history) hold(entry uint64, fresh time.Duration) {
+	t := h.slots()
+	word := entry&^expiryMask | uint64(min(max(fresh/expiryUnit, 1), expiryMask))
+	t.recent.of(entry).Store(word)
+	if isSampled(entry) {
+		t.sampled.of(entry).Store(word)
+	}
+}
+
+// recall says what became of an entry that is gone. If the slot has passed to another entry, the answer comes from
+// the sample, and is not certain. For an entry outside the sample there is then none, and the last such answer stands.
+func (h *history) recall(entry uint64, now time.Duration) (cause Reason, certain bool) {
+	t := h.slots()
+	word := t.recent.of(entry).Load()
+	certain = word == 0 || (word^entry)&^expiryMask == 0
+	if !certain {
+		if !isSampled(entry) {
+			return 0, false
+		}
+		word = t.sampled.of(entry).Load()
+	}
+	switch {
+	case word == 0 || (word^entry)&^expiryMask != 0:
+		return NewKey, certain
+	case time.Duration(word&expiryMask)*expiryUnit <= now:
+		return TTLEnded, certain
+	}
+	return Evicted, certain
+}
+
+// meet remembers a record, and reports whether it was remembered already.
+func (h *history) meet(record string) bool {
+	hash := xxhash.Sum64String(record)
+	return h.slots().records.of(hash).Swap(hash) == hash
+}
+
+func (h *history) refusal(entry uint64) *atomic.Pointer[refusal] {
+	return &h.refusals[entry%keptRefusals]
+}
+
+func (h *history) noteRefusal(entry uint64, note Note) {
+	h.refusal(entry).Store(&refusal{entry, time.Now(), note.short()})
+}
+
+func (h *history) forgetRefusal(entry uint64) {
+	if last := h.refusal(entry).Load(); last != nil && last.entry == entry {
+		h.refusal(entry).CompareAndSwap(last, nil)
+	}
+}

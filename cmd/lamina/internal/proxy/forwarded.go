@@ -1,12 +1,14 @@
 package proxy
 
 import (
+	"cmp"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/lamina/lamina/cmd/lamina/internal/usage"
+	"github.com/lamina/lamina/middleware/forwarded"
 )
 
 // trustedProxies are the load balancers whose forwarding headers are believed.
@@ -91,17 +93,10 @@ func ownForwarding(r *http.Request) map[string]string {
 	if r.TLS != nil {
 		scheme = "https"
 	}
-	own := map[string]string{forwardedHost: r.Host, forwardedProto: scheme}
-	first, _, _ := strings.Cut(r.Header.Get("Forwarded"), ",")
-	for pair := range strings.SplitSeq(first, ";") {
-		switch name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); strings.ToLower(name) {
-		case "host":
-			own[forwardedHost] = strings.Trim(value, `"`)
-		case "proto":
-			own[forwardedProto] = strings.Trim(value, `"`)
-		}
+	return map[string]string{
+		forwardedHost:  cmp.Or(forwarded.Parameter(r.Header, "host"), r.Host),
+		forwardedProto: cmp.Or(forwarded.Parameter(r.Header, "proto"), scheme),
 	}
-	return own
 }
 
 // setForwarding gives the upstream's request the forwarding headers of in, which asForwarded has made.

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/lamina/lamina/middleware/forwarded"
 )
 
 // A rewriter turns the upstream's own address, in the header of one response, into the proxy's.
@@ -22,15 +24,11 @@ type rewriter struct {
 
 // newRewriter reads the public address from the forwarding headers of the upstream's request.
 func newRewriter(upstream *url.URL, preserveHost bool, sent http.Header) *rewriter {
-	first := func(name string) string {
-		value, _, _ := strings.Cut(sent.Get(name), ",")
-		return strings.TrimSpace(value)
-	}
-	public := url.URL{Scheme: "http", Host: first(forwardedHost)}
-	if strings.EqualFold(first(forwardedProto), "https") {
+	public := url.URL{Scheme: "http", Host: forwarded.Host(sent)}
+	if strings.EqualFold(forwarded.First(sent, forwardedProto), "https") {
 		public.Scheme = "https"
 	}
-	port, err := strconv.ParseUint(first("X-Forwarded-Port"), 10, 16)
+	port, err := strconv.ParseUint(forwarded.First(sent, "X-Forwarded-Port"), 10, 16)
 	if err == nil && public.Port() == "" && port != 80 && port != 443 {
 		public.Host += fmt.Sprint(":", port)
 	}

@@ -1,0 +1,62 @@
+// Package forwarded reads what load balancers say of a request, for the HTTP middleware and the proxy.
+// It cannot know who sent a header. It is not part of the public API.
+package forwarded
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+)
+
+// First returns the first member of a list header, which the balancer nearest to the client wrote, or "".
+func First(h http.Header, name string) string {
+	for member := range strings.SplitSeq(strings.Join(h[name], ","), ",") {
+		if member := strings.TrimSpace(member); member != "" {
+			return member
+		}
+	}
+	return ""
+}
+
+// Host returns the host that the client asked for, or "".
+func Host(h http.Header) string { return cmp.Or(First(h, "X-Forwarded-Host"), Parameter(h, "host")) }
+
+// Parameter returns a value from the first element of Forwarded (RFC 7239), or "". want is in lower case.
+func Parameter(h http.Header, want string) string {
+	for pair := range strings.SplitSeq(First(h, "Forwarded"), ";") {
+		if name, value := cut(pair); name == want {
+			return strings.Trim(value, `"`)
+		}
+	}
+	return ""
+}
+
+// WithoutAddresses returns a line of Forwarded without the values of for and by, which differ from client to
+// client, or "" if it holds nothing else. A value that could hide another parameter from a careless parser stays.
+// Keys hold the result, so it is part of the stored format.
+func WithoutAddresses(line string) string {
+	var hasMore bool
+	elements := strings.Split(line, ",")
+	for i, element := range elements {
+		pairs := strings.Split(element, ";")
+		for j, pair := range pairs {
+			name, value := cut(pair)
+			plain := strings.Count(value, `"`)%2 == 0 && !strings.ContainsAny(value, `=\`)
+			if plain && (name == "for" || name == "by") {
+				pairs[j] = name
+			} else {
+				hasMore = true
+			}
+		}
+		elements[i] = strings.Join(pairs, ";")
+	}
+	if !hasMore {
+		return ""
+	}
+	return strings.Join(elements, ",")
+}
+
+func cut(pair string) (name, value string) {
+	name, value, _ = strings.Cut(strings.Trim(pair, " \t"), "=")
+	return strings.ToLower(name), value
+}

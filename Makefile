@@ -2,8 +2,9 @@
 export PATH := $(PATH):/usr/sbin
 
 GOLANGCI_LINT ?= golangci-lint
+RELEASE ?= ef88627
 
-.PHONY: help test servers lint build cross demo status bench soak generate apidiff
+.PHONY: help test servers lint build cross demo status bench soak generate compat
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile
@@ -38,5 +39,5 @@ soak: servers ## Run the fault test for ten minutes
 generate: ## Regenerate the examples' generated code
 	cd examples && go generate ./...
 
-apidiff: ## Compare the public API with that of BASE=<commit>
-	@scripts/apidiff "$(BASE)"
+compat: ## Run the examples and the manual's samples of the last release against this tree
+	@scripts/release-examples "$(RELEASE)"

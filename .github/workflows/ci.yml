@@ -15,7 +15,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # the API is compared with the last release
+          fetch-depth: 0 # earlier releases are built from the history
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"

@@ -158,3 +158,42 @@ func TestNodeWithAnUnknownHostName(t *testing.T) {
 	finish()
 	c.readBack(30, "k")
 }
+
+func TestFailedRenewalOfATokenKeepsTheConnectionAndIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(){
+		"it returns an error": func() {},
+		"it is too slow":      func() { time.Sleep(2500 * time.Millisecond) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := testserver.Redis(t)
+			for _, user := range []string{"old", "new"} {
+				s.Do("ACL", "SETUSER", user, "on", ">token", "~*", "+@all")
+			}
+			var calls atomic.Int32
+			watching := make(chan struct{})
+			c := open(t, s.URL(), &redis.Options{DialTimeout: 2 * time.Second, Client: &rueidis.ClientOption{
+				AuthCredentialsFn: func(rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) {
+					switch calls.Add(1) {
+					case 1:
+						return rueidis.AuthCredentials{Username: "old", Password: "token", RefreshAfter: time.Now()}, nil
+					case 2:
+						<-watching
+						fail()
+						return rueidis.AuthCredentials{}, errors.New("the issuer is down")
+					}
+					return rueidis.AuthCredentials{Username: "new", Password: "token"}, nil
+				},
+			}})
+			c.watch("k")
+			close(watching)
+			eventually(t, "the new token", func() bool { return strings.Contains(s.Do("CLIENT", "LIST").Text, "user=new") })
+			s.Do("DEL", "k")
+			c.ping()
+			if c.losses() != 0 || c.changes("k") != 1 {
+				t.Errorf("%d connections were lost, and %d changes were heard; want 0 and 1", c.losses(), c.changes("k"))
+			}
+		})
+	}
+}

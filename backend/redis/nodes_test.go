@@ -3,6 +3,8 @@ package redis_test
 import (
 	"errors"
 	"maps"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,5 +101,32 @@ func TestPingNamesTheClusterNodeThatFailed(t *testing.T) {
 	failed, _ := errors.AsType[backend.NodeErrors](err)
 	if got := strings.Join(slices.Collect(maps.Keys(failed)), ","); got != cluster.Nodes[1].Addr() {
 		t.Errorf("Ping blames %q: %v", got, err)
+	}
+}
+
+func TestBackupIsNoReplica(t *testing.T) {
+	t.Parallel()
+	for replicas := range 2 {
+		server := testserver.Redis(t)
+		if replicas > 0 {
+			replica := testserver.ReplicaOf(t, server.Addr())
+			server.Do("SET", "k", "v")
+			replica.CatchUp(server)
+		}
+		server.Do("CONFIG", "SET", "repl-diskless-sync-delay", "600") // which keeps the backup under way
+		backup := exec.Command("redis-cli", "-u", server.URL(), "--rdb", filepath.Join(t.TempDir(), "dump.rdb"))
+		if err := backup.Start(); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() {
+			_ = backup.Process.Kill()
+			_ = backup.Wait() // it was killed
+		})
+		eventually(t, "the backup to begin", func() bool { return stat(server, "connected_slaves:") == replicas+1 })
+		c := open(t, server.URL(), nil)
+		if p := c.primary(); p.Replicas != replicas {
+			t.Fatalf("with %d replicas and a backup, the server is %+v", replicas, p)
+		}
+		eventually(t, "the replica to confirm", func() bool { return replicas == 0 || c.primary().Confirmed > 0 })
 	}
 }

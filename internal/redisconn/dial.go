@@ -96,7 +96,6 @@ func (d *dialing) tryNames(ctx context.Context) (conn *Conn, err error) {
 }
 
 // credentials calls the user's AuthCredentialsFn, and gives up at the dial timeout or when c ends.
-// rueidis also calls it long after the dial, to renew a token.
 func (d *dialing) credentials(c *Conn) (rueidis.AuthCredentials, error) {
 	o := &d.config.option
 	ctx, cancel := context.WithTimeout(c.Context(), o.Dialer.Timeout)
@@ -114,6 +113,27 @@ func (d *dialing) credentials(c *Conn) (rueidis.AuthCredentials, error) {
 	}
 	d.password.Store(&credentials.Password)
 	return credentials, nil
+}
+
+// The pause after a renewal that failed doubles from the first of these to the second.
+const firstRenewalPause, maxRenewalPause = 250 * time.Millisecond, 8 * time.Second
+
+// renewing returns c's AuthCredentialsFn. rueidis calls that to log in, and later to renew a token,
+// one call at a time. It would close the connection if a renewal failed, though the old token may be
+// good for long yet. Given no credentials, it sends nothing and asks again at RefreshAfter.
+func (d *dialing) renewing(c *Conn) func(rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) {
+	var pause time.Duration // 0 until the first credentials have come
+	return func(rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) {
+		credentials, err := d.credentials(c)
+		switch {
+		case err == nil:
+			pause = firstRenewalPause
+		case pause > 0:
+			credentials, err = rueidis.AuthCredentials{RefreshAfter: time.Now().Add(pause)}, nil
+			pause = min(2*pause, maxRenewalPause)
+		}
+		return credentials, err
+	}
 }
 
 var errCredentialsStuck = errors.New("AuthCredentialsFn did not return within the dial timeout")
@@ -199,9 +219,7 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 		c.socket.replies.heard.Store(new(func(p *push) { announce(l, p) }))
 	}
 	if o.AuthCredentialsFn != nil {
-		o.AuthCredentialsFn = func(rueidis.AuthCredentialsContext) (rueidis.AuthCredentials, error) {
-			return d.credentials(c)
-		}
+		o.AuthCredentialsFn = d.renewing(c)
 	}
 	if bare {
 		c.socket.skipHello = true

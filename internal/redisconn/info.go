@@ -75,10 +75,13 @@ func (f fields) primary() backend.Primary {
 
 	p.Followed = f["repl_backlog_active"] == "1"
 	for i := 0; f["slave"+strconv.Itoa(i)] != ""; i++ {
-		// A replica that is still copying the data is at offset 0.
-		offset := parseFields(f["slave"+strconv.Itoa(i)], ",", "=").number("offset")
+		replica := parseFields(f["slave"+strconv.Itoa(i)], ",", "=")
+		offset := replica.number("offset") // 0 while it is still copying the data
+		if offset == 0 && replica["port"] == "0" {
+			continue // it is a backup, such as redis-cli --rdb: it confirms nothing, and cannot be promoted
+		}
 		p.Replicas++
-		if i == 0 || offset < p.Confirmed {
+		if p.Replicas == 1 || offset < p.Confirmed {
 			p.Confirmed = offset
 		}
 	}

@@ -153,15 +153,25 @@ func (l *Link) deleteChunk(
 	if len(keys) == 0 {
 		return nil
 	}
-	ops := make([]backend.Op, len(keys))
-	for i, key := range keys {
-		ops[i] = backend.Op{Kind: backend.Delete, Key: key}
-	}
+	kinds := []backend.Kind{backend.Delete}
 	var ticket failover.Ticket
 	if l.guard != nil {
 		ticket = l.guard.Ticket()
+		if l.guard.NeedsWitnesses() {
+			kinds = []backend.Kind{backend.Get, backend.Delete}
+		}
+	}
+	ops := make([]backend.Op, 0, len(kinds)*len(keys))
+	for _, kind := range kinds {
+		for _, key := range keys {
+			ops = append(ops, backend.Op{Kind: kind, Key: key})
+		}
 	}
 	_ = l.call(ctx, ops, limit) // each operation has its own error
+	if len(ops) > len(keys) {
+		l.guard.Witness(ops[:len(keys)], ops[len(keys):])
+		ops = ops[len(keys):]
+	}
 	acknowledged := make([]string, 0, len(keys))
 	for _, op := range ops {
 		if op.Err == nil {

@@ -11,7 +11,8 @@
 //     generation, which drops every entry (judge.go).
 //
 // An instance that starts after the event has no earlier primary to compare with. It reads a
-// marker, which running instances keep on each node (marker.go).
+// marker, which running instances keep on each node (marker.go). A proxy does not say
+// which servers are behind it, and needs other means (anonymous.go).
 //
 // The package is lamina's inside. It may change in any release.
 package failover
@@ -37,6 +38,6 @@ const (
 	askEvery = 400 * time.Millisecond
 
 	// anonymousLag is how long a delete stays in the record of an anonymous primary. By then every
-	// running instance has written its marker after the delete, and would notice the loss of both.
+	// running instance has written its counters after the delete, and would notice the loss of both.
 	anonymousLag = time.Second
 )

@@ -29,12 +29,14 @@ type Config struct {
 // and the other methods for any.
 type Guard struct {
 	Config
-	record   *record
-	instance string // in the keys of this instance's own markers
+	record       *record
+	witnesses    witnesses
+	counterNames [proxyCounters]string // in the keys of this instance's counters
 
 	primaries map[string]*primary // by node; also of nodes that have left, until reach has passed
-	count     uint64              // the last value of this instance's own markers
+	count     uint64              // the last value of this instance's counters
 
+	direct          atomic.Bool   // the primaries are known to be no proxy
 	eager           atomic.Bool   // someone waits for the replicas
 	resent, dropped atomic.Uint64 // count the recoveries of each kind
 	anonymous       sync.Once
@@ -42,10 +44,11 @@ type Guard struct {
 
 // New returns a guard that has seen no primary yet.
 func New(cfg Config) *Guard {
-	return &Guard{
-		Config: cfg, record: newRecord(cfg.Service), primaries: map[string]*primary{},
-		instance: strconv.FormatUint(1<<55|rand.Uint64N(1<<55), 32),
+	g := &Guard{Config: cfg, record: newRecord(cfg.Service), primaries: map[string]*primary{}}
+	for i := range g.counterNames {
+		g.counterNames[i] = strconv.FormatUint(1<<55|rand.Uint64N(1<<55), 32)
 	}
+	return g
 }
 
 // Counts returns how many changes of primary the guard has seen, and at how many it dropped every entry.

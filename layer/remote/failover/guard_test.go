@@ -33,6 +33,7 @@ type server struct {
 	primary         backend.Primary
 	epoch           uint64
 	data            map[string]stored
+	dead            string // a key whose server is down
 }
 
 func newServer(p backend.Primary) *server { return &server{primary: p, data: map[string]stored{}} }
@@ -50,6 +51,10 @@ func (s *server) Primary(context.Context, string) (backend.Primary, error) { ret
 func (s *server) Do(_ context.Context, ops []backend.Op) {
 	for i := range ops {
 		op := &ops[i]
+		if op.Key == s.dead {
+			op.Err = errors.New("connection refused")
+			continue
+		}
 		held, found := s.data[op.Key]
 		switch op.Kind {
 		case backend.Set:
@@ -293,13 +298,49 @@ func TestAnonymousPrimary(t *testing.T) {
 		s.data = old
 		x.want(ErrRecovering, all)
 	})
-	bubble(t, "a missing marker counts only after a new connection", func(t *testing.T) {
+	bubble(t, "one missing counter counts only after a new connection", func(t *testing.T) {
 		s, x := start(t)
-		clear(s.data)
+		evicted := x.primaries[node].counters[0].key
+		delete(s.data, evicted)
 		x.want(nil)
-		s.replace(map[string]stored{}, reconnected)
+		delete(s.data, evicted)
+		s.replace(s.data, reconnected)
 		x.want(ErrRecovering, all)
 	})
+	bubble(t, "a snapshot from before the instance has none of its counters", func(t *testing.T) {
+		s, x := start(t)
+		for _, c := range x.primaries[node].counters[:2] {
+			delete(s.data, c.key)
+		}
+		x.want(ErrRecovering, all)
+	})
+	bubble(t, "a counter that cannot be read keeps its evidence, and takes no other server out of use", func(t *testing.T) {
+		s, x := start(t)
+		s.dead = x.primaries[node].counters[3].key
+		old := s.data[s.dead]
+		s.data[s.dead] = stored{[]byte("1"), old.expires}
+		x.want(nil)
+		s.dead = ""
+		x.want(ErrRecovering, all)
+	})
+	for back, want := range map[string]error{"3000000000000000001": ErrRecovering, "3000000000000000002": nil} {
+		for beats := range 2 {
+			bubble(t, fmt.Sprintf("a deleted generation holds %s after %d heartbeats", back, beats), func(t *testing.T) {
+				s, x := start(t)
+				read := backend.Op{Key: recordKey(2), Value: []byte("3000000000000000001")}
+				x.Witness([]backend.Op{read}, []backend.Op{{}})
+				x.run(time.Duration(beats) * time.Second)
+				s.data[read.Key] = stored{value: []byte(back)}
+				if got := x.beat(); !errors.Is(got, want) {
+					t.Errorf("the heartbeat gave %v; want %v", got, want)
+				}
+				x.run(5 * time.Second)
+				if _, drops := x.Counts(); (drops == 1) != (want != nil) || len(x.witnesses.list) > 0 {
+					t.Errorf("%d drops, and %d witnesses are left", drops, len(x.witnesses.list))
+				}
+			})
+		}
+	}
 }
 
 func TestSafe(t *testing.T) {
@@ -349,12 +390,12 @@ func TestRecordFoldsWhenFull(t *testing.T) {
 
 func TestMarkersAreKeysOfFormat1(t *testing.T) {
 	x := followed().instance(t)
-	for _, p := range []backend.Primary{{}, {Anonymous: true}} {
-		if _, err := keyspace.Parse(x.markerKey(node, p)); err != nil {
+	for _, name := range append(x.counterNames[:], "") {
+		if _, err := keyspace.Parse(x.markerKey(node, name)); err != nil {
 			t.Error(err)
 		}
 	}
-	if got := x.markerKey(node, backend.Primary{}); got != "shop:lease:primary0" {
+	if got := x.markerKey(node, ""); got != "shop:lease:primary0" {
 		t.Errorf("the shared marker is %q, which other releases would not find", got)
 	}
 	if got := markerText(backend.Primary{Process: "run", Parent: "stream"}); got != "run stream" {

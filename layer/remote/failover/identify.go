@@ -98,7 +98,7 @@ func (p *primary) due(epoch uint64) bool {
 	return epoch != p.epoch || time.Since(p.seen) >= every
 }
 
-// ask gathers the evidence on one node. It only reads the guard.
+// ask gathers the evidence on one node. It writes only to that node's counters.
 func (g *Guard) ask(ctx context.Context, node string, nodes []Node) (_ *answer, err error) {
 	a := &answer{beforeNode: g.predecessor(node, nodes)}
 	a.before = g.primaries[a.beforeNode]
@@ -109,12 +109,14 @@ func (g *Guard) ask(ctx context.Context, node string, nodes []Node) (_ *answer, 
 	if err != nil {
 		return nil, err
 	}
-	a.markerKey = g.markerKey(node, a.now)
+	a.markerKey = g.markerKey(node, "")
 	switch known := a.before != nil; {
-	case a.now.Anonymous && known:
-		a.marker, err = g.readMarker(ctx, a.before.markerKey, a.now)
+	case a.now.Anonymous:
+		if known && a.before.Anonymous {
+			a.signs, err = g.readSigns(ctx, a.before)
+		}
 	case known && !sameTurn(a.before.Primary, a.now), !known && (a.now.Restored || a.now.Parent != ""):
-		a.marker, err = g.readMarker(ctx, a.markerKey, a.now)
+		a.marker, err = g.readMarker(ctx, a.markerKey)
 	}
 	if err != nil {
 		return nil, err
@@ -166,8 +168,13 @@ func (g *Guard) accept(n Node, a *answer, epoch uint64) (changed bool) {
 	}
 	delete(g.primaries, a.beforeNode)
 	g.primaries[n.Name] = p
-	if p.markerKey != a.markerKey {
-		p.markerKey, p.count = a.markerKey, 0
+	p.markerKey = a.markerKey
+	if a.now.Anonymous && (len(p.counters) == 0 || g.Backend.NodeOf(p.counters[0].key) != n.Name) {
+		p.counters = g.newCounters(n.Name, a.sole)
+	}
+	g.direct.Store(!a.now.Anonymous || !a.sole)
+	if g.direct.Load() || v.drop != "" {
+		g.witnesses.forget(time.Now())
 	}
 	// A server that has always been alone needs no marker: its own account says so.
 	wanted := a.now.Followed || a.now.Restored || a.now.Parent != ""
@@ -201,7 +208,7 @@ func (g *Guard) beginRecovery(node string, a *answer, v verdict) *primary {
 	if a.before != nil && v.drop == "" {
 		p.horizon = min(a.before.horizon, a.now.ParentOffset)
 		if a.now.Anonymous {
-			p.markerKey, p.count = a.before.markerKey, a.before.count
+			p.counters = a.before.counters
 		}
 	}
 	return p

@@ -27,7 +27,9 @@ type primary struct {
 	markerKey string
 	markerDue bool
 	marked    time.Time // when this instance last wrote the marker
-	count     uint64    // the number that it wrote then, if the primary is anonymous
+
+	counters []counter // if it is anonymous
+	counted  time.Time // when the last write of them all began
 }
 
 // sameTurn reports whether now is the server that before was, and has been a primary since. A
@@ -47,6 +49,7 @@ type verdict struct {
 type evidence struct {
 	now    backend.Primary
 	marker marker
+	signs  signs         // of an anonymous primary
 	before *primary      // the node's previous primary, or nil if this instance knew none
 	since  time.Duration // since before was seen
 	sole   bool          // the backend has no other node
@@ -81,9 +84,8 @@ func judgeAnonymous(e evidence, interrupted bool) (v verdict, changed bool) {
 		return verdict{}, true
 	}
 	changed = interrupted || e.now.Process != e.before.Process
-	// A proxy can move to another server and keep the connection, so a count that has gone back
-	// needs no other sign. A marker that is missing does, since it may only have been evicted.
-	if e.before.Anonymous && e.marker.count() < e.before.count && (e.marker.found || changed) {
+	// One counter that is missing needs another sign, since it may only have been evicted.
+	if e.signs.wentBack || e.signs.missing > 1 || e.signs.missing == 1 && changed {
 		return verdict{wait: true, drop: "the server has lost recent writes"}, true
 	}
 	return verdict{wait: true}, changed

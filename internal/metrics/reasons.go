@@ -55,7 +55,17 @@ var (
 var ()
 
 // The reasons of HTTP.
-var ()
+var (
+	Credentials = reason("credentials", Guard,
+		"the request has cookies or credentials, and the response does not say that it is for everyone",
+		"If it is, set Public or send Cache-Control: public. If not, add an Identity dimension, or send private. "+
+			"If the header or cookie says nothing of who asks, add it to UnkeyedHeaders or IgnoreCookies.")
+	CallCredentials = reason("call_credentials", Guard,
+		"the call has cookies or credentials", "Put an Identity dimension in Scope or Vary.")
+	InnerTransport = reason("inner_transport", Guard,
+		"the next transport adds something to the call that the key lacks",
+		"Put what adds it outside the caching transport. If no response depends on it, add it to UnkeyedHeaders or DropQuery.")
+)
 
 // The reasons of gRPC and other calls.
 var ()

@@ -27,13 +27,18 @@ type attempt struct {
 
 	forward  string    // why the origin is asked, for Cache-Status
 	previous *response // the entry whose validators went with the request
+	added    string    // the name of what a Transport's next transport has put in the request, if anything
+	own      *response // the result, with the fields that are for this request's client alone
 	head     head
 	length   int64 // the declared Content-Length, or -1
 	body     buffer
 }
 
 func (q *lookup) newAttempt(l *load) attempt {
-	a := attempt{q: q, load: l, forward: q.missReason(), head: head{asked: time.Now(), level: q.level}, body: buffer{budget: &q.inFlight}}
+	a := attempt{q: q, load: l, forward: q.missReason(), head: head{asked: time.Now()}, body: buffer{budget: &q.inFlight}}
+	if name := q.search.splitBy; name != "" {
+		q.explainSplit(name)
+	}
 	previous, ok := l.Previous()
 	switch {
 	case l.Bypassed(), l.Shadowed():
@@ -114,6 +119,9 @@ func isServerError(status int) bool {
 }
 
 func (a *attempt) decide(h head) decision {
+	if a.added != "" {
+		return decision{refusal: innerTransport, saw: a.added}
+	}
 	h.ttl, _ = a.load.TTL()
 	return a.q.decide(h, time.Now())
 }
@@ -123,9 +131,10 @@ func (a *attempt) admit(ctx context.Context) (refusal string) {
 	if a.load.Bypassed() {
 		return "context"
 	}
-	switch refusal := a.decide(a.head).refusal; {
-	case refusal != "":
-		return refusal
+	switch d := a.decide(a.head); {
+	case d.refusal != "":
+		a.q.explain(reasonFor(d.refusal), d.saw)
+		return d.refusal
 	case !a.load.Storable():
 		return detailOf(a.load.NotStored())
 	case a.length > int64(a.q.opts.MaxResponseBytes):
@@ -164,15 +173,32 @@ func (a *attempt) tag(ctx context.Context) {
 }
 
 // doNotStore keeps the answer to its own client, and frees the requests that wait for it.
-func (a *attempt) doNotStore(refusal string) {
+func (a *attempt) doNotStore(refusal string) { a.load.DoNotStore(reasonFor(refusal)) }
+
+func reasonFor(refusal string) metrics.Reason {
 	switch refusal {
 	case tooLarge:
-		a.load.DoNotStore(metrics.TooLarge)
+		return metrics.TooLarge
 	case overBudget:
-		a.load.DoNotStore(metrics.OverBudget)
-	default:
-		a.load.DoNotStore(metrics.NoStore)
+		return metrics.OverBudget
+	case credentials:
+		return metrics.Credentials
+	case innerTransport:
+		return metrics.InnerTransport
 	}
+	return metrics.NoStore
+}
+
+// explain logs, once, the name of what has made a guard refuse a response.
+func (s *store) explain(reason metrics.Reason, saw string) {
+	if about := reason.About(); saw != "" {
+		s.logOnce("httpcache: a response is not shared, because "+about.What+". "+about.Remedy, shorten(saw))
+	}
+}
+
+func (s *store) explainSplit(name string) {
+	s.logOnce("httpcache: a request header splits a URL's responses into variants. "+
+		"If no response depends on it, add it to UnkeyedHeaders (the proxy's --unkeyed-header).", shorten(name))
 }
 
 // result returns the complete answer as the load's value.
@@ -191,9 +217,13 @@ func (a *attempt) result() *response {
 	if a.head.part {
 		appendField(h, "Vary", partVary)
 	}
-	res := newResponse(a.head.status, h, a.body.bytes)
-	res.Reuse, res.Selector = d.reuse, res.selectorFor(a.q.r.Header)
-	return res
+	a.own = a.q.newResponse(a.head.status, h, a.body.bytes)
+	a.own.Reuse = d.reuse
+	a.own.Selector = a.own.selectorFor(a.q.r.Header)
+	if a.own.keysHeaders {
+		a.own.keyed = a.q.keyedHeaders(a.own)
+	}
+	return a.q.without(a.own, d.unshared)
 }
 
 // status returns the Cache-Status of an answer that was held back, and has given way to a stored response.
@@ -213,8 +243,23 @@ func (a *attempt) sentStatus(detail string) string {
 	if a.load.Shadowed() {
 		detail = "shadow"
 	}
+	if name := a.q.search.splitBy; name != "" {
+		return cacheStatus(a.forward, detail) + "; key=" + strconv.QuoteToASCII(shorten(name))
+	}
 	return cacheStatus(a.forward, detail)
 }
+
+// logOnce logs a message once for each name, up to a limit, since clients choose the names.
+func (s *store) logOnce(message, name string) {
+	const maxNames = 64
+	if _, seen := s.logged.Load(name); !seen && s.loggedNames.Add(1) <= maxNames {
+		s.logged.Store(name, true)
+		s.table.ExplainOnce(message, name)
+	}
+}
+
+// shorten cuts a name that a client has chosen to a length that suits a log.
+func shorten(name string) string { return name[:min(len(name), 64)] }
 
 // detailOf returns the engine's reason for not storing a result as a detail of Cache-Status.
 func detailOf(cause metrics.Reason) string {

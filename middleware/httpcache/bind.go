@@ -1,12 +1,14 @@
 package httpcache
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
 
 	"golang.org/x/text/language"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -76,6 +78,46 @@ func BindLanguage(d *keyspace.Dimension, supported ...language.Tag) func(http.Ha
 	})
 }
 
+// A binding records in a context that a binder has made text of a header, for a dimension.
+type binding struct {
+	header    string
+	dimension *ambient.Dimension
+	text      string
+	outer     *binding
+}
+
+type bindingKey struct{}
+
+// boundHeaders are the headers that binders have put in a key.
+type boundHeaders struct {
+	last  *binding
+	inKey uint64 // a bit for each binding, from the last
+}
+
+// boundIn returns the headers that are in the key under ctx. A binder's is not if the key lacks its
+// dimension, or if code has given that another value.
+func (s *store) boundIn(ctx context.Context) (bound boundHeaders) {
+	if s.outbound || len(s.dimensions) == 0 {
+		return bound
+	}
+	bound.last, _ = ctx.Value(bindingKey{}).(*binding)
+	for b, bit := bound.last, uint64(1); b != nil; b, bit = b.outer, bit<<1 {
+		if d := b.dimension; slices.Contains(s.dimensions, d) && ambient.From(ctx).Lookup(ctx, d) == d.Settle(b.text) {
+			bound.inKey |= bit
+		}
+	}
+	return bound
+}
+
+func (h boundHeaders) has(name string) bool {
+	for b, bits := h.last, h.inKey; bits != 0; b, bits = b.outer, bits>>1 {
+		if bits&1 != 0 && b.header == name {
+			return true
+		}
+	}
+	return false
+}
+
 // bind returns middleware that sets d to what value gives, and adds vary, if any, to the response's Vary.
 func bind(d *keyspace.Dimension, vary string, value func(*http.Request) string) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
@@ -84,7 +126,12 @@ func bind(d *keyspace.Dimension, vary string, value func(*http.Request) string) 
 				appendField(h, "Vary", vary)
 			}
 			if text := value(r); text != "" {
-				r = r.WithContext(d.With(r.Context(), text))
+				ctx := d.With(r.Context(), text)
+				if vary != "" {
+					outer, _ := ctx.Value(bindingKey{}).(*binding)
+					ctx = context.WithValue(ctx, bindingKey{}, &binding{vary, ambient.Unwrap(d), text, outer})
+				}
+				r = r.WithContext(ctx)
 			}
 			next.ServeHTTP(w, r)
 		})

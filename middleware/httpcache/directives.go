@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"strings"
@@ -39,6 +40,9 @@ type directives struct {
 
 	noCache, noStore, private, public                             bool
 	mustRevalidate, proxyRevalidate, mustUnderstand, onlyIfCached bool
+
+	// The fields that no-cache lists, or "*" for one that lists none. Until narrow, it covers the whole response.
+	noCacheFields string
 }
 
 // fields returns the field for a directive's name: one of the two, or neither if it is unknown.
@@ -56,10 +60,10 @@ func (d *directives) fields(name string) (*bool, *delta) {
 		return nil, &d.whileRevalidate
 	case "stale-if-error":
 		return nil, &d.ifError
-	case "no-cache": // with a list of fields, this and private still cover the whole response
+	case "no-cache":
 		return &d.noCache, nil
 	case "private":
-		return &d.private, nil
+		return &d.private, nil // with a list of fields, it still covers the whole response
 	case "no-store":
 		return &d.noStore, nil
 	case "public":
@@ -100,6 +104,11 @@ func cacheControl(h http.Header) (d directives) {
 			switch flag, number := d.fields(strings.Trim(name, `"'`)); {
 			case flag != nil:
 				*flag = true
+				if flag == &d.noCache && d.noCacheFields == "" {
+					d.noCacheFields = cmp.Or(arg, "*")
+				} else if flag == &d.noCache {
+					d.noCacheFields += "," + cmp.Or(arg, "*")
+				}
 			case name == "max-stale" && !hasArg:
 				number.limit(maxSeconds * time.Second)
 			case number != nil:
@@ -108,6 +117,25 @@ func cacheControl(h http.Header) (d directives) {
 		}
 	}
 	return d
+}
+
+// narrow makes a no-cache that lists fields cover only those, and returns them (RFC 9111, section
+// 5.2.2.4). Load balancers add one beside their cookie, whatever the page is, so the response must state
+// a lifetime. And it cannot be stored without a field that the cache reads.
+func (d *directives) narrow(h http.Header) (fields []string) {
+	if !d.maxAge.set && !d.sMaxAge.set && len(h["Expires"]) == 0 {
+		return nil
+	}
+	for name := range members([]string{d.noCacheFields}) {
+		name = http.CanonicalHeaderKey(name)
+		// A word such as "true" was not meant as a field.
+		if !strings.Contains(name, "-") || strings.HasSuffix(name, "Cache-Control") || strings.HasPrefix(name, "Content-") {
+			return nil
+		}
+		fields = append(fields, name)
+	}
+	d.noCache = d.noCache && fields == nil
+	return fields
 }
 
 const separators = ",; \t"

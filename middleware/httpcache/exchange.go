@@ -19,6 +19,7 @@ type exchange struct {
 }
 
 func (x *exchange) serve() {
+	x.readCaller()
 	x.id, x.spelling = x.locate(x.r)
 	if detail := x.begin(); detail != "" {
 		x.pass(bypass{forward: "bypass", detail: detail})
@@ -32,7 +33,7 @@ func (x *exchange) serve() {
 
 	x.r = copyRequest(x.r)
 	x.id, _ = x.locate(x.r) // the first id's strings are the server's
-	req := readRequest{Load: x.load, Refresh: x.refresh, RefreshLater: !x.opts.BackgroundRefresh, Aliases: aliases(x.id, x.r)}
+	req := readRequest{Load: x.load, Refresh: x.refresh, RefreshLater: !x.opts.BackgroundRefresh || insideReuser(), Aliases: aliases(x.id, x.r)}
 	defer x.freeMemory()
 	result, err := x.read(req)
 	switch res := result.Value; {

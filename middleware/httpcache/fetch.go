@@ -22,8 +22,8 @@ type fetch struct {
 	res *http.Response // the upstream's, with all of its body still to be read
 	err error          // the next transport's
 
-	refusal string    // why it is not stored
-	renewed *response // the expired entry, after a 304
+	refusal string // why it is not stored
+	renewed bool   // a 304 has made the expired entry the answer
 
 	wantsWhole bool // it answers the caller's own condition, and the load goes on to ask for the whole page
 }
@@ -73,8 +73,8 @@ func (c *call) fetch(l *load, r *http.Request) (*fetch, *response, error) {
 	f.offerValidators(conditional.Header)
 	if f.send(c.next, conditional); f.answersValidators() {
 		if f.discard(); f.renew(ctx) {
-			f.renewed = f.result()
-			return f, f.renewed, nil
+			f.renewed = true
+			return f, f.result(), nil
 		}
 		f = &fetch{attempt: c.newAttempt(l)}
 		f.send(c.next, r)
@@ -91,9 +91,7 @@ func (f *fetch) send(next http.RoundTripper, r *http.Request) {
 		f.res.Body = http.NoBody
 	}
 	f.receive(f.res.StatusCode, f.res.Header)
-	if sent := f.res.Request; sent != nil { // the next transport may have added credentials
-		f.head.level = max(f.head.level, f.q.levelOf(asServerSees(sent)))
-	}
+	f.added = f.q.addedBelow(f.res.Request)
 }
 
 // discard closes a response that nobody will read.

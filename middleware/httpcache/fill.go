@@ -20,9 +20,8 @@ type fill struct {
 	x   *exchange
 	out *relay
 
-	state   fillState
-	whole   bool      // all of its Content-Length was written while the client was still there
-	renewed *response // the expired entry, after a 304
+	state fillState
+	whole bool // all of its Content-Length was written while the client was still there
 
 	// wantsWhole says that the answer was to the client's own condition or range, and that the load
 	// goes on to ask for the whole page.
@@ -76,11 +75,7 @@ func (f *fill) run(ctx context.Context, r *http.Request, validate bool) (*respon
 		f.giveUp()
 		return nil, errIncomplete
 	}
-	res := f.result()
-	if f.state == validated {
-		f.renewed = res
-	}
-	return res, nil
+	return f.result(), nil
 }
 
 // onStatus runs when the handler has chosen its status, before the client sees it.
@@ -163,7 +158,17 @@ func (f *fill) copyBody(p []byte) {
 // complete reports whether the body is all that the handler meant to write. One whose client has
 // left may have stopped early, unless it had reached its Content-Length by then.
 func (f *fill) complete(ctx context.Context) bool {
-	return !f.out.failed && (f.length < 0 || f.length == int64(len(f.body.bytes))) && (f.whole || ctx.Err() == nil)
+	return !f.out.failed && !f.changedItsMind() && (f.length < 0 || f.length == int64(len(f.body.bytes))) && (f.whole || ctx.Err() == nil)
+}
+
+// changedItsMind reports whether the handler began an error after it had sent its status, as when a
+// template fails halfway. A router's writer may swallow the second status, but not the fields
+// that [http.Error] sets.
+func (f *fill) changedItsMind() bool {
+	marked := func(h http.Header) bool {
+		return h.Get("X-Content-Type-Options") == "nosniff" && h.Get("Content-Type") == "text/plain; charset=utf-8"
+	}
+	return f.out.secondStatus || marked(f.out.header) && !marked(f.head.header)
 }
 
 // timeBlocking times a call that may block on the client. Call the result when it returns.
@@ -204,7 +209,7 @@ func (f *fill) answer(result readResult, err error) {
 	x := f.x
 	switch {
 	case f.state == validated:
-		x.send(x.w, x.r, f.renewed, f.status(f.out.status, detailOf(result.NotStored)))
+		x.send(x.w, x.r, f.own, f.status(f.out.status, detailOf(result.NotStored)))
 	case f.state != heldError:
 	case err == nil && result.Source == engine.Stale && x.mayHave(result.Value):
 		x.send(x.w, x.r, result.Value, f.status(f.out.status, "stale-if-error"))

@@ -43,7 +43,7 @@ func TestStoredVariantsAndIDs(t *testing.T) {
 	r.Header = http.Header{
 		"X-Forwarded-Proto": {"https"}, "X-Forwarded-For": {"192.0.2.1"}, "Forwarded": {"for=192.0.2.1;host=shop.test"}, "Authorization": {"Bearer 1"},
 	}
-	s := &store{opts: Options{CredentialHeaders: []string{"Authorization"}}}
+	s := new(store)
 	id, spelling := s.locateOutbound(r)
 	for _, c := range [][2]string{
 		{forwardedSpelling(r.Header), " Forwarded=18:for;host=shop.test X-Forwarded-Proto=5:https"},
@@ -60,19 +60,52 @@ func TestStoredResponse(t *testing.T) {
 	const golden = "96ccc89192a45661727991d9294163636570742d456e636f64696e672c204163636570742d4c616e67756167652c2053657276696365c4026869" +
 		"d929226c616d696e612d386634333433343636343866366239366466383964646139303163353137366222c4100aae3c81c3f87ad3d9cd0f61ee61b2fd950101c30203"
 	request := http.Header{"Accept-Encoding": {"gzip"}, "Accept-Language": {"de"}, "Service": {"a"}}
-	res := newResponse(http.StatusOK, http.Header{"Vary": {"Accept-Encoding, Accept-Language, Service"}}, []byte("hi"))
+	s := new(store)
+	res := s.newResponse(http.StatusOK, http.Header{"Vary": {"Accept-Encoding, Accept-Language, Service"}}, []byte("hi"))
 	res.Selector = res.selectorFor(request)
-	res.Reuse = reuse{Born: 1, Audience: withCookies, Revalidate: true, WhileRevalidate: 2, IfError: 3}
+	res.Reuse = reuse{Born: 1, Audience: withCredentials, Revalidate: true, WhileRevalidate: 2, IfError: 3}
 	plan, err := codec.For[stored](codec.Msgpack{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	data, err := coder{plan: plan}.AppendUpTo(nil, res, 0)
+	data, err := coder{s, plan}.AppendUpTo(nil, res, 0)
 	if got := hex.EncodeToString(data); err != nil || got != golden {
 		t.Fatalf("the payload is %s, %v", got, err)
 	}
-	back, err := coder{plan: plan}.Decode(data)
+	back, err := coder{s, plan}.Decode(data)
 	if err != nil || !back.selects(request) || back.Reuse != res.Reuse || !slices.Equal(back.Body, res.Body) {
 		t.Errorf("it decodes to %+v, %v", back, err)
+	}
+}
+
+func TestStoredKeyedHeaders(t *testing.T) {
+	const golden = "96cccc9192a45661727995a63a6b65796564a6416363657074d9203265373865346564613330643865653736346162356630343731663830363966" +
+		"a8582d54656e616e74d9203566613432303064313434356162373663653639633863626363366164313063c0a0c410e2b0c44298fc1c149afbf4c8996fb924950000c20000"
+	s := new(store)
+	request := http.Header{"Accept": {"a/b, c/d;q=0.5"}, "X-Tenant": {"acme"}}
+	q := lookup{store: s, r: &http.Request{Header: request}}
+	res := s.newResponse(http.StatusNoContent, http.Header{}, nil)
+	res.Selector = res.selectorFor(request)
+	res.keyed = q.keyedHeaders(res)
+	plan, err := codec.For[stored](codec.Msgpack{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, err := coder{s, plan}.AppendUpTo(nil, res, 0)
+	if got := hex.EncodeToString(data); err != nil || got != golden {
+		t.Fatalf("the payload is %s, %v", got, err)
+	}
+	back, err := coder{s, plan}.Decode(data)
+	if err != nil || !slices.Equal(back.keyed, res.keyed) || len(back.Header) > 0 || back.Selector != res.Selector {
+		t.Errorf("it decodes to %+v, %v", back, err)
+	}
+
+	// A build that knows nothing of keyed headers reads it so.
+	old := new(response)
+	if old.stored, err = plan.Decode(data); err != nil {
+		t.Fatal(err)
+	}
+	if old.prepare(s); old.selects(request) || old.selects(nil) {
+		t.Error("an earlier build would serve it")
 	}
 }

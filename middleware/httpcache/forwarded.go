@@ -5,32 +5,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
 // A load balancer says in forwarding headers which scheme, host, port and path its client asked for,
 // and handlers build redirects and links from them. The middleware cannot know who sent them, so it
 // believes none: it keeps an entry for each set of values, and a forged one reaches no other client.
 
-// describesURL reports whether a header, by its canonical name, is such a header. Those that name the
-// client or a hop, such as X-Forwarded-For, are not.
-func describesURL(name string) bool {
-	switch name {
-	case "Forwarded", "X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-Prefix", "X-Forwarded-Path", "X-Forwarded-Uri",
-		"X-Forwarded-Proto", "X-Forwarded-Protocol", "X-Forwarded-Scheme", "X-Forwarded-Ssl",
-		"X-Original-Host", "X-Original-Proto", "X-Original-Uri", "X-Original-Url", "X-Rewrite-Url", "X-Script-Name",
-		"X-Scheme", "X-Url-Scheme", "Front-End-Https", "Cloudfront-Forwarded-Proto", "Cf-Visitor", "Fastly-Ssl":
-		return true
-	}
-	// CGI, WSGI and Rack servers read an underscore as a hyphen.
-	return strings.Contains(name, "_") && describesURL(http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")))
-}
-
 // forwardedSpelling returns what the forwarding headers of a request say about its URL, or "" if nothing.
 // It is part of the stored format.
 func forwardedSpelling(h http.Header) string {
 	names := make([]string, 0, 8)
 	for name := range h {
-		if describesURL(name) {
+		if fieldname.Classify(name) == fieldname.Forwarding {
 			names = append(names, name)
 		}
 	}

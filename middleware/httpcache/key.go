@@ -36,7 +36,17 @@ func (s *store) locate(r *http.Request) (p page, spelling string) {
 		seen.RawQuery = s.filterQuery(u.RawQuery)
 		spelling = fmt.Sprintf("%q%q%q%q", r.Host, asked.RawPath, u.RawPath, seen.String())
 	}
-	return p, spelling + forwardedSpelling(r.Header)
+	spelling += forwardedSpelling(r.Header)
+	if s.hasSecret(asked.RawQuery) || s.hasSecret(u.RawQuery) { // a forwarding header may repeat it
+		spelling = "-" + digest(fmt.Appendf(nil, "%q%q", s.filterQuery(asked.RawQuery), spelling))
+	}
+	return p, spelling
+}
+
+// requestedQuery returns the query as the client sent it.
+func requestedQuery(r *http.Request) string {
+	_, query, _ := strings.Cut(r.RequestURI, "?")
+	return query
 }
 
 // requested returns the URL as the client sent it, before the likes of [http.StripPrefix].
@@ -52,8 +62,13 @@ func requested(r *http.Request) *url.URL {
 	return u
 }
 
+// pageOf returns the page of a URL. A credential in the query is no part of it, as one in a header is not.
 func (s *store) pageOf(scheme, host string, u *url.URL) page {
-	return page{scheme, canonicalHost(host), cmp.Or(u.Path, "/"), s.filterQuery(u.RawQuery)}
+	query := s.filterQuery(u.RawQuery)
+	if !s.outbound && s.hasSecret(query) {
+		query = strings.Join(slices.DeleteFunc(strings.Split(query, "&"), isSecret), "&")
+	}
+	return page{scheme, canonicalHost(host), cmp.Or(u.Path, "/"), query}
 }
 
 // appendPurged adds what a purge of u drops: its page as it is spelled, and its normal page, which the
@@ -87,14 +102,18 @@ func (p page) normal() page {
 	} else {
 		p.Path = clean
 	}
-	pairs := strings.FieldsFunc(p.Query, func(c rune) bool { return c == '&' })
+	p.Query = normalQuery(p.Query)
+	return p
+}
+
+func normalQuery(query string) string {
+	pairs := strings.FieldsFunc(query, func(c rune) bool { return c == '&' })
 	for i, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
 		pairs[i] = strings.TrimSuffix(reescape(name)+"="+reescape(value), "=")
 	}
 	slices.Sort(pairs)
-	p.Query = strings.Join(pairs, "&")
-	return p
+	return strings.Join(pairs, "&")
 }
 
 func reescape(text string) string {
@@ -124,17 +143,17 @@ func canonicalHost(host string) string {
 
 // filterQuery applies KeepQuery and DropQuery. What stays keeps its order and its bytes.
 func (s *store) filterQuery(query string) string {
-	keep, drop := s.opts.KeepQuery, s.opts.DropQuery
-	if query == "" || len(keep)+len(drop) == 0 {
+	if query == "" || len(s.opts.KeepQuery)+len(s.opts.DropQuery) == 0 {
 		return query
 	}
-	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		if decoded, err := url.QueryUnescape(name); err == nil {
-			name = decoded
-		}
-		return len(keep) > 0 && !matchesAny(keep, name) || matchesAny(drop, name)
-	}), "&")
+	pairs := slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool { return !s.keeps(pair) })
+	return strings.Join(pairs, "&")
+}
+
+// keeps reports whether KeepQuery and DropQuery leave a pair of a query in it.
+func (s *store) keeps(pair string) bool {
+	name := parameterName(pair)
+	return (len(s.opts.KeepQuery) == 0 || matchesAny(s.opts.KeepQuery, name)) && !matchesAny(s.opts.DropQuery, name)
 }
 
 // hideQuery takes out of r, which is the caller's own copy, the parameters that the key lacks.

@@ -87,7 +87,7 @@ func TestVary(t *testing.T) {
 	s := newSite(t, minute, counting("Vary: Service, accept-encoding", "Vary: Accept-Language"))
 	variants := [][]string{
 		{"Service: a", "Service:  a"},
-		{"Service: b", "Service: b|Other: 1"},
+		{"Service: b", "Service: b|Referer: /other"},
 		{"Service:"},
 		{"", "Accept-Encoding: rare"},
 		{"Service: a, b", "Service: a|Service: b"},

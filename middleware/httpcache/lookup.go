@@ -11,6 +11,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -22,7 +23,7 @@ type lookup struct {
 	id       page
 	spelling string // tells r from other requests for the same page
 
-	level     credentialLevel
+	caller    caller
 	requested directives
 	peek      bool // it may take a stored response, but not store one
 
@@ -33,7 +34,7 @@ type lookup struct {
 // begin reads the request, and returns why the cache can have no part in it, or "".
 func (q *lookup) begin() (detail string) {
 	r, h := q.r, q.r.Header
-	q.level, q.requested = q.levelOf(r), cacheControl(h)
+	q.requested = cacheControl(h)
 	if d := &q.requested; q.opts.IgnoreClientNoCache {
 		d.noCache, d.noStore, d.maxAge, d.minFresh = false, false, delta{}, delta{}
 	}
@@ -55,6 +56,8 @@ func (q *lookup) begin() (detail string) {
 		return "precondition" // for the origin to evaluate (RFC 9111, section 4.3.2)
 	case len(q.id.Host)+len(q.id.Path)+len(q.id.Query)+len(q.spelling) > maxURLBytes:
 		return "long-url"
+	case q.caller.keyed > maxKeyedHeaders:
+		return "many-headers"
 	}
 	return ""
 }
@@ -86,7 +89,7 @@ func (q *lookup) hit() (*response, time.Duration) {
 		if other == nil || s.last() {
 			return nil, 0
 		}
-		s.advance(other, q.r.Header)
+		s.advance(q, other)
 	}
 }
 
@@ -94,7 +97,7 @@ func (q *lookup) hit() (*response, time.Duration) {
 // with no error is a miss that loaded nothing.
 func (q *lookup) read(req readRequest) (readResult, error) {
 	req.Inline, req.Terms, req.Peek, req.AfterHit = true, q.terms, q.peek, true
-	if q.mayVerify() {
+	if q.mayVerify() && !req.RefreshLater {
 		req.Verify = req.Refresh
 	}
 	for {
@@ -106,13 +109,16 @@ func (q *lookup) read(req readRequest) (readResult, error) {
 		if q.search.last() {
 			return readResult{}, nil
 		}
-		q.search.advance(res, q.r.Header)
+		q.search.advance(q, res)
 		req.AfterHit = false
 	}
 }
 
 // selects reports whether res is the variant for this request.
 func (q *lookup) selects(res *response) bool {
+	if q.differsIn(res) != "" {
+		return false
+	}
 	if res.Status != http.StatusPartialContent {
 		return res.selects(q.r.Header)
 	}
@@ -121,7 +127,9 @@ func (q *lookup) selects(res *response) bool {
 }
 
 // allowed reports whether the request's credentials let it have res.
-func (q *lookup) allowed(res *response) bool { return res.Status != 0 && q.level <= res.Reuse.Audience }
+func (q *lookup) allowed(res *response) bool {
+	return res.Status != 0 && q.barredFrom(res) == ""
+}
 
 // mayHave reports whether res is for this request, however old it is.
 func (q *lookup) mayHave(res *response) bool { return res != nil && q.allowed(res) && q.selects(res) }
@@ -131,7 +139,7 @@ const forever = math.MaxInt64
 // terms says when this request may take res, from a tier or from another request's load.
 //
 // It also takes two kinds that mayHave then keeps from the client. Another variant says where to
-// look next. A response for a lower credential level says to go straight to the handler: a load that
+// look next. A response for a narrower audience says to go straight to the handler: a load that
 // ended unshared would stop the page's other requests from waiting for each other.
 func (q *lookup) terms(res *response) engine.Terms {
 	switch {
@@ -143,7 +151,7 @@ func (q *lookup) terms(res *response) engine.Terms {
 	default:
 		return engine.Terms{Uncounted: true} // a further entry that has expired is free for this variant
 	}
-	if q.level > res.Reuse.Audience {
+	if q.barredFrom(res) != "" {
 		return engine.Terms{Grace: forever, Uncounted: true}
 	}
 	return q.freshness(res)
@@ -203,6 +211,7 @@ func (q *lookup) whyNoResponse(result readResult, err error) bypass {
 	case err != nil:
 		return bypass{"bypass", "error", err}
 	case result.Value != nil:
+		q.explain(metrics.Credentials, q.barredFrom(result.Value))
 		return bypass{forward: "request", detail: "credentials"}
 	case q.r.Method == http.MethodHead:
 		return bypass{forward: q.missReason(), detail: "head"}

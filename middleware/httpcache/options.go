@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
@@ -51,9 +48,18 @@ type Options struct {
 	// stored. A Transport refuses Public.
 	Public bool
 
-	// CredentialHeaders are the request headers that count as Authorization does.
-	// nil means X-API-Key, and a list replaces that.
+	// CredentialHeaders names request headers that say who asks, beyond those whose names show it, such
+	// as Authorization, X-API-Key, X-Auth-Token or X-User-Id. A name that ends in * is a prefix.
 	CredentialHeaders []string
+
+	// UnkeyedHeaders names request headers that do not affect a response. Where a response states no
+	// lifetime of its own, any other header makes a variant, unless it is known to be harmless, as
+	// User-Agent and tracing headers are, or a binder has put it in the key. Under a Middleware's Public
+	// or Identity dimension only Accept and Accept-Language do.
+	//
+	// A name that ends in * is a prefix. A whole name also excuses a header that only looks like a
+	// credential. The handler still sees them all. Changing the list gives the middleware new keys.
+	UnkeyedHeaders []string
 
 	// KeepQuery, if not empty, names the only query parameters that the key holds. DropQuery names
 	// those that it leaves out. A name that ends in * is a prefix, as in "utm_*". The handler of a
@@ -91,9 +97,9 @@ type Options struct {
 	// request that starts a refresh gets its stale response at once, but stays open until the refresh ends.
 	// [cache.Config.Verify] needs it too, since that checks a hit after its request has ended.
 	//
-	// Set it only if nothing outside the middleware reuses what the handler reads of a request. A
-	// router that pools its route parameters does, as chi, gin and echo do: inside one, a refresh
-	// could store another request's page. A Transport always refreshes in the background.
+	// Set it only if nothing outside the middleware reuses what the handler reads of a request. Inside
+	// chi, gin, echo and fiber, which do, and inside [http.TimeoutHandler], which hides them, it is
+	// ignored. A Transport always refreshes in the background.
 	BackgroundRefresh bool
 
 	// LoadTimeout limits a request's wait for another's handler, after which it runs its own, and
@@ -128,7 +134,7 @@ type Options struct {
 	// The default is [cache.Config.LocalBytes], and at least twice MaxResponseBytes.
 	MaxBytesInFlight int64
 
-	// MaxVariants limits the responses that one URL has by the handler's own Vary header.
+	// MaxVariants limits the responses that one URL has by its requests' headers.
 	// Beyond it they replace each other. The default is 32.
 	MaxVariants int
 }
@@ -152,22 +158,6 @@ func (o *Options) validate(localBytes int64) error {
 	o.MaxVariants = cmp.Or(o.MaxVariants, defaultMaxVariants)
 	o.LoadTimeout = cmp.Or(o.LoadTimeout, defaultLoadTimeout)
 	o.Scope, o.Vary = slices.Clone(o.Scope), slices.Clone(o.Vary)
-
-	if o.CredentialHeaders == nil {
-		o.CredentialHeaders = []string{"X-API-Key"}
-	}
-	o.CredentialHeaders = slices.Concat(o.CredentialHeaders, []string{"Authorization", "Proxy-Authorization"})
-	for i, name := range o.CredentialHeaders {
-		if name = strings.TrimSpace(name); !httpguts.ValidHeaderFieldName(name) {
-			return fmt.Errorf("field CredentialHeaders: item %d is not a header name", i)
-		}
-		o.CredentialHeaders[i] = http.CanonicalHeaderKey(name)
-	}
-	for _, name := range o.CredentialHeaders { // CGI, WSGI and Rack servers read an underscore as a hyphen
-		if strings.Contains(name, "-") {
-			o.CredentialHeaders = append(o.CredentialHeaders, http.CanonicalHeaderKey(strings.ReplaceAll(name, "-", "_")))
-		}
-	}
 
 	return errors.Join(
 		cleanPatterns(&o.KeepQuery, "KeepQuery", "a parameter's name", "utm_*"),

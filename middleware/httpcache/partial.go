@@ -35,7 +35,7 @@ func (a *attempt) worthAskingForWhole() bool {
 	whole.status, whole.part = http.StatusOK, false
 	refusal := a.decide(whole).refusal
 	// Only a 206 is sure to have all the fields that give the page a lifetime.
-	return refusal == "" || refusal == noFreshness && a.head.status != http.StatusPartialContent && (q.level == anonymous || q.trusted)
+	return refusal == "" || refusal == noFreshness && a.head.status != http.StatusPartialContent && (q.caller.credential == "" || q.trusted)
 }
 
 // fillWhole runs the handler for the whole page, after the client has had its partial answer. part is

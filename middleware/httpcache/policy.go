@@ -16,64 +16,64 @@ const (
 	heuristicShare = 10
 )
 
-// A credentialLevel is how much a request says about who is asking. A response's Audience is the highest
-// level that may have it: it is not stored from, served to or shared with a request above that.
-type credentialLevel uint8
-
-const (
-	anonymous credentialLevel = iota
-	withCookies
-	withCredentials
-)
-
-func (s *store) levelOf(r *http.Request) credentialLevel {
-	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
-		return withCredentials
-	}
-	for _, name := range s.opts.CredentialHeaders {
-		if len(r.Header[name]) > 0 {
-			return withCredentials
-		}
-	}
-	if len(r.Header["Cookie"]) > 0 {
-		return withCookies
-	}
-	return anonymous
-}
-
 // A head is the start of a handler's response, and what is known of how it came.
 type head struct {
 	status          int
 	header          http.Header // with canonical names
 	asked, answered time.Time
-	level           credentialLevel // of the request
-	ttl             time.Duration   // from cache.SetTTL; 0 if it was not called
-	part            bool            // it is a 206 that may be stored for requests with the same Range
+	ttl             time.Duration // from cache.SetTTL; 0 if it was not called
+	part            bool          // it is a 206 that may be stored for requests with the same Range
 }
 
 // A decision says how a response may be reused.
 type decision struct {
 	refusal string // why it may not be stored, as a token for Cache-Status; "" if it may
 
+	saw string // the name of what in the request is the cause of the refusal, if anything is
+
 	reuse
+	unshared     []string      // fields that are for this response's own client
 	fresh, spare time.Duration // from now
 }
 
+// A statement is what a response's own header says to this cache.
+type statement struct {
+	directives            // those that govern
+	general    directives // those of Cache-Control
+	unshared   []string   // fields that are for the response's own client
+	date       time.Time
+	lifetime   time.Duration
+	stated     bool // it has a lifetime, even if that is 0
+}
+
+// statementOf reads the header of a response that came at the given time.
+func (s *store) statementOf(h http.Header, answered time.Time) (st statement) {
+	st.general = cacheControl(h)
+	st.unshared = st.general.narrow(h)
+	if s.isPrivateCache() {
+		st.general.private, st.general.proxyRevalidate, st.general.sMaxAge = false, false, delta{}
+	}
+	var targeted, dated bool
+	st.directives, targeted = s.governing(st.general, h)
+	st.date, dated = httpDate(h["Date"], answered)
+	if !dated {
+		st.date = answered
+	}
+	st.lifetime, st.stated = statedLifetime(st.directives, h, targeted, st.date)
+	return st
+}
+
+// forCaches reports whether the header gives the response some life, and so was written with caches in mind.
+func (st *statement) forCaches() bool { return st.lifetime > 0 && !st.noCache && !st.general.noStore }
+
 // decide says whether a shared cache may store a response, for whom and for how long
 // (RFC 9111, sections 3 and 4.2).
-func (s *store) decide(h head, now time.Time) decision {
-	general := cacheControl(h.header)
-	if s.isPrivateCache() {
-		general.private, general.proxyRevalidate, general.sMaxAge = false, false, delta{}
-	}
-	d, targeted := s.governing(general, h.header)
-	date, dated := httpDate(h.header["Date"], now)
-	if !dated {
-		date = h.answered
-	}
-	var r decision
-	r.Born = h.answered.Add(-initialAge(h, date)).UnixNano()
-	lifetime, stated := statedLifetime(d, h.header, targeted, date)
+func (q *lookup) decide(h head, now time.Time) decision {
+	s := q.store
+	d := s.statementOf(h.header, h.answered)
+	general, lifetime := d.general, d.lifetime
+	r := decision{unshared: d.unshared}
+	r.Born = h.answered.Add(-initialAge(h, d.date)).UnixNano()
 
 	// No option overrides a no-store. The response itself can, with a lifetime that is addressed to
 	// this kind of cache (RFC 9213, section 2.2; RFC 9111, section 5.2.2.3).
@@ -87,7 +87,7 @@ func (s *store) decide(h head, now time.Time) decision {
 	case noStore:
 		return decision{refusal: "no-store"}
 	}
-	if refusal := unstorable(h); refusal != "" {
+	if refusal := unstorable(h, d.unshared); refusal != "" {
 		return decision{refusal: refusal}
 	}
 
@@ -99,23 +99,23 @@ func (s *store) decide(h head, now time.Time) decision {
 	modified, hasModified := httpDate(h.header["Last-Modified"], now)
 	age := now.Sub(time.Unix(0, r.Born))
 	switch {
-	case stated || d.noCache && (byDefault || d.public):
+	case d.stated || d.noCache && (byDefault || d.public):
 		if d.noCache {
 			lifetime = 0
 		}
 		if r.fresh = lifetime - age; h.ttl > 0 {
 			r.fresh = min(r.fresh, h.ttl)
 		}
-		r.Audience = s.audience(d, lifetime > 0 && !general.noStore)
+		r.Audience = s.audienceOf(&d)
 	case ttl > 0 && byDefault && h.status < http.StatusInternalServerError:
-		r.fresh, r.Audience = ttl, s.audience(d, false)
+		r.fresh, r.Audience = ttl, s.audienceOf(&d)
 	case s.opts.MaxHeuristicTTL > 0 && hasModified && (byDefault || d.public):
-		r.fresh = min(date.Sub(modified)/heuristicShare, s.opts.MaxHeuristicTTL) - age
+		r.fresh = min(d.date.Sub(modified)/heuristicShare, s.opts.MaxHeuristicTTL) - age
 	default:
 		return decision{refusal: noFreshness}
 	}
-	if h.level > r.Audience || s.outbound && !s.trusted && h.level > anonymous {
-		return decision{refusal: "credentials"}
+	if name := q.barredBy(r.Audience, s.isOpen(&d), varyNames(h.header)); name != "" {
+		return decision{refusal: credentials, saw: name}
 	}
 
 	// s-maxage forbids stale responses too (section 5.2.2.10), unless a directive beside it asks for them.
@@ -157,18 +157,6 @@ func (s *store) governing(general directives, h http.Header) (d directives, targ
 	return general, false
 }
 
-// audience returns who may have a response. allowed says that its own headers give it a lifetime.
-// Without one, even a validator is no proof: the handler may give every user the same Last-Modified.
-func (s *store) audience(d directives, allowed bool) credentialLevel {
-	switch {
-	case s.trusted, allowed && (d.public || d.mustRevalidate || d.sMaxAge.set): // section 3.5
-		return withCredentials
-	case allowed:
-		return withCookies
-	}
-	return anonymous
-}
-
 // cacheableByDefault is the list of RFC 9110, section 15.1, less 206.
 var cacheableByDefault = []int{200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501}
 
@@ -177,13 +165,12 @@ var neverStored = []int{101, 206, 304, 412, 416, 428, 429, 431, 511}
 
 // endless reports whether a response is of a type that goes on until its client leaves.
 func endless(h http.Header) bool {
-	mediaType, _, _ := strings.Cut(strings.ToLower(h.Get("Content-Type")), ";")
-	mediaType = strings.TrimSpace(mediaType)
+	mediaType := mediaTypeOf(h.Get("Content-Type"))
 	return mediaType == "text/event-stream" || mediaType == "multipart/x-mixed-replace"
 }
 
 // unstorable returns what keeps a response out of the cache whatever its directives say, or "".
-func unstorable(h head) string {
+func unstorable(h head, unshared []string) string {
 	size := 0
 	for name, values := range h.header {
 		if name == "Trailer" || strings.HasPrefix(name, http.TrailerPrefix) {
@@ -193,8 +180,9 @@ func unstorable(h head) string {
 			size += len(name) + len(value)
 		}
 	}
+	stores := func(name string) bool { return len(h.header[name]) > 0 && !slices.Contains(unshared, name) }
 	switch {
-	case len(h.header["Set-Cookie"])+len(h.header["Set-Cookie2"]) > 0:
+	case stores("Set-Cookie") || stores("Set-Cookie2"):
 		return "set-cookie"
 	case slices.Contains(neverStored, h.status) && !h.part:
 		return badStatus
@@ -208,11 +196,13 @@ func unstorable(h head) string {
 
 // The refusals that the code acts on.
 const (
-	tooLarge    = "too-large"
-	overBudget  = "over-budget"
-	noFreshness = "no-freshness"
-	badStatus   = "status"
-	stream      = "stream"
+	tooLarge       = "too-large"
+	overBudget     = "over-budget"
+	noFreshness    = "no-freshness"
+	badStatus      = "status"
+	stream         = "stream"
+	credentials    = "credentials"
+	innerTransport = "inner-transport"
 )
 
 // statedLifetime is RFC 9111, section 4.2.1. A malformed Expires has passed.

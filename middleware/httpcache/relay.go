@@ -29,6 +29,8 @@ type relay struct {
 	failed   bool   // a write to the client failed
 	returned bool   // the handler has returned
 	hijacked bool
+
+	secondStatus bool // the handler has tried to send another status after the first
 }
 
 // run calls the handler and finishes its response. It reports whether that had trailers.
@@ -86,6 +88,7 @@ func (o *relay) Header() http.Header { return o.header }
 func (o *relay) WriteHeader(status int) {
 	switch {
 	case o.status != 0 || o.hijacked:
+		o.secondStatus = o.secondStatus || status != o.status && status > http.StatusOK
 	case status >= 100 && status < 200 && status != http.StatusSwitchingProtocols:
 		o.sendInterim(status)
 	default:

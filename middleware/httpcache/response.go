@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"maps"
@@ -20,8 +21,8 @@ type stored struct {
 	Status   int
 	Header   []field // sorted by name
 	Body     []byte
-	MadeETag string // for a 200 whose handler gave none
-	Selector selector
+	MadeETag string   // for a 200 whose handler gave none
+	Selector selector // of the request's headers that its Vary names
 	Reuse    reuse
 }
 
@@ -33,7 +34,7 @@ type field struct {
 // reuse says who may have a response, and when.
 type reuse struct {
 	Born            int64 // when its age was 0, in Unix nanoseconds
-	Audience        credentialLevel
+	Audience        audience
 	Revalidate      bool // a client's max-stale or stale-if-error does not apply
 	WhileRevalidate time.Duration
 	IfError         time.Duration
@@ -46,15 +47,20 @@ type response struct {
 	superseded atomic.Bool // the origin now answers with something that cannot be stored
 	senders    int         // requests that hold its body, if that counts against the budget, whose mutex guards this
 
+	open        bool // it is declared to be the same whoever asks
+	keysHeaders bool // it is only for requests with the headers in keyed, and no others that could matter
+	keyed       []keyedHeader
+
 	vary        []string
 	coding      string // its Content-Encoding, in lower case
+	mediaType   string // its Content-Type, without parameters
 	length      string // its Content-Length; "" if its status has none
 	sniffedType string // the Content-Type that net/http would give it, if it has none
 	values      int    // how many its header has
 }
 
 // newResponse makes a response of a header, which it takes over, and a body.
-func newResponse(status int, h http.Header, body []byte) *response {
+func (s *store) newResponse(status int, h http.Header, body []byte) *response {
 	for name := range members(h["Connection"]) {
 		h.Del(name)
 	}
@@ -68,8 +74,19 @@ func newResponse(status int, h http.Header, body []byte) *response {
 		sum := sha256.Sum256(body)
 		res.MadeETag = madeETagPrefix + hex.EncodeToString(sum[:16]) + `"`
 	}
-	res.prepare()
+	res.prepare(s)
 	return res
+}
+
+// without returns res, or a copy that lacks some fields.
+func (s *store) without(res *response, names []string) *response {
+	if len(names) == 0 {
+		return res
+	}
+	rest := &response{stored: res.stored, keyed: res.keyed}
+	rest.Header = slices.DeleteFunc(slices.Clone(res.Header), func(f field) bool { return slices.Contains(names, f.Name) })
+	rest.prepare(s)
+	return rest
 }
 
 const madeETagPrefix = `"lamina-`
@@ -80,8 +97,11 @@ var unstoredFields = []string{
 	"Proxy-Authentication-Info", "Proxy-Authorization", "Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade",
 }
 
-func (res *response) prepare() {
+func (res *response) prepare(s *store) {
 	h := res.header()
+	st := s.statementOf(h, time.Now())
+	res.open = s.isOpen(&st)
+	res.keysHeaders = !st.forCaches() || s.isPrivateCache()
 	res.coding = strings.ToLower(strings.Join(h["Content-Encoding"], ","))
 	res.vary = varyNames(h)
 	if res.Status != http.StatusNoContent {
@@ -90,9 +110,15 @@ func (res *response) prepare() {
 	if _, typed := h["Content-Type"]; !typed && res.coding == "" && len(res.Body) > 0 {
 		res.sniffedType = http.DetectContentType(res.Body)
 	}
+	res.mediaType = mediaTypeOf(cmp.Or(res.sniffedType, h.Get("Content-Type")))
 	for _, f := range res.Header {
 		res.values += len(f.Values)
 	}
+}
+
+func mediaTypeOf(contentType string) string {
+	mediaType, _, _ := strings.Cut(contentType, ";")
+	return strings.ToLower(strings.TrimSpace(mediaType))
 }
 
 // header returns the stored fields in a new map. The values are shared.
@@ -119,13 +145,13 @@ func (res *response) validatedBy(notModified http.Header) bool {
 }
 
 // updatedBy returns the stored header with the fields of a 304 (RFC 9111, section 3.2), less those
-// that describe the bytes of the stored body.
+// that describe the bytes of the stored body. Frameworks put their default Content-Type on a 304.
 func (res *response) updatedBy(notModified http.Header) http.Header {
 	h := res.header()
 	delete(h, "Date")
 	for name, values := range notModified {
 		switch name {
-		case "Content-Length", "Content-Encoding", "Content-Range", "Etag":
+		case "Content-Length", "Content-Encoding", "Content-Range", "Content-Type", "Etag":
 		case "Vary": // a wrapper that compresses may add its name only where there is a body
 			for member := range members(values) {
 				if !slices.Contains(res.vary, http.CanonicalHeaderKey(member)) {
@@ -145,15 +171,12 @@ func (res *response) age() time.Duration {
 
 // A coder is the engine's Coder of responses.
 type coder struct {
+	*store
 	plan *codec.Plan[stored]
-	// trusted is part of the shape, so that taking Public away retires what was stored under it.
-	trusted bool
-	// outbound is part of it too, so that a Transport and a Middleware of one name share nothing.
-	outbound bool
 }
 
 func (c coder) AppendUpTo(dst []byte, res *response, _ int) ([]byte, error) {
-	return c.plan.Append(dst, res.stored)
+	return c.plan.Append(dst, res.withKeyed(res.keyed))
 }
 
 func (c coder) Decode(data []byte) (*response, error) {
@@ -161,8 +184,9 @@ func (c coder) Decode(data []byte) (*response, error) {
 	if err != nil {
 		return nil, err
 	}
-	res := &response{stored: s}
-	res.prepare()
+	res := new(response)
+	res.stored, res.keyed = s.cutKeyed()
+	res.prepare(c.store)
 	return res, nil
 }
 
@@ -173,6 +197,9 @@ func (c coder) Size(res *response) int {
 	for _, name := range res.vary {
 		size += int(unsafe.Sizeof(name)) + len(name)
 	}
+	for _, h := range res.keyed {
+		size += int(unsafe.Sizeof(h)) + len(h.name)
+	}
 	return size
 }
 
@@ -180,9 +207,16 @@ func (c coder) Shape() string { return c.plan.Shape() + " " + c.trust() }
 
 func (c coder) Fields() []string { return append(slices.Clip(c.plan.Fields()), c.trust()) }
 
+// trust is part of the shape. So taking Public away, or a header off UnkeyedHeaders, retires what was
+// stored under it, and a Transport and a Middleware of one name share nothing.
 func (c coder) trust() string {
+	text := "PublicOrIdentity "
 	if c.outbound {
-		return "TransportWithIdentity " + strconv.FormatBool(c.trusted)
+		text = "TransportWithIdentity "
 	}
-	return "PublicOrIdentity " + strconv.FormatBool(c.trusted)
+	text += strconv.FormatBool(c.trusted)
+	if unkeyed := c.unkeyed.String(); unkeyed != "" {
+		text += " UnkeyedHeaders " + unkeyed
+	}
+	return text
 }

@@ -68,6 +68,9 @@ func (s *store) send(w http.ResponseWriter, r *http.Request, res *response, stat
 
 	if res.Status == http.StatusOK {
 		if conditions := conditionsOf(r, !recoded); conditions != nil {
+			if _, typed := h["Content-Type"]; !typed {
+				h["Content-Type"] = nil // or ServeContent would guess one
+			}
 			modified, _ := httpDate(h["Last-Modified"], time.Now())
 			http.ServeContent(w, &http.Request{Method: r.Method, Header: conditions}, "", modified, bytes.NewReader(res.Body))
 			return

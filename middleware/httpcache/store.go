@@ -7,12 +7,15 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
 // A store is what a Middleware and a Transport have in common: options, and a table of responses.
@@ -24,6 +27,12 @@ type store struct {
 
 	// trusted says that a response cannot reach the wrong user: it is the same for all, or the key says who asks.
 	trusted bool
+
+	dimensions           []*ambient.Dimension // those of Scope and Vary
+	credentials, unkeyed fieldname.List
+
+	logged      sync.Map
+	loggedNames atomic.Int64
 
 	inFlight   budget
 	unfillable recentPages // whose whole response was fetched after a partial one, and could not be stored
@@ -44,9 +53,13 @@ func (s *store) define(c *cache.Cache) error {
 	if err := o.validate(core.LocalBudget()); err != nil {
 		return err
 	}
+	if err := s.readHeaderLists(); err != nil {
+		return err
+	}
 	s.inFlight.limit = o.MaxBytesInFlight
 	s.variant = keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"})
-	s.trusted = o.Public || ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)))
+	s.dimensions = ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary))
+	s.trusted = o.Public || ambient.HasIdentity(s.dimensions)
 	plan, err := codec.For[stored](codec.Msgpack{})
 	if err != nil {
 		return err
@@ -60,7 +73,7 @@ func (s *store) define(c *cache.Cache) error {
 			StoreOnSecondUse: o.StoreOnSecondUse, MaxNewKeysPerSecond: o.MaxNewKeysPerSecond,
 			AlwaysCheck: o.AlwaysCheck, Shared: true,
 		},
-		Coder: coder{plan: plan, trusted: s.trusted, outbound: s.outbound},
+		Coder: coder{s, plan},
 	}
 	if !o.NoVerify {
 		def.Diff, def.CanCompare = diff, canCompare
@@ -69,6 +82,19 @@ func (s *store) define(c *cache.Cache) error {
 		s.table.SetNaming(s.naming())
 	}
 	return err
+}
+
+func (s *store) readHeaderLists() (err error) {
+	if s.credentials, err = fieldname.NewList(s.opts.CredentialHeaders); err != nil {
+		return fmt.Errorf("field CredentialHeaders: %w", err)
+	}
+	if s.unkeyed, err = fieldname.NewList(s.opts.UnkeyedHeaders); err != nil {
+		return fmt.Errorf("field UnkeyedHeaders: %w", err)
+	}
+	if s.unkeyed.HasExactly("Authorization") || s.unkeyed.HasExactly("Cookie") {
+		return errors.New("field UnkeyedHeaders may not hold Authorization or Cookie; see Public and IgnoreCookies")
+	}
+	return nil
 }
 
 // wrap puts the store's kind and name before err.

@@ -10,10 +10,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
 // A Transport is an [http.RoundTripper] that caches the responses to the calls that a service makes.
@@ -112,18 +115,19 @@ type call struct {
 	own  *fetch        // what the upstream answered to this very call, if it was asked
 }
 
-var errNoIdentity = errors.New("a call has credentials or cookies; to cache it, put an Identity dimension in Scope or Vary")
-
 func (c *call) do() (*http.Response, error) {
 	c.r = asServerSees(c.sent)
+	c.readCaller()
 	c.id, c.spelling = c.locateOutbound(c.r)
 	detail := c.begin()
 	switch {
 	case detail != "":
 		return c.pass(bypass{forward: "bypass", detail: detail})
-	case c.level > anonymous && !c.trusted:
-		return c.pass(bypass{"bypass", "credentials", errNoIdentity})
+	case c.caller.credential != "" && !c.trusted:
+		c.explain(metrics.CallCredentials, c.caller.credential)
+		return c.pass(bypass{forward: "bypass", detail: credentials})
 	case c.r.Context().Err() != nil:
+		c.table.Skip(c.r.Context(), nil) // so that a loader's fallback is not stored
 		return nil, context.Cause(c.r.Context())
 	}
 	if res, ttl := c.hit(); res != nil {
@@ -175,11 +179,17 @@ func (p page) outboundID() page {
 func (s *store) locateOutbound(r *http.Request) (p page, spelling string) {
 	u := *r.URL
 	u.RawQuery = s.filterQuery(u.RawQuery)
-	b := fmt.Appendf(make([]byte, 0, 256), "%q%q%q%q%q", u.Host, cmp.Or(r.Host, u.Host), u.RequestURI(), forwardedSpelling(r.Header), r.Header["Cookie"])
-	for _, name := range s.opts.CredentialHeaders {
-		if lines := r.Header[name]; len(lines) > 0 {
-			b = fmt.Appendf(b, "%s%q", name, lines)
+	b := fmt.Appendf(make([]byte, 0, 256), "%q%q%q%q%q",
+		u.Host, cmp.Or(r.Host, u.Host), u.RequestURI(), forwardedSpelling(r.Header), r.Header["Cookie"])
+	names := make([]string, 0, 8)
+	for name, lines := range r.Header {
+		if len(lines) > 0 && name != "Cookie" && s.kindOf(name) == fieldname.Credential {
+			names = append(names, name)
 		}
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		b = fmt.Appendf(b, "%s%q", name, r.Header[name])
 	}
 	return s.pageOf(u.Scheme, u.Host, &u).outboundID(), "-" + digest(b)
 }
@@ -219,8 +229,8 @@ func (c *call) answer(result readResult, err error) (*http.Response, error) {
 	f := c.own
 	f.body.free()
 	switch {
-	case f.renewed != nil:
-		return c.respond(f.renewed, f.status(http.StatusNotModified, detailOf(result.NotStored))), nil
+	case f.renewed:
+		return c.respond(f.own, f.status(http.StatusNotModified, detailOf(result.NotStored))), nil
 	case err == nil && result.Source == engine.Stale && c.mayHave(result.Value):
 		f.discard()
 		return c.respond(result.Value, f.status(f.head.status, "stale-if-error")), nil
@@ -232,6 +242,9 @@ func (c *call) answer(result readResult, err error) (*http.Response, error) {
 func (c *call) respond(res *response, status string) *http.Response {
 	w := &collector{header: make(http.Header, len(res.Header)+4)}
 	c.send(w, c.r, res, status)
+	if len(w.header["Content-Type"]) == 0 {
+		delete(w.header, "Content-Type")
+	}
 	return w.response()
 }
 

@@ -32,11 +32,16 @@ func TestWhoSharesAResponse(t *testing.T) {
 		{minute, "", "x-api-key: 1", false},
 		{minute, "", "certificate", false},
 		{minute, "Cache-Control: public", cookie, false},
-		{minute, "Cache-Control: max-age=60", cookie, true},
+		{minute, "Cache-Control: max-age=60", cookie, false},
+		{minute, "Cache-Control: max-age=60, public", cookie, true},
+		{minute, "Expires: Fri, 01 Jan 2100 00:00:00 GMT", cookie, false},
+		{minute, "CDN-Cache-Control: max-age=60", cookie, false},
+		{minute, "Cache-Control: max-age=60", "X-Auth-Token: 1", false},
+		{minute, "Cache-Control: max-age=60", "X_user_id: 1", false},
 		{minute, "Cache-Control: max-age=60", auth, false},
 		{minute, "Cache-Control: max-age=60", "certificate", false},
 		{minute, "Cache-Control: max-age=60, public", auth, true},
-		{minute, "Cache-Control: max-age=60, must-revalidate", auth, true},
+		{minute, "Cache-Control: max-age=60, must-revalidate", auth, false},
 		{minute, "Cache-Control: s-maxage=60", auth, true},
 		{minute, "Cache-Control: no-store|CDN-Cache-Control: max-age=60", cookie, false},
 		{httpcache.Options{TTL: time.Minute, CredentialHeaders: []string{" x-token "}}, "", "X-Token: 1", false},
@@ -173,14 +178,14 @@ func TestOuterHeadersAreNotStoredOrShared(t *testing.T) {
 	s := newSite(t, minute, counting("Vary: Accept", "Inner: kept"))
 	cached := s.Handler
 	s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if id := r.Header.Get("Id"); id != "" {
+		if id := r.Header.Get("X-Request-Id"); id != "" {
 			addLines(w.Header(), "Request-Id: "+id, "Set-Cookie: id="+id, "Vary: Origin")
 			defer func() { w.Header()["Inner"][0] = "edited" }()
 		}
 		cached.ServeHTTP(w, r)
 	})
-	s.expect("1", "/", "Id: a")
-	expectHeader(t, s.expect("1", "/", "Id: b").Result().Header, "Request-Id: b", "Set-Cookie: id=b", "Vary: Origin, Accept")
+	s.expect("1", "/", "X-Request-Id: a")
+	expectHeader(t, s.expect("1", "/", "X-Request-Id: b").Result().Header, "Request-Id: b", "Set-Cookie: id=b", "Vary: Origin, Accept")
 	expectHeader(t, s.expect("1", "/").Header(), "Request-Id:", "Set-Cookie:", "Vary: Accept", "Inner: kept")
 }
 

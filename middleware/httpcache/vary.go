@@ -1,10 +1,9 @@
 package httpcache
 
 import (
-	"crypto/sha256"
+	"cmp"
 	"encoding/binary"
 	"iter"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -12,10 +11,6 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 )
-
-// A selector is a digest of a request's values for the headers that a response varies by.
-// Being a digest, it keeps cookies and credentials out of the backend.
-type selector [16]byte
 
 // trim cuts what HTTP counts as white space. To a handler, any other kind is part of the value.
 func trim(s string) string { return strings.Trim(s, " \t") }
@@ -58,27 +53,47 @@ func varyNames(h http.Header) []string {
 
 // selectorFor normalizes the request's values only in ways that keep their meaning (RFC 9111, section 4.1).
 func (res *response) selectorFor(request http.Header) selector {
-	b, codings := make([]byte, 0, 256), acceptedCodings(request["Accept-Encoding"])
+	b, codings := newScratch(), acceptedCodings(request["Accept-Encoding"])
 	for _, name := range res.vary {
-		lines, start := request[name], len(b)
+		lines, start := request[name], len(b.bytes)
 		switch {
 		case name == "Accept-Encoding" && res.readableWith(codings):
-			b = binary.BigEndian.AppendUint16(b, codings)
+			b.bytes = binary.BigEndian.AppendUint16(b.bytes, codings)
 		case len(lines) == 0:
 		case name == "Accept-Language":
-			b = append(b, '=')
+			b.add("=")
 			for member := range members(lines) {
-				b = append(appendLanguage(b, member), ',')
+				tag, weight, weighted := strings.Cut(member, ";")
+				b.addLower(trim(tag))
+				if weighted {
+					b.add(";")
+					b.addLower(trim(weight))
+				}
+				b.add(",")
+			}
+		case isTokenList(lines): // proxies join repeated lines with or without a space (RFC 9110, section 5.3)
+			for member := range members(lines) {
+				b.add(", ", member)
 			}
 		default:
 			for _, line := range lines {
-				b = append(append(b, ", "...), trim(line)...)
+				b.add(", ", trim(line))
 			}
 		}
-		b = binary.BigEndian.AppendUint32(b, uint32(len(b)-start))
+		b.bytes = binary.BigEndian.AppendUint32(b.bytes, uint32(len(b.bytes)-start))
 	}
-	sum := sha256.Sum256(b)
-	return selector(sum[:])
+	return b.sum()
+}
+
+func isTokenList(lines []string) bool {
+	for _, line := range lines {
+		for member := range strings.SplitSeq(line, ",") {
+			if !httpguts.ValidHeaderFieldName(trim(member)) { // a name is a token
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // readableWith reports whether a request that accepts the codings has asked for res's. If a handler
@@ -88,57 +103,9 @@ func (res *response) readableWith(codings uint16) bool {
 	return res.coding == "" || i >= 0 && codings&(1<<i) != 0
 }
 
-// appendLanguage appends a member of Accept-Language in lower case, with no space around its weight.
-func appendLanguage(b []byte, member string) []byte {
-	tag, weight, weighted := strings.Cut(member, ";")
-	start := len(b)
-	if b = append(b, trim(tag)...); weighted {
-		b = append(append(b, ';'), trim(weight)...)
-	}
-	for i, c := range b[start:] {
-		if 'A' <= c && c <= 'Z' { // not strings.ToLower, which turns some other letters into ASCII ones
-			b[start+i] = c - 'A' + 'a'
-		}
-	}
-	return b
-}
-
-// selects reports whether res is the variant for a request. Stored selectors hold lists as they were
-// spaced, so it tries the request's lists in both usual ways.
+// selects reports whether res is the variant for a request, by its Vary.
 func (res *response) selects(request http.Header) bool {
-	if len(res.vary) == 0 || res.selectorFor(request) == res.Selector {
-		return true
-	}
-	for _, comma := range [...]string{",", ", "} {
-		if respaced := res.respace(request, comma); respaced != nil && res.selectorFor(respaced) == res.Selector {
-			return true
-		}
-	}
-	return false
-}
-
-// respace returns the request's values for the headers that res varies by, with comma between the
-// members of each list of tokens: proxies join repeated lines either way (RFC 9110, section 5.3).
-// It returns nil if there is no such list. selectorFor has normalized the two that it knows.
-func (res *response) respace(request http.Header, comma string) (respaced http.Header) {
-	for _, name := range res.vary {
-		lines := request[name]
-		if name == "Accept-Encoding" || name == "Accept-Language" || len(lines) == 0 || len(lines) == 1 && !strings.Contains(lines[0], ",") {
-			continue
-		}
-		list := strings.Split(strings.Join(lines, ","), ",")
-		for i := range list {
-			list[i] = trim(list[i])
-		}
-		if slices.ContainsFunc(list, func(member string) bool { return !httpguts.ValidHeaderFieldName(member) }) { // a name is a token
-			continue
-		}
-		if respaced == nil {
-			respaced = maps.Clone(request)
-		}
-		respaced[name] = []string{strings.Join(list, comma)}
-	}
-	return respaced
+	return len(res.vary) == 0 || res.selectorFor(request) == res.Selector
 }
 
 var commonCodings = []string{"identity", "gzip", "deflate", "br", "zstd", "*"}
@@ -170,16 +137,18 @@ type search struct {
 	further int // how many entries follow the first
 	probes  int // how many of them have been reached
 	slot    int
+	splitBy string // a header that has kept the request from an entry, though no Vary names it
 }
 
 // last reports whether the current entry is the request's last choice.
 func (s *search) last() bool { return s.probes == min(s.further, maxProbes) }
 
 // advance moves on from an entry that holds another variant.
-func (s *search) advance(other *response, request http.Header) {
-	if s.probes++; s.probes == 1 {
-		sel := other.selectorFor(request)
-		s.slot = int(binary.BigEndian.Uint32(sel[:]) >> 1)
+func (s *search) advance(q *lookup, other *response) {
+	s.splitBy = cmp.Or(q.differsIn(other), s.splitBy)
+	s.probes++
+	if s.probes == 1 {
+		s.slot = int(q.scatter(other) >> 1)
 	}
 	s.slot = s.slot%s.further + 1
 }

@@ -18,7 +18,7 @@ const maxInflatedBytes = 64 << 20
 // mayVerify reports whether this request can be sent again after it has ended, to check a hit. A HEAD
 // or a range would not give the whole response.
 func (q *lookup) mayVerify() bool {
-	return q.opts.BackgroundRefresh && !q.peek && len(q.r.Header["Range"]) == 0
+	return !q.peek && len(q.r.Header["Range"]) == 0
 }
 
 // canCompare reports whether a difference between two responses would mean that the page has changed.

@@ -78,7 +78,7 @@ func newShop() *shop {
 	s := &shop{next: make(chan struct{}, 1)}
 	s.HandleFunc("GET /catalog", func(w http.ResponseWriter, r *http.Request) {
 		s.renders.Add(1)
-		w.Header().Set("Cache-Control", "max-age=600")
+		w.Header().Set("Cache-Control", "public, max-age=600")
 		w.Header().Set("ETag", `"1"`)
 		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("kettles"))
 	})

@@ -36,7 +36,10 @@ type Census struct {
 
 // New returns an empty census that reads generations from store.
 func New(store backend.Backend) *Census {
-	return &Census{store: store, seed: maphash.MakeSeed(), hashTags: table[string]{byKeys: true}, dimensions: make(map[DimensionName]*distinct)}
+	return &Census{
+		store: store, seed: maphash.MakeSeed(), hashTags: table[string]{byKeys: true},
+		dimensions: make(map[DimensionName]*distinct),
+	}
 }
 
 // Add counts a page of keys, or on an error none of them.

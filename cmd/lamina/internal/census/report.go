@@ -103,7 +103,7 @@ type Dimension struct {
 func (c *Census) Report(top int) Report {
 	r := c.totals
 	r.Trimmed = r.Trimmed || c.services.trimmed || c.groups.trimmed || c.prefixes.trimmed || c.hashTags.trimmed
-	r.Services, r.Groups, r.Dimensions = []Group{}, []Group{}, []Dimension{}
+	r.Services, r.Groups, r.Dimensions = []Group{}, []Group{}, []Dimension{} // so that JSON has no null
 	for _, name := range c.services.sorted(cmp.Compare) {
 		row := c.services.rows[name]
 		r.Services = append(r.Services, Group{GroupName{Service: name}, row.all, row.orphaned})

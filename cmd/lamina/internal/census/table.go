@@ -60,29 +60,18 @@ func (t *table[K]) add(name K, k scan.Key, orphaned bool) {
 
 // sorted returns the names of the rows, heaviest first.
 func (t *table[K]) sorted(tie func(a, b K) int) []K {
-	type weighed struct {
-		name   K
-		weight int64
-	}
-	rows := make([]weighed, 0, len(t.rows))
-	for name, r := range t.rows {
-		weight := r.all.Bytes
+	weight := func(name K) int64 {
 		if t.byKeys {
-			weight = r.all.Keys
+			return t.rows[name].all.Keys
 		}
-		rows = append(rows, weighed{name, weight})
+		return t.rows[name].all.Bytes
 	}
-	slices.SortFunc(rows, func(a, b weighed) int {
-		if a.weight != b.weight {
-			return cmp.Compare(b.weight, a.weight)
+	return slices.SortedFunc(maps.Keys(t.rows), func(a, b K) int {
+		if order := cmp.Compare(weight(b), weight(a)); order != 0 {
+			return order
 		}
-		return tie(a.name, b.name)
+		return tie(a, b)
 	})
-	names := make([]K, len(rows))
-	for i, r := range rows {
-		names[i] = r.name
-	}
-	return names
 }
 
 // A distinct counts different hashes. Each time it outgrows maxDistinct it halves the share of

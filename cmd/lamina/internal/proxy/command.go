@@ -92,8 +92,10 @@ and so on. The command line outranks it.`,
 	f.BoolVar(&o.IgnoreClientNoCache, "ignore-client-no-cache", false, "do not let a request's Cache-Control force a load")
 	f.StringSliceVar(&o.KeepQuery, "keep-query", nil, "the only query `parameters` to keep")
 	f.StringSliceVar(&o.DropQuery, "drop-query", nil, "query `parameters` to drop, such as 'utm_*'")
-	f.StringSliceVar(&o.CredentialHeaders, "credential-header", []string{"X-API-Key"},
-		"request `headers` that count as Authorization does; a list replaces the default")
+	f.StringSliceVar(&o.CredentialHeaders, "credential-header", nil,
+		"request `headers` that count as Authorization does, beyond those whose names show it")
+	f.StringSliceVar(&o.UnkeyedHeaders, "unkeyed-header", nil,
+		"request `headers` that no response depends on, such as 'X-Debug-*'")
 	f.StringSliceVar(&o.IgnoreCookies, "ignore-cookie", nil, "`cookies` to take out of requests, such as '_ga*'")
 	f.StringSliceVar(&o.ReadOnlyPaths, "read-only-path", nil, "`paths` at which a POST purges nothing, such as /graphql")
 	f.BoolVar(&o.Public, "public", false,

@@ -201,6 +201,7 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 		"missing.pem":            {upstream, "--tls-cert=missing.pem", "--tls-key=missing.pem"},
 		"TTL":                    {upstream, "--ttl=-1s"},
 		"Service":                {upstream, "--service=a:b"},
+		"UnkeyedHeaders":         {upstream, "--unkeyed-header=X-Id: hunter2"},
 		"scheme":                 {upstream, "--redis=ftp://:hunter2@127.0.0.1"},
 	} {
 		cmd := Command()

@@ -175,7 +175,8 @@ func (c *capture) follow(ctx context.Context, j join) (rows, error) {
 	for _, key := range source {
 		name := sqltext.QuoteName(key.column)
 		args = append(args, joinArray(key.texts))
-		conditions = append(conditions, fmt.Sprintf("%s = ANY ($%d::text::%s[])", name, len(args), t.Columns[key.column].Type))
+		typeName := t.Columns[key.column].Type
+		conditions = append(conditions, fmt.Sprintf("%s = ANY ($%d::text::%s[])", name, len(args), typeName))
 		if key.null {
 			conditions = append(conditions, name+" IS NULL")
 		}

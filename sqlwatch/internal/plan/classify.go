@@ -33,7 +33,7 @@ var (
 	// plainCalls stand before a parenthesis in most queries, and have no effect.
 	plainCalls = setOf(`select from where and or not in exists any all some on using join lateral as values over
 		filter group by having limit offset union intersect except distinct case when then else between like ilike
-		is array row cast materialized rollup cube sets zone varchar char numeric decimal
+		is array row cast materialized rollup cube sets zone conflict set returning varchar char numeric decimal
 		coalesce nullif greatest least count sum min max avg lower upper abs round trim substring position now
 		array_agg string_agg bool_or bool_and row_number rank dense_rank lag lead unnest`)
 )
@@ -54,7 +54,7 @@ func classify(tokens sqltext.Tokens) Statement {
 		if tokens.IsKeyword(i) && writeWords[t.Text] && !locking {
 			s.Writes = true
 		}
-		if tokens.IsCall(i) && (!tokens.IsKeyword(i) || !plainCalls[t.Text] && !harmlessFunctions[t.Text]) {
+		if tokens.IsCall(i) && !isPlainCall(tokens, i) {
 			s.Calls = true
 		}
 	}
@@ -63,6 +63,19 @@ func classify(tokens sqltext.Tokens) Statement {
 		s.Table, s.Sets = updated(tokens[1:])
 	}
 	return s
+}
+
+// isPlainCall reports whether the name at i is a keyword, a harmless function, or comes before a list of columns.
+func isPlainCall(tokens sqltext.Tokens, i int) bool {
+	name := tokens[i].Text
+	if tokens.IsKeyword(i) && (plainCalls[name] || harmlessFunctions[name]) {
+		return true
+	}
+	before := tokens.At(i - 1)
+	if before.Is(".") {
+		before = tokens.At(i - 3)
+	}
+	return before.Is("into") || before.Is("as") || before.Is("with") || before.Is("recursive")
 }
 
 // updated reads what follows the word UPDATE. It returns nil for any form but the plainest.

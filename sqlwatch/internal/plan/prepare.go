@@ -132,7 +132,8 @@ func (r *request) explain(ctx context.Context, name string, undo *string) (g gen
 	if err != nil {
 		return g, err
 	}
-	if g.root, err = readTree(plan[0][0]); err != nil {
+	g.root, err = readTree(plan[0][0])
+	if err != nil {
 		return g, err
 	}
 	// The queries of the catalogue that follow want their indexes.

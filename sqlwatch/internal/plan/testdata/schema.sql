@@ -1,0 +1,42 @@
+CREATE EXTENSION citext;
+CREATE TYPE state AS ENUM ('open', 'closed');
+CREATE DOMAIN code AS varchar(20);
+CREATE TABLE users (id bigint PRIMARY KEY, name text UNIQUE, email citext UNIQUE, token uuid UNIQUE, secret bytea UNIQUE,
+  code code UNIQUE, price numeric UNIQUE, admin boolean, last_seen timestamptz);
+CREATE TABLE icons (id int PRIMARY KEY, url text);
+CREATE TABLE projects (id int PRIMARY KEY, user_id bigint REFERENCES users, icon_id int REFERENCES icons, title text);
+CREATE TABLE issues (id int PRIMARY KEY, user_id bigint REFERENCES users, project_id int REFERENCES projects,
+  copied_from int REFERENCES projects, parent_id int REFERENCES issues, state state, votes int);
+CREATE TABLE labels (issue_id int REFERENCES issues, name varchar(20));
+CREATE TABLE events (id int, issue_id int, kind text) PARTITION BY HASH (id);
+CREATE TABLE events_a PARTITION OF events FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+CREATE TABLE events_b PARTITION OF events FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+CREATE TABLE notes (id int PRIMARY KEY, user_id bigint, issue_id int);
+ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+CREATE POLICY own ON notes USING (user_id = current_setting('app.user')::bigint);
+CREATE TABLE unwatched (id int);
+CREATE SEQUENCE counter;
+CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM issues;
+CREATE VIEW open_issues AS SELECT * FROM issues WHERE state = 'open';
+CREATE VIEW all_notes AS SELECT * FROM notes;
+CREATE FUNCTION issues_of(p int) RETURNS SETOF issues STABLE LANGUAGE sql AS 'SELECT * FROM issues WHERE project_id = p';
+CREATE FUNCTION count_issues() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) FROM issues); END';
+CREATE FUNCTION vote() RETURNS int LANGUAGE plpgsql AS 'BEGIN UPDATE issues SET votes = votes + 1; RETURN 1; END';
+CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 2 * n; END';
+CREATE FUNCTION issue_count(users) RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN count_issues(); END';
+CREATE FUNCTION plus_issues(int, int) RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN count_issues(); END';
+CREATE FUNCTION become(text) RETURNS text LANGUAGE plpgsql AS $$BEGIN RETURN set_config('role', $1, false); END$$;
+CREATE OPERATOR <+> (LEFTARG = int, RIGHTARG = int, FUNCTION = plus_issues);
+CREATE AGGREGATE sum_issues(int) (SFUNC = plus_issues, STYPE = int);
+CREATE VIEW first_icons AS SELECT id FROM icons LIMIT count_issues();
+CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+CREATE TABLE aliases (name text COLLATE nocase);
+CREATE VIEW loose_users AS SELECT id, name COLLATE nocase AS name FROM users;
+CREATE ROLE member;
+GRANT SELECT ON ALL TABLES IN SCHEMA public TO member;
+
+INSERT INTO users (id, name) VALUES (1, 'ann'), (2, 'bob');
+INSERT INTO icons VALUES (7), (8);
+INSERT INTO projects VALUES (10, 1, 7), (20, 2, 8);
+INSERT INTO issues (id, user_id, project_id, state) VALUES (100, 1, 10, 'open'), (101, 1, 10, 'closed');
+INSERT INTO issues (id, user_id, project_id) SELECT n, 2, 20 FROM generate_series(200, 264) n;

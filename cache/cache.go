@@ -74,6 +74,11 @@ type Config struct {
 	// logged and invalidated. The checks are limited to 100 a second and 4 at once.
 	Verify float64
 
+	// UnkeyedContextValues lists what loaders and handlers may read of their caller's context without that
+	// changing their results, by the names that the log prints. A result whose load reads anything else that
+	// its key lacks goes to its own caller only. Spans, loggers and request ids need no listing.
+	UnkeyedContextValues []string
+
 	// Encryption, if not nil, holds the keys that encrypt entries in the backend, and that hide ids.
 	Encryption *Encryption
 }
@@ -101,6 +106,7 @@ func New(cfg Config) (*Cache, error) {
 		Logger: cfg.Logger, BackendTimeout: cfg.BackendTimeout, MaxValueBytes: cfg.MaxValueBytes,
 		MeterProvider: cfg.MeterProvider, TracerProvider: cfg.TracerProvider,
 		ReplicaLag: cfg.ReplicaLag, Verify: cfg.Verify, Keys: keys.Keys, IDKey: keys.IDKey,
+		UnkeyedContextValues: cfg.UnkeyedContextValues,
 	})
 	if err != nil {
 		return nil, err
@@ -109,7 +115,7 @@ func New(cfg Config) (*Cache, error) {
 }
 
 // InvalidateScope drops every entry under one value of a scope, such as one tenant, in all
-// entities, and all that was built from them. It deletes one key, however many entries there are.
+// entities that have it in Scope or Vary, and all that was built from them. It deletes one key, however many entries there are.
 func (c *Cache) InvalidateScope(ctx context.Context, d *keyspace.Dimension, value string) error {
 	return engine.Of(c).InvalidateScope(ctx, d, value)
 }
@@ -123,8 +129,8 @@ func (c *Cache) InvalidateTags(ctx context.Context, tags ...string) error {
 // InvalidateAll drops every entry of the service.
 func (c *Cache) InvalidateAll(ctx context.Context) error { return engine.Of(c).InvalidateAll(ctx) }
 
-// Defer is for a database transaction. Under the returned context, reads go straight to the
-// loader, unshared and unstored. Invalidations return nil and take effect at commit, and
+// Defer is for a database transaction. Under the returned context, until commit, reads go straight to
+// the loader, unshared and unstored. Invalidations return nil and take effect at commit, and
 // [Entity.Set] only records an invalidation.
 //
 // Call commit after the database has committed. It works after ctx is cancelled, and returns what
@@ -156,8 +162,8 @@ func (c *Cache) Close() error { return engine.Of(c).Close() }
 // type. scope is the entity's Spec.Scope, with values from ctx, and the ids are already normalized.
 //
 // If the entity is defined on c, a wrong scope is an error, and so is an id that is not written as
-// the entity's are. Otherwise nothing can check its name, scope or id type: a wrong one drops
-// nothing, and is no error. So keep them in a package that both programs import.
+// the entity's are. Otherwise the backend is asked: a wrong scope drops the whole entity, and is an error.
+// Nothing can check its name or id type then, so keep them in a package that both programs import.
 func Invalidate[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
 	return engine.Invalidate(ctx, engine.Of(c), entity, scope, false, ids)
 }

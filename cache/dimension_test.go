@@ -53,6 +53,7 @@ func TestP5ConcurrentLoadsKeepTheirOwnKeys(t *testing.T) {
 func TestP5MissingDimension(t *testing.T) {
 	db, full := new(origin), byLocale.With(tenantContext(t), "de")
 	e := defineOn(onRedis(t).node(), revSpec{Scope: dims(byTenant), Vary: dims(byLocale), Load: db.load})
+	setOnly := defineOn((&fleet{t: t}).node(), revSpec{Scope: dims(byTenant), Vary: dims(byLocale)})
 	wantGet(full, t, e, 1, 0)
 	for name, ctx := range map[string]context.Context{"tenant": byTenant.With(full, ""), "locale": tenantContext(t)} {
 		_, get := e.Get(ctx, 1)
@@ -60,7 +61,7 @@ func TestP5MissingDimension(t *testing.T) {
 		_, many := e.GetMany(ctx, []int{1})
 		_, _, peek := e.Peek(ctx, 1)
 		_, key := e.Key(ctx, 1)
-		for _, err := range []error{get, bypass, many, peek, key, e.Set(ctx, 1, 1)} {
+		for _, err := range []error{get, bypass, many, peek, key, setOnly.Set(ctx, 1, 1)} {
 			wantIs(t, err, keyspace.ErrMissingDimension)
 			wantMention(t, err, name)
 		}
@@ -111,7 +112,7 @@ func TestUndeclaredDimension(t *testing.T) {
 
 			wantEqual(t, "stored pages", len(f.keys("shop:page:*")), 0)
 			wantEqual(t, "count", n.stats(culprit).NotStored.UndeclaredDimension, 4)
-			wantEqual(t, "log lines", strings.Count(n.logs.String(), "entity="+culprit+" dimension=locale"), 1)
+			wantEqual(t, "log lines", strings.Count(n.logs.String(), "entity="+culprit+` saw="the dimension locale"`), 1)
 		})
 	}
 }

@@ -22,6 +22,8 @@ func (e *Entity[K, V]) Get(ctx context.Context, id K) (V, error) {
 
 // GetOrLoad is Get with load in place of the Spec's loaders. Other callers may get its result, and
 // it may run after this call has returned, so it should depend on the id and dimensions only.
+// If ctx has another entity's scope or identity that this one lacks, load may have captured it,
+// and so the call goes around the cache. It never returns what [Entity.Set] stored.
 func (e *Entity[K, V]) GetOrLoad(ctx context.Context, id K, load func(context.Context) (V, error)) (V, error) {
 	return e.table.Get(ctx, id, load)
 }
@@ -46,7 +48,7 @@ func (e *Entity[K, V]) GetMany(ctx context.Context, ids []K) (map[K]V, error) {
 }
 
 // Peek returns the value of id if either tier has a fresh one. It never loads.
-// A cached absence is a miss, like any other.
+// A cached absence is a miss, like any other. A load that goes on after such a miss is not stored.
 func (e *Entity[K, V]) Peek(ctx context.Context, id K) (V, bool, error) {
 	res, err := e.table.Read(ctx, id, engine.Request[K, V]{Peek: true})
 	if errors.Is(err, ErrNotFound) {
@@ -55,10 +57,9 @@ func (e *Entity[K, V]) Peek(ctx context.Context, id K) (V, bool, error) {
 	return res.Value, res.Source != engine.None, err
 }
 
-// Set invalidates the record, and then stores v as the variant that ctx selects.
+// Set invalidates the record. If the Spec has no loader and no Tags, so that the cache is the value's
+// only home, Set then stores v as the variant that ctx selects, except under [Bypass] or [Cache.Defer].
 //
-// It is for a record's only writer: of two writers, the older value may stay. It knows no tags or
-// dependencies, and with Spec.Tags it only invalidates. Invalidate is always safe.
 // Like Invalidate, Set returns [ErrQueued] while the backend is down.
 func (e *Entity[K, V]) Set(ctx context.Context, id K, v V) error { return e.table.Set(ctx, id, v) }
 

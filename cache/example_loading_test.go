@@ -108,14 +108,18 @@ func Example_codec() {
 }
 
 func ExampleEntity_Set() {
-	c, products, db := exampleShop()
+	c, _, _ := exampleShop()
 	defer c.Close()
 	ctx := context.Background()
 
-	db[1] = "steel kettle"
-	fmt.Println(products.Set(ctx, 1, db[1]))
-	fmt.Println(products.Peek(ctx, 1))
+	// Set stores only on an entity that has no loader.
+	scores, err := cache.Define(c, cache.Spec[string, int]{Name: "score", TTL: time.Hour})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(scores.Set(ctx, "home", 2))
+	fmt.Println(scores.Peek(ctx, "home"))
 	// Output:
 	// <nil>
-	// steel kettle true <nil>
+	// 2 true <nil>
 }

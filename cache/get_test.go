@@ -170,8 +170,8 @@ func TestNormalize(t *testing.T) {
 		wantEqual(t, "the caller's ids", ids, []string{"AB"})
 		wantGet(ctx, t, e, "ab", "ab")
 		noErr(t, e.Set(ctx, "aB", "set"))
-		wantGet(ctx, t, e, "Ab", "set")
-		wantEqual(t, "loads", asked, []string{"ab", "ab"})
+		wantGet(ctx, t, e, "Ab", "ab")
+		wantEqual(t, "loads", asked, []string{"ab", "ab", "ab"})
 	})
 }
 

@@ -396,3 +396,10 @@ func wantCached[K comparable, V any](ctx context.Context, t *testing.T, e *cache
 	noErr(t, err)
 	wantEqual(t, "cached", ok, want)
 }
+
+// seed stores a value for id without calling the entity's loader.
+func seed[K comparable, V any](ctx context.Context, t *testing.T, e *cache.Entity[K, V], id K, v V) {
+	t.Helper()
+	_, err := e.GetOrLoad(ctx, id, func(context.Context) (V, error) { return v, nil })
+	noErr(t, err)
+}

@@ -83,8 +83,8 @@ func wantOneRecord[K comparable](t *testing.T, anew func() K) {
 				wantEqual(t, "GetMany", []int64{got[ids[0]], got[ids[1]]}, []int64{2, 2})
 
 				noErr(t, e.Set(ctx, anew(), 7))
-				wantGet(ctx, t, e, anew(), 7)
-				wantGet(cache.Bypass(ctx), t, e, anew(), 3)
+				wantGet(ctx, t, e, anew(), 3)
+				wantGet(cache.Bypass(ctx), t, e, anew(), 4)
 			})
 		})
 	}

@@ -113,7 +113,8 @@ func TestEachCallerObeysItsOwnContext(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
 		type key struct{}
 		db := new(origin)
-		e := defineOn(f.node(), revSpec{Load: func(ctx context.Context, id int) (int, error) {
+		n := f.node(unkeyed("github.com/lamina/lamina/cache_test.key"))
+		e := defineOn(n, revSpec{Load: func(ctx context.Context, id int) (int, error) {
 			_, err := db.load(ctx, id)
 			value, _ := ctx.Value(key{}).(int)
 			return value, err
@@ -152,7 +153,7 @@ func TestWhateverALoaderDoesTheKeyStaysUsable(t *testing.T) {
 		"is down":     func(context.Context, *revEntity) error { return errSource },
 		"boom":        func(context.Context, *revEntity) error { panic("boom") },
 		"goroutine":   func(context.Context, *revEntity) error { runtime.Goexit(); return nil },
-		"LoadTimeout": func(context.Context, *revEntity) error { time.Sleep(time.Minute); return nil },
+		"LoadTimeout": func(context.Context, *revEntity) error { time.Sleep(45 * time.Second); return nil },
 		"itself":      func(ctx context.Context, e *revEntity) error { _, err := e.Get(ctx, 1); return err },
 		"deadline":    func(_ context.Context, e *revEntity) error { _, err := e.Get(context.Background(), 1); return err },
 	} {

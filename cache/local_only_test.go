@@ -36,6 +36,7 @@ func TestLocalOnlyIsSharedAndNeverSent(t *testing.T) {
 	db.wantLoads(t, 2)
 
 	mine := &compiled{func() int { return 7 }}
+	x = defineOn(f.node(), cache.Spec[int, *compiled]{Name: "compiled", LocalOnly: true})
 	noErr(t, x.Set(t.Context(), 1, mine))
 	if wantCompiled(t, x, 7) != mine {
 		t.Error("Set stored a copy")

@@ -204,7 +204,8 @@ func TestWritesOwnTheirInputs(t *testing.T) {
 		}
 		t.Run("Set, and "+name+" is reused", func(t *testing.T) {
 			inBubble(t, func(t *testing.T, f *fleet) {
-				n, e, r := setUp(t, f)
+				n, _, r := setUp(t, f)
+				e := defineOn(n, listingSpec{Name: "unloaded", Scope: dims(byOwner)})
 				ctx := u.context(r)
 				noErr(t, e.Set(ctx, r.ids[0], "set"))
 				synctest.Wait()

@@ -46,7 +46,7 @@ type Spec[K comparable, V any] struct {
 
 	// Load reads one record from the source, or returns [ErrNotFound]; a nil V is a value like any
 	// other. Its context has the first caller's values, but not its cancellation. Other callers get
-	// the result, so it may depend on the id, Scope and Vary only.
+	// the result, unless it reads a value of that context that is not in Scope or Vary.
 	//
 	// Entries read through that context become dependencies of the result. Passing on the
 	// ErrNotFound of one says that this record does not exist either.

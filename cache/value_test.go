@@ -88,7 +88,9 @@ func TestP8NoCallerChangesAnothersValue(t *testing.T) {
 		noErr(t, err)
 		check(d)
 	}
-	noErr(t, e.Set(ctx, 2, kept))
+	seed(ctx, t, e, 2, kept)
+	setOnly := defineOn((&fleet{t: t}).node(), cache.Spec[int, document]{})
+	noErr(t, setOnly.Set(ctx, 1, kept))
 	kept.scribble()
 	for range 2 {
 		many, err := e.GetMany(ctx, []int{1, 2})
@@ -98,6 +100,9 @@ func TestP8NoCallerChangesAnothersValue(t *testing.T) {
 		peeked, _, err := e.Peek(ctx, 1)
 		noErr(t, err)
 		check(peeked)
+		set, err := setOnly.Get(ctx, 1)
+		noErr(t, err)
+		check(set)
 	}
 }
 
@@ -145,6 +150,7 @@ func TestCyclicValueIsReturnedButNeverStored(t *testing.T) {
 	noErr(t, err)
 	wantEqual(t, "the loader's own value", got == ring, true)
 	wantCached(ctx, t, e, 1, false)
+	e = defineOn(onRedis(t).node(), cache.Spec[int, *link]{})
 	noErr(t, e.Set(ctx, 1, new(link)))
 	wantMention(t, e.Set(ctx, 1, ring), "cycl")
 	wantCached(ctx, t, e, 1, false)

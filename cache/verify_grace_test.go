@@ -22,7 +22,7 @@ func TestACheckThatReadsAnInvalidatedChildIsNoDifference(t *testing.T) {
 		checker.holdPushes()
 		src.set(1, 1)
 		noErr(t, written.Invalidate(ctx, 1))
-		noErr(t, writtenPages.Set(ctx, 1, 1))
+		seed(ctx, t, writtenPages, 1, 1)
 
 		wantGet(ctx, t, pages, 1, 1)
 		elapse(pastGrace)

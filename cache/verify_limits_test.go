@@ -13,7 +13,7 @@ func TestPeekIsNotVerified(t *testing.T) {
 	inBubbles(t, func(t *testing.T, f *fleet) {
 		ctx, src := t.Context(), new(origin)
 		items := defineOn(f.node(verifyAll), revSpec{Load: src.load})
-		noErr(t, items.Set(ctx, 1, 0))
+		seed(ctx, t, items, 1, 0)
 		wantCached(ctx, t, items, 1, true)
 		elapse(pastGrace)
 		src.wantLoads(t, 0)
@@ -31,7 +31,7 @@ func TestChecksThatOverrunKeepTheirPlaces(t *testing.T) {
 			return 0, nil
 		}})
 		for id := range 20 {
-			noErr(t, items.Set(ctx, id, 0))
+			seed(ctx, t, items, id, 0)
 			wantGet(ctx, t, items, id, 0)
 			elapse(time.Second)
 		}

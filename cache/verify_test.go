@@ -256,7 +256,7 @@ func TestACheckThatFailsLeavesTheEntryAlone(t *testing.T) {
 			inBubble(t, func(t *testing.T, f *fleet) {
 				ctx, n := t.Context(), f.node(verifyAll)
 				items := defineOn(n, revSpec{})
-				noErr(t, items.Set(ctx, 1, 0))
+				seed(ctx, t, items, 1, 0)
 				goDo(t, func() error { _, err := items.GetOrLoad(ctx, 1, load); return err }).want(true)
 				elapse(time.Minute)
 				wantGet(ctx, t, items, 1, 0) // with no loader, there is nothing to check against
@@ -306,7 +306,7 @@ func TestVerificationCannotHurtTheSource(t *testing.T) {
 		spec.Load = src.load
 		items := defineOn(n, spec)
 		for id := range records {
-			noErr(t, items.Set(t.Context(), id, 0))
+			seed(t.Context(), t, items, id, 0)
 			synctest.Wait()
 		}
 		return items, src

@@ -15,7 +15,7 @@ func TestWarmFillsANewVersion(t *testing.T) {
 	wantMany(ctx, t, defineOn(f.node(), revSpec{LoadMany: db.loadMany}), idsBelow(250), 250)
 	db.set(9, -1)
 	for _, spec := range []revSpec{{Version: 1, Load: db.load}, {Version: 2, LoadMany: db.loadMany, StoreOnSecondUse: true, MaxNewKeysPerSecond: 1}} {
-		noErr(t, defineOn(f.node(), spec).Set(ctx, 0, 0))
+		seed(ctx, t, defineOn(f.node(), revSpec{Version: spec.Version}), 0, 0)
 		var last cache.WarmProgress
 		report, err := defineOn(f.node(), spec).Warm(ctx, slices.Values(idsBelow(250)), &cache.WarmOptions{Progress: func(p cache.WarmProgress) { last = p }})
 		noErr(t, err)

@@ -10,14 +10,14 @@ import (
 )
 
 func TestSetIsSeenAtOnceWhilePushesAreDelayed(t *testing.T) {
-	f, db := onRedis(t), new(origin)
-	spec := revSpec{Vary: dims(byLocale), Load: db.load}
+	f := onRedis(t)
+	spec := revSpec{Vary: dims(byLocale)}
 	xn, yn := f.node(), f.node()
 	x, y := defineOn(xn, spec), defineOn(yn, spec)
 	de, en := byLocale.With(t.Context(), "de"), byLocale.With(t.Context(), "en")
 	xn.holdPushes()
-	wantGet(de, t, x, 1, 0)
-	wantGet(en, t, x, 1, 0)
+	seed(de, t, x, 1, 0)
+	seed(en, t, x, 1, 0)
 	wantGet(de, t, y, 1, 0)
 	cancelled, cancel := context.WithCancel(de)
 	cancel()
@@ -28,15 +28,16 @@ func TestSetIsSeenAtOnceWhilePushesAreDelayed(t *testing.T) {
 	yn.hear()
 	wantGet(de, t, x, 1, 5)
 	wantGet(de, t, y, 1, 5)
-	db.wantLoads(t, 2)
 }
 
 func TestSetWinsOverAStalledLoad(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
 		db, ctx := new(origin), t.Context()
-		e := defineOn(f.node(), revSpec{Load: db.load})
+		e := defineOn(f.node(), revSpec{})
 		load := db.stall(t)
-		slow := goGet(ctx, t, e, 1)
+		slow := inBackground(t, func() (int, error) {
+			return e.GetOrLoad(ctx, 1, func(ctx context.Context) (int, error) { return db.load(ctx, 1) })
+		})
 		load.await()
 		noErr(t, e.Set(ctx, 1, 5))
 		load.open()

@@ -61,9 +61,10 @@ func (b *Builder[K]) Append(ctx context.Context, dst []byte, generation string, 
 	if !grammar.IsToken(generation) {
 		return dst, errGeneration
 	}
-	t, state := b.template, ambient.From(ctx)
+	t := b.template
+	ctx, state := ambient.Of(ctx)
 	if state.Env() != nil {
-		t.Report(state)
+		t.Report(ctx, state)
 	}
 	values := new([4]string)[:] // clearing room for the most would take a tenth of the time
 	if len(t.Dims) > len(values) {

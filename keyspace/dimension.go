@@ -76,8 +76,9 @@ func (d *Dimension) With(ctx context.Context, value string) context.Context {
 // A loader should read dimensions through Value. The cache then notices one that the key lacks,
 // and keeps the result from other callers.
 func (d *Dimension) Value(ctx context.Context) (string, bool) {
-	dim, state := ambient.Unwrap(d), ambient.From(ctx)
-	state.Report(dim)
+	dim := ambient.Unwrap(d)
+	ctx, state := ambient.Of(ctx)
+	state.Report(ctx, dim)
 	text := state.Lookup(ctx, dim).Text
 	return text, text != ""
 }

@@ -18,8 +18,9 @@ type Result struct {
 	Rejected  bool           // it fails Validate
 	Redundant bool           // a valid entry exists, and the load ran only because of shadow mode
 
-	Life    local.Life
-	Payload []byte
+	Life       local.Life
+	Payload    []byte
+	AbsentKeys []string // as in the envelope
 }
 
 // An Action is what is done to a record's entry in one tier.

@@ -65,7 +65,11 @@ func (s *Session) create(v *view, ttl time.Duration) (proposed uint64) {
 	if v.foreign {
 		s.trip.add(backend.Op{Kind: backend.Delete, Key: v.state.Key()})
 	}
-	proposed, data := envelope.NewGeneration()
+	var mark envelope.Mark
+	if len(s.wide) > 1 && v == s.wide[1] {
+		mark = s.plan.ScopeMark
+	}
+	proposed, data := mark.NewGeneration()
 	v.addOp = s.trip.add(backend.Op{Kind: backend.Add, Key: v.state.Key(), Value: data, TTL: ttl})
 	s.watch(v)
 	return proposed

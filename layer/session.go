@@ -19,6 +19,7 @@ type Plan struct {
 	LoadTime  time.Duration // how long a load may take
 	Records   int           // about how many there will be
 	Codec     envelope.Codec
+	ScopeMark envelope.Mark // for the entity's generation
 	Observer  remote.Observer
 	LocalOnly bool // the backend has their generations, but no entries and no leases
 

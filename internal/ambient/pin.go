@@ -2,6 +2,7 @@ package ambient
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"unsafe"
 )
@@ -16,7 +17,7 @@ type input struct{ key, value any }
 // If the value came from From, the context values that From reads are kept too, since the loader
 // may well read them in the same way.
 func Pin(ctx context.Context, d *Dimension, text string) context.Context {
-	outer := From(ctx)
+	ctx, outer := Of(ctx)
 	return new(pin(ctx, outer, outer.Env(), d, text))
 }
 
@@ -35,7 +36,7 @@ func PinAll(ctx context.Context, outer *State, env Env, dims []*Dimension, texts
 }
 
 func pin(ctx context.Context, outer *State, env Env, d *Dimension, text string) State {
-	s := State{Context: ctx, dim: d, value: valueOf(text), outer: outer, env: env}
+	s := State{Context: ctx, dim: d, value: valueOf(text), outer: outer, env: env, source: outer.BoundFrom(d)}
 	if n := outer.find(d); d.from != nil && (n == nil || n.inputs != nil) {
 		s.inputs = d.inputs(ctx)
 	}
@@ -51,6 +52,20 @@ func (d *Dimension) inputs(ctx context.Context) (read []input) {
 	}()
 	d.from(r)
 	return nil
+}
+
+// covers reports whether d has the value that it has in ctx because ctx holds value under key.
+func (d *Dimension) covers(ctx context.Context, key, value any) bool {
+	if d.from == nil {
+		return false
+	}
+	defer func() { _ = recover() }() // as in inputs
+	r, fixed := &recorder{Context: ctx}, From(ctx).Fixed(d)
+	if fixed != nil { // With has overruled From, which might still agree
+		r.Context = context.WithValue(context.Background(), key, value)
+	}
+	got := d.unset(r)
+	return (fixed == nil || got == *fixed) && slices.ContainsFunc(r.read, func(in input) bool { return in.key == key })
 }
 
 // A recorder is a context that notes the values that are read from it.

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -35,33 +34,15 @@ func (e *env) running() *activeLoad {
 	return e.load
 }
 
+// bypassed reports whether reads go around the cache: under Bypass, or in a transaction that has not committed.
+func (e *env) bypassed() bool { return e != nil && (e.bypass || e.deferral.open()) }
+
 // clone returns a copy of e to change.
 func (e *env) clone() *env {
 	if e == nil {
 		return new(env)
 	}
 	return new(*e)
-}
-
-// DimensionRead implements ambient.Env. A load that reads a dimension that its key lacks would hand
-// one caller's result to others, so its result is kept private.
-func (e *env) DimensionRead(d *ambient.Dimension) {
-	a := e.running()
-	if a == nil || a.bypassed || slices.Contains(a.entity.keys.Dims, d) {
-		return
-	}
-	a.keepPrivate(metrics.UndeclaredDimension)
-	a.entity.logOnce(slog.LevelWarn, "cache: a load read a dimension that its key lacks, so its results are not cached; add the dimension to Vary or Scope",
-		"dimension", d.Name)
-}
-
-// OwnerRead implements ambient.Env. A handler that sets the tenant itself is right if that follows from its URL
-// or message, and shows one tenant's data to all if it comes from a credential. Nothing tells which, so it is only logged.
-func (e *env) OwnerRead(d *ambient.Dimension) {
-	if a := e.running(); a != nil && a.inline && !a.bypassed && !slices.Contains(a.entity.keys.Dims, d) {
-		a.entity.logOnce(slog.LevelWarn, "cache: a cached handler set a scope or an identity that its key lacks, so all callers share its response; "+
-			"unless the value follows from the URL or the request message, set it outside the middleware, and add it to Scope or Vary", "dimension", d.Name)
-	}
 }
 
 // An activeLoad notes what one run of a loader reads and asks for. The loader's context leads to it.
@@ -74,11 +55,14 @@ type activeLoad struct {
 	hashes   []uint64 // of the identities being loaded, sorted
 	check    bool     // AlwaysCheck applies to what it reads
 	bypassed bool
-	inline   bool // it is a middleware's handler
 	shadow   bool // its entity is in shadow mode
 	env      env  // of the loader's context
 
 	notAdmitted bool // the limits on new keys turned it away
+
+	caller      context.Context // what the loader's context is derived from
+	credentials bool            // it is a handler, whose request has some
+	identified  bool            // it is a handler, whose key says who its caller is
 
 	waitingFor map[*flightState]int // guarded by waitsMu
 
@@ -90,6 +74,7 @@ type activeLoad struct {
 	ttl         time.Duration  // from SetTTL, if positive
 	life        *life          // from Load.SetLife
 	private     metrics.Reason // why the result is for its own caller only; 0 if it is not
+	absent      []*ambient.Key // that it looked for in its caller's context, in vain
 	passThrough bool           // it is private, but says nothing about the load around it
 	err         error          // fails the read, whatever the loader returns
 }
@@ -98,7 +83,8 @@ func (c *call[K, V]) newActiveLoad(hashes []uint64) *activeLoad {
 	slices.Sort(hashes)
 	a := &activeLoad{
 		entity: &c.t.entity, parent: c.env.running(), hashes: hashes, check: c.check, shadow: c.mode == ModeShadow || c.req.Warm && c.t.Mode() != ModeOn,
-		collector: c.t.core.Mirror.NewCollector(c.variant.wide), deadline: generation.Forever / 2, inline: c.req.Inline,
+		collector: c.t.core.Mirror.NewCollector(c.variant.wide), deadline: generation.Forever / 2,
+		credentials: c.req.Credentials, identified: c.t.hasIdentity && c.t.def.Kind != "entity" && !c.req.ClaimedIdentity,
 	}
 	if a.parent != nil {
 		a.depth = a.parent.depth + 1
@@ -112,6 +98,7 @@ func (a *activeLoad) enter(ctx context.Context, outer *env) context.Context {
 		a.env = *outer
 	}
 	a.env.load = a
+	a.caller = ctx
 	return ambient.WithEnv(ctx, &a.env, true)
 }
 
@@ -133,12 +120,15 @@ func (a *activeLoad) checks() bool { return a != nil && a.check }
 func (a *activeLoad) doubt() { a.update(func() { a.collector.Doubt() }) }
 
 // keepPrivate keeps the result to its own caller. The first cause counts, unless it is only NoStore.
-func (a *activeLoad) keepPrivate(cause metrics.Reason) {
+// It returns the cause that there was before.
+func (a *activeLoad) keepPrivate(cause metrics.Reason) (before metrics.Reason) {
 	a.update(func() {
+		before = a.private
 		if a.private == 0 || a.private == metrics.NoStore {
 			a.private = cause
 		}
 	})
+	return before
 }
 
 // inherit makes the result depend on an entry of core.

@@ -40,7 +40,19 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 	}()
 
 	b := batch[K, V]{call: *c}
-	results := b.runLoader(c.ctx, ids, newLoad[V](active))
+	l := newLoad[V](active)
+	if !c.env.bypassed() { // a transaction may hold the connection that the running loads wait for
+		turn := b.takeTurn(c.ctx)
+		defer turn.free()
+		l.freeTurn = turn.free
+		if turn.err != nil {
+			for _, at := range loading {
+				c.fail(&wants[at], turn.err)
+			}
+			return
+		}
+	}
+	results := b.runLoader(c.ctx, ids, l)
 	if active.close(); active.err != nil && !c.req.Inline {
 		results = failAll[V](len(ids), active.err)
 	}

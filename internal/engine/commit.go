@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
@@ -67,8 +68,9 @@ func (c *call[K, V]) describe(active *activeLoad, r *loaded[V]) layer.Result {
 	absent := errors.Is(r.err, ErrNotFound)
 	return layer.Result{
 		Private: cmp.Or(r.private, active.private), Failed: r.err != nil && !absent, Absent: absent, Forget: c.t.def.NotFoundTTL == 0,
-		Rejected: r.err == nil && active.private+r.private == 0 && c.t.failsValidate(r.value),
-		Life:     active.lifeOf(c.t.core.Mirror.Now(), r.err != nil, absent), Payload: r.payload,
+		Rejected:   r.err == nil && active.private+r.private == 0 && c.t.failsValidate(r.value),
+		AbsentKeys: c.t.contextKeys.Absent(active.absent).Names(),
+		Life:       active.lifeOf(c.t.core.Mirror.Now(), r.err != nil, absent), Payload: r.payload,
 	}
 }
 
@@ -126,7 +128,7 @@ func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], result
 // finishLoad finishes a flight whose result has been committed.
 func (b *batch[K, V]) finishLoad(s *layer.Session, f *flight[K, V], r *loaded[V], result *layer.Result, o *layer.Outcome) {
 	core := b.t.core
-	f.made[1] = b.storeLocally(&f.who, r.value, result, o)
+	f.made[1] = b.storeLocally(&f.who, r.value, b.t.contextKeys.Absent(f.load.Load().absent), result, o)
 	out := outcome[K, V]{item: f.made[1], err: r.err, source: Loaded, decision: o.Decision, counted: f.shadowed != nil}
 	if result.Redundant {
 		b.compare(f.shadowed, r, f.load.Load())
@@ -155,12 +157,16 @@ func (b *batch[K, V]) finishLoad(s *layer.Session, f *flight[K, V], r *loaded[V]
 
 // storeLocally makes the item of a committed result, and carries out the decision in the local tier.
 // The caller releases the item.
-func (c *call[K, V]) storeLocally(who *identity[K], value V, result *layer.Result, o *layer.Outcome) *item[K, V] {
+func (c *call[K, V]) storeLocally(who *identity[K], value V, absent *ambient.Absent, result *layer.Result, o *layer.Outcome) *item[K, V] {
 	t := c.t
 	it := c.newItem(who, result.Life, &o.Basis, result.Absent)
-	switch it.Content.value = value; o.Local {
+	it.Content.value = value
+	it.Content.absent = absent
+	switch o.Local {
 	case layer.StoreValue:
-		t.put(it)
+		if !t.put(it) && o.Remote != layer.StoreValue {
+			o.NotStored = metrics.TooLarge
+		}
 	case layer.StoreTags:
 		hint := c.newItem(who, result.Life, &o.Basis, true) // it is unverified, and so never served
 		t.put(hint)

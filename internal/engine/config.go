@@ -31,19 +31,20 @@ const (
 
 // Config is cache.Config.
 type Config struct {
-	Service        string
-	Backend        backend.Backend
-	LocalBytes     int64
-	MaxStaleness   time.Duration
-	Logger         *slog.Logger
-	BackendTimeout time.Duration
-	MaxValueBytes  int
-	MeterProvider  metric.MeterProvider
-	TracerProvider trace.TracerProvider
-	ReplicaLag     time.Duration
-	Verify         float64
-	Keys           [][]byte // of cache.Encryption, as is IDKey
-	IDKey          []byte
+	Service              string
+	Backend              backend.Backend
+	LocalBytes           int64
+	MaxStaleness         time.Duration
+	Logger               *slog.Logger
+	BackendTimeout       time.Duration
+	MaxValueBytes        int
+	MeterProvider        metric.MeterProvider
+	TracerProvider       trace.TracerProvider
+	ReplicaLag           time.Duration
+	Verify               float64
+	UnkeyedContextValues []string
+	Keys                 [][]byte // of cache.Encryption, as is IDKey
+	IDKey                []byte
 }
 
 // CheckNotNilPointer refuses an interface that holds a nil pointer, which == nil does not notice.

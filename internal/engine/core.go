@@ -8,10 +8,12 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/internal/seal"
@@ -31,7 +33,8 @@ type Core struct {
 	sampler atomic.Pointer[sampler]
 	notOn   atomic.Pointer[modes] // nil while every entity is on
 
-	digester   *seal.Digester // for hidden ids; nil without Encryption.IDKey
+	digester   *seal.Digester  // for hidden ids; nil without Encryption.IDKey
+	unkeyed    map[string]bool // Config.UnkeyedContextValues
 	verifier   verifier
 	service    grammar.Service
 	log        *slog.Logger
@@ -73,6 +76,10 @@ func New(cfg Config) (*Core, error) {
 		tables:     make(map[string]*entity),
 		replicaLag: cfg.ReplicaLag,
 		digester:   digester,
+	}
+	c.unkeyed = make(map[string]bool)
+	for _, name := range cfg.UnkeyedContextValues {
+		c.unkeyed[strings.TrimSpace(name)] = true
 	}
 	c.verifier.init(cfg)
 	c.sampler.Store(&sampler{share: cfg.Verify, below: threshold(cfg.Verify)})
@@ -150,12 +157,12 @@ func (c *Core) Health(ctx context.Context) error {
 	if c.closed() {
 		return remote.ErrClosed
 	}
-	return c.Link.Health(ctx)
+	return c.Link.Health(ambient.Steady(ctx))
 }
 
 // Drain waits until no invalidation is queued.
 func (c *Core) Drain(ctx context.Context) error {
-	if err := c.Link.Drain(ctx); err != nil || !c.closed() {
+	if err := c.Link.Drain(ambient.Steady(ctx)); err != nil || !c.closed() {
 		return err
 	}
 	return remote.ErrClosed

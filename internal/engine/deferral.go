@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/keyspace/grammar"
@@ -17,6 +18,7 @@ const maxDeferred = 1_000_000 // generations; beyond it they fold into wider one
 // A deferral holds the invalidations of a transaction until its commit.
 type deferral struct {
 	outer *deferral
+	ended atomic.Bool // its commit has returned
 
 	mu        sync.Mutex
 	keys      map[*Core]grammar.Folding
@@ -27,15 +29,24 @@ type deferral struct {
 func Defer(ctx context.Context) (_ context.Context, commit func() error) {
 	e := envOf(ctx).clone()
 	d := &deferral{outer: e.deferral, keys: make(map[*Core]grammar.Folding)}
-	e.bypass, e.deferral = true, d
+	e.deferral = d
 	return ambient.WithEnv(ctx, e, false), func() error { return d.commit(ctx) }
 }
 
 // Undeferred returns a context whose invalidations wait for no commit.
 func Undeferred(ctx context.Context) context.Context {
 	e := envOf(ctx).clone()
+	e.bypass = e.bypassed()
 	e.deferral = nil
 	return ambient.WithEnv(ctx, e, false)
+}
+
+// open reports whether the transaction, or one around it, has yet to commit.
+func (d *deferral) open() bool {
+	for d != nil && d.ended.Load() {
+		d = d.outer
+	}
+	return d != nil
 }
 
 // hold reports whether d holds keys back until its commit. Transactions around d get them too:
@@ -61,6 +72,7 @@ func (d *deferral) commit(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock() // held throughout, so that a second commit does not return before the first
 	d.committed = true
+	defer d.ended.Store(true)
 	var queued, failed error
 	for c, set := range d.keys {
 		switch _, err := c.Link.Invalidate(ctx, c.Metrics.Meter, slices.Collect(maps.Keys(set))); {

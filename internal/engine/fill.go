@@ -33,8 +33,11 @@ type batch[K comparable, V any] struct {
 func (b *batch[K, V]) launch() {
 	if b.req.Inline || b.background {
 		b.fill(context.WithoutCancel(b.ctx))
-	} else if ctx := b.detached(); !b.t.core.spawn(func() { b.fill(ctx) }) {
-		b.fill(ctx)
+		return
+	}
+	b.ctx = b.detached()
+	if !b.t.core.spawn(func() { b.fill(b.ctx) }) {
+		b.fill(b.ctx)
 	}
 }
 
@@ -72,7 +75,11 @@ func (b *batch[K, V]) fill(ctx context.Context) {
 // The turn comes before the leases, or other processes would wait for a load that cannot begin.
 func (b *batch[K, V]) claimAndLoad(ctx context.Context, polling bool, limit time.Duration) (done bool) {
 	turn := b.takeTurn(ctx)
-	defer turn.free()
+	defer func() {
+		if b.returned == nil {
+			turn.free()
+		}
+	}()
 	granted := make([]chunk[K, V], 0, 1)
 	done = true
 	for i := range b.chunks {

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 
+	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/keyspace/grammar"
@@ -56,22 +59,32 @@ func (c *Core) InvalidateScope(ctx context.Context, scope *keyspace.Dimension, t
 	if value.Text == "" {
 		return fmt.Errorf("cache: InvalidateScope: %w", d.Missing(value))
 	}
-	_, err := c.invalidate(ctx, c.Metrics.Meter, metrics.TargetScope, []string{c.service.Scope(d.Name, value.Text, d.Secret)})
-	return WithFailure(err, c.checkScope(d))
-}
-
-// checkScope notices a dimension that some entity only varies by: its entries were not dropped.
-// One that no entity here uses as a scope either is most likely a mistake.
-func (c *Core) checkScope(d *ambient.Dimension) (err error) {
+	keys := []string{c.service.Scope(d.Name, value.Text, d.Secret)}
+	var mistake error
 	for _, e := range c.entities() {
 		switch i := slices.Index(e.keys.Dims, d); {
-		case i >= e.keys.Scopes:
-			err = fmt.Errorf("cache: InvalidateScope: %q is in no Scope, only in the Vary of entity %q, whose entries stay", d.Name, e.keys.Entity)
-		case i >= 0:
-			return nil
+		case i < 0:
+		case !d.Scoped.Load():
+			mistake = fmt.Errorf("cache: InvalidateScope: %q is in no Scope, only in the Vary of entity %q, whose entries stay",
+				d.Name, e.keys.Entity)
+		case e.unscoped.Load()&(1<<i) != 0:
+			keys = append(keys, e.wide[1]) // some of its entries do not rest on the scope
 		}
 	}
-	return err
+	_, err := c.invalidate(ctx, c.Metrics.Meter, metrics.TargetScope, keys)
+	return WithFailure(err, mistake)
+}
+
+// variedScopes returns the keys of the generations of those dimensions of Vary that are another entity's scope.
+func (e *entity) variedScopes(values []string) (keys []string) {
+	for i := e.keys.Scopes; i < len(values); i++ {
+		if d := e.keys.Dims[i]; d.Scoped.Load() {
+			keys = append(keys, e.core.service.Scope(d.Name, values[i], d.Secret))
+		} else if e.unscoped.Load()&(1<<i) == 0 {
+			e.unscoped.Or(1 << i)
+		}
+	}
+	return keys
 }
 
 // InvalidateTags drops everything that has one of the tags. An empty tag is an error, but the others go.
@@ -145,13 +158,42 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 			}
 		}
 	}
-	return WithFailure(invalidateRecords(ctx, c, m, keys, encoder, ids), mismatch)
+	err = invalidateRecords(ctx, c, m, keys, encoder, ids)
+	if e == nil && err == nil && len(ids) > 0 {
+		return c.checkScopes(ctx, keys)
+	}
+	return WithFailure(err, mismatch)
+}
+
+// scopeMarkOf returns the mark that the generation of an entity with these scopes holds.
+func scopeMarkOf(keys *grammar.Template) envelope.Mark {
+	var text []byte
+	for _, d := range keys.Dims[:keys.Scopes] {
+		text = fmt.Appendf(text, "%s %t\n", d.Name, d.Secret)
+	}
+	return envelope.Mark(1 + crc32.ChecksumIEEE(text)%envelope.MaxMark)
+}
+
+// checkScopes asks the backend whether the entity is cached under the scopes of keys. If not, it drops the
+// whole entity, since it cannot name the records.
+func (c *Core) checkScopes(ctx context.Context, keys *grammar.Template) error {
+	ops, budget := []backend.Op{{Kind: backend.Get, Key: c.service.Entity(keys.Entity)}}, c.Link.NewBudget(0)
+	if !c.Link.HasBackend() || !c.Link.Send(context.WithoutCancel(ctx), &budget, c.Metrics.Meter, remote.StepGenerations, ops) {
+		return nil
+	}
+	if mark := envelope.MarkOf(envelope.ParseGeneration(ops[0].Value)); mark == 0 || mark == scopeMarkOf(keys) {
+		return nil
+	}
+	_, err := c.invalidate(ctx, c.Metrics.Meter, metrics.TargetEntity, []string{ops[0].Key})
+	return WithFailure(err, fmt.Errorf("cache: entity %q: the scope given to Invalidate is not the Scope that the "+
+		"entity is cached under, so all its records were invalidated", keys.Entity))
 }
 
 // invalidateRecords drops the records of all the ids that can be encoded.
 func invalidateRecords[K comparable](ctx context.Context, c *Core, m *metrics.Meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K) error {
 	scopes := make([]string, keys.Scopes)
-	_, bad := keys.Resolve(ctx, ambient.From(ctx), scopes)
+	ctx, state := ambient.Of(ctx)
+	_, bad := keys.Resolve(ctx, state, scopes)
 	var records []string
 	if bad == nil {
 		var buf []byte

@@ -2,10 +2,12 @@ package engine
 
 import (
 	"hash/maphash"
+	"log/slog"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
@@ -13,9 +15,10 @@ import (
 
 // A content is what a local entry, or a load's result, holds.
 type content[K comparable, V any] struct {
-	id        K             // as in identity
-	variant   *string       // the dimensions' values, packed, and then the identity's text; items share it if they can
-	refreshAt time.Duration // when it expires, or is due a refresh if that is sooner
+	id        K               // as in identity
+	variant   *string         // the dimensions' values, packed, and then the identity's text; items share it if they can
+	refreshAt time.Duration   // when it expires, or is due a refresh if that is sooner
+	absent    *ambient.Absent // context keys that its callers may not have
 	value     V
 	refreshes atomic.Pointer[backoff] // nil until the first
 }
@@ -84,8 +87,8 @@ func (c *call[K, V]) newItem(who *identity[K], life local.Life, basis *generatio
 	return it
 }
 
-// put offers an item that nobody else has seen yet to the local tier.
-func (t *Table[K, V]) put(it *item[K, V]) {
+// put offers an item that nobody else has seen yet to the local tier, and reports whether it fits there.
+func (t *Table[K, V]) put(it *item[K, V]) (fits bool) {
 	content := &it.Content
 	size := 0
 	if !t.ids.ByText() {
@@ -100,7 +103,12 @@ func (t *Table[K, V]) put(it *item[K, V]) {
 			return nil
 		})
 	}
-	t.core.Local.Put(&it.Entry, size)
+	fits = t.core.Local.Put(&it.Entry, size)
+	if !fits {
+		t.logOnce(slog.LevelWarn, "cache: a value is larger than the whole local tier, so the process does not keep it",
+			"remedy", "raise Config.LocalBytes")
+	}
+	return fits
 }
 
 // valueOf returns a caller's own copy of an item's value, or ErrNotFound.

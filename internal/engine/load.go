@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 )
@@ -18,7 +19,8 @@ type Load[V any] struct {
 	shadowed   bool
 	foreseen   metrics.Reason // what the claim knew would keep the result from being stored
 	previous   *generation.Basis
-	value      V // previous's
+	value      V               // previous's
+	absent     *ambient.Absent // previous's
 	freeTurn   func()
 	release    func(next) // wakes the waiters and gives up the lease before the load has ended
 }
@@ -40,6 +42,7 @@ func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Lo
 	l.standIn, l.foreseen, l.shadowed = b.canStandIn(stale), fill.NotStoredSoFar(f.record), f.shadowed != nil
 	if f.staleOK && !stale.Absent {
 		l.previous, l.value = &stale.Basis, stale.Content.value
+		l.absent = stale.Content.absent
 	}
 	if b.req.Inline {
 		l.freeTurn = turn.free
@@ -76,7 +79,12 @@ func (l *Load[V]) Miss() Miss { return l.miss }
 func (l *Load[V]) Previous() (V, bool) { return l.value, l.previous != nil }
 
 // Reuse says that the result is built from Previous, and so rests on all that that rests on.
-func (l *Load[V]) Reuse() { l.active.update(func() { l.active.collector.Reuse(l.previous) }) }
+func (l *Load[V]) Reuse() {
+	l.active.update(func() { l.active.collector.Reuse(l.previous) })
+	for _, k := range l.absent.Keys() {
+		l.active.noteAbsent(k)
+	}
+}
 
 // HasStandIn reports whether an old entry is likely to be served if the load returns an error.
 // It is checked again then, so the error may still come back.

@@ -56,7 +56,9 @@ func (b *batch[K, V]) load(ctx context.Context, chunks []chunk[K, V], turn turn)
 
 	var results []loaded[V]
 	defer func() { // also when an inline load panics
-		turn.free()
+		if b.returned == nil {
+			turn.free()
+		}
 		b.commit(ctx, chunks, active, results, len(ids))
 	}()
 	switch l := b.handle(active, first, turn); {
@@ -67,6 +69,7 @@ func (b *batch[K, V]) load(ctx context.Context, chunks []chunk[K, V], turn turn)
 		defer time.AfterFunc(b.t.def.LoadTimeout, l.Yield).Stop()
 		results = b.runLoader(b.ctx, ids, l)
 	default:
+		b.returned = turn.free // a loader that overruns LoadTimeout still weighs on the source
 		results = b.runLoader(ctx, ids, l)
 	}
 }
@@ -91,9 +94,10 @@ func (b *batch[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []load
 			if err != nil {
 				results = failAll[V](len(ids), t.wrap(err))
 			}
-			if done <- results; b.returned != nil {
+			if b.returned != nil {
 				b.returned()
 			}
+			done <- results
 		}()
 		err = t.guard("the loader", func() error { results = b.invoke(ctx, ids, l); return nil })
 	}

@@ -67,7 +67,7 @@ func (c *call[K, V]) findLocal(who *identity[K], counted bool) (it *item[K, V]) 
 	} else {
 		it = local.Find(c.t.core.Local, &c.t.owner, who.hash)
 	}
-	if !matches(it, who, c.variant.values) || c.barred(&it.Basis) {
+	if !matches(it, who, c.variant.values) || !c.mayHave(it) {
 		return nil
 	}
 	return it

@@ -119,14 +119,16 @@ func (c *call[K, V]) newest(s *layer.Session, f *flight[K, V], found *layer.Foun
 			old = f.old
 		}
 	}
+	absent, allowed := c.mayHaveFound(found)
 	switch life := found.Life; {
 	case found.Finding == layer.Invalidated:
 		f.missCause = Invalidated
 	case found.Finding == layer.Damaged:
 		f.missCause = Damaged
-	case found.Finding == layer.Nothing || c.barred(&found.Basis) || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
+	case found.Finding == layer.Nothing || !allowed || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
 	default:
 		it := c.newItem(&f.who, life, &found.Basis, found.Absent)
+		it.Content.absent = absent
 		if f.made[0] != nil {
 			t.core.Local.Release(&f.made[0].Entry)
 		}

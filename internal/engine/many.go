@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/layer/remote"
 )
 
@@ -17,7 +16,6 @@ const maxParallel = 16
 // result, in order. An id that is given twice is read once, and gets a copy of its own.
 // Only req.Warm may be set. An error means that nothing was read.
 func (t *Table[K, V]) ReadMany(ctx context.Context, ids []K, req Request[K, V], each func(id K, res Result[V], err error)) error {
-	t.keys.Report(ambient.From(ctx))
 	c, err := t.newCall(ctx, req)
 	if err != nil {
 		return err
@@ -74,7 +72,7 @@ func (c *call[K, V]) readEach(req Request[K, V], wants []want[K, V]) {
 		}
 	}
 	var workers sync.WaitGroup
-	if c.env == nil || !c.env.bypass { // a transaction takes one statement at a time
+	if !c.env.bypassed() && !c.t.contextKeys.AnyIn(c.ctx) { // a transaction takes one statement at a time
 		for range min(len(missed), maxParallel) - 1 {
 			workers.Go(work)
 		}

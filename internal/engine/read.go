@@ -60,7 +60,6 @@ func (t *Table[K, V]) Read(ctx context.Context, id K, req Request[K, V]) (Result
 
 // read is Read for a normalized id.
 func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
-	t.keys.Report(ambient.From(ctx))
 	c, err := t.newCall(ctx, req)
 	if err != nil {
 		return Result[V]{}, err
@@ -77,7 +76,9 @@ func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result
 // newCall reads the dimensions.
 func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (call[K, V], error) {
 	var room [grammar.MaxDimensions]string
-	state, values := ambient.From(ctx), room[:len(t.keys.Dims)]
+	values := room[:len(t.keys.Dims)]
+	ctx, state := ambient.Of(ctx)
+	t.keys.Report(ctx, state)
 	hash, err := t.keys.Resolve(ctx, state, values)
 	if t.core.closed() {
 		return call[K, V]{}, remote.ErrClosed
@@ -85,7 +86,7 @@ func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (call[K, V
 		return call[K, V]{}, t.wrap(err)
 	}
 	env, _ := state.Env().(*env)
-	return t.callFor(ctx, req, t.variant(values, hash), env), nil
+	return t.callFor(ambient.Steady(ctx), req, t.variant(values, hash), env), nil
 }
 
 func (t *Table[K, V]) callFor(ctx context.Context, req Request[K, V], v *variant, env *env) call[K, V] {
@@ -110,7 +111,7 @@ func (c *call[K, V]) run(wants []want[K, V]) {
 	if c.mode != ModeOn {
 		c.reportModeToParent()
 	}
-	if c.mode == ModeOff || c.mode == ModeShadow && c.req.Peek || c.env != nil && c.env.bypass {
+	if c.mode == ModeOff || c.mode == ModeShadow && c.req.Peek || c.env.bypassed() || c.req.direct {
 		c.bypass(wants)
 		return
 	}
@@ -181,7 +182,7 @@ func (c *call[K, V]) mayGoOn(w *want[K, V]) bool {
 func (c *call[K, V]) open(records int, spent time.Duration) *layer.Session {
 	t := c.t
 	return t.core.Open(layer.Plan{
-		Wide: c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, Observer: t.meter,
+		Wide: c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, ScopeMark: t.scopeMark, Observer: t.meter,
 		Life: t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError), LoadTime: t.def.LoadTimeout,
 		Spent: spent, UnderAlwaysCheck: c.check, AlwaysCheck: t.def.AlwaysCheck, LocalOnly: t.def.LocalOnly,
 	})

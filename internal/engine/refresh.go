@@ -103,6 +103,7 @@ func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
 // refresher returns a call that refreshes what c found due. It belongs to no load of the caller's.
 func (c *call[K, V]) refresher() *call[K, V] {
 	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms, Aliases: c.req.Aliases, RefreshLater: c.req.RefreshLater}
+	req.Credentials, req.ClaimedIdentity = c.req.Credentials, c.req.ClaimedIdentity
 	if c.req.Inline {
 		req.Load = c.req.Refresh
 	}

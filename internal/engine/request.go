@@ -31,6 +31,13 @@ type Request[K comparable, V any] struct {
 	// Verify loads in the background for an Inline request, to check a hit. If it is nil, none is checked.
 	Verify LoadFunc[K, V]
 
+	// Credentials says that the request has cookies or credentials, or may have. If its handler sets a
+	// dimension, the result is then not shared, unless the key has an identity.
+	Credentials bool
+
+	// ClaimedIdentity says that the key's identity is only the client's word, so that it excuses nothing.
+	ClaimedIdentity bool
+
 	// Aliases are other ids of the table. Invalidating one of them drops this entry too.
 	Aliases []K
 
@@ -47,6 +54,8 @@ type Request[K comparable, V any] struct {
 
 	// AfterHit says that Hit has just missed, so that the local tier counts one use and not two.
 	AfterHit bool
+
+	direct bool // it goes around the cache
 }
 
 // Terms count from the moment that a value expires.

@@ -79,7 +79,7 @@ func (r Running) Enter(ctx context.Context) context.Context {
 		return ctx
 	}
 	e := r.a.env.clone()
-	e.bypass = e.bypass || own != nil && own.bypass
+	e.bypass = e.bypass || own.bypassed()
 	return ambient.WithEnv(ctx, e, false)
 }
 

@@ -46,6 +46,9 @@ type Policy struct {
 	Codec       string // the codec's name
 	Scope, Vary []*keyspace.Dimension
 
+	// Keyed, if not nil, reports whether the context value of that name follows from what is in the key.
+	Keyed func(name string) bool
+
 	TTL                  time.Duration // may be 0 if every load calls Load.SetLife
 	Jitter               float64
 	NotFoundTTL          time.Duration
@@ -120,11 +123,12 @@ type entity struct {
 	wordSeed uint64 // not 0 if ids are integers
 	meter    *metrics.Meter
 
-	idShape string
-	idForm  grammar.IDForm
-	fields  []string
-	codec   envelope.Codec
-	wide    [2]string // the service's and the entity's generations
+	idShape   string
+	idForm    grammar.IDForm
+	fields    []string
+	codec     envelope.Codec
+	scopeMark envelope.Mark
+	wide      [2]string // the service's and the entity's generations
 
 	mode          Mode // guarded by core.mu; reads go by core.notOn
 	usage         *local.Usage
@@ -132,6 +136,12 @@ type entity struct {
 	differenceLog rate.Sometimes
 	codecLogs     atomic.Int32 // fields that have been logged as not surviving the codec
 
+	contextKeys ambient.Keys
+	hasIdentity bool
+	otherOwners atomic.Pointer[[]*ambient.Dimension] // see publishOwners
+	warnings    atomic.Int32
+
+	unscoped   atomic.Uint32 // a bit for each dimension of Vary that was nobody's scope at the time of some load
 	variants   variants
 	tickets    atomic.Uint64 // orders callers and flights (ordering 6)
 	turns      chan struct{} // a token for each running load; nil: no cap
@@ -176,6 +186,9 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 		wide:    [2]string{c.service.All(), c.service.Entity(def.Name)},
 		skipLog: rate.Sometimes{Interval: time.Minute}, differenceLog: rate.Sometimes{First: 100, Interval: time.Second},
 	}}
+	t.scopeMark = scopeMarkOf(keys)
+	t.hasIdentity = ambient.HasIdentity(keys.Dims)
+	t.contextKeys.Listed = func(name string) bool { return c.unkeyed[name] || def.Keyed != nil && def.Keyed(name) }
 	if ids.Shape() == "int" {
 		t.wordSeed = rand.Uint64() | 1
 	}
@@ -200,6 +213,7 @@ func Define[K comparable, V any](c *Core, def Definition[K, V]) (*Table[K, V], e
 	c.tables[def.Name], t.usage, t.mode = &t.entity, &t.owner.Usage, c.defaultMode
 	c.publishModes()
 	t.SetNaming(inspect.ByID[K, V](ids))
+	c.publishOwners()
 	return t, nil
 }
 

@@ -34,6 +34,7 @@ func checkTag(tag string) error {
 // before its load: those of its Spec.Tags and of the request's aliases.
 func (c *call[K, V]) knownGenerations(id K) (keys []string, err error) {
 	t, ctx := c.t, c.ctx
+	keys = t.variedScopes(c.variant.values)
 	for _, alias := range c.req.Aliases {
 		subject, err := c.subject(alias)
 		if err != nil {

@@ -68,7 +68,7 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 	}
 	v.recent.add(it.Hash(), now+verifyKeyEvery)
 	b, ids := &batch[K, V]{call: *c.refresher()}, []K{t.OwnID(id)}
-	b.req, b.single = Request[K, V]{Load: load}, true
+	b.req, b.single = Request[K, V]{Load: load, Credentials: b.req.Credentials, ClaimedIdentity: b.req.ClaimedIdentity}, true
 	b.returned = func() { // a loader that overruns LoadTimeout still weighs on the source
 		if <-v.loading; t.turns != nil {
 			<-t.turns

@@ -20,6 +20,9 @@ func (c *call[K, V]) await(w *want[K, V]) {
 	case !c.wait(w, f):
 	case w.leads && f.item == nil:
 		w.done = c.req.Peek && c.ctx.Err() == nil
+		if w.done && !c.probe {
+			c.env.running().doubt() // nothing is invalidated when an entry appears
+		}
 	case w.leads:
 		if w.spent += f.spent; f.passThrough {
 			c.env = nil // the load around this call inherits nothing
@@ -29,6 +32,8 @@ func (c *call[K, V]) await(w *want[K, V]) {
 		c.take(w, f, f.source)
 	case f.next != takeOutcome:
 		w.alone = f.next == loadAlone
+	case !suits(c.ctx, f.item.Content.absent, c.req.Load != nil):
+		w.alone = true
 	case !c.mayTake(f) || c.barred(&f.item.Basis):
 		c.refuse(w, f)
 	case f.source == Loaded:
@@ -115,7 +120,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 
 // serveStale serves an expired entry in place of a slow load, if it is still valid.
 func (c *call[K, V]) serveStale(w *want[K, V], it *item[K, V]) bool {
-	if !c.canStandIn(it) || c.barred(&it.Basis) {
+	if !c.canStandIn(it) || !c.mayHave(it) {
 		return false
 	}
 	s := c.open(1, w.spent)

@@ -32,8 +32,8 @@ const (
 	AlwaysCheck                   // every read must check the generations with the backend
 	TagsOnly                      // there is no result, only tags for the next load to capture
 	compressed
+	hasAbsentKeys // the first release takes an entry with this flag for a miss
 
-	flagBits   = NotFound | AlwaysCheck | TagsOnly | compressed
 	codecShift = 5
 )
 
@@ -69,6 +69,7 @@ type Envelope struct {
 	Keep         int64 // when it is of no more use, even as a stale value
 	Record       uint64
 	Dependencies []Dependency
+	AbsentKeys   []string // names of context keys that its readers may not have: 255 at most, of up to 255 bytes
 	Payload      []byte
 }
 
@@ -88,6 +89,9 @@ func (e *Envelope) Encode(key string) []byte {
 			flags, payload = flags|compressed, packed
 		}
 	}
+	if len(e.AbsentKeys) > 0 {
+		flags |= hasAbsentKeys
+	}
 	b := make([]byte, 0, 40+48*len(e.Dependencies)+len(payload))
 	b = append(b, format, byte(flags)|byte(e.Codec)<<codecShift)
 	b = binary.AppendVarint(b, e.Written)
@@ -98,6 +102,12 @@ func (e *Envelope) Encode(key string) []byte {
 	for _, d := range e.Dependencies {
 		b = append(append(b, byte(len(d.Name))), d.Name...)
 		b = binary.BigEndian.AppendUint64(b, d.Value)
+	}
+	if len(e.AbsentKeys) > 0 {
+		b = append(b, byte(len(e.AbsentKeys)))
+	}
+	for _, name := range e.AbsentKeys {
+		b = append(append(b, byte(len(name))), name...)
 	}
 	b = append(b, payload...)
 	return binary.BigEndian.AppendUint32(b, checksum(key, b))
@@ -116,19 +126,24 @@ func Decode(key string, data []byte, maxPayload int) (Envelope, error) {
 		return Envelope{}, errors.New("the envelope's checksum does not match")
 	}
 	flags := Flags(body[1]) & (1<<codecShift - 1)
-	e := Envelope{Flags: flags &^ compressed, Codec: Codec(body[1] >> codecShift)}
+	e := Envelope{Flags: flags &^ (compressed | hasAbsentKeys), Codec: Codec(body[1] >> codecShift)}
 	r := reader{rest: body[2:]}
 	e.Written = r.number()
 	e.Fresh = e.Written + r.number()
 	e.Keep = e.Fresh + r.number()
 	e.Record = binary.BigEndian.Uint64(r.take(8))
 	n := r.number()
-	if n < 0 || n > MaxDependencies || flags&^flagBits != 0 {
+	if n < 0 || n > MaxDependencies {
 		return Envelope{}, errMalformed
 	}
 	for ; n > 0 && !r.short; n-- {
 		name := string(r.take(int(r.take(1)[0])))
 		e.Dependencies = append(e.Dependencies, Dependency{name, binary.BigEndian.Uint64(r.take(8))})
+	}
+	if flags&hasAbsentKeys != 0 {
+		for range r.take(1)[0] {
+			e.AbsentKeys = append(e.AbsentKeys, string(r.take(int(r.take(1)[0]))))
+		}
 	}
 	if r.short {
 		return Envelope{}, errMalformed

@@ -16,6 +16,31 @@ func NewGeneration() (uint64, []byte) {
 	return value, strconv.AppendUint(make([]byte, 0, 19), value, 10)
 }
 
+// An entity's own generation also holds a mark of its scopes, by which a program that does not define the entity
+// can check the scopes that it invalidates with. Such generations start at marked, and have the mark at markShift.
+const (
+	marked    = 2 * minGeneration
+	markShift = 48
+)
+
+// A Mark is a digest of an entity's scopes, from 1 to MaxMark. 0 is none.
+type Mark uint16
+
+// MaxMark is the greatest Mark.
+const MaxMark = 1<<12 - 1
+
+// NewGeneration is the function of that name, for a generation that holds m.
+func (m Mark) NewGeneration() (uint64, []byte) {
+	if m == 0 {
+		return NewGeneration()
+	}
+	value := marked + uint64(m)<<markShift + rand.Uint64N(1<<markShift)
+	return value, strconv.AppendUint(make([]byte, 0, 19), value, 10)
+}
+
+// MarkOf returns the mark that a generation holds, or 0.
+func MarkOf(generation uint64) Mark { return Mark((max(generation, marked) - marked) >> markShift) }
+
 // ParseGeneration returns the generation in data, or 0 if lamina could not have written it.
 func ParseGeneration(data []byte) uint64 {
 	if len(data) != 19 {

@@ -52,7 +52,11 @@ var (
 )
 
 // The reasons that come from the caller's context.
-var ()
+var (
+	CallerContext = reason("caller_context", Guard,
+		"its loader reads a value of its caller's context that its key lacks",
+		"Make the value a dimension, or list it in Config.UnkeyedContextValues; the log has its name.")
+)
 
 // The reasons of HTTP.
 var (

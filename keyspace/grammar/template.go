@@ -124,9 +124,9 @@ func Mix(h, n uint64) uint64 {
 }
 
 // Report tells the load that ctx belongs to, if any, that it depends on all of Dims.
-func (t *Template) Report(state *ambient.State) {
+func (t *Template) Report(ctx context.Context, state *ambient.State) {
 	for _, d := range t.Dims {
-		state.Report(d)
+		state.Report(ctx, d)
 	}
 }
 

@@ -87,19 +87,20 @@ func (s *Store) findOwned(owner *Usage, hash uint64, most uint32) unsafe.Pointer
 
 // Put offers e to the store, once. size is the bytes of its Item and of all that its content
 // points to. When Put returns, Find sees e, unless it was refused or has been evicted already.
-func (s *Store) Put(e *Entry, size int) {
+// It returns false if e is larger than the whole budget.
+func (s *Store) Put(e *Entry, size int) (fits bool) {
 	cost := int64(size) + e.overhead()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || s.mirror.KnownInvalid(&e.Basis) { // a late fill must not displace a newer entry
-		return
+		return true
 	}
 	old := s.find(e.hash)
 	if cost+e.stateBytes() > min(s.budget, math.MaxUint32) {
 		if old != nil {
 			s.remove(old)
 		}
-		return
+		return false
 	}
 	e.cost = uint32(cost)
 	s.hold(e)
@@ -114,6 +115,7 @@ func (s *Store) Put(e *Entry, size int) {
 	}
 	s.enterWindow(e)
 	s.makeRoom(e)
+	return true
 }
 
 // hold takes the store's reference to e, and charges for the generations that no other entry has.

@@ -182,7 +182,8 @@ func TestBoundMetadataIsGuardedInALoad(t *testing.T) {
 		}, "1", 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			x := start(t, setup{kind: unaryClient, service: new(service), method: grpccache.Method{TTL: time.Hour, Vary: dims{user}}})
+			config := cache.Config{UnkeyedContextValues: []string{"google.golang.org/grpc/metadata.mdOutgoingKey"}}
+			x := start(t, setup{kind: unaryClient, service: new(service), config: config, method: grpccache.Method{TTL: time.Hour, Vary: dims{user}}})
 			loads := 0
 			pages, err := cache.Define(x.cache, cache.Spec[int, string]{Name: "page", TTL: time.Hour, Vary: c.vary, Load: func(ctx context.Context, _ int) (string, error) {
 				loads++

@@ -65,11 +65,13 @@ func TestClientMissOwnsItsRequestAndMetadata(t *testing.T) {
 	})
 }
 
+var incomingMetadata = []string{"google.golang.org/grpc/metadata.mdIncomingKey"}
+
 func TestRefreshOwnsItsRequestAndMetadata(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := public
 		m.StaleWhileRevalidate = time.Hour
-		i, err := grpccache.New(cachetest.New(t, cache.Config{}), optionsFor(m))
+		i, err := grpccache.New(cachetest.New(t, cache.Config{UnkeyedContextValues: incomingMetadata}), optionsFor(m))
 		must(t, err)
 		runs := 0
 		call := func() string {

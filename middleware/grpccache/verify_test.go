@@ -36,7 +36,7 @@ func (in *instance) wantVerified(t *testing.T, want cache.Verified) {
 }
 
 func verifying(log *bytes.Buffer) cache.Config {
-	return cache.Config{Verify: 1, Logger: slog.New(slog.NewTextHandler(log, nil))}
+	return cache.Config{Verify: 1, UnkeyedContextValues: incomingMetadata, Logger: slog.New(slog.NewTextHandler(log, nil))}
 }
 
 func TestVerificationNamesAndMendsADifference(t *testing.T) {

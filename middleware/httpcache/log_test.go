@@ -18,19 +18,12 @@ import (
 func TestMistakesAreLoggedOnce(t *testing.T) {
 	const private = "value-of-the-dimension"
 	var (
-		org    = keyspace.NewDimension("org", nil)
-		caller = keyspace.NewDimension("caller", &keyspace.DimensionOptions{Identity: true})
-		style  = keyspace.NewDimension("style", &keyspace.DimensionOptions{Default: "plain"})
+		org   = keyspace.NewDimension("org", nil)
+		style = keyspace.NewDimension("style", &keyspace.DimensionOptions{Default: "plain"})
 	)
 	type products = *cache.Entity[int, string]
 	readForOrg := func(ctx context.Context, p products) string {
 		return must(p.Get(style.With(org.With(ctx, private), "bold"), 1))
-	}
-	setAndRead := func(d *keyspace.Dimension) func(context.Context, products) string {
-		return func(ctx context.Context, _ products) string {
-			value, _ := d.Value(d.With(ctx, private))
-			return value
-		}
 	}
 	for name, tt := range map[string]struct {
 		scope  []*keyspace.Dimension // of the middleware
@@ -38,10 +31,7 @@ func TestMistakesAreLoggedOnce(t *testing.T) {
 		render func(context.Context, products) string
 		logged []string
 	}{
-		"sets a scope":                      {render: readForOrg, logged: []string{"all callers share its response", "entity=pages", "dimension=org"}},
-		"sets a scope, and reads no entity": {render: setAndRead(org), logged: []string{"all callers share its response", "dimension=org"}},
-		"sets an identity":                  {render: setAndRead(caller), logged: []string{"all callers share its response", "dimension=caller"}},
-		"sets a scope that its key has":     {scope: []*keyspace.Dimension{org}, render: readForOrg},
+		"sets a scope that its key has": {scope: []*keyspace.Dimension{org}, render: readForOrg},
 		"sets a variant": {
 			scope:  []*keyspace.Dimension{org},
 			render: func(ctx context.Context, p products) string { return must(p.Get(style.With(ctx, "bold"), 1)) },

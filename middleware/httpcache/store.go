@@ -66,7 +66,8 @@ func (s *store) define(c *cache.Cache) error {
 	}
 	def := engine.Definition[page, *response]{
 		Policy: engine.Policy{
-			Kind: "http", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
+			Keyed: func(name string) bool { return !s.outbound && ambient.IsRouteKey(name) },
+			Kind:  "http", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
 			Scope: o.Scope, Vary: append(o.Vary, s.variant), TTL: o.TTL,
 			StaleWhileRevalidate: o.StaleWhileRevalidate, StaleIfError: o.StaleIfError,
 			LoadTimeout: o.LoadTimeout, MaxConcurrentLoads: o.MaxConcurrentLoads,

@@ -47,7 +47,7 @@ func TestWhichContextsRecordDependencies(t *testing.T) {
 		recorded bool
 	}{
 		"gin, the request's":                {aroundGin(false, func(c *gin.Context) context.Context { return c.Request.Context() }), true},
-		"gin, its own":                      {aroundGin(false, ginItself), false},
+		"gin, its own":                      {aroundGin(false, ginItself), true},
 		"gin, its own, ContextWithFallback": {aroundGin(true, ginItself), true},
 		"around fiber, Context":             {aroundFiber(fiber.Ctx.Context), false},
 		"around fiber, its own":             {aroundFiber(func(c fiber.Ctx) context.Context { return c }), false},

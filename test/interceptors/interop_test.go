@@ -37,7 +37,7 @@ func newInterceptors(t *testing.T) (*cache.Cache, *grpccache.Interceptors) {
 	for _, d := range m.Vary {
 		opts.Bind = append(opts.Bind, grpccache.BindIncoming(d, d.Name()), grpccache.BindOutgoing(d, d.Name()))
 	}
-	c := cachetest.New(t, cache.Config{})
+	c := cachetest.New(t, cache.Config{UnkeyedContextValues: []string{"google.golang.org/grpc/metadata.mdIncomingKey"}})
 	i, err := grpccache.New(c, opts)
 	if err != nil {
 		t.Fatal(err)

@@ -1,0 +1,94 @@
+package ambient
+
+import (
+	"context"
+	"reflect"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// This file says which reads of a caller's context do not make a result the caller's own.
+
+// An OwnKey is embedded in the types of lamina's own context keys.
+type OwnKey struct{}
+
+func (OwnKey) own() {}
+
+// cancelKey is the key under which package context looks for a parent to follow.
+var cancelKey = func() any {
+	parent, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	r := &recorder{Context: parent}
+	_, stop := context.WithCancel(r)
+	stop()
+	return r.read[0].key
+}()
+
+// telemetryKeys start the names of keys that hold spans, profiles' labels and the server itself.
+var telemetryKeys = []string{
+	"runtime/", "internal/nettrace.", "net.", "net/http.", "net/http/httptrace.", "google.golang.org/grpc.streamKey",
+	"go.opentelemetry.io/", "go.opencensus.io/", "github.com/exaring/otelpgx.", "github.com/getsentry/sentry-go.",
+	"github.com/rs/zerolog.", "github.com/rs/zerolog/hlog.", "github.com/go-logr/logr.",
+}
+
+// baggageKey is OpenTelemetry's, but holds whatever the caller put there, such as its tenant.
+const baggageKey = "go.opentelemetry.io/otel/internal/baggage."
+
+// requestIDKey matches the end of a name such as "app.requestIDKey" or "string(X-Request-Id)".
+var requestIDKey = regexp.MustCompile(
+	`(?i)[.(](ctx|context|key|x|[-_])*(request|req|correlation|trace)[-_]?id(ctx|context|key|type|[-_])*(\(\d+\)|\))?$`)
+
+func hasAnyPrefix(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+func isHarmlessKey(key any, name string) bool {
+	_, own := key.(interface{ own() })
+	name = strings.TrimPrefix(name, "*")
+	return own || requestIDKey.MatchString(name) || hasAnyPrefix(name, telemetryKeys) && !strings.HasPrefix(name, baggageKey)
+}
+
+var routeKeys = []string{
+	"*github.com/go-chi/chi/v5.contextKey(RouteContext)", "*github.com/go-chi/chi.contextKey(RouteContext)",
+	"github.com/gorilla/mux.contextKey(", "github.com/julienschmidt/httprouter.paramsKey",
+}
+
+// IsRouteKey reports whether the key of that name holds a router's parameters, which follow from the URL.
+func IsRouteKey(name string) bool { return hasAnyPrefix(name, routeKeys) }
+
+// isLogger reports whether a context's value is a logger, under whatever key.
+func isLogger(value any) bool {
+	t := reflect.TypeOf(value)
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return strings.HasSuffix(t.Name(), "Logger") || t.PkgPath() == "github.com/sirupsen/logrus"
+}
+
+// reporters start the names of functions that read a context only to describe it in a log or a trace.
+var reporters = []string{
+	"log/slog.", "github.com/rs/zerolog.", "go.uber.org/zap.", "github.com/sirupsen/logrus.",
+	"go.opentelemetry.io/otel/sdk/", "go.opentelemetry.io/otel/propagation.",
+}
+
+// readByReporter reports whether one of the reporters has called, however indirectly, since the cache last did.
+func readByReporter() bool {
+	var stack [48]uintptr
+	frames := runtime.CallersFrames(stack[:runtime.Callers(2, stack[:])])
+	for more, left := true, false; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		inEngine := strings.Contains(frame.Function, "lamina/internal/engine.")
+		switch {
+		case hasAnyPrefix(frame.Function, reporters):
+			return true
+		case inEngine && left:
+			return false
+		case strings.HasSuffix(frame.Function, "ambient.(*State).Value"):
+			left = true
+		}
+	}
+	return false
+}

@@ -93,18 +93,33 @@ func (e *env) DimensionRead(d *ambient.Dimension) {
 // which a hit would not check. Without credentials it follows from what is in the key.
 func (e *env) DimensionSet(d *ambient.Dimension, text string) {
 	a := e.running()
-	if a == nil || a.bypassed || !a.credentials || a.identified {
+	if a == nil || a.bypassed || a.identified {
 		return
 	}
 	if slices.Contains(a.entity.keys.Dims, d) && ambient.From(a.caller).Lookup(a.caller, d).Text == text {
 		return
 	}
-	if name := a.entity.nameOf(d); !a.entity.core.unkeyed[name] {
-		a.refuse(metrics.UndeclaredDimension, "the handler setting the dimension "+d.Name+" for a request with credentials",
-			fmt.Sprintf("set it before the cache, and add it to Scope or Vary; "+
-				"if it follows from the URL or the message, add %q to Config.UnkeyedContextValues", name))
+	if !a.entity.core.unkeyed[a.entity.nameOf(d)] {
+		a.sets.Store(d)
+		if a.credentials {
+			a.refuseIfItSets("credentials")
+		}
 	}
 }
+
+// refuseIfItSets keeps the result to its own caller if the handler has set a dimension, which may
+// follow from the named part of its request.
+func (a *activeLoad) refuseIfItSets(part string) {
+	if d := a.sets.Load(); d != nil {
+		a.refuse(metrics.UndeclaredDimension, "the handler setting the dimension "+d.Name+" for a request with "+part,
+			fmt.Sprintf("set it before the cache, and add it to Scope or Vary; "+
+				"if it follows from the URL or the message, add %q to Config.UnkeyedContextValues", a.entity.nameOf(d)))
+	}
+}
+
+// Unkeyed names a part of the request that the result will not be keyed by. For what the handler has
+// set so far, it counts as Request.Credentials does.
+func (l *Load[V]) Unkeyed(part string) { l.active.refuseIfItSets(part) }
 
 // nameOf returns the name under which Config.UnkeyedContextValues says that the entity's results do not depend on d.
 func (e *entity) nameOf(d *ambient.Dimension) string { return e.keys.Entity + ":" + d.Name }
@@ -162,6 +177,12 @@ func (e *entity) Warn(saw, remedy string) {
 		e.warnings.Add(1)
 		e.core.log.Warn(message, "entity", e.keys.Entity, "saw", saw, "remedy", remedy)
 	}
+}
+
+// Barred is Warn for a request that a guard keeps from the cache before any load. It counts the reason too.
+func (e *entity) Barred(why metrics.Reason, saw string) {
+	e.meter.NotStored[why].Add(1)
+	e.Warn(saw, why.About().Remedy)
 }
 
 // Cancelled says that a call ended with its context, before it was read. A load that goes on without the

@@ -36,9 +36,7 @@ type attempt struct {
 
 func (q *lookup) newAttempt(l *load) attempt {
 	a := attempt{q: q, load: l, forward: q.missReason(), head: head{asked: time.Now()}, body: buffer{budget: &q.inFlight}}
-	if name := q.search.splitBy; name != "" {
-		q.explainSplit(name)
-	}
+	q.reportSplit()
 	previous, ok := l.Previous()
 	switch {
 	case l.Bypassed(), l.Shadowed():
@@ -123,7 +121,11 @@ func (a *attempt) decide(h head) decision {
 		return decision{refusal: innerTransport, saw: a.added}
 	}
 	h.ttl, _ = a.load.TTL()
-	return a.q.decide(h, time.Now())
+	d := a.q.decide(h, time.Now())
+	if d.unkeyed != "" {
+		a.load.Unkeyed("the header " + shorten(d.unkeyed))
+	}
+	return d
 }
 
 // admit gets ready to copy the body, or returns why the answer cannot be stored.
@@ -132,8 +134,11 @@ func (a *attempt) admit(ctx context.Context) (refusal string) {
 		return "context"
 	}
 	switch d := a.decide(a.head); {
+	case d.saw != "":
+		why := reasonFor(d.refusal)
+		a.load.Refuse(why, shorten(d.saw), why.About().Remedy)
+		return d.refusal
 	case d.refusal != "":
-		a.q.explain(reasonFor(d.refusal), d.saw)
 		return d.refusal
 	case !a.load.Storable():
 		return detailOf(a.load.NotStored())
@@ -189,18 +194,6 @@ func reasonFor(refusal string) metrics.Reason {
 	return metrics.NoStore
 }
 
-// explain logs, once, the name of what has made a guard refuse a response.
-func (s *store) explain(reason metrics.Reason, saw string) {
-	if about := reason.About(); saw != "" {
-		s.logOnce("httpcache: a response is not shared, because "+about.What+". "+about.Remedy, shorten(saw))
-	}
-}
-
-func (s *store) explainSplit(name string) {
-	s.logOnce("httpcache: a request header splits a URL's responses into variants. "+
-		"If no response depends on it, add it to UnkeyedHeaders (the proxy's --unkeyed-header).", shorten(name))
-}
-
 // result returns the complete answer as the load's value.
 func (a *attempt) result() *response {
 	// Again, because time has passed and a handler may have called cache.SetTTL.
@@ -247,15 +240,6 @@ func (a *attempt) sentStatus(detail string) string {
 		return cacheStatus(a.forward, detail) + "; key=" + strconv.QuoteToASCII(shorten(name))
 	}
 	return cacheStatus(a.forward, detail)
-}
-
-// logOnce logs a message once for each name, up to a limit, since clients choose the names.
-func (s *store) logOnce(message, name string) {
-	const maxNames = 64
-	if _, seen := s.logged.Load(name); !seen && s.loggedNames.Add(1) <= maxNames {
-		s.logged.Store(name, true)
-		s.table.ExplainOnce(message, name)
-	}
 }
 
 // shorten cuts a name that a client has chosen to a length that suits a log.

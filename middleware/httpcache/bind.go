@@ -1,7 +1,7 @@
 package httpcache
 
 import (
-	"context"
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,8 +15,8 @@ import (
 // BindHeader returns middleware that sets d from a request header, and names that in the response's Vary.
 //
 // Like every binder it goes outside [Middleware.Handler], and leaves the context as it is for a
-// request without the value. The client chooses the value: give d an Allowed list, and set an
-// Identity dimension from what authentication has verified.
+// request without the value. The client chooses the value, so it never replaces one that code has set
+// for a dimension with no default, such as a tenant that authentication has verified.
 func BindHeader(d *keyspace.Dimension, name string) func(http.Handler) http.Handler {
 	name = http.CanonicalHeaderKey(strings.TrimSpace(name))
 	if name == "Host" {
@@ -78,44 +78,19 @@ func BindLanguage(d *keyspace.Dimension, supported ...language.Tag) func(http.Ha
 	})
 }
 
-// A binding records in a context that a binder has made text of a header, for a dimension.
-type binding struct {
-	header    string
-	dimension *ambient.Dimension
-	text      string
-	outer     *binding
+// isBound reports whether a binder has put a header in the key. It has not if the key lacks its
+// dimension, or if code has given that its value.
+func (q *lookup) isBound(header string) bool {
+	return !q.outbound && slices.ContainsFunc(q.dimensions, func(d *ambient.Dimension) bool {
+		return q.caller.state.BoundFrom(d) == header
+	})
 }
 
-type bindingKey struct{}
-
-// boundHeaders are the headers that binders have put in a key.
-type boundHeaders struct {
-	last  *binding
-	inKey uint64 // a bit for each binding, from the last
-}
-
-// boundIn returns the headers that are in the key under ctx. A binder's is not if the key lacks its
-// dimension, or if code has given that another value.
-func (s *store) boundIn(ctx context.Context) (bound boundHeaders) {
-	if s.outbound || len(s.dimensions) == 0 {
-		return bound
-	}
-	bound.last, _ = ctx.Value(bindingKey{}).(*binding)
-	for b, bit := bound.last, uint64(1); b != nil; b, bit = b.outer, bit<<1 {
-		if d := b.dimension; slices.Contains(s.dimensions, d) && ambient.From(ctx).Lookup(ctx, d) == d.Settle(b.text) {
-			bound.inKey |= bit
-		}
-	}
-	return bound
-}
-
-func (h boundHeaders) has(name string) bool {
-	for b, bits := h.last, h.inKey; bits != 0; b, bits = b.outer, bits>>1 {
-		if bits&1 != 0 && b.header == name {
-			return true
-		}
-	}
-	return false
+// identityIsClaimed reports whether the key has no identity but those that the client chose.
+func (q *lookup) identityIsClaimed() bool {
+	return !slices.ContainsFunc(q.dimensions, func(d *ambient.Dimension) bool {
+		return d.Identity && q.caller.state.BoundFrom(d) == ""
+	})
 }
 
 // bind returns middleware that sets d to what value gives, and adds vary, if any, to the response's Vary.
@@ -126,12 +101,7 @@ func bind(d *keyspace.Dimension, vary string, value func(*http.Request) string) 
 				appendField(h, "Vary", vary)
 			}
 			if text := value(r); text != "" {
-				ctx := d.With(r.Context(), text)
-				if vary != "" {
-					outer, _ := ctx.Value(bindingKey{}).(*binding)
-					ctx = context.WithValue(ctx, bindingKey{}, &binding{vary, ambient.Unwrap(d), text, outer})
-				}
-				r = r.WithContext(ctx)
+				r = r.WithContext(ambient.Bind(r.Context(), ambient.Unwrap(d), text, cmp.Or(vary, "the URL")))
 			}
 			next.ServeHTTP(w, r)
 		})

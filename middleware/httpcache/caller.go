@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
@@ -19,7 +20,8 @@ type caller struct {
 	notHeader  bool   // it has a credential that is no header, which no Vary can name
 	keyed      int    // how many of its headers may make a variant
 	forwarded  bool   // it has a forwarding header
-	bound      boundHeaders
+
+	state *ambient.State // of its context, which says what binders have set
 }
 
 // The names of the credentials that are not headers.
@@ -31,7 +33,7 @@ const (
 // readCaller sets q.caller. It allocates nothing.
 func (q *lookup) readCaller() {
 	s, r, c := q.store, q.r, &q.caller
-	c.bound = s.boundIn(r.Context())
+	c.state = ambient.From(r.Context())
 	for name, lines := range r.Header {
 		switch kind := s.kindOf(name); {
 		case len(lines) == 0:
@@ -76,7 +78,7 @@ func (q *lookup) makesVariant(name string, kind fieldname.Kind) bool {
 	if len(lines) != 1 {
 		return len(lines) > 0
 	}
-	return (name != "Accept" || lines[0] != "*/*") && !q.caller.bound.has(name)
+	return (name != "Accept" || lines[0] != "*/*") && !q.isBound(name)
 }
 
 // hasSecret reports whether the part of a query that the handler sees has a parameter named like a credential.

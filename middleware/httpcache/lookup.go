@@ -66,8 +66,8 @@ func (q *lookup) begin() (detail string) {
 func (q *lookup) context(s *search) context.Context {
 	ctx := q.r.Context()
 	// Inside another load the dimension is always set, or that load would seem to depend on it.
-	if q.spelling != "" || s.slot > 0 || ambient.From(ctx).Env() != nil {
-		ctx = q.variant.With(ctx, s.variant(q.spelling))
+	if q.spelling != "" || s.slot > 0 || q.caller.state.Env() != nil {
+		ctx = ambient.Select(ctx, ambient.Unwrap(q.variant), s.variant(q.spelling))
 	}
 	return ctx
 }
@@ -97,6 +97,7 @@ func (q *lookup) hit() (*response, time.Duration) {
 // with no error is a miss that loaded nothing.
 func (q *lookup) read(req readRequest) (readResult, error) {
 	req.Inline, req.Terms, req.Peek, req.AfterHit = true, q.terms, q.peek, true
+	req.Credentials, req.ClaimedIdentity = q.caller.credential != "" && !q.outbound, q.identityIsClaimed()
 	if q.mayVerify() && !req.RefreshLater {
 		req.Verify = req.Refresh
 	}
@@ -210,8 +211,10 @@ func (q *lookup) whyNoResponse(result readResult, err error) bypass {
 		return bypass{"bypass", "dimension", fmt.Errorf("%w; set it before the request reaches the cache", err)}
 	case err != nil:
 		return bypass{"bypass", "error", err}
+	case result.Value != nil && result.Value.Status == 0: // another request's, which was not stored
+		return bypass{forward: q.missReason(), detail: "retry"}
 	case result.Value != nil:
-		q.explain(metrics.Credentials, q.barredFrom(result.Value))
+		q.table.Barred(metrics.Credentials, shorten(q.barredFrom(result.Value)))
 		return bypass{forward: "request", detail: "credentials"}
 	case q.r.Method == http.MethodHead:
 		return bypass{forward: q.missReason(), detail: "head"}

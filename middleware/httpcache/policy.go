@@ -31,6 +31,8 @@ type decision struct {
 
 	saw string // the name of what in the request is the cause of the refusal, if anything is
 
+	unkeyed string // a header of the request that could matter, and will not make a variant
+
 	reuse
 	unshared     []string      // fields that are for this response's own client
 	fresh, spare time.Duration // from now
@@ -114,8 +116,12 @@ func (q *lookup) decide(h head, now time.Time) decision {
 	default:
 		return decision{refusal: noFreshness}
 	}
-	if name := q.barredBy(r.Audience, s.isOpen(&d), varyNames(h.header)); name != "" {
+	vary := varyNames(h.header)
+	if name := q.barredBy(r.Audience, s.isOpen(&d), vary); name != "" {
 		return decision{refusal: credentials, saw: name}
+	}
+	if !s.outbound && (s.trusted || d.forCaches()) {
+		r.unkeyed = q.unknownHeaderBeyond(vary)
 	}
 
 	// s-maxage forbids stale responses too (section 5.2.2.10), unless a directive beside it asks for them.

@@ -7,8 +7,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
@@ -30,9 +28,6 @@ type store struct {
 
 	dimensions           []*ambient.Dimension // those of Scope and Vary
 	credentials, unkeyed fieldname.List
-
-	logged      sync.Map
-	loggedNames atomic.Int64
 
 	inFlight   budget
 	unfillable recentPages // whose whole response was fetched after a partial one, and could not be stored

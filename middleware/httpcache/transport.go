@@ -124,10 +124,10 @@ func (c *call) do() (*http.Response, error) {
 	case detail != "":
 		return c.pass(bypass{forward: "bypass", detail: detail})
 	case c.caller.credential != "" && !c.trusted:
-		c.explain(metrics.CallCredentials, c.caller.credential)
+		c.table.Barred(metrics.CallCredentials, shorten(c.caller.credential))
 		return c.pass(bypass{forward: "bypass", detail: credentials})
 	case c.r.Context().Err() != nil:
-		c.table.Skip(c.r.Context(), nil) // so that a loader's fallback is not stored
+		c.table.Cancelled(c.r.Context())
 		return nil, context.Cause(c.r.Context())
 	}
 	if res, ttl := c.hit(); res != nil {

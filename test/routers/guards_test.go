@@ -31,6 +31,11 @@ func must[T any](v T, err error) T {
 	return v
 }
 
+func pagesOn(c *cache.Cache, opts httpcache.Options) *httpcache.Middleware {
+	opts.Name, opts.TTL = "pages", time.Minute
+	return must(httpcache.New(c, opts))
+}
+
 // get sends a request with header lines such as "Accept: text/html".
 func get(h http.Handler, target string, lines ...string) *httptest.ResponseRecorder {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, target, nil)

@@ -24,6 +24,8 @@ var golden = []struct {
 		"0143d00fc7019811200000000000000104087461673a73616c65200000000000000203616c6c200000000000000383e3583f"},
 	{Envelope{Flags: TagsOnly, Dependencies: []Dependency{{"tag:sale", 0}}, Payload: []byte{}},
 		"0104000000000000000000000002087461673a73616c6500000000000000007b6c6bf3"},
+	{Envelope{Codec: Raw, Record: 1 << 61, AbsentKeys: []string{"app.txKey", "Set"}, Payload: []byte{'x'}},
+		"019000000020000000000000000002096170702e74784b65790353657478e3078331"},
 	{Envelope{Codec: Raw, Record: 1 << 61, Payload: bytes.Repeat([]byte("lamina "), 300)},
 		"0188000000200000000000000000b410186c616d696e61201107190021073b70ba02"},
 }
@@ -113,4 +115,16 @@ func FuzzDecode(f *testing.F) {
 			t.Fatalf("%+v came back as %+v", env, again)
 		}
 	})
+}
+
+func TestMarks(t *testing.T) {
+	for _, mark := range []Mark{0, 1, MaxMark} {
+		value, data := mark.NewGeneration()
+		if ParseGeneration(data) != value || MarkOf(value) != mark || MarkOf(value+1) != mark {
+			t.Errorf("%s does not hold the mark %d", data, mark)
+		}
+	}
+	if got := MarkOf(1<<62 + 5<<48 + 77); got != 5 {
+		t.Errorf("the mark is %d, want 5", got)
+	}
 }

@@ -39,7 +39,6 @@ func aroundFiber(pass func(fiber.Ctx) context.Context) func(*testing.T, *httpcac
 	}
 }
 
-// These are the rows of the table in docs/frameworks.md.
 func TestWhichContextsRecordDependencies(t *testing.T) {
 	ginItself := func(c *gin.Context) context.Context { return c }
 	for name, c := range map[string]struct {

@@ -32,8 +32,7 @@ var storedTenant = keyspace.NewDimension("tenant", &keyspace.DimensionOptions{Fr
 	return name, ok
 }})
 
-// Each server answers /products/<id> for the tenant in X-Tenant. Those that pass the framework's own
-// context do what the manual advises against, and must still never cross.
+// Each server answers /products/<id> for the tenant in X-Tenant.
 var servers = []struct {
 	name   string
 	tenant *keyspace.Dimension
@@ -80,9 +79,7 @@ func serveFiber(t *testing.T, app *fiber.App) (addr string) {
 	stopped := make(chan error)
 	go func() { stopped <- app.Listener(l, fiber.ListenConfig{DisableStartupMessage: true}) }()
 	t.Cleanup(func() {
-		// Not app.Shutdown: it ends fasthttp's contexts after they have been reset, and package context then
-		// reads them, in a data race, for any deadline that was derived from one.
-		must(t, l.Close())
+		must(t, app.Shutdown())
 		must(t, <-stopped)
 	})
 	return l.Addr().String()

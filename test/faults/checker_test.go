@@ -155,9 +155,10 @@ func TestCheckerFindsABreachWhenAGuardIsRemoved(t *testing.T) {
 				op.Kind = backend.Remaining
 			}
 		})},
-		"pushes are dropped":           {promise: "P2", wrap: func(b backend.Pusher) backend.Pusher { return mute{b} }},
-		"dependencies are not tracked": {promise: "P3", wrap: unwrapped, flaw: flaw{detachedReads: true}},
-		"a dimension is in no key":     {promise: "P5", wrap: unwrapped, flaw: flaw{hiddenLocale: true}},
+		"pushes are dropped":               {promise: "P2", wrap: func(b backend.Pusher) backend.Pusher { return mute{b} }},
+		"dependencies are not tracked":     {promise: "P3", wrap: unwrapped, flaw: flaw{detachedReads: true}},
+		"a dimension is in no key":         {promise: "P5", wrap: unwrapped, flaw: flaw{hiddenLocale: true}},
+		"a loader reads its caller unseen": {promise: "P12", wrap: unwrapped, flaw: flaw{capturedCaller: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

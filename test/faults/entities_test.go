@@ -19,19 +19,20 @@ import (
 
 // The workload's entities, beside "product" and "page".
 const (
-	strictEntity  = "price"    // has AlwaysCheck
-	writtenEntity = "setting"  // is written with Set
-	cappedEntity  = "category" // has MaxConcurrentLoads, and some read others
-	flakyEntity   = "review"   // has StaleIfError, and a loader that often fails
-	slowEntity    = "report"   // takes slowLoad, and has one version on all instances
-	httpEntity    = "view"     // is an HTTP response, which is revalidated
+	strictEntity   = "price"    // has AlwaysCheck
+	writtenEntity  = "setting"  // is written with Set
+	cappedEntity   = "category" // has MaxConcurrentLoads, and some read others
+	flakyEntity    = "review"   // has StaleIfError, and a loader that often fails
+	slowEntity     = "report"   // takes slowLoad, and has one version on all instances
+	httpEntity     = "view"     // is an HTTP response, which is revalidated, and reads credentials
+	personalEntity = "account"  // reads its caller's user or transaction from the context
 
 	slowLoad = 100 * time.Millisecond
 )
 
 var (
 	// entityNames are those that the readers and writers pick from.
-	entityNames = []string{"product", "page", strictEntity, writtenEntity, cappedEntity, flakyEntity, httpEntity}
+	entityNames = []string{"product", "page", strictEntity, writtenEntity, cappedEntity, flakyEntity, personalEntity, httpEntity}
 
 	errFlaky = errors.New("the source is busy")
 )
@@ -51,7 +52,7 @@ func (m *member) dimensions() (scope, vary []*keyspace.Dimension) {
 }
 
 func (m *member) defineEntities(t *testing.T) {
-	for _, name := range []string{"product", "page", strictEntity, writtenEntity, cappedEntity, flakyEntity, slowEntity} {
+	for _, name := range []string{"product", "page", strictEntity, writtenEntity, cappedEntity, flakyEntity, personalEntity, slowEntity} {
 		spec := cache.Spec[int, Value]{
 			Name: name, Version: m.versionOf(name), TTL: 20 * time.Second, Equal: m.writes.equal,
 			Load: func(ctx context.Context, id int) (Value, error) { return m.load(ctx, name, id) },
@@ -71,6 +72,8 @@ func (m *member) defineEntities(t *testing.T) {
 			spec.TTL, spec.StaleWhileRevalidate = time.Second, 10*time.Second
 		case writtenEntity:
 			spec.StoreOnSecondUse = true
+		case personalEntity:
+			spec.LoadMany = loadMany
 		case strictEntity:
 			spec.AlwaysCheck, spec.LoadMany = true, loadMany
 		case cappedEntity:
@@ -109,6 +112,9 @@ func (m *member) load(ctx context.Context, entity string, id int) (Value, error)
 		if m.flakes.Add(1)%2 == 0 {
 			return nil, errFlaky
 		}
+	case personalEntity:
+		own.Caller = callerIn(ctx)
+		time.Sleep(2 * time.Millisecond)
 	case slowEntity:
 		defer time.Sleep(slowLoad)
 	case strictEntity, cappedEntity:
@@ -136,7 +142,7 @@ func (m *member) load(ctx context.Context, entity string, id int) (Value, error)
 }
 
 // readParts reads what a record is built from. A page shows two products, and some show a price,
-// or another page. An odd category shows the one before it.
+// an account or another page. An odd category shows the one before it.
 func (m *member) readParts(ctx context.Context, entity string, id int) (parts map[int]Value, err error) {
 	switch {
 	case entity == "page" || entity == slowEntity || entity == httpEntity:
@@ -147,6 +153,8 @@ func (m *member) readParts(ctx context.Context, entity string, id int) (parts ma
 	}
 	if err == nil && entity == "page" && id%4 == 0 {
 		parts[-1], err = m.entities[strictEntity].Get(ctx, id)
+	} else if err == nil && entity == "page" && id%8 == 2 {
+		parts[-1], err = m.entities[personalEntity].Get(ctx, id)
 	} else if err == nil && entity == "page" && id%4 == 3 {
 		parts[-1], err = m.entities["page"].Get(ctx, id-1)
 	}
@@ -169,16 +177,21 @@ func (m *member) serveView(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
+	value[0].Caller = credentialOf(r)
 	_ = json.NewEncoder(w).Encode(value)
 }
 
 // get reads one record, or one view.
 func (m *member) get(ctx context.Context, entity string, id int) (value Value, err error) {
+	if entity == personalEntity && m.capturedCaller {
+		return m.entities[entity].GetOrLoad(ctx, id, func(context.Context) (Value, error) { return m.load(ctx, entity, id) })
+	}
 	if entity != httpEntity {
 		return m.entities[entity].Get(ctx, id)
 	}
-	w := httptest.NewRecorder()
-	m.views.Handler(http.HandlerFunc(m.serveView)).ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, viewURL(id), nil))
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, viewURL(id), nil)
+	addCredential(r)
+	m.views.Handler(http.HandlerFunc(m.serveView)).ServeHTTP(w, r)
 	if err := json.Unmarshal(w.Body.Bytes(), &value); err != nil {
 		return nil, errors.Join(ctx.Err(), fmt.Errorf("status %d: %s", w.Code, w.Body))
 	}

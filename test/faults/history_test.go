@@ -34,6 +34,7 @@ type Origin struct {
 	Locale  string
 	ID      int
 	Tag     string
+	Caller  string // the private input that the load used, or that the read brought
 	Began   moment
 	Written bool // by Set, so only its record's invalidations are known to cover it
 }
@@ -55,6 +56,9 @@ type target struct {
 func (o Origin) record() target {
 	return target{entity: o.Entity, tenant: o.Tenant, id: o.ID, record: true}
 }
+
+// isPersonal reports whether the load used its caller's private input, or the lack of one.
+func (o Origin) isPersonal() bool { return o.Entity == personalEntity || o.Entity == httpEntity }
 
 // targets returns those whose invalidation covers o. None has a locale or a version: that is P3.
 func (o Origin) targets() []target {
@@ -188,6 +192,9 @@ func (h *history) judge(r read) {
 	for i, o := range r.value {
 		if o.Tenant != r.asked.Tenant || o.Locale != r.asked.Locale {
 			h.breach("P5", r, "part %d is of another variant", i)
+		}
+		if o.isPersonal() && o.Caller != r.asked.Caller {
+			h.breach("P12", r, "part %d was made for the caller %q", i, o.Caller)
 		}
 		for _, t := range o.targets() {
 			for _, inv := range h.invalidations[t] {

@@ -42,8 +42,9 @@ var (
 type flaw struct {
 	breaks string // the promise; the run ends at its first breach
 
-	detachedReads bool // a page reads without its loader's context, so it inherits nothing
-	hiddenLocale  bool // the locale reaches loaders unseen, and is in no key
+	detachedReads  bool // a page reads without its loader's context, so it inherits nothing
+	hiddenLocale   bool // the locale is in no key, and is declared harmless
+	capturedCaller bool // an account's loader reads its caller's context, and not the one that it is given
 }
 
 // A shop is the running workload.
@@ -172,8 +173,13 @@ func rest(d time.Duration) {
 }
 
 func (s *shop) newMember(t *testing.T, index int, b backend.Backend) *member {
+	var unkeyed []string
+	if s.hiddenLocale {
+		unkeyed = append(unkeyed, "github.com/lamina/lamina/test/faults.localeKey")
+	}
 	c, err := cache.New(cache.Config{
-		Service: "shop", Backend: b, MaxStaleness: shopStaleness, BackendTimeout: shopTimeout,
+		UnkeyedContextValues: unkeyed,
+		Service:              "shop", Backend: b, MaxStaleness: shopStaleness, BackendTimeout: shopTimeout,
 		LocalBytes: shopLocalBytes, Logger: slog.New(slog.DiscardHandler), Verify: s.writes.share(),
 	})
 	must(t, err)
@@ -214,6 +220,9 @@ func (m *member) read(r *rand.Rand) {
 		pooled.asked.Store(new(asked))
 		defer pooled.asked.Store(&Origin{Tenant: pick(r, tenants), Locale: pick(r, locales)})
 		ctx = pooled
+	}
+	if r.IntN(4) == 0 {
+		ctx, asked.Caller = withCaller(ctx, r)
 	}
 	if r.IntN(5) == 0 {
 		var cancel context.CancelFunc

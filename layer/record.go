@@ -128,3 +128,6 @@ func (s *Session) Key(ctx context.Context, r *Record) (string, bool) {
 	s.setKeys([]*Record{r}, wide)
 	return r.key, true
 }
+
+// Generation returns the key of the record's own generation.
+func (r *Record) Generation() string { return r.subject.Generation }

@@ -1,69 +1,124 @@
-# Prometheus alert rules for a service that uses lamina. docs/operating.md explains the metrics.
+# Prometheus alert rules for a service that uses lamina. Each instance judges the conditions itself, as it does for the
+# banner of its status page. To write this file anew, run "go test ./internal/metrics -run Alerts -update".
 groups:
   - name: lamina
     rules:
-      - alert: LaminaValuesDiffer
-        expr: sum by (lamina_service, lamina_entity) (increase(lamina_verifications_total{lamina_result="different"}[15m])) > 0
-        labels: {severity: warning}
+      - alert: LaminaBackendDown
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="BackendDown"}) == 1
+        for: 1m
+        labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.lamina_entity }} differed from its source"
-          description: A write was not invalidated. The log and the status page name the field.
+          summary: "{{ $labels.lamina_service }}: The backend, or one of its nodes, is down"
+          description: "Reads of its keys go to the source. Check the server and the network."
 
-      - alert: LaminaFeedBehind
-        expr: max by (lamina_service, lamina_feed) (lamina_feed_lag_seconds) > 10
+      - alert: LaminaBackendRefusing
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="BackendRefusing"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The database feed {{ $labels.lamina_feed }} is behind"
-          description: Committed changes are not invalidated yet. Check the database, its replicas and the backend.
+          summary: "{{ $labels.lamina_service }}: The backend is full, or refuses commands"
+          description: "Results are not shared between instances. If it is full, give it memory or an eviction policy. If not, check its ACL and its log."
+
+      - alert: LaminaInvalidationsStuck
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="InvalidationsStuck"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.lamina_service }}: An instance cannot deliver its invalidations"
+          description: "Other instances may still serve what they name, and the queue dies with the process."
+
+      - alert: LaminaLoadsFailing
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="LoadsFailing"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: A quarter of the loads fail, or more"
+          description: "Check the source and the service's log."
+
+      - alert: LaminaFeedBehind
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="FeedBehind"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_feed }}: A database watcher is behind"
+          description: "Committed changes are not invalidated yet. Check the database, its replicas and the backend."
 
       - alert: LaminaFeedFailing
-        expr: max by (lamina_service, lamina_feed) (lamina_feed_failing) == 1
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="FeedFailing"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The database feed {{ $labels.lamina_feed }} is failing"
-          description: A server is out of reach, a replica is far behind, a trigger is missing, or caches with no backend share a Name. The log says what to run.
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_feed }}: A database watcher is failing"
+          description: "What depends on the database may not be served. The log says what to run."
 
-      - alert: LaminaResultsUnverified
-        expr: >
-          sum by (lamina_service, lamina_entity) (rate(lamina_not_stored_total{lamina_cause="unverified"}[10m]))
-          > 0.1 * sum by (lamina_service, lamina_entity) (rate(lamina_reads_total[10m]))
-        for: 10m
+      - alert: LaminaBackendSlow
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="BackendSlow"}) == 1
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Over a tenth of the reads of {{ $labels.lamina_entity }} give a result that is unverified"
-          description: Such a result is not stored. Name its tags in Spec.Tags, and look for inner reads that are cancelled or use another cache.
+          summary: "{{ $labels.lamina_service }}: The backend is slow"
+          description: "Reads wait for it, or go to the source. Check its load, its slow log and the network."
+
+      - alert: LaminaBackendRecovering
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="BackendRecovering"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.lamina_service }}: A node of the backend has failed over"
+          description: "Reads of its keys go to the source until invalidations have been sent again."
+
+      - alert: LaminaValuesDiffer
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="ValuesDiffer"}) == 1
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: A cached value differed from its source"
+          description: "An invalidation may be missing. The log names the field."
 
       - alert: LaminaEntityCannotBeCached
-        expr: >
-          sum by (lamina_service, lamina_entity, lamina_cause) (rate(lamina_not_stored_total{
-          lamina_cause=~"undeclared_dimension|too_large|too_many_dependencies|rejected|unencodable|changed_by_codec"}[10m])) > 0
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="EntityCannotBeCached"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Results of {{ $labels.lamina_entity }} are not stored: {{ $labels.lamina_cause }}"
-          description: A mistake in the code makes each such read a load.
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: A guard or a mistake keeps results from being stored"
+          description: "The status page has the change that helps."
 
-      - alert: LaminaInvalidationsStuck
-        expr: lamina_queue_length > 0
-        for: 1m
-        labels: {severity: critical}
+      - alert: LaminaResultsUnverified
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="ResultsUnverified"}) == 1
+        for: 10m
+        labels: {severity: warning}
         annotations:
-          summary: "An instance of {{ $labels.lamina_service }} cannot deliver its invalidations"
-          description: Other instances may serve what it has invalidated, and the queue dies with the process.
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: Over a tenth of the reads give a result that is unverified"
+          description: "Name its tags in Spec.Tags, and look for inner reads that are cancelled or use another cache."
 
-      - alert: LaminaBackendDown
-        expr: lamina_breaker_open == 1
-        for: 1m
-        labels: {severity: critical}
+      - alert: LaminaEntriesEvicted
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="EntriesEvicted"}) == 1
+        for: 10m
+        labels: {severity: warning}
         annotations:
-          summary: "The backend of {{ $labels.lamina_service }}, or one of its nodes, is down"
-          description: The source is taking the load.
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: Over a quarter of the reads miss an entry that was evicted"
+          description: "Raise LocalBytes, or the backend's memory."
 
       - alert: LaminaFailoverDroppedEverything
-        expr: sum by (lamina_service) (increase(lamina_backend_failovers_total{lamina_outcome="dropped"}[15m])) > 0
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="FailoverDroppedEverything"}) == 1
+        for: 0m
         labels: {severity: info}
         annotations:
-          summary: "The cache of {{ $labels.lamina_service }} was emptied after a failover or a restart"
-          description: The backend may have lost invalidations. Check the lag of its replicas, and turn persistence off.
+          summary: "{{ $labels.lamina_service }}: The cache was emptied after a failover or a restart"
+          description: "The backend may have lost invalidations. Check the lag of its replicas, and turn persistence off."
+
+      - alert: LaminaBackendFailedOver
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="BackendFailedOver"}) == 1
+        for: 0m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.lamina_service }}: The backend failed over"
+          description: "Recent invalidations were sent again, and no entry was dropped."
+
+      - alert: LaminaModeNotOn
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="ModeNotOn"}) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: An entity is off or in shadow mode, or reads one that is"
+          description: "Those reads go to the source."

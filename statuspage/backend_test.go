@@ -32,7 +32,7 @@ func TestThePageFollowsAnOutage(t *testing.T) {
 	s.awaitText("<code>primary</code>", `class="pill up"`)
 
 	server.Stop()
-	s.awaitText("is down. Reads of its keys go to the source.")
+	s.awaitText("The backend is down.")
 	wantText(t, s.json("POST", "action", "invalidate", "entity", "item", "id", "1").text, "so it is queued")
 	s.report().want("backend.queue", 1)
 	s.report().want("backend.nodes.first.health", "down")
@@ -40,7 +40,9 @@ func TestThePageFollowsAnOutage(t *testing.T) {
 	s.explain("item", "id", "1").want("l2.status", "unknown")
 
 	server.Start()
-	s.awaitText("Nothing needs attention")
+	s.awaitText(`class="pill up"`)
+	noErr(t, s.Drain(t.Context()))
+	wantNoText(t, s.html(), "is down", "are queued")
 }
 
 func TestThePageShowsNoPassword(t *testing.T) {

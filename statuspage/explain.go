@@ -1,19 +1,28 @@
 package statuspage
 
 import (
+	"errors"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lamina/lamina/internal/inspect"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // explain is the form that names a record, and once the form is filled in, what the tiers hold for that record.
 type explain struct {
-	Entities []string              `json:"entities"`
-	Entity   string                `json:"entity,omitempty"`
-	Inputs   []input               `json:"inputs,omitempty"`
-	Entries  []inspect.Explanation `json:"entries,omitempty"`
+	Entities []string `json:"entities"`
+	Entity   string   `json:"entity,omitempty"`
+	Mode     string   `json:"mode,omitempty"`
+	HeldBy   string   `json:"held_by,omitempty"`
+	Inputs   []input  `json:"inputs,omitempty"`
+
+	Record  inspect.Name `json:"record,omitzero"` // that the answers led to
+	Notes   []string     `json:"notes,omitempty"`
+	Entries []entry      `json:"entries,omitempty"`
 }
 
 type input struct {
@@ -27,12 +36,39 @@ func (in input) Label() string { return strings.TrimPrefix(in.Name, inspect.Dime
 // Wide reports whether the input needs the whole width of the form.
 func (in input) Wide() bool { return in.Multiline || in.Name == "url" }
 
-// Method returns how the form is sent. A secret must stay out of URLs, which are logged.
-func (x *explain) Method() string {
-	if slices.ContainsFunc(x.Inputs, func(in input) bool { return in.Secret }) {
-		return "post"
+type entry struct {
+	inspect.Explanation
+	// LastLoad says why the result of its last load on this instance is in no tier.
+	LastLoad *lastLoad `json:"last_load,omitempty"`
+	// Usually is the commonest cause for the whole entity, if nothing is known of this entry.
+	Usually *cause `json:"usually,omitempty"`
+}
+
+type lastLoad struct {
+	At time.Time `json:"at"`
+	cause
+}
+
+// maxLinkBytes is the longest query that the page links to. Servers and proxies refuse some that are longer.
+const maxLinkBytes = 2000
+
+// linkTo returns the query that explains what a form names. If that would hold a secret, or be too long,
+// it returns the query of an empty form, and false.
+func linkTo(entity string, inputs []inspect.Input, form url.Values) (_ url.Values, whole bool) {
+	empty := url.Values{"view": {"explain"}, "entity": {entity}}
+	filled := url.Values{"view": {"explain"}, "entity": {entity}}
+	for _, in := range inputs {
+		if in.Secret && form.Get(in.Name) != "" {
+			return empty, false
+		}
+		if form.Has(in.Name) {
+			filled.Set(in.Name, form.Get(in.Name))
+		}
 	}
-	return "get"
+	if len(filled.Encode()) > maxLinkBytes {
+		return empty, false
+	}
+	return filled, true
 }
 
 func (h *handler) serveExplanation(out *response, r *http.Request) {
@@ -48,21 +84,57 @@ func (h *handler) serveExplanation(out *response, r *http.Request) {
 		out.fail(statusOf(err), err)
 		return
 	}
-	filled := len(e.Inputs()) == 0
-	for _, in := range e.Inputs() {
+	inputs := e.Inputs()
+	link, whole := linkTo(x.Entity, inputs, r.Form)
+	if whole && r.Method == http.MethodPost && !out.json {
+		out.redirect(link) // so that the answer can be reloaded and shared
+		return
+	}
+	for _, in := range inputs {
 		shown := input{Input: in}
 		if !in.Secret {
 			shown.Value = r.Form.Get(in.Name)
 		}
 		x.Inputs = append(x.Inputs, shown)
-		filled = filled || r.Form.Has(in.Name)
 	}
-	if filled {
-		x.Entries, err = e.Explain(r.Context(), r.Form.Get, h.opts.ShowValues)
+
+	var answer inspect.Answer
+	named := !slices.ContainsFunc(inputs, func(in inspect.Input) bool { return !in.Optional && !r.Form.Has(in.Name) })
+	typed := slices.ContainsFunc(inputs, func(in inspect.Input) bool { return r.Form.Has(in.Name) })
+	switch hot := h.hot.record(x.Entity, r.Form.Get("hot")); {
+	case hot != nil:
+		link.Set("hot", r.Form.Get("hot"))
+		answer, err = hot.Explain(r.Context(), h.opts.ShowValues)
+	case r.Form.Has("hot") && !named:
+		err = errors.New("that key is no longer among the hottest on this instance; name its record below")
+	case typed || len(inputs) == 0:
+		answer, err = e.Explain(r.Context(), r.Form.Get, h.opts.ShowValues)
 	}
+	out.page.query = link
 	if err != nil {
 		out.fail(statusOf(err), err)
 		return
 	}
+	x.describe(answer, span{history: h.untilNow()})
 	out.send(http.StatusOK)
+}
+
+// describe adds an answer, and what the entity's mode and counts say about it.
+func (x *explain) describe(answer inspect.Answer, s span) {
+	now := s.now().Entities[x.Entity]
+	if now == nil {
+		return
+	}
+	x.Mode, x.HeldBy = now.Mode, now.HeldBy
+	x.Record, x.Notes = answer.Record, answer.Notes
+	for _, found := range answer.Entries {
+		e := entry{Explanation: found}
+		switch note := found.Refusal; {
+		case note.Reason != 0:
+			e.LastLoad = &lastLoad{found.RefusedAt, causeOf(x.Entity, note.Reason, []metrics.Note{note})}
+		case found.Local.Entry == nil && found.Remote.Entry == nil:
+			e.Usually = s.traffic(x.Entity).Top()
+		}
+		x.Entries = append(x.Entries, e)
+	}
 }

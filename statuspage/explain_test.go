@@ -134,12 +134,17 @@ func TestSecretsNeverAppear(t *testing.T) {
 	s.explain("parent", "id", "1").wantTiers("valid", "valid")
 	wantNoText(t, s.explain("parent", "id", "1").text, "someone", password)
 
+	link, _ := s.report("view", "entity", "entity", "item").at("hot_keys.first.explain").root.(string)
+	wantText(t, s.follow(link), `class="pill valid"`)
+	wantNoText(t, link+s.follow(link), "someone", password)
+
 	record := []string{"view", "explain", "entity", "item", "id", email, "dim.token", password}
 	s.explain("item", record...).wantTiers("valid", "valid")
 	wantText(t, s.html(record...), `<form id="explain" class="fields" method="post"`)
 	for _, pairs := range [][]string{nil, record, append(record, "action", "invalidate"), append(record, "action", "burn")} {
 		wantNoText(t, s.json(http.MethodPost, pairs...).text, "someone", password)
-		wantNoText(t, s.send(request(http.MethodPost, form(pairs...))).Body.String(), "someone", password)
+		page, location := s.submit(pairs...)
+		wantNoText(t, page+location, "someone", password)
 	}
 }
 

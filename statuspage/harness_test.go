@@ -36,7 +36,11 @@ type site struct {
 
 func newSite(t *testing.T, cfg cache.Config, opts statuspage.Options) *site {
 	t.Helper()
-	c := cachetest.New(t, cfg)
+	return siteOf(t, cachetest.New(t, cfg), opts)
+}
+
+func siteOf(t *testing.T, c *cache.Cache, opts statuspage.Options) *site {
+	t.Helper()
 	page, err := statuspage.New(c, opts)
 	noErr(t, err)
 	return &site{c, t, page}
@@ -98,6 +102,20 @@ func (s *site) send(r *http.Request) *httptest.ResponseRecorder {
 
 func (s *site) html(pairs ...string) string {
 	return s.send(request(http.MethodGet, form(pairs...))).Body.String()
+}
+
+// follow returns the page at a relative URL.
+func (s *site) follow(link string) string {
+	return s.send(httptest.NewRequest(http.MethodGet, "/debug/cache"+link, nil)).Body.String()
+}
+
+// submit posts a form as a browser would, and returns the page that it ends on.
+func (s *site) submit(pairs ...string) (page, location string) {
+	w := s.send(request(http.MethodPost, form(pairs...)))
+	if w.Code != http.StatusSeeOther {
+		return w.Body.String(), ""
+	}
+	return s.follow(w.Header().Get("Location")), w.Header().Get("Location")
 }
 
 // A document is a page as JSON.

@@ -16,14 +16,12 @@ const (
 	maxSnapshots  = 61
 )
 
-type snapshot = metrics.Snapshot
-
 // A source is what a monitor needs of a cache, besides its counts and its entities.
 type source interface {
 	// Every calls tick at each interval until the cache closes, and then done. It reports false if it has closed.
 	Every(interval time.Duration, tick, done func()) bool
 	// SampleReads has observe called for that share of the reads.
-	SampleReads(share float64, observe func(entity, key string, weight float64))
+	SampleReads(share float64, observe func(inspect.Sample))
 }
 
 // A monitor keeps the recent history of one cache.
@@ -32,34 +30,34 @@ type monitor struct {
 	catalog *inspect.Catalog
 	hot     *hotKeys
 
-	mu      sync.Mutex  // guards history
-	history []*snapshot // the oldest first; never empty
+	mu      sync.Mutex          // guards history
+	history []*metrics.Snapshot // the oldest first; never empty
 }
 
 // monitors holds the monitor of each open cache that has a page. A cache's pages share it, because
 // a cache sends its sampled reads to one observer.
 var monitors = struct {
 	sync.Mutex
-	of map[*metrics.Registry]*monitor
-}{of: make(map[*metrics.Registry]*monitor)}
+	of map[source]*monitor
+}{of: make(map[source]*monitor)}
 
 func monitorOf(source source, registry *metrics.Registry, catalog *inspect.Catalog) (*monitor, error) {
 	monitors.Lock()
 	defer monitors.Unlock()
-	if m := monitors.of[registry]; m != nil {
+	if m := monitors.of[source]; m != nil {
 		return m, nil
 	}
-	m := &monitor{metrics: registry, catalog: catalog, hot: newHotKeys(source.SampleReads)}
-	m.history = []*snapshot{m.metrics.Snapshot()}
+	m := &monitor{metrics: registry, catalog: catalog, hot: newHotKeys(source)}
+	m.history = []*metrics.Snapshot{registry.Snapshot()}
 	forget := func() {
 		monitors.Lock()
 		defer monitors.Unlock()
-		delete(monitors.of, registry)
+		delete(monitors.of, source)
 	}
 	if !source.Every(snapshotEvery, m.record, forget) {
 		return nil, cache.ErrClosed
 	}
-	monitors.of[registry] = m
+	monitors.of[source] = m
 	return m, nil
 }
 
@@ -68,13 +66,20 @@ func (m *monitor) record() {
 	m.hot.age()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.history = append(m.history, now); len(m.history) > maxSnapshots {
+	for name, before := range m.history[len(m.history)-1].Entities {
+		if e := now.Entities[name]; e != nil && *e == *before {
+			now.Entities[name] = before // an idle entity takes no more memory
+		}
+	}
+	m.metrics.Problems(now) // so that a later visitor sees those of the last minute, and not since the last visit
+	m.history = append(m.history, now)
+	if len(m.history) > maxSnapshots {
 		m.history = slices.Delete(m.history, 0, 1)
 	}
 }
 
 // untilNow returns the history, ending with a new snapshot.
-func (m *monitor) untilNow() []*snapshot {
+func (m *monitor) untilNow() []*metrics.Snapshot {
 	m.mu.Lock()
 	history := slices.Clone(m.history)
 	m.mu.Unlock()

@@ -23,19 +23,19 @@ type series struct {
 // A line says how to work out a series.
 type line struct {
 	name  string
-	value func(from, to *snapshot) float64
+	value func(step int) float64
 }
 
 // minPlotSteps keeps a short history from being stretched over the whole width.
 const minPlotSteps = 12
 
-func plotOf(history []*snapshot, format func(float64) string, lines ...line) plot {
-	p, steps := plot{Series: []series{}}, len(history)-1
+func plotOf(steps int, format func(float64) string, lines ...line) plot {
+	p := plot{Series: []series{}}
 	stack := make([]float64, steps)
 	for _, l := range lines {
 		values := make([]float64, steps)
 		for i := range values {
-			values[i] = l.value(history[i], history[i+1])
+			values[i] = l.value(i)
 			stack[i] += values[i]
 		}
 		if slices.Max(values) > 0 {

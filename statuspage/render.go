@@ -10,12 +10,15 @@ import (
 	"html/template"
 	"math"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/lamina/lamina/internal/inspect"
 )
 
 var (
@@ -31,6 +34,7 @@ var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"style": func() template.CSS { return style }, "script": func() template.JS { return script },
 		"count": formatCount, "rate": formatRate, "percent": formatPercent, "seconds": formatSeconds,
+		"sentence": sentence, "readable": inspect.Readable, "join": strings.Join,
 		"bytes": func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) },
 		"size":  func(n int) string { return humanize.IBytes(uint64(n)) },
 		"until": func(t time.Time) float64 { return time.Until(t).Seconds() },
@@ -45,18 +49,36 @@ var contentPolicy = sync.OnceValue(func() string {
 		sum := sha256.Sum256([]byte(text))
 		return base64.StdEncoding.EncodeToString(sum[:])
 	}
-	return fmt.Sprintf("default-src 'none'; style-src 'sha256-%s'; script-src 'sha256-%s'; connect-src 'self'; img-src data:; "+
-		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'", digest(string(style)), digest(string(script)))
+	return fmt.Sprintf("default-src 'none'; style-src 'sha256-%s'; script-src 'sha256-%s'; connect-src 'self'; "+
+		"img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+		digest(string(style)), digest(string(script)))
 })
 
 // A page is all that one response shows, as HTML or as JSON.
 type page struct {
-	Service string   `json:"service"`
-	Options Options  `json:"-"`
-	Error   string   `json:"error,omitempty"`
-	Done    string   `json:"done,omitempty"` // what an action did
+	Service string  `json:"service"`
+	Options Options `json:"-"`
+	View    string  `json:"-"`
+	Error   string  `json:"error,omitempty"`
+	receipt
 	Report  *report  `json:"report,omitempty"`
 	Explain *explain `json:"explain,omitempty"`
+
+	query url.Values // that gives this view again; it holds no secret
+}
+
+// Link returns the URL of this view with one parameter set, or left out if the value is "".
+func (p *page) Link(name, value string) template.URL {
+	query := url.Values{name: {value}}
+	for other, values := range p.query {
+		if other != name {
+			query[other] = values
+		}
+	}
+	if value == "" {
+		delete(query, name)
+	}
+	return template.URL("?" + query.Encode())
 }
 
 // A response is a page on its way to a visitor.
@@ -66,9 +88,19 @@ type response struct {
 	page page
 }
 
+// maxErrorBytes bounds an error, which may quote an input.
+const maxErrorBytes = 1000
+
 func (out *response) fail(status int, err error) {
-	out.page.Error = err.Error()
+	out.page.Error = inspect.Shorten(err.Error(), maxErrorBytes)
 	out.send(status)
+}
+
+// redirect sends a browser on to a view. The reference is relative, since a proxy or http.StripPrefix may have
+// changed the path.
+func (out *response) redirect(query url.Values) {
+	out.w.Header().Set("Location", "?"+query.Encode())
+	out.w.WriteHeader(http.StatusSeeOther)
 }
 
 func (out *response) send(status int) {
@@ -112,7 +144,8 @@ func formatRate(perSecond float64) string {
 func formatPercent(share float64) string { return strconv.FormatFloat(100*share, 'f', 1, 64) + "%" }
 
 func formatSeconds(s float64) string {
-	switch s = math.Abs(s); {
+	s = math.Abs(s)
+	switch {
 	case s < 1:
 		return threeDigits(s*1000) + " ms"
 	case s < 60:

@@ -2,34 +2,70 @@ package statuspage
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lamina/lamina/internal/metrics"
 )
 
-// A report is the overview of one instance.
+// A report is what one instance is doing: all of it, or one entity's part, or the statements'.
 type report struct {
 	Time       time.Time `json:"time"`
 	SinceStart bool      `json:"since_start"`     // counts are since the cache was made, and not of the history
 	History    float64   `json:"history_seconds"` // how far back the plots go
-	Problems   []string  `json:"problems"`
+	Problems   []problem `json:"problems"`
 
-	Total    traffic       `json:"total"`
-	Entities []entity      `json:"entities"`
-	Backend  backendReport `json:"backend"`
-	Local    localReport   `json:"l1"`
-	HotKeys  []hotKey      `json:"hot_keys"`
-	Watchers []watcher     `json:"watchers"`
+	Total      traffic       `json:"total"`
+	Entities   []entity      `json:"entities"`   // the worst first
+	Statements []statement   `json:"statements"` // likewise; only the overview leaves some out
+	Known      int           `json:"statements_known"`
+	Backend    backendReport `json:"backend"`
+	Local      localReport   `json:"l1"`
+	HotKeys    []hotKey      `json:"hot_keys"`
+	Watchers   []watcher     `json:"watchers"`
+}
+
+// A problem is a condition that holds. Its name is that of its alert, after "Lamina".
+type problem struct {
+	Name     string   `json:"name"`
+	Severity string   `json:"severity"`
+	Entity   string   `json:"entity,omitempty"`
+	Text     string   `json:"text"`
+	Remedy   string   `json:"remedy"`
+	Likewise []string `json:"-"` // the entities that the banner has folded into this line
+}
+
+// An entity is the report of one entity, HTTP middleware or gRPC method.
+type entity struct {
+	Name   string  `json:"name"`
+	Kind   string  `json:"kind"`
+	Mode   string  `json:"mode"`
+	HeldBy string  `json:"held_by,omitempty"` // an entity that it reads, and that is not on
+	TTL    float64 `json:"ttl_seconds"`
+	traffic
+	LastDifference string  `json:"last_difference,omitempty"`
+	Difference     string  `json:"-"` // in words
+	LocalBytes     int64   `json:"l1_bytes"`
+	LocalEntries   uint64  `json:"l1_entries"`
+	LocalShare     float64 `json:"l1_share"`         // of all entities' bytes
+	Routes         []route `json:"routes,omitempty"` // the worst first
+}
+
+// A route is a group of an HTTP middleware's URLs. Its counts are since the start, and its hits are estimated.
+type route struct {
+	Name string `json:"name"`
+	figures
 }
 
 type backendReport struct {
-	Configured bool   `json:"configured"`
-	Nodes      []node `json:"nodes"`
-	Queue      int    `json:"queue"`
-	QueuePlot  plot   `json:"queue_plot"`
+	Configured bool    `json:"configured"`
+	Nodes      []node  `json:"nodes"`
+	RoundTrip  float64 `json:"round_trip_seconds"` // the mean
+	Queue      int     `json:"queue"`
+	QueuePlot  plot    `json:"queue_plot"`
+	Without    []part  `json:"reads_without"`
 }
 
 type node struct {
@@ -54,48 +90,117 @@ type watcher struct {
 	LagPlot plot    `json:"lag_plot"`
 }
 
-// worryingLag is the lag of a watcher that counts as a problem.
-const worryingLag = 5 * time.Second
-
-func (m *monitor) report(sinceStart bool) *report {
-	history := m.untilNow()
-	now := history[len(history)-1]
+// report describes the entity of that name, or with "" all of them.
+func (m *monitor) report(only string, sinceStart bool) *report {
+	s := span{m.untilNow(), sinceStart}
+	now := s.now()
 	r := &report{
-		Time: now.At, SinceStart: sinceStart, History: now.At.Sub(history[0].At).Seconds(),
-		Problems: []string{}, Entities: []entity{}, HotKeys: m.hotKeys(), Watchers: []watcher{},
-		Total: trafficOf(history, sinceStart, (*snapshot).Total),
-		Local: localReport{now.LocalBytes, now.LocalBudget},
-		Backend: backendReport{
-			Configured: len(now.Nodes) > 0, Nodes: nodesOf(now), Queue: now.Queued,
-			QueuePlot: plotOf(history, formatRate, line{"queued", func(_, s *snapshot) float64 { return float64(s.Queued) }}),
-		},
+		Time: now.At, SinceStart: sinceStart, History: now.At.Sub(s.history[0].At).Seconds(),
+		Problems: m.problems(now), Total: s.traffic(""), Entities: []entity{}, Statements: m.statements(only),
+		Backend: s.backend(), Local: localReport{now.LocalBytes, now.LocalBudget}, HotKeys: m.hot.hottest(only),
+		Watchers: s.watchers(),
 	}
+	r.Known = len(r.Statements)
 	var entryBytes int64
-	for _, counts := range now.Entities {
-		entryBytes += counts.LocalBytes
+	for _, e := range now.Entities {
+		entryBytes += e.LocalBytes
 	}
-	for _, name := range slices.Sorted(maps.Keys(now.Entities))[1:] {
-		e := describeEntity(name, history, sinceStart)
-		e.LocalShare = ratio(float64(e.LocalBytes), float64(entryBytes))
-		r.Entities = append(r.Entities, e)
+	for _, name := range now.Names() {
+		if e := now.Entities[name]; only == "" || name == only {
+			r.Entities = append(r.Entities, entity{
+				Name: name, Kind: e.Kind, Mode: e.Mode, HeldBy: e.HeldBy, TTL: e.TTL.Seconds(), traffic: s.traffic(name),
+				LastDifference: e.LastDifference, Difference: e.Difference(), Routes: routesOf(name, e.Meter),
+				LocalBytes: e.LocalBytes, LocalEntries: uint64(max(e.LocalEntries, 0)),
+				LocalShare: ratio(float64(e.LocalBytes), float64(entryBytes)),
+			})
+		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(now.Watchers)) {
-		stats := now.Watchers[name]
-		r.Watchers = append(r.Watchers, watcher{
-			Name: name, Lag: stats.Lag.Seconds(), Backlog: stats.Backlog, Error: errorText(stats.Err),
-			LagPlot: plotOf(history, formatSeconds, line{"lag", func(_, s *snapshot) float64 { return s.Watchers[name].Lag.Seconds() }}),
-		})
-	}
-	r.findProblems()
+	slices.SortStableFunc(r.Entities, func(a, b entity) int { return cmp.Compare(b.badness(), a.badness()) })
 	return r
 }
 
-func nodesOf(s *snapshot) []node {
-	nodes := []node{}
-	for _, n := range s.Nodes {
-		nodes = append(nodes, node{cmp.Or(n.Name, "backend"), n.Health, errorText(n.Cause)})
+func routesOf(entity string, meter *metrics.Meter) (routes []route) {
+	for name, p := range meter.Routes() {
+		n := p.Counts()
+		n.Reads[metrics.Loaded] = metrics.Sum(n.Causes[:])
+		n.Reads[metrics.Local] += n.ShadowHits
+		routes = append(routes, route{name, figuresOf(entity, &n, p)})
 	}
-	return nodes
+	slices.SortFunc(routes, func(a, b route) int {
+		return cmp.Or(cmp.Compare(b.badness(), a.badness()), strings.Compare(a.Name, b.Name))
+	})
+	return routes
+}
+
+// WorstRoute returns a route that hardly hits, which the entity's own figures may hide, or nil.
+func (e entity) WorstRoute() *route {
+	if len(e.Routes) < 2 || e.Routes[0].Tone() != "bad" || e.Routes[0].Top() == nil {
+		return nil
+	}
+	return &e.Routes[0]
+}
+
+func (m *monitor) problems(now *metrics.Snapshot) []problem {
+	all := []problem{}
+	for _, p := range m.metrics.Problems(now) {
+		shown := problem{Name: p.Name, Severity: p.Severity, Entity: p.Entity, Text: p.Text, Remedy: p.Remedy}
+		if p.Reason != 0 {
+			c := causeOf(p.Entity, p.Reason, now.Entities[p.Entity].Meter.Notes(p.Reason))
+			shown.Remedy = c.Remedy
+			if c.Saw() != "" {
+				shown.Text += " It saw " + c.Saw() + "."
+			}
+		}
+		all = append(all, shown)
+	}
+	return all
+}
+
+// linesPerCondition is how many entities get a line of their own in the banner, for one condition.
+const linesPerCondition = 3
+
+// Banner returns the problems, with the many entities of one condition folded into its last line.
+func (r *report) Banner() (lines []problem) {
+	for i, p := range r.Problems {
+		if i >= linesPerCondition && p.Entity != "" && r.Problems[i-linesPerCondition].Name == p.Name {
+			last := &lines[len(lines)-1]
+			last.Likewise = append(last.Likewise, p.Entity)
+		} else {
+			lines = append(lines, p)
+		}
+	}
+	return lines
+}
+
+func (s span) backend() backendReport {
+	now := s.now()
+	n := now.Total()
+	if !s.sinceStart {
+		n = n.Since(s.history[0].Total())
+	}
+	b := backendReport{
+		Configured: len(now.Nodes) > 0, Nodes: []node{}, Queue: now.Queued, Without: partsOf(metrics.WithoutBackend, n),
+		RoundTrip: float64(n.Time[metrics.InFills]+n.Time[metrics.InLookups]) / 1e9 / float64(max(n.Trips, 1)),
+		QueuePlot: plotOf(len(s.history)-1, formatRate, line{"queued", func(step int) float64 {
+			return float64(s.history[step+1].Queued)
+		}}),
+	}
+	for _, n := range now.Nodes {
+		b.Nodes = append(b.Nodes, node{cmp.Or(n.Name, "backend"), n.Health, errorText(n.Cause)})
+	}
+	return b
+}
+
+func (s span) watchers() []watcher {
+	all := []watcher{}
+	for _, name := range slices.Sorted(maps.Keys(s.now().Watchers)) {
+		w := s.now().Watchers[name]
+		lag := line{"lag", func(step int) float64 { return s.history[step+1].Watchers[name].Lag.Seconds() }}
+		all = append(all, watcher{
+			name, w.Lag.Seconds(), w.Backlog, errorText(w.Err), plotOf(len(s.history)-1, formatSeconds, lag),
+		})
+	}
+	return all
 }
 
 func errorText(err error) string {
@@ -103,75 +208,4 @@ func errorText(err error) string {
 		return ""
 	}
 	return err.Error()
-}
-
-// findProblems lists what an operator should look at first.
-func (r *report) findProblems() {
-	add := func(format string, args ...any) { r.Problems = append(r.Problems, fmt.Sprintf(format, args...)) }
-	for _, n := range r.Backend.Nodes {
-		switch n.Health {
-		case "down":
-			add("The node %s is down. Reads of its keys go to the source.", n.Name)
-		case "recovering":
-			add("The node %s has failed over. Reads of its keys go to the source until invalidations have been sent again.", n.Name)
-		}
-	}
-	if r.Backend.Queue > 0 {
-		add("Invalidations are queued (%d). Other instances may still serve what they name.", r.Backend.Queue)
-	}
-	for _, f := range r.Watchers {
-		if f.Error != "" || f.Lag > worryingLag.Seconds() {
-			add("The watcher %s is failing or behind. Its changes are not invalidated yet.", f.Name)
-		}
-	}
-	for _, e := range r.Entities {
-		if n := e.Verified.Different; n > 0 {
-			add("%s differed from its source %s, last in %s. An invalidation may be missing.", e.Name, times(n), e.Difference())
-		}
-		for reason, n := range e.counts.NotStored {
-			if about := metrics.Reason(reason).About(); n > 0 && about.Class != metrics.Routine {
-				add("%s was not stored %s: %s.", e.Name, times(n), about.What)
-			}
-		}
-	}
-}
-
-func times(n uint64) string {
-	if n == 1 {
-		return "once"
-	}
-	return formatCount(n) + " times"
-}
-
-// An entity is the report of one entity, HTTP middleware or gRPC method.
-type entity struct {
-	Name string  `json:"name"`
-	Kind string  `json:"kind"`
-	Mode string  `json:"mode"`
-	TTL  float64 `json:"ttl_seconds"`
-	traffic
-	LastDifference string  `json:"last_difference,omitempty"`
-	LocalBytes     int64   `json:"l1_bytes"`
-	LocalEntries   uint64  `json:"l1_entries"`
-	LocalShare     float64 `json:"l1_share"` // of all entities' bytes
-}
-
-// Difference says in words where verification last found a difference.
-func (e entity) Difference() string {
-	switch e.LastDifference {
-	case ".":
-		return "the value"
-	case metrics.ExistencePath:
-		return "whether it exists"
-	}
-	return "field " + e.LastDifference
-}
-
-func describeEntity(name string, history []*snapshot, sinceStart bool) entity {
-	now := history[len(history)-1].Entities[name]
-	return entity{
-		Name: name, Kind: now.Kind, Mode: now.Mode, TTL: now.TTL.Seconds(),
-		traffic:        trafficOf(history, sinceStart, func(s *snapshot) *metrics.Counts { return s.Of(name) }),
-		LastDifference: now.LastDifference, LocalBytes: now.LocalBytes, LocalEntries: uint64(max(now.LocalEntries, 0)),
-	}
 }

@@ -44,7 +44,8 @@ func TestReportOfAnEntity(t *testing.T) {
 		item.want("l1_entries", 1)
 		item.want("l1_share", 1)
 		item.wantBetween("reads_plot.series.l1.values.first", 1.1, 1.3)
-		wantText(t, s.html(), "75.0%", "undeclared dimension", "its loader reads a dimension that its key lacks", "<polygon")
+		wantText(t, s.html(), "75.0%", "its loader reads a dimension that its key lacks", "It saw the dimension tenant")
+		wantText(t, s.html("view", "entity", "entity", "item"), "75.0%", "undeclared dimension", "<polygon")
 	})
 }
 
@@ -97,10 +98,23 @@ func TestHottestKeys(t *testing.T) {
 		hottest.wantBetween("reads_per_second", 1000, 3000)
 
 		link, _ := hottest.at("explain").root.(string)
-		r := request(http.MethodGet, nil)
-		r.URL.RawQuery = strings.TrimPrefix(link, "?")
-		wantText(t, s.send(r).Body.String(), `class="pill valid"`)
+		wantText(t, s.follow(link), `class="pill valid"`)
+		wantText(t, s.follow(strings.Replace(link, "hot=", "hot=gone", 1)), `class="pill valid"`)
 	})
+}
+
+func TestEveryHotKeyLeadsToItsEntry(t *testing.T) {
+	s := newSite(t, cache.Config{}, statuspage.Options{})
+	long := strings.Repeat("long ", 30) + "id"
+	read(t.Context(), t, define(s, cache.Spec[string, string]{Name: "long"}), long, 3)
+	read(t.Context(), t, define(s, cache.Spec[cache.Query[[]int], string]{Name: "query"}), cache.QueryOf([]int{1}), 3)
+	read(t.Context(), t, define(s, cache.Spec[struct{}, string]{Name: "single"}), struct{}{}, 3)
+	s.report("view", "entity", "entity", "long").want("hot_keys.first.id", long)
+	for _, name := range []string{"long", "query", "single"} {
+		link, _ := s.report("view", "entity", "entity", name).at("hot_keys.first.explain").root.(string)
+		wantText(t, s.follow(link), `class="pill valid"`)
+	}
+	wantText(t, s.follow("?view=explain&entity=query&hot=gone"), "no longer among the hottest")
 }
 
 func TestWatchers(t *testing.T) {
@@ -111,7 +125,7 @@ func TestWatchers(t *testing.T) {
 		noErr(t, err)
 		s.report().want("watchers.shop.lag_seconds", 12)
 		s.report().want("watchers.shop.backlog", 3)
-		wantText(t, s.html(), "<b>12 s</b> behind", "a trigger is missing", "The watcher shop is failing or behind")
+		wantText(t, s.html(), "<b>12 s</b> behind", "a trigger is missing", "The watcher shop is failing", "The watcher shop is 12s behind")
 	})
 }
 

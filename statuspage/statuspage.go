@@ -1,6 +1,6 @@
-// Package statuspage serves a page that shows what one instance of a cache is doing: where reads
-// are answered, what verification has found, the state of the backend, and what the tiers hold for
-// one record.
+// Package statuspage serves a page that shows what one instance of a cache is doing: what needs
+// attention, why reads miss and the change that would help, the time that the cache saves, what each
+// SQL statement depends on, and what the tiers hold for one record.
 //
 // Mount it on an admin port, as you would net/http/pprof. It has no authentication of its own.
 // It is one URL, so any path will do, and adding "?format=json" gives the same data as JSON.
@@ -8,7 +8,6 @@
 package statuspage
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -31,8 +30,10 @@ type Options struct {
 	ShowValues bool
 }
 
-// maxFormBytes limits the body of a POST.
-const maxFormBytes = 1 << 20
+const (
+	maxFormBytes  = 1 << 20 // of the body of a POST
+	maxInputBytes = 64 << 10
+)
 
 // New returns the status page of c. From now until c is closed, the last five minutes of its counts
 // are kept, and a small share of its reads is sampled to find the hottest keys.
@@ -50,17 +51,20 @@ func New(c *cache.Cache, opts Options) (http.Handler, error) {
 
 type handler struct {
 	*monitor
-	cache   *cache.Cache
-	log     *slog.Logger
-	opts    Options
-	origins http.CrossOriginProtection
+	cache    *cache.Cache
+	log      *slog.Logger
+	opts     Options
+	receipts receipts
+	origins  http.CrossOriginProtection
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 	formErr := r.ParseForm()
-	out := response{w: w, json: word(r.Form, "format") == "json", page: page{Service: string(h.catalog.Service), Options: h.opts}}
-	switch view := word(r.Form, "view"); {
+	out := response{w: w, json: word(r.Form, "format") == "json"}
+	out.page = page{Service: string(h.catalog.Service), Options: h.opts, View: word(r.Form, "view")}
+	out.page.receipt = h.receipts.take(r.Form.Get("done"))
+	switch view := out.page.View; {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead && r.Method != http.MethodPost:
 		w.Header().Set("Allow", "GET, HEAD, POST")
 		out.fail(http.StatusMethodNotAllowed, errors.New("the page takes GET, HEAD and POST"))
@@ -68,16 +72,54 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		out.fail(http.StatusForbidden, errors.New("the request comes from another origin"))
 	case formErr != nil: // its text may quote a secret
 		out.fail(http.StatusBadRequest, errors.New("the form is malformed, or larger than 1 MiB"))
+	case hasOverlongInput(r.Form):
+		out.fail(http.StatusBadRequest, errors.New("an input is longer than 64 KiB"))
 	case r.Form.Has("action"):
 		h.serveAction(&out, r)
 	case view == "explain":
 		h.serveExplanation(&out, r)
-	case view == "":
-		out.page.Report = h.monitor.report(word(r.Form, "since") == "start")
-		out.send(http.StatusOK)
+	case view == "" || view == "entity" || view == "statements":
+		h.serveReport(&out, r)
 	default:
-		out.fail(http.StatusNotFound, fmt.Errorf("there is no view %q; use explain, or none", view))
+		out.fail(http.StatusNotFound, fmt.Errorf("there is no view %q; use entity, statements, explain, or none", view))
 	}
+}
+
+func hasOverlongInput(form url.Values) bool {
+	for name := range form {
+		if len(form.Get(name)) > maxInputBytes {
+			return true
+		}
+	}
+	return false
+}
+
+// overviewStatements is how many statements the overview shows.
+const overviewStatements = 5
+
+func (h *handler) serveReport(out *response, r *http.Request) {
+	p, entity := &out.page, ""
+	p.query = make(url.Values)
+	if p.View != "" {
+		p.query.Set("view", p.View)
+	}
+	if p.View == "entity" {
+		entity = entityOf(r.Form)
+		if _, err := h.catalog.Entity(entity); err != nil {
+			out.fail(statusOf(err), err)
+			return
+		}
+		p.query.Set("entity", entity)
+	}
+	sinceStart := word(r.Form, "since") == "start"
+	if sinceStart {
+		p.query.Set("since", "start")
+	}
+	p.Report = h.report(entity, sinceStart)
+	if p.View == "" {
+		p.Report.Statements = p.Report.Statements[:min(p.Report.Known, overviewStatements)]
+	}
+	out.send(http.StatusOK)
 }
 
 // word returns a parameter whose letter case and surrounding space do not count.
@@ -86,64 +128,6 @@ func word(form url.Values, name string) string {
 }
 
 func entityOf(form url.Values) string { return strings.TrimSpace(form.Get("entity")) }
-
-func (h *handler) serveAction(out *response, r *http.Request) {
-	switch {
-	case !h.opts.AllowActions:
-		out.fail(http.StatusForbidden, errors.New("the page is read-only; set Options.AllowActions to allow actions"))
-		return
-	case r.Method != http.MethodPost:
-		out.w.Header().Set("Allow", "POST")
-		out.fail(http.StatusMethodNotAllowed, errors.New("an action is a POST"))
-		return
-	}
-	action, entity := word(r.Form, "action"), entityOf(r.Form)
-	done, err := h.act(r, action, entity)
-	if errors.Is(err, cache.ErrQueued) {
-		done, err = done+" The backend has not acknowledged that yet, so it is queued.", nil
-	}
-	if err != nil {
-		out.fail(statusOf(err), err)
-		return
-	}
-	h.log.Info("statuspage: "+done, "action", action, "from", r.RemoteAddr)
-	out.page.Done = done
-	switch {
-	case out.json:
-		out.send(http.StatusOK)
-	case action == "invalidate":
-		h.serveExplanation(out, r)
-	default:
-		// The reference is relative, since a proxy or http.StripPrefix may have changed the path.
-		out.w.Header().Set("Location", "?#entity-"+entity)
-		out.w.WriteHeader(http.StatusSeeOther)
-	}
-}
-
-// act carries out an action, and returns a sentence that says what it did.
-func (h *handler) act(r *http.Request, action, entity string) (done string, err error) {
-	switch action {
-	case "set-mode":
-		var mode cache.Mode
-		if err := mode.UnmarshalText([]byte(r.Form.Get("mode"))); err != nil {
-			return "", err
-		}
-		if !r.Form.Has("entity") {
-			return "", errors.New("set-mode needs an entity; an empty one stands for all")
-		}
-		return fmt.Sprintf("On this instance, the mode of %s is now %s.", cmp.Or(entity, "every entity"), mode), h.cache.SetMode(entity, mode)
-	case "invalidate", "invalidate-entity":
-		e, err := h.catalog.Entity(entity)
-		if err != nil {
-			return "", err
-		}
-		if action == "invalidate" {
-			return fmt.Sprintf("A record of %s is invalidated.", entity), e.Invalidate(r.Context(), r.Form.Get)
-		}
-		return fmt.Sprintf("All of %s is invalidated.", entity), e.InvalidateAll(r.Context())
-	}
-	return "", fmt.Errorf("there is no action %q; use set-mode, invalidate or invalidate-entity", action)
-}
 
 func statusOf(err error) int {
 	if errors.Is(err, cache.ErrClosed) {

@@ -1,16 +1,11 @@
 package statuspage
 
-import (
-	"github.com/lamina/lamina/internal/metrics"
-)
+import "github.com/lamina/lamina/internal/metrics"
 
 // traffic is what the counters of one entity, or of all, say about a span of time.
 type traffic struct {
-	counts *metrics.Counts
-
-	Reads          uint64  `json:"reads"`
+	figures
 	ReadsPerSecond float64 `json:"reads_per_second"` // over the last few seconds
-	HitRatio       float64 `json:"hit_ratio"`        // reads answered from L1, from L2 or stale
 	Sources        []part  `json:"sources"`
 	Misses         []part  `json:"misses"`
 	NotStored      []part  `json:"not_stored"`
@@ -27,6 +22,9 @@ type traffic struct {
 		Skipped   uint64 `json:"skipped"`
 	} `json:"verified"`
 
+	// Counters holds every count that is not zero, by the names of its metric and its attribute's value.
+	Counters map[string]map[string]float64 `json:"counters"`
+
 	ReadsPlot    plot `json:"reads_plot"`
 	LoadPlot     plot `json:"load_plot"`
 	VerifiedPlot plot `json:"verified_plot"`
@@ -39,47 +37,57 @@ type part struct {
 	Share float64 `json:"share"`
 }
 
-// trafficOf sums up the history, or with sinceStart all time, for the counts that pick takes from a snapshot.
-func trafficOf(history []*snapshot, sinceStart bool, pick func(*snapshot) *metrics.Counts) traffic {
-	picked := make(map[*snapshot]*metrics.Counts, len(history))
-	for _, s := range history {
-		picked[s] = pick(s)
+// A span is the history, and whether counts are of that or of all time.
+type span struct {
+	history    []*metrics.Snapshot // the oldest first; at least two
+	sinceStart bool
+}
+
+func (s span) now() *metrics.Snapshot { return s.history[len(s.history)-1] }
+
+// traffic sums up the counts of an entity, or with "" those of all.
+func (s span) traffic(entity string) traffic {
+	counts := make([]*metrics.Counts, len(s.history))
+	for i, snapshot := range s.history {
+		counts[i] = snapshot.Of(entity)
+		if entity == "" {
+			counts[i] = snapshot.Total()
+		}
 	}
-	between := func(from, to *snapshot) *metrics.Counts { return picked[to].Since(picked[from]) }
-	perSecond := func(name string, count func(n *metrics.Counts) uint64) line {
-		return line{name, func(from, to *snapshot) float64 {
-			return float64(count(between(from, to))) / max(to.At.Sub(from.At).Seconds(), 1)
-		}}
-	}
-	last := len(history) - 1
-	n := picked[history[last]]
-	if !sinceStart {
-		n = between(history[0], history[last])
+	steps := len(counts) - 1
+	n := counts[steps]
+	if !s.sinceStart {
+		n = n.Since(counts[0])
 	}
 	t := traffic{
-		counts: n,
-		Reads:  metrics.Sum(n.Reads[:]), Invalidations: metrics.Sum(n.Invalidations[:]), Loads: n.Loads, LoadErrors: n.LoadErrors,
-		Sources: partsOf(metrics.Reads, n), Misses: partsOf(metrics.Misses, n),
-		NotStored: partsOf(metrics.NotStored, n),
-		LoadP50:   n.LoadTime(0.5).Seconds(), LoadP99: n.LoadTime(0.99).Seconds(),
+		figures: figuresOf(entity, n, &s.now().Entities[entity].Meter.Part),
+		Sources: partsOf(metrics.Reads, n), Misses: partsOf(metrics.Misses, n), NotStored: partsOf(metrics.NotStored, n),
+		Invalidations: metrics.Sum(n.Invalidations[:]), Loads: n.Loads, LoadErrors: n.LoadErrors,
+		LoadP50: n.LoadTime(0.5).Seconds(), LoadP99: n.LoadTime(0.99).Seconds(), Counters: countersOf(n),
 	}
-	t.HitRatio = ratio(float64(n.Reads[metrics.Local]+n.Reads[metrics.Remote]+n.Reads[metrics.Stale]), float64(t.Reads))
-	t.ReadsPerSecond = perSecond("", func(n *metrics.Counts) uint64 { return metrics.Sum(n.Reads[:]) }).value(history[last-1], history[last])
-	t.Verified.Same, t.Verified.Different, t.Verified.Skipped = n.Verified[metrics.Same], n.Verified[metrics.Different], n.Verified[metrics.Skipped]
+	t.Verified.Same = n.Verified[metrics.Same]
+	t.Verified.Different = n.Verified[metrics.Different]
+	t.Verified.Skipped = n.Verified[metrics.Skipped]
 
-	var sources []line
-	for source := metrics.Local; int(source) < len(n.Reads); source++ {
-		sources = append(sources, perSecond(source.String(), func(n *metrics.Counts) uint64 { return n.Reads[source] }))
+	during := make([]*metrics.Counts, steps)
+	for i := range during {
+		during[i] = counts[i+1].Since(counts[i])
 	}
-	eachSecond := func(rate float64) string { return formatRate(rate) + "/s" }
-	t.ReadsPlot = plotOf(history, eachSecond, sources...)
-	t.LoadPlot = plotOf(history, formatSeconds, line{"p99", func(from, to *snapshot) float64 {
-		n := between(from, to)
-		return n.LoadTime(0.99).Seconds()
+	perSecond := func(count uint64, step int) float64 {
+		return float64(count) / max(s.history[step+1].At.Sub(s.history[step].At).Seconds(), 1)
+	}
+	rates := func(family *metrics.Family) plot {
+		var lines []line
+		for i, name := range family.Values {
+			lines = append(lines, line{name, func(step int) float64 { return perSecond(family.Of(during[step])[i], step) }})
+		}
+		return plotOf(steps, func(rate float64) string { return formatRate(rate) + "/s" }, lines...)
+	}
+	t.ReadsPerSecond = perSecond(metrics.Sum(during[steps-1].Reads[:]), steps-1)
+	t.ReadsPlot, t.VerifiedPlot = rates(metrics.Reads), rates(metrics.Verified)
+	t.LoadPlot = plotOf(steps, formatSeconds, line{"p99", func(step int) float64 {
+		return during[step].LoadTime(0.99).Seconds()
 	}})
-	t.VerifiedPlot = plotOf(history, eachSecond,
-		perSecond("different", func(n *metrics.Counts) uint64 { return n.Verified[metrics.Different] }),
-		perSecond("same", func(n *metrics.Counts) uint64 { return n.Verified[metrics.Same] }))
 	return t
 }
 
@@ -92,9 +100,15 @@ func partsOf(family *metrics.Family, n *metrics.Counts) []part {
 	return parts
 }
 
-func ratio(part, whole float64) float64 {
-	if whole <= 0 {
-		return 0
+func countersOf(n *metrics.Counts) map[string]map[string]float64 {
+	all := make(map[string]map[string]float64)
+	for _, family := range metrics.Families {
+		for value, count := range family.All(n) {
+			if all[family.Name] == nil {
+				all[family.Name] = make(map[string]float64)
+			}
+			all[family.Name][value] = family.InUnits(count)
+		}
 	}
-	return part / whole
+	return all
 }

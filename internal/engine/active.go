@@ -64,7 +64,8 @@ type activeLoad struct {
 	credentials bool            // it is a handler, whose request has some
 	identified  bool            // it is a handler, whose key says who its caller is
 
-	sets atomic.Pointer[ambient.Dimension] // the last that it has set, of those that its key does not account for
+	sets    atomic.Pointer[ambient.Dimension] // the last that it has set, of those that its key does not account for
+	account metrics.Account
 
 	waitingFor map[*flightState]int // guarded by waitsMu
 

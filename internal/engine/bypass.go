@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/lamina/lamina/internal/ambient"
@@ -27,7 +28,7 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 		}
 	}
 	if len(ids) == 0 {
-		parent.keepPrivate(metrics.NoStore)
+		parent.readUncached(&c.t.entity)
 		return
 	}
 	active := c.newActiveLoad(hashes)
@@ -35,7 +36,7 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 	defer active.collector.Release()
 	defer func() {
 		if active.close(); !active.passThrough {
-			parent.keepPrivate(metrics.NoStore)
+			parent.readUncached(&c.t.entity)
 		}
 	}()
 
@@ -56,7 +57,11 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 	if active.close(); active.err != nil && !c.req.Inline {
 		results = failAll[V](len(ids), active.err)
 	}
-	c.t.meter.Reads[Bypassed].Add(uint64(len(ids)))
+	why := metrics.Note{Reason: metrics.Bypass}
+	if c.req.Load != nil && !c.req.Inline {
+		why = cmp.Or(c.t.capturable(c.ctx), why)
+	}
+	c.t.countBypassed(len(ids), why)
 	for i, at := range loading {
 		w := &wants[at]
 		if w.Source, w.err = Bypassed, results[i].err; w.err == nil {
@@ -71,8 +76,16 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 // Skip counts a request that a middleware passes around the cache. If cause is not nil it is
 // logged, once a minute at most; it must hold no secret. A load that ctx belongs to is not stored.
 func (e *entity) Skip(ctx context.Context, cause error) {
-	e.meter.Reads[Bypassed].Add(1)
-	envOf(ctx).running().keepPrivate(metrics.NoStore)
+	e.SkipFor(ctx, metrics.Note{Reason: metrics.PassedOn}, cause)
+}
+
+// SkipFor is Skip with a note for the status page.
+func (e *entity) SkipFor(ctx context.Context, why metrics.Note, cause error) {
+	if cause != nil {
+		why.Saw = cause.Error()
+	}
+	e.countBypassed(1, why)
+	envOf(ctx).running().readUncached(e)
 	if cause != nil {
 		e.skipLog.Do(func() {
 			e.core.log.WarnContext(ctx, "cache: a request bypasses the cache", "entity", e.keys.Entity, "error", cause)

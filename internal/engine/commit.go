@@ -129,6 +129,7 @@ func (b *batch[K, V]) checkStandIns(ctx context.Context, ch *chunk[K, V], result
 func (b *batch[K, V]) finishLoad(s *layer.Session, f *flight[K, V], r *loaded[V], result *layer.Result, o *layer.Outcome) {
 	core := b.t.core
 	f.made[1] = b.storeLocally(&f.who, r.value, b.t.contextKeys.Absent(f.load.Load().absent), result, o)
+	b.accountForLoad(s, f, result, o)
 	out := outcome[K, V]{item: f.made[1], err: r.err, source: Loaded, decision: o.Decision, counted: f.shadowed != nil}
 	if result.Redundant {
 		b.compare(f.shadowed, r, f.load.Load())

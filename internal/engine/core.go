@@ -98,8 +98,9 @@ func New(cfg Config) (*Core, error) {
 		Keyring:       keyring,
 	})
 	c.Catalog = &inspect.Catalog{
-		Service: c.service, Tiers: c.Tiers, Keyring: keyring, MaxPayload: cmp.Or(cfg.MaxValueBytes, defaultMaxValueBytes),
-		Closed: c.closed, IsOn: c.isOn,
+		Service: c.service, Metrics: c.Metrics, Tiers: c.Tiers, Keyring: keyring,
+		MaxPayload: cmp.Or(cfg.MaxValueBytes, defaultMaxValueBytes),
+		Closed:     c.closed, IsOn: c.isOn,
 	}
 	c.Metrics.Start()
 	return c, nil

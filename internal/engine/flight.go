@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/local"
 )
@@ -54,6 +55,7 @@ type flight[K comparable, V any] struct {
 	waiting   bool           // for another process's lease
 	finished  bool
 	missCause Miss
+	miss      metrics.Note // says more, for the statistics
 }
 
 // A flightState is the part of a flight that the loads around and inside it look at.

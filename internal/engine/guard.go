@@ -144,22 +144,33 @@ func (c *Core) publishOwners() {
 // mayCapture reports whether ctx has a scope or an identity that the key lacks. A function that is
 // given to GetOrLoad may have captured it, and nothing would show that.
 func (e *entity) mayCapture(ctx context.Context) bool {
+	note := e.capturable(ctx)
+	if note.Reason != 0 {
+		e.meter.NotStored[note.Reason].Add(1)
+		e.Warn(note.Saw, note.Remedy)
+	}
+	return note.Reason != 0
+}
+
+// capturable names what mayCapture finds, if anything.
+func (e *entity) capturable(ctx context.Context) (note metrics.Note) {
 	ctx, state := ambient.Of(ctx)
 	for _, d := range *e.otherOwners.Load() {
 		if state.Lookup(ctx, d).Text != "" {
-			e.meter.NotStored[metrics.UndeclaredDimension].Add(1)
-			e.Warn("GetOrLoad under the dimension "+d.Name+", which its function may have captured", fmt.Sprintf(
-				"add the dimension to Scope or Vary; if results do not depend on it, use Spec.Load, "+
-					"or add %q to Config.UnkeyedContextValues", e.nameOf(d)))
-			return true
+			note.Reason = metrics.UndeclaredDimension
+			note.Saw = "GetOrLoad under the dimension " + d.Name + ", which its function may have captured"
+			note.Remedy = fmt.Sprintf("add the dimension to Scope or Vary; if results do not depend on it, "+
+				"use Spec.Load, or add %q to Config.UnkeyedContextValues", e.nameOf(d))
+			break
 		}
 	}
-	return false
+	return note
 }
 
 // refuse keeps the result to its own caller because of what a guard saw, which is a name and never a value.
 func (a *activeLoad) refuse(why metrics.Reason, saw, remedy string) {
 	if before := a.keepPrivate(why); before.About().Class != metrics.Guard {
+		a.note(metrics.Note{Reason: why, Saw: saw, Remedy: remedy})
 		a.entity.Warn(saw, remedy)
 	}
 }

@@ -11,7 +11,6 @@ import (
 // A Load is a load in progress, as a middleware's LoadFunc sees it.
 // Any goroutine may call its methods.
 type Load[V any] struct {
-	account    metrics.Account
 	active     *activeLoad
 	background bool
 	miss       Miss
@@ -61,9 +60,6 @@ func (b *batch[K, V]) handle(active *activeLoad, f *flight[K, V], turn turn) *Lo
 
 // Background reports whether this is a refresh that no caller waits for.
 func (l *Load[V]) Background() bool { return l.background }
-
-// CountIn counts the load in a part of the table too, such as a statement's.
-func (l *Load[V]) CountIn(p *metrics.Part) { l.account.CountIn(p) }
 
 // Bypassed reports whether the load runs under cache.Bypass or Defer.
 func (l *Load[V]) Bypassed() bool { return l.active.bypassed }

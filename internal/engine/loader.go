@@ -119,7 +119,8 @@ func (b *batch[K, V]) runLoader(ctx context.Context, ids []K, l *Load[V]) []load
 // invoke calls the loader, in the load's context and span, and encodes what it returns.
 func (b *batch[K, V]) invoke(ctx context.Context, ids []K, l *Load[V]) []loaded[V] {
 	t := b.t
-	ctx, end := t.meter.StartLoad(l.active.enter(ctx, b.env), len(ids), &l.account)
+	t.countInRoute(l.active, ids[0])
+	ctx, end := t.meter.StartLoad(l.active.enter(ctx, b.env), len(ids), &l.active.account)
 	ctx, leave := l.active.occupy(ctx)
 	defer leave()
 	failed := true

@@ -73,6 +73,7 @@ func (c *call[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flight
 	found := ch.session.Lookup(ctx, recordsOf(flights))
 	for i, f := range flights {
 		it, source := c.newest(ch.session, f, &found[i])
+		c.accountForLookup(f, it, &found[i])
 		acceptable := it != nil && c.acceptable(it, c.t.core.Mirror.Now())
 		if c.mode == ModeShadow && (!acceptable || !c.terms(it).Uncounted) {
 			c.shadowLookup(f, it, source, acceptable)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -103,7 +102,7 @@ func (c *call[K, V]) reportModeToParent() {
 		return
 	}
 	if c.mode == ModeShadow { // bypass does this for ModeOff
-		parent.keepPrivate(metrics.NoStore)
+		parent.readUncached(&c.t.entity)
 	}
 	parent.entity.logOnce(slog.LevelInfo, "cache: a result is not stored while it reads an entity whose mode is not on", "reads", c.t.keys.Entity)
 }
@@ -115,6 +114,7 @@ func (c *call[K, V]) shadowLookup(f *flight[K, V], it *item[K, V], source Source
 	switch {
 	case acceptable:
 		f.shadowed = it
+		c.t.meter.ShadowHits.Add(1) // first, so that no report takes the read for a hit that was served
 		c.t.meter.Reads[source].Add(1)
 	case it != nil:
 		c.t.meter.Misses[Expired].Add(1)

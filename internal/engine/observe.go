@@ -30,12 +30,13 @@ func (c *Core) state() *metrics.Snapshot {
 // isOn reports false for the generation of an entity whose mode is not on.
 func (c *Core) isOn(generation string) bool { return c.notOn.Load().of(generation) == ModeOn }
 
-// SetNaming sets the way in which an operator names the table's records.
+// SetNaming sets the way in which an operator names the table's records. Call it before the first read.
 func (t *Table[K, V]) SetNaming(naming inspect.Naming[K, V]) {
-	t.core.Catalog.Set(t.keys.Entity, &inspect.Table[K, V]{
-		Records: inspected[K, V]{t}, Catalog: t.core.Catalog, Keys: t.keys, Naming: naming,
+	t.inspector = &inspect.Table[K, V]{
+		Records: inspected[K, V]{t}, Catalog: t.core.Catalog, Meter: t.meter, Keys: t.keys, IDs: t.ids, Naming: naming,
 		HideIDs: t.def.HideIDs, LocalOnly: t.def.LocalOnly,
-	})
+	}
+	t.inspector.Register()
 }
 
 // inspected is a table as inspect.Records.
@@ -56,12 +57,14 @@ func (t inspected[K, V]) Locate(ctx context.Context, id K) (at inspect.Location[
 	if err != nil {
 		return at, errors.New("the entity's Tags function fails for this record")
 	}
-	at.Wide, at.Head = c.variant.wide, c.variant.head
+	at.Hash, at.Wide, at.Head = who.hash, c.variant.wide, c.variant.head
 	if it := local.Peek(t.core.Local, &t.owner, who.hash); matches(it, &who, c.variant.values) {
 		at.Local, at.Value = &it.Entry, it.Content.value
 	}
 	return at, nil
 }
+
+func (t inspected[K, V]) Normalize(id K) K { return t.normalize(id) }
 
 func (t inspected[K, V]) Decode(payload []byte) (V, error) { return t.decode(payload) }
 

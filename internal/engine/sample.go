@@ -3,6 +3,8 @@ package engine
 import (
 	"math"
 	"math/rand/v2"
+
+	"github.com/lamina/lamina/internal/inspect"
 )
 
 // A sampler picks a share of the reads, for verification and for an observer. It does not change once it is published.
@@ -10,7 +12,7 @@ type sampler struct {
 	share    float64 // the greater of what the two ask for
 	below    uint64  // that share of all 64-bit numbers is below it
 	observed float64 // the share that the observer asks for
-	observe  func(entity, key string, weight float64)
+	observe  func(inspect.Sample)
 }
 
 func threshold(share float64) uint64 {
@@ -20,10 +22,9 @@ func threshold(share float64) uint64 {
 	return uint64(share * (1 << 64))
 }
 
-// SampleReads has observe called for that share of reads, on the reader's goroutine. key is
-// the entry's, with "*" for its generation, and weight is how many reads the call stands for.
+// SampleReads has observe called for that share of reads, on the reader's goroutine.
 // It replaces the last call's observer, and nil removes that.
-func (c *Core) SampleReads(share float64, observe func(entity, key string, weight float64)) {
+func (c *Core) SampleReads(share float64, observe func(inspect.Sample)) {
 	picked := max(share, c.verifier.share)
 	c.sampler.Store(&sampler{picked, threshold(picked), share, observe})
 }
@@ -50,7 +51,8 @@ func (c *call[K, V]) sample(id K, it *item[K, V], from Source) {
 	}
 	if s.observe != nil && rand.Float64()*s.share < s.observed {
 		if subject, err := c.subject(id); err == nil {
-			s.observe(t.keys.Entity, c.variant.head+"*"+subject.Tail, 1/s.observed)
+			key := c.variant.head + "*" + subject.Tail
+			s.observe(t.inspector.Sample(t.OwnID(id), c.variant.values, key, from, 1/s.observed))
 		}
 	}
 	if (from == Local || from == Remote) && rand.Float64()*s.share < t.core.verifier.share {

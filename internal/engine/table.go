@@ -155,10 +155,11 @@ type entity struct {
 // A Table reads and writes the entries of one entity, HTTP middleware or gRPC method.
 type Table[K comparable, V any] struct {
 	entity
-	def     Definition[K, V]
-	owner   local.Owner[content[K, V]]
-	ids     *grammar.IDEncoder[K]
-	flights [16]flightShard[K, V]
+	def       Definition[K, V]
+	owner     local.Owner[content[K, V]]
+	ids       *grammar.IDEncoder[K]
+	inspector *inspect.Table[K, V] // set before the first read
+	flights   [16]flightShard[K, V]
 }
 
 // Define checks def and registers a table. Its errors start with the field at fault, for the

@@ -3,7 +3,6 @@ package engine
 import (
 	"time"
 
-	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -27,7 +26,7 @@ func (c *call[K, V]) await(w *want[K, V]) {
 		if w.spent += f.spent; f.passThrough {
 			c.env = nil // the load around this call inherits nothing
 		} else if f.private {
-			c.env.running().keepPrivate(metrics.NoStore)
+			c.env.running().readUncached(&c.t.entity)
 		}
 		c.take(w, f, f.source)
 	case f.next != takeOutcome:

@@ -9,9 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/keyspace"
@@ -23,6 +25,7 @@ import (
 // A Catalog holds a cache's entities, as an operator sees them.
 type Catalog struct {
 	Service    grammar.Service
+	Metrics    *metrics.Registry
 	Tiers      *layer.Tiers
 	Keyring    *seal.Keyring
 	MaxPayload int
@@ -31,6 +34,7 @@ type Catalog struct {
 
 	mu       sync.Mutex
 	entities map[string]Entity
+	secrets  atomic.Pointer[map[string]bool] // the generations of the entities that have a secret; replaced under mu
 }
 
 // An Entity is a Table, whatever its types. Neither its results nor its errors hold a Secret value or a hidden id.
@@ -38,9 +42,9 @@ type Entity interface {
 	// Inputs returns what names a record.
 	Inputs() []Input
 	// Explain says what both tiers hold for a record.
-	Explain(ctx context.Context, answers Answers, showValues bool) ([]Explanation, error)
+	Explain(ctx context.Context, answers Answers, showValues bool) (Answer, error)
 	// Invalidate drops a record, in all its variants.
-	Invalidate(context.Context, Answers) error
+	Invalidate(context.Context, Answers) (Answer, error)
 	// InvalidateAll drops all the records.
 	InvalidateAll(context.Context) error
 }
@@ -55,6 +59,12 @@ func (c *Catalog) Set(name string, e Entity) {
 	c.entities[name] = e
 	if e == nil {
 		delete(c.entities, name)
+	} else if hasSecret(e) {
+		secrets := map[string]bool{c.Service.Entity(name): true}
+		if old := c.secrets.Load(); old != nil {
+			maps.Copy(secrets, *old)
+		}
+		c.secrets.Store(&secrets)
 	}
 }
 

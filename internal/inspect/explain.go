@@ -5,9 +5,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer/generation"
 )
+
+// An Answer says which record an operator named, and what the tiers hold for it.
+type Answer struct {
+	Record  Name          `json:"record"`
+	Notes   []string      `json:"notes,omitempty"` // on how that differs from what was typed
+	Entries []Explanation `json:"entries,omitempty"`
+}
 
 // An Explanation says what both tiers hold for one entry.
 type Explanation struct {
@@ -15,6 +23,13 @@ type Explanation struct {
 	Key    string `json:"key,omitempty"`   // in the backend; "" if it has none now
 	Local  Tier   `json:"l1"`
 	Remote Tier   `json:"l2"`
+
+	Refusal   metrics.Note `json:"-"` // why the result of its last load here is in no tier, if that is known
+	RefusedAt time.Time    `json:"-"`
+}
+
+func (e Explanation) holdsNothing() bool {
+	return e.Local.Status == Absent && slices.Contains([]Status{Absent, Unknown, Unused}, e.Remote.Status)
 }
 
 // A Tier is a Holding, with its value if that was asked for.
@@ -24,10 +39,10 @@ type Tier struct {
 }
 
 // Explain implements Entity.
-func (t *Table[K, V]) Explain(ctx context.Context, answers Answers, showValues bool) ([]Explanation, error) {
+func (t *Table[K, V]) Explain(ctx context.Context, answers Answers, showValues bool) (Answer, error) {
 	ctx, places, err := t.places(ctx, len(t.Keys.Dims), answers)
 	if err != nil {
-		return nil, err
+		return Answer{}, err
 	}
 	locations := make([]Location[V], len(places))
 	for i, place := range places {
@@ -37,21 +52,22 @@ func (t *Table[K, V]) Explain(ctx context.Context, answers Answers, showValues b
 		}
 		locations[i], err = t.Locate(ctx, place.ID)
 		if err != nil {
-			return nil, err
+			return Answer{}, err
 		}
 	}
 	all := t.explain(ctx, locations, showValues)
 	for i := range all {
 		all[i].Label = places[i].Label
 	}
-	// Of many places, only those that hold something are of interest.
-	found := slices.DeleteFunc(slices.Clone(all), func(e Explanation) bool {
-		return e.Local.Status == Absent && slices.Contains([]Status{Absent, Unknown, Unused}, e.Remote.Status)
+	// Of many places, only those that hold something, or were refused it, are of interest.
+	a := t.answerFor(places[0].ID, len(t.Keys.Dims), answers)
+	a.Entries = slices.DeleteFunc(slices.Clone(all), func(e Explanation) bool {
+		return e.holdsNothing() && e.Refusal.Reason == 0
 	})
-	if len(found) == 0 {
-		return all[:1], nil
+	if len(a.Entries) == 0 {
+		a.Entries = all[:1]
 	}
-	return found, nil
+	return a, nil
 }
 
 // An explainer holds the state of one explanation.
@@ -84,6 +100,7 @@ func (t *Table[K, V]) explain(ctx context.Context, locations []Location[V], show
 	}
 	x.fetch(ctx, keys)
 	for i, at := range locations {
+		all[i].Refusal, all[i].RefusedAt, _ = c.Metrics.LastRefusal(at.Hash)
 		all[i].Local = x.local(&at)
 		all[i].Remote = x.remote(ctx, Address{
 			Service: c.Service, Key: all[i].Key, Segment: segment, Wide: at.Wide, Record: at.Generation, Known: at.Known,

@@ -33,6 +33,10 @@ type Naming[K comparable, V any] struct {
 	Invalidate func(context.Context, Answers) error
 	// Show writes a value for a person. nil writes it as JSON.
 	Show func(V) string
+	// Text, if not nil, writes an id as the first input takes it, or returns "" if it may not be shown.
+	Text func(K) string
+	// Route, if not nil, names the group that an id is counted in, such as "/items/*". It holds no secret.
+	Route func(K) string
 }
 
 // A Place is one entry that a record may have.

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/local"
@@ -16,6 +18,7 @@ import (
 type Records[K comparable, V any] interface {
 	// Locate finds the entry that a read of id under ctx would use.
 	Locate(ctx context.Context, id K) (Location[V], error)
+	Normalize(K) K
 	Decode(payload []byte) (V, error)
 	FailsValidate(V) bool
 	// WithCopy calls f with a copy of v, and returns a panic as an error.
@@ -27,6 +30,7 @@ type Records[K comparable, V any] interface {
 // A Location says where one entry is in each tier.
 type Location[V any] struct {
 	layer.Subject
+	Hash  uint64       // of its identity
 	Wide  []string     // the keys of its wide generations
 	Head  string       // its key, up to the g segment's digits
 	Local *local.Entry // nil if the local tier has none
@@ -37,9 +41,27 @@ type Location[V any] struct {
 type Table[K comparable, V any] struct {
 	Records[K, V]
 	Catalog            *Catalog
+	Meter              *metrics.Meter
+	IDs                *grammar.IDEncoder[K]
 	Keys               *grammar.Template
 	Naming             Naming[K, V]
 	HideIDs, LocalOnly bool
+	Vary               string // the names of the dimensions, other than its own, that make a record's variants; set by Register
+}
+
+// Register puts the table in its catalog.
+func (t *Table[K, V]) Register() {
+	var names []string
+	for _, d := range t.Keys.Dims[t.Keys.Scopes:] {
+		if !t.owns(d) {
+			names = append(names, d.Name)
+		}
+	}
+	if t.HideIDs {
+		t.Naming.Route = nil
+	}
+	t.Vary = strings.Join(names, " or ")
+	t.Catalog.Set(t.Keys.Entity, t)
 }
 
 // ByID names records by the fields of their ids.
@@ -97,19 +119,23 @@ func (t *Table[K, V]) places(ctx context.Context, dimensions int, answers Answer
 }
 
 // Invalidate implements Entity.
-func (t *Table[K, V]) Invalidate(ctx context.Context, answers Answers) error {
+func (t *Table[K, V]) Invalidate(ctx context.Context, answers Answers) (Answer, error) {
 	ctx, places, err := t.places(ctx, t.Keys.Scopes, answers)
 	if err != nil {
-		return err
+		return Answer{}, err
+	}
+	a := t.answerFor(places[0].ID, t.Keys.Scopes, answers)
+	if before, err := t.Explain(ctx, answers, false); err == nil && before.Entries[0].holdsNothing() {
+		a.Notes = append(a.Notes, "No entry was found for "+before.Record.String()+", so check how it is written.")
 	}
 	if t.Naming.Invalidate != nil {
-		return t.Naming.Invalidate(ctx, answers)
+		return a, t.Naming.Invalidate(ctx, answers)
 	}
 	ids := make([]K, len(places))
 	for i, place := range places {
 		ids[i] = place.ID
 	}
-	return t.Records.Invalidate(ctx, slices.Compact(ids)...)
+	return a, t.Records.Invalidate(ctx, slices.Compact(ids)...)
 }
 
 // maxShownBytes is how much of a value is shown.

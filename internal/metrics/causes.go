@@ -18,6 +18,8 @@ var (
 	Unconfirmed = reason("unconfirmed", Routine,
 		"the entry could not be confirmed, since the backend or the database's changes were out of reach",
 		"See the state of the backend and the watchers.")
+	Declined = reason("declined", Routine,
+		"the entry was fresh, but the request would not take it", "If clients force reloads, set IgnoreClientNoCache.")
 	WasDamaged = reason("damaged", Routine,
 		"the entry was damaged, or failed Validate", "Find what else writes these keys, or mend Validate.")
 	LoadFailed = reason("load_failed", Routine,
@@ -31,5 +33,7 @@ var (
 	ModeOff = reason("mode_off", Routine,
 		"its mode is off", "Turn it on.")
 	Bypass = reason("bypass", Routine,
-		"the caller went around the cache, as a transaction or a write does", "")
+		"the caller went around the cache, as a transaction does", "")
+	PassedOn = reason("passed_on", Routine,
+		"the middleware passed the request on", "")
 )

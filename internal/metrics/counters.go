@@ -95,7 +95,7 @@ type table[T uint64 | atomic.Uint64] struct {
 	Loads         T
 	LoadErrors    T
 	LoadTimes     [loadTimeBuckets]T
-	Trips         T // to the backend
+	Trips         T // of reads, to the backend
 	SlowTrips     T
 
 	// These belong to no entity.
@@ -226,6 +226,14 @@ func (f *Family) All(n *Counts) iter.Seq2[string, uint64] {
 			}
 		}
 	}
+}
+
+// InUnits returns one of the family's counts in its unit.
+func (f *Family) InUnits(count uint64) float64 {
+	if f.Unit == "s" {
+		return time.Duration(count).Seconds()
+	}
+	return float64(count)
 }
 
 // Sum adds up counts.

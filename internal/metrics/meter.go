@@ -95,15 +95,8 @@ func (m *Meter) Counts() Counts {
 
 // BackendCall implements remote.Observer. A round trip makes a span only inside a trace.
 func (m *Meter) BackendCall(ctx context.Context, step remote.Step, start time.Time, took time.Duration, err error) {
-	m.Trips.Add(1)
-	if took >= slowTrip {
-		m.SlowTrips.Add(1)
-	}
-	switch step {
-	case remote.StepClaim, remote.StepStore:
-		m.Time[InFills].Add(uint64(took))
-	case remote.StepGenerations, remote.StepLookup:
-		m.Time[InLookups].Add(uint64(took))
+	if step != remote.StepInvalidate {
+		m.countTrip(step, took)
 	}
 	m.registry.backendTime.Record(ctx, took.Seconds(), m.stepOptions[slices.Index(steps[:], step)].of(err != nil)...)
 	if trace.SpanContextFromContext(ctx).IsValid() {
@@ -111,6 +104,18 @@ func (m *Meter) BackendCall(ctx context.Context, step remote.Step, start time.Ti
 			trace.WithTimestamp(start), trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(m.attributes...))
 		endSpan(span, err != nil, trace.WithTimestamp(start.Add(took)))
 	}
+}
+
+func (m *Meter) countTrip(step remote.Step, took time.Duration) {
+	m.Trips.Add(1)
+	if took >= slowTrip {
+		m.SlowTrips.Add(1)
+	}
+	use := InLookups
+	if step == remote.StepClaim || step == remote.StepStore {
+		use = InFills
+	}
+	m.Time[use].Add(uint64(took))
 }
 
 // StartLoad counts a call of the loader for so many ids, and times and traces it until end.

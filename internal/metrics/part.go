@@ -135,11 +135,11 @@ type Outcome struct {
 	Unasked  bool // no read missed, as for a refresh
 	Shadowed bool // the read would have been a hit, but for shadow mode
 
-	Failed, NotFound bool
-	NotStored        Reason
-	Kept             bool          // some tier holds the result
-	Now, Fresh       time.Duration // on the mirror's clock: when the load ended, and when the result expires
-	Backend          time.Duration // spent in round trips
+	Failed     bool
+	NotStored  Reason
+	Kept       bool          // some tier holds the result
+	Now, Fresh time.Duration // on the mirror's clock: when the load ended, and when the result expires
+	Backend    time.Duration // spent in round trips
 }
 
 // Loaded counts the one cause of an entry's load: what kept its result out, or else what became of its last entry.
@@ -151,41 +151,43 @@ func (m *Meter) Loaded(a *Account, o *Outcome) {
 	switch {
 	case o.Kept || o.Shadowed && o.NotStored == 0 && !o.Failed:
 		m.registry.history.forgetRefusal(o.Entry)
-		if note.Reason != Split {
-			note = m.missed(o)
-		}
+		note = m.missed(o, note)
+	case o.NotStored.About().Class != Routine && note.Reason != o.NotStored:
+		note = Note{Reason: o.NotStored}
+	case o.Failed && note.Reason != LoadFailed && note.Reason.About().Class == Routine:
+		note = Note{Reason: LoadFailed}
 	case note.Reason != 0 && note.Reason != Split:
 	case o.NotStored != 0:
 		note = Note{Reason: o.NotStored}
-	case o.NotFound:
-		note = Note{Reason: NotFound}
 	default:
-		note = Note{Reason: LoadFailed}
+		note = Note{Reason: NotFound}
 	}
 	if o.Kept {
 		m.Held(o.Entry, o.Fresh)
 	} else if !o.Shadowed {
 		m.registry.history.noteRefusal(o.Entry, note)
 	}
-	part := a.part.Load()
-	if part != nil {
-		part.Time[InFills].Add(uint64(o.Backend))
+	counts := !o.Unasked && !o.Shadowed
+	if counts {
+		m.blame(1, note)
 	}
-	for _, p := range [...]*Part{&m.Part, part} {
-		switch {
-		case p == nil || o.Unasked:
-		case o.Shadowed:
-			p.ShadowHits.Add(1)
-		default:
-			p.blame(1, note)
+	if part := a.part.Load(); part != nil {
+		part.Time[InFills].Add(uint64(o.Backend))
+		if counts {
+			part.blame(1, note)
+		} else if o.Shadowed {
+			part.ShadowHits.Add(1)
 		}
 	}
 }
 
-// missed says why there was no entry to serve.
-func (m *Meter) missed(o *Outcome) Note {
+// missed says why there was no entry to serve. A note of a Split counts unless this very entry is known to have gone.
+func (m *Meter) missed(o *Outcome, noted Note) Note {
 	h := &m.registry.history
 	recordKnown := o.Record != "" && h.meet(o.Record)
+	if o.Miss.Reason == Declined && noted.Reason == Split {
+		return noted // the entry was another variant's
+	}
 	if o.Miss.Reason != 0 {
 		return o.Miss
 	}
@@ -198,6 +200,8 @@ func (m *Meter) missed(o *Outcome) Note {
 	switch {
 	case cause != 0 && cause != NewKey:
 		return Note{Reason: cause}
+	case noted.Reason == Split:
+		return noted
 	case recordKnown:
 		return Note{Reason: Split, Saw: o.Vary}
 	}

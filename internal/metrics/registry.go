@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -27,11 +26,13 @@ type Registry struct {
 	loadTime, backendTime metric.Float64Histogram
 	counters              []metric.Observable      // for each of Families
 	gauges                []metric.Int64Observable // for each of figures
+	problem               metric.Int64Observable
 	lag                   metric.Float64Observable
 	instruments           []metric.Observable // all that are observed
 	registration          metric.Registration
 
 	history history
+	judge   judge
 
 	mu         sync.Mutex // guards what follows
 	watchers   map[string]func() Watcher
@@ -114,6 +115,7 @@ func New(service string, meters metric.MeterProvider, tracers trace.TracerProvid
 	for _, f := range figures {
 		r.gauges = append(r.gauges, observable(f.name, f.unit, f.about, f.isCounter))
 	}
+	r.problem = observable("lamina.problem", "{state}", "1 for each condition that needs attention.", false)
 	lag, err := m.Float64ObservableGauge("lamina.feed.lag", metric.WithUnit("s"),
 		metric.WithDescription("Age of the oldest change that was not yet relayed."))
 	r.lag = lag
@@ -150,7 +152,7 @@ func (r *Registry) observe(_ context.Context, o metric.Observer) error {
 			for value, n := range f.All(&e.Counts) {
 				attributes := with("lamina.entity", name, f.Attribute, value)
 				if f.Unit == "s" {
-					o.ObserveFloat64(r.counters[i].(metric.Float64Observable), time.Duration(n).Seconds(), attributes)
+					o.ObserveFloat64(r.counters[i].(metric.Float64Observable), f.InUnits(n), attributes)
 				} else {
 					o.ObserveInt64(r.counters[i].(metric.Int64Observable), int64(n), attributes)
 				}
@@ -168,6 +170,9 @@ func (r *Registry) observe(_ context.Context, o metric.Observer) error {
 	}
 	for name, w := range s.Watchers {
 		o.ObserveFloat64(r.lag, w.Lag.Seconds(), with("lamina.feed", name))
+	}
+	for _, p := range r.Problems(s) {
+		o.ObserveInt64(r.problem, 1, with("lamina.condition", p.Name, "lamina.entity", p.Entity, "lamina.feed", p.Watcher))
 	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lamina/lamina/layer/remote"
@@ -24,6 +26,7 @@ type Entity struct {
 	Meter          *Meter // for its notes and routes
 	Kind           string
 	Mode           string
+	HeldBy         string // an entity that is not on, and that its loader has been seen to read
 	TTL            time.Duration
 	LastDifference string
 	LocalBytes     int64
@@ -32,6 +35,17 @@ type Entity struct {
 
 // ExistencePath stands for the path of a field that differs, where a record has come or gone.
 const ExistencePath = "(existence)"
+
+// Difference says in words where verification last found a difference.
+func (e *Entity) Difference() string {
+	switch e.LastDifference {
+	case ".":
+		return "the value"
+	case ExistencePath:
+		return "whether it exists"
+	}
+	return "field " + e.LastDifference
+}
 
 // Entity returns the part of a Snapshot that the meter knows.
 func (m *Meter) Entity() *Entity {
@@ -48,11 +62,22 @@ func (r *Registry) Snapshot() *Snapshot {
 	own, without := r.Meter.Entity(), s.WithoutBackend
 	own.WithoutBackend = [...]uint64{without.Unreachable, without.Timeout, without.Queued, without.Failover, without.Refused}
 	own.Failovers = [...]uint64{s.Failovers - s.FailoverDrops, s.FailoverDrops}
+	own.Refusals = s.Refusals
+	for _, e := range s.Entities {
+		for _, note := range e.Meter.Notes(ReadsNotOn) {
+			if read := s.Entities[note.Saw]; read != nil && read.Mode != "on" {
+				e.HeldBy = note.Saw
+			}
+		}
+	}
 	s.At = time.Now()
 	s.Entities[""] = own
 	s.Watchers = r.Watchers()
 	return s
 }
+
+// Names returns the entities' names, sorted.
+func (s *Snapshot) Names() []string { return slices.Sorted(maps.Keys(s.Entities))[1:] }
 
 // Of returns an entity's counts, which are zero if it was not defined yet.
 func (s *Snapshot) Of(entity string) *Counts {

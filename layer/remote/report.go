@@ -33,6 +33,8 @@ type Status struct {
 	Failovers      uint64
 	FailoverDrops  uint64 // how many of those dropped every entry
 	WithoutBackend WithoutBackend
+	Refusals       uint64 // commands that a server refused
+	LastRefusal    error
 }
 
 // Status returns the current state.
@@ -43,6 +45,9 @@ func (l *Link) Status() Status {
 		WithoutBackend: WithoutBackend{
 			n[unreachable].Load(), n[timedOut].Load(), n[queued].Load(), n[failingOver].Load(), n[refused].Load(),
 		},
+	}
+	if last := l.log.lastRefusal.Load(); last != nil {
+		s.Refusals, s.LastRefusal = l.log.refused.Load(), *last
 	}
 	if l.guard != nil {
 		s.Failovers, s.FailoverDrops = l.guard.Counts()
@@ -82,12 +87,17 @@ func (l *Link) Nodes() (nodes []NodeStatus) {
 type logbook struct {
 	skipped [reasons]atomic.Uint64
 
+	refused     atomic.Uint64 // commands
+	lastRefusal atomic.Pointer[error]
+
 	// lastFailure is why a read last lost the backend. It is logged unless an outage explains it.
 	lastFailure        atomic.Pointer[error]
 	failures, refusals rate.Sometimes
 }
 
 func (l *Link) logRefusal(ctx context.Context, err error) {
+	l.log.refused.Add(1)
+	l.log.lastRefusal.Store(new(err))
 	l.log.refusals.Do(func() {
 		l.cfg.Logger.WarnContext(ctx, "cache: the backend refused a command; further refusals are not logged for a minute",
 			"error", err)

@@ -37,6 +37,7 @@ type attempt struct {
 func (q *lookup) newAttempt(l *load) attempt {
 	a := attempt{q: q, load: l, forward: q.missReason(), head: head{asked: time.Now()}, body: buffer{budget: &q.inFlight}}
 	q.reportSplit()
+	q.noteSplit(l)
 	previous, ok := l.Previous()
 	switch {
 	case l.Bypassed(), l.Shadowed():
@@ -139,6 +140,7 @@ func (a *attempt) admit(ctx context.Context) (refusal string) {
 		a.load.Refuse(why, shorten(d.saw), why.About().Remedy)
 		return d.refusal
 	case d.refusal != "":
+		a.note(d.refusal)
 		return d.refusal
 	case !a.load.Storable():
 		return detailOf(a.load.NotStored())
@@ -178,7 +180,10 @@ func (a *attempt) tag(ctx context.Context) {
 }
 
 // doNotStore keeps the answer to its own client, and frees the requests that wait for it.
-func (a *attempt) doNotStore(refusal string) { a.load.DoNotStore(reasonFor(refusal)) }
+func (a *attempt) doNotStore(refusal string) {
+	a.note(refusal)
+	a.load.DoNotStore(reasonFor(refusal))
+}
 
 func reasonFor(refusal string) metrics.Reason {
 	switch refusal {

@@ -78,7 +78,7 @@ func (x *exchange) freeMemory() {
 // pass gives the request to the handler, and stores nothing.
 func (x *exchange) pass(why bypass) {
 	ctx := x.r.Context()
-	x.table.Skip(ctx, why.cause)
+	x.table.SkipFor(ctx, why.note(), why.cause)
 	if x.requested.onlyIfCached {
 		sendNotCached(x.w)
 		return

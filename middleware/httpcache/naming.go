@@ -36,6 +36,8 @@ func (s *store) naming() inspect.Naming[page, *response] {
 		Own:    []*keyspace.Dimension{s.variant},
 		Places: s.places,
 		Show:   show,
+		Text:   s.text,
+		Route:  s.route,
 		Invalidate: func(ctx context.Context, answers inspect.Answers) error {
 			u, ok := parseAbsolute(answers(urlInput))
 			if !ok {
@@ -44,6 +46,14 @@ func (s *store) naming() inspect.Naming[page, *response] {
 			return s.table.Invalidate(ctx, s.appendPurged(nil, u.Host, u)...)
 		},
 	}
+}
+
+// text returns a page's URL, which lacks any credential of its query. A Transport has only a digest of its own.
+func (s *store) text(p page) string {
+	if s.outbound {
+		return ""
+	}
+	return (&url.URL{Scheme: p.Scheme, Host: p.Host, Path: p.Path, RawQuery: p.Query}).String()
 }
 
 var errNotAbsolute = errors.New("the url is not an absolute URL, such as https://example.com/items")

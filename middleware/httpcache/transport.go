@@ -211,7 +211,7 @@ func (c *call) forUpstream(ctx context.Context) *http.Request {
 // pass gives the call to the next transport, and stores nothing.
 func (c *call) pass(why bypass) (*http.Response, error) {
 	ctx := c.r.Context()
-	c.table.Skip(ctx, why.cause)
+	c.table.SkipFor(ctx, why.note(), why.cause)
 	if c.requested.onlyIfCached {
 		if c.sent.Body != nil {
 			_ = c.sent.Body.Close() // a RoundTripper must; nothing was read

@@ -137,7 +137,8 @@ type search struct {
 	further int // how many entries follow the first
 	probes  int // how many of them have been reached
 	slot    int
-	splitBy string // a header that has kept the request from an entry, though no Vary names it
+	splitBy string   // a header that has kept the request from an entry, though no Vary names it
+	varies  []string // the Vary of the last entry that was for other requests
 }
 
 // last reports whether the current entry is the request's last choice.
@@ -145,6 +146,7 @@ func (s *search) last() bool { return s.probes == min(s.further, maxProbes) }
 
 // advance moves on from an entry that holds another variant.
 func (s *search) advance(q *lookup, other *response) {
+	s.varies = other.vary
 	s.splitBy = cmp.Or(q.differsIn(other), s.splitBy)
 	s.probes++
 	if s.probes == 1 {

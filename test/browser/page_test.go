@@ -35,12 +35,16 @@ func TestStatusPage(t *testing.T) {
 	// The overview refreshes by itself, which also shows that the content policy lets its script run.
 	b.do(chromedp.Navigate(url))
 	b.await(text("#reads") + " !== " + strconv.Quote(evaluate[string](b, text("#reads"))))
-	b.await(`document.querySelector("#entity-product .plot polygon") && document.querySelector("#hot a")`)
+	b.await(`document.querySelector("#entity-product .bar") && document.querySelector("#hot a")`)
 	b.checkLooks("overview")
 
-	b.follow(click(`#entity-category button[value="shadow"]`))
-	b.await(text(`#entity-category button[aria-pressed="true"]`) + ` === "shadow"`)
-	b.follow(click(`#entity-category button[value="on"]`))
+	b.follow(click("#entity-pages a"))
+	b.await(`document.querySelector(".plot polygon") && document.querySelector("#causes") && document.querySelector("#routes")`)
+	b.checkLooks("entity")
+	b.follow(click(`button[value="shadow"]`))
+	b.await(text(`button[aria-pressed="true"]`) + ` === "shadow" && ` + text("#banner") + `.includes("pages is in shadow mode")`)
+	b.follow(click(`button[value="on"]`))
+	b.do(chromedp.Navigate(url))
 
 	b.follow(click("#hot a"))
 	b.await(`document.querySelector(".tier-l1 .pill") && document.querySelector(".tier-l2 .pill")`)

@@ -179,6 +179,8 @@ func TestTelemetryCountsWhatHappened(t *testing.T) {
 			"misses item absent": 4, "misses item invalidated": 1, "misses item damaged": 1,
 			"not_stored item no_store": 1, "load.duration item ok": 7, "load.duration item error": 1,
 			"invalidations item record": 1, "invalidations item entity": 1, "invalidations scope": 1, "invalidations tag": 2, "invalidations all": 1,
+			"uncached item new_key": 2, "uncached item invalidation": 1, "uncached item damaged": 1,
+			"uncached item bypass": 1, "uncached item no_store": 1, "uncached item load_failed": 1,
 			"local.size": stats.LocalBytes,
 		}
 		if !maps.Equal(got, want) {

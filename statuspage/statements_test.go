@@ -1,0 +1,58 @@
+package statuspage_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/statuspage"
+)
+
+func siteWith(t *testing.T, statements ...metrics.Statement) *site {
+	s := newSite(t, cache.Config{}, statuspage.Options{})
+	engine.Of(s.Cache).Metrics.AddStatements(func() []metrics.Statement { return statements })
+	return s
+}
+
+func TestStatementsShowNoLiteral(t *testing.T) {
+	for sql, want := range map[string]string{
+		"SELECT a1,\n\t\"b 2\" FROM t WHERE a = $1 AND b = ?2":   `SELECT a1, "b 2" FROM t WHERE a = $1 AND b = ?2`,
+		`SELECT 'it''s', 4111111111111111, .5e3, 0xAB, x'AB'`:    `SELECT ?, ?, ?, ?, x?`,
+		`SELECT 'ends\', 'secret', E'a\'secret', date'secret'`:   `SELECT ?, ?, ?, date?`,
+		`SELECT $$secret$$, $a$ $$ secret $a$, a$b`:              `SELECT ?, ?, a$b`,
+		"-- name: GetUser :one\nSELECT 1 -- it's secret\nFROM t": "/* GetUser */ SELECT ? FROM t",
+		`SELECT /* a /* secret */ secret */ a /*user='secret'*/`: `SELECT a`,
+		`SELECT 'secret`:   `SELECT ?`,
+		`SELECT $x$secret`: `SELECT ?`,
+		"SELECT \u202e":    `"SELECT \u202e"`,
+	} {
+		siteWith(t, metrics.Statement{SQL: sql}).report().want("statements.first.sql", want)
+	}
+	long := siteWith(t, metrics.Statement{SQL: "SELECT " + strings.Repeat("a, ", 1<<20)})
+	if text := long.report().at("statements.first.sql").root.(string); len(text) > 2100 {
+		t.Errorf("%d bytes of a long statement are shown", len(text))
+	}
+}
+
+func TestStatementsAreRankedAndExplained(t *testing.T) {
+	var all []metrics.Statement
+	for i := range 100 {
+		s := metrics.Statement{SQL: fmt.Sprintf("SELECT * FROM t%d", i), Entity: "sql", Part: new(metrics.Part)}
+		s.Reads = []metrics.TableRead{{Table: "orders", Key: []string{"owner_id"}, Columns: []string{"total"}}, {Table: "<rates>"}}
+		s.Part.Reads[metrics.Local].Add(100)
+		all = append(all, s)
+	}
+	all[70].Part.Reads[metrics.Bypassed].Add(900)
+	all[70].Skipped = "its fills cost more than its hits save"
+	all[80] = metrics.Statement{SQL: "SELECT * FROM audit", Refusal: "the table audit is not watched", Remedy: "watch it"}
+	s := siteWith(t, all...)
+
+	s.report().want("statements.first.sql", "SELECT * FROM t70")
+	s.report().want("statements_known", 100)
+	wantText(t, s.html(), "does not pay", "Its fills cost more", "The table audit is not watched.", "Watch it.", "All 100")
+	page := s.html("view", "statements")
+	wantText(t, page, "FROM t99", "<b>orders</b>", "by owner_id", "total", "&lt;rates&gt;", "any row")
+}

@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -19,24 +20,44 @@ var (
 	errServerError = errors.New("httpcache: the handler or the upstream failed")
 )
 
-// An attempt is one request that a load sends to the origin, which is a handler or an upstream, and
-// what the cache makes of the answer. Its steps are offerValidators, receive, renew or admit, and result.
+// An attempt is one request that a load sends to the origin, and what the cache makes of the answer.
+// Its steps are offerValidators, receive, keep and result.
 type attempt struct {
-	q    *lookup
-	load *load
+	q       *lookup
+	load    *load
+	purpose purpose
+	cancel  context.CancelFunc // if not nil, stops the origin once its answer is refused
 
 	forward  string    // why the origin is asked, for Cache-Status
 	previous *response // the entry whose validators went with the request
 	added    string    // the name of what a Transport's next transport has put in the request, if anything
-	own      *response // the result, with the fields that are for this request's client alone
 	head     head
 	length   int64 // the declared Content-Length, or -1
 	body     buffer
+
+	state   attemptState
+	refusal string    // why it is refused
+	full    *response // the result, with the fields that are for this request's client alone
+
+	// wantsWhole says that the answer was to the client's own condition or range, and that the load
+	// goes on to ask for the whole page.
+	wantsWhole bool
 }
 
-func (q *lookup) newAttempt(l *load) attempt {
-	a := attempt{q: q, load: l, forward: q.missReason(), head: head{asked: time.Now()}, body: buffer{budget: &q.inFlight}}
-	q.reportSplit()
+type attemptState uint8
+
+// The states. In those after refused, the answer is held back from the client.
+const (
+	copying    attemptState = iota // the client gets the answer, and the cache a copy
+	refused                        // the client alone gets it
+	validated                      // it is a 304 for the expired entry
+	mismatched                     // it is a 304 for some other response
+	failed                         // it is an error, for which an old entry may stand in
+)
+
+func (q *lookup) newAttempt(l *load, why purpose) *attempt {
+	a := &attempt{q: q, load: l, purpose: why, forward: q.missReason()}
+	a.head.asked, a.body.budget = time.Now(), &q.inFlight
 	q.noteSplit(l)
 	previous, ok := l.Previous()
 	switch {
@@ -67,7 +88,8 @@ func (a *attempt) offerValidators(request http.Header) {
 	}
 	a.previous = previous
 	for condition, validator := range map[string]string{"If-None-Match": "Etag", "If-Modified-Since": "Last-Modified"} {
-		if deleteFields(request, condition); h.Get(validator) != "" {
+		deleteFields(request, condition)
+		if h.Get(validator) != "" {
 			request.Set(condition, h.Get(validator))
 		}
 	}
@@ -87,34 +109,64 @@ func canonicalHeader(h http.Header) http.Header {
 	return canonical
 }
 
-// receive notes the start of the origin's answer.
-func (a *attempt) receive(status int, h http.Header) {
-	a.head.status, a.head.answered, a.head.header, a.length = status, time.Now(), canonicalHeader(h), -1
-	if n, err := strconv.ParseInt(a.head.header.Get("Content-Length"), 10, 64); err == nil && status != http.StatusNoContent {
+// receive judges the start of the origin's answer.
+func (a *attempt) receive(ctx context.Context, status int, h http.Header) {
+	a.head.status, a.head.answered, a.head.header = status, time.Now(), canonicalHeader(h)
+	a.length = -1
+	n, err := strconv.ParseInt(a.head.header.Get("Content-Length"), 10, 64)
+	if err == nil && status != http.StatusNoContent {
 		a.length = n
 	}
-}
-
-// answersValidators reports whether the answer is a 304 to the validators that were offered.
-func (a *attempt) answersValidators() bool {
-	return a.previous != nil && a.head.status == http.StatusNotModified
-}
-
-// renew makes the expired entry the answer, with the fields of the 304. If the 304 is about another
-// response it reports false, and the origin must be asked again.
-func (a *attempt) renew(ctx context.Context) bool {
-	if !a.previous.validatedBy(a.head.header) {
-		return false
+	switch {
+	case a.previous != nil && status == http.StatusNotModified:
+		a.renew(ctx)
+		return
+	case a.q.isFailure(status) && (a.load.HasStandIn() || a.purpose != forClient):
+		a.state = failed
+		return
+	case a.purpose == forClient:
+		a.head.part = isPart(a.q.r, a.head, a.length)
+		a.wantsWhole = a.worthAskingForWhole()
 	}
+	if refusal := a.admit(ctx); refusal != "" {
+		a.refuse(refusal)
+	}
+}
+
+// renew makes the expired entry the answer, with the fields of the 304, unless that is about another response.
+func (a *attempt) renew(ctx context.Context) {
+	if !a.previous.validatedBy(a.head.header) {
+		a.state = mismatched
+		return
+	}
+	a.state = validated
 	a.load.Reuse()
 	a.head.status, a.head.header, a.body.bytes = a.previous.Status, a.previous.updatedBy(a.head.header), a.previous.Body
 	a.tag(ctx)
-	return true
 }
 
-// isServerError reports whether an expired response may stand in for the status (RFC 5861, section 4).
-func isServerError(status int) bool {
-	return status == http.StatusInternalServerError || status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout
+// isFailure reports whether an expired response may stand in for the status (RFC 5861, section 4).
+func (s *store) isFailure(status int) bool {
+	return status == http.StatusInternalServerError || s.outbound && status == http.StatusTooManyRequests ||
+		status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout
+}
+
+// refuse keeps the answer to its own client.
+func (a *attempt) refuse(why string) {
+	if why == stream {
+		a.load.FreeTurn() // it may never end
+	}
+	if a.state != copying {
+		return
+	}
+	a.state, a.refusal = refused, why
+	if !a.wantsWhole && a.purpose != besidePart { // the load has no other result in reserve
+		a.doNotStore(why)
+	}
+	a.body.free()
+	if a.cancel != nil {
+		a.cancel()
+	}
 }
 
 func (a *attempt) decide(h head) decision {
@@ -135,12 +187,10 @@ func (a *attempt) admit(ctx context.Context) (refusal string) {
 		return "context"
 	}
 	switch d := a.decide(a.head); {
-	case d.saw != "":
-		why := reasonFor(d.refusal)
-		a.load.Refuse(why, shorten(d.saw), why.About().Remedy)
-		return d.refusal
 	case d.refusal != "":
-		a.note(d.refusal)
+		if reason := a.note(d.refusal); d.saw != "" {
+			a.load.Refuse(reason, shorten(d.saw), reason.About().Remedy)
+		}
 		return d.refusal
 	case !a.load.Storable():
 		return detailOf(a.load.NotStored())
@@ -172,35 +222,29 @@ func (a *attempt) tag(ctx context.Context) {
 	for _, line := range a.head.header["Surrogate-Key"] {
 		for word := range strings.FieldsSeq(line) {
 			cache.Tag(ctx, word)
-			if strings.ContainsAny(word, `,;"`) {
-				cache.Tag(ctx, strings.FieldsFunc(word, func(c rune) bool { return strings.ContainsRune(`,;"`, c) })...)
-			}
+			cache.Tag(ctx, strings.FieldsFunc(word, func(c rune) bool { return strings.ContainsRune(`,;"`, c) })...)
 		}
 	}
 }
 
 // doNotStore keeps the answer to its own client, and frees the requests that wait for it.
 func (a *attempt) doNotStore(refusal string) {
-	a.note(refusal)
-	a.load.DoNotStore(reasonFor(refusal))
-}
-
-func reasonFor(refusal string) metrics.Reason {
-	switch refusal {
-	case tooLarge:
-		return metrics.TooLarge
-	case overBudget:
-		return metrics.OverBudget
-	case credentials:
-		return metrics.Credentials
-	case innerTransport:
-		return metrics.InnerTransport
+	reason := a.note(refusal)
+	if a.q.outbound && (refusal == noFreshness || refusal == badStatus) {
+		a.load.PassThrough() // it says nothing about how long what is built from it may be kept
+	} else {
+		a.load.DoNotStore(reason)
 	}
-	return metrics.NoStore
 }
 
-// result returns the complete answer as the load's value.
-func (a *attempt) result() *response {
+// result returns the load's result, once all of the answer has come.
+func (a *attempt) result() (*response, error) {
+	switch a.state {
+	case failed:
+		return nil, errServerError
+	case refused, mismatched:
+		return new(response), nil
+	}
 	// Again, because time has passed and a handler may have called cache.SetTTL.
 	d := a.decide(a.head)
 	if d.refusal != "" {
@@ -215,40 +259,43 @@ func (a *attempt) result() *response {
 	if a.head.part {
 		appendField(h, "Vary", partVary)
 	}
-	a.own = a.q.newResponse(a.head.status, h, a.body.bytes)
-	a.own.Reuse = d.reuse
-	a.own.Selector = a.own.selectorFor(a.q.r.Header)
-	if a.own.keysHeaders {
-		a.own.keyed = a.q.keyedHeaders(a.own)
+	res := a.q.newResponse(a.head.status, h, a.body.bytes)
+	res.Reuse, res.Selector = d.reuse, res.selectorFor(a.q.r.Header)
+	if res.keysHeaders {
+		res.keyed = a.q.keyedHeaders(res)
 	}
-	return a.q.without(a.own, d.unshared)
+	a.full = res
+	if len(d.unshared) > 0 {
+		res = &response{stored: res.stored, keyed: res.keyed}
+		res.Header = slices.DeleteFunc(slices.Clone(res.Header), func(f field) bool {
+			return slices.Contains(d.unshared, f.Name)
+		})
+		res.prepare(a.q.store)
+	}
+	return res, nil
 }
 
-// status returns the Cache-Status of an answer that was held back, and has given way to a stored response.
-func (a *attempt) status(originStatus int, detail string) string {
-	status := cacheStatus(a.forward, "")
-	if originStatus != 0 {
-		status += "; fwd-status=" + strconv.Itoa(originStatus)
+// heldStatus returns the Cache-Status of an answer that has given way to a stored response.
+func (a *attempt) heldStatus(originStatus int, detail string) string {
+	if originStatus == 0 {
+		return cacheStatus(a.forward, detail)
 	}
-	if detail != "" {
-		status += "; detail=" + detail
-	}
-	return status
+	return cacheStatus(a.forward+"; fwd-status="+strconv.Itoa(originStatus), detail)
 }
 
-// sentStatus returns the Cache-Status of an answer that goes to the client. detail says why it is not stored.
-func (a *attempt) sentStatus(detail string) string {
+// sentStatus returns the Cache-Status of an answer that goes to the client. why is the engine's reason
+// not to store it, if it has one.
+func (a *attempt) sentStatus(why metrics.Reason) string {
+	detail := cmp.Or(a.refusal, detailOf(why))
 	if a.load.Shadowed() {
 		detail = "shadow"
 	}
+	status := cacheStatus(a.forward, detail)
 	if name := a.q.search.splitBy; name != "" {
-		return cacheStatus(a.forward, detail) + "; key=" + strconv.QuoteToASCII(shorten(name))
+		status += "; key=" + strconv.QuoteToASCII(name)
 	}
-	return cacheStatus(a.forward, detail)
+	return status
 }
-
-// shorten cuts a name that a client has chosen to a length that suits a log.
-func shorten(name string) string { return name[:min(len(name), 64)] }
 
 // detailOf returns the engine's reason for not storing a result as a detail of Cache-Status.
 func detailOf(cause metrics.Reason) string {

@@ -48,7 +48,8 @@ func (b *budget) release(res *response) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if res.senders--; res.senders == 0 {
+	res.senders--
+	if res.senders == 0 {
 		b.add(-len(res.Body))
 	}
 }
@@ -73,7 +74,8 @@ func (b *buffer) grow(size int) bool {
 }
 
 func (b *buffer) free() {
-	if b.bytes = nil; b.counted > 0 {
+	b.bytes = nil
+	if b.counted > 0 {
 		b.count(0)
 	}
 }

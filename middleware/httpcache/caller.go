@@ -60,12 +60,23 @@ func (s *store) kindOf(name string) fieldname.Kind {
 	switch kind := fieldname.Classify(name); {
 	case s.credentials.Has(name):
 		return fieldname.Credential
-	case kind == fieldname.Forwarding, kind == fieldname.Harmless:
+	case kind == fieldname.Forwarding:
 		return kind
 	case kind == fieldname.Credential && !s.unkeyed.HasExactly(name), !s.unkeyed.Has(name):
 		return kind
 	}
 	return fieldname.Harmless
+}
+
+// namesOf appends the names of h's headers of one kind, in order.
+func (s *store) namesOf(names []string, h http.Header, kind fieldname.Kind) []string {
+	for name, lines := range h {
+		if len(lines) > 0 && s.kindOf(name) == kind {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // makesVariant reports whether a header of the request makes a variant of a response that states no lifetime.
@@ -151,12 +162,11 @@ func (q *lookup) barredBy(to audience, open bool, vary []string) string {
 	switch {
 	case q.caller.credential == "" || open && to != anonymous:
 		return ""
-	case to == anonymous || q.caller.notHeader || !slices.Contains(vary, q.caller.credential):
+	case to == anonymous || q.caller.notHeader || len(vary) == 0:
 		return q.caller.credential
 	}
-	for name, lines := range q.r.Header {
-		named := slices.Contains(vary, name) && (name != "Authorization" || to == withAuthorization)
-		if len(lines) > 0 && !named && q.kindOf(name) == fieldname.Credential {
+	for _, name := range q.namesOf(make([]string, 0, 8), q.r.Header, fieldname.Credential) {
+		if !slices.Contains(vary, name) || name == "Authorization" && to != withAuthorization {
 			return name
 		}
 	}

@@ -1,17 +1,24 @@
 package httpcache
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"strings"
 
 	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
-// This file tells the status page why a request went to the origin. It decides nothing about a request.
+// This file says why a request went to the origin, in the log and on the status page. It decides nothing.
 
-// refusalNotes holds what to say of the refusals that are no guard's.
+// refusalNotes holds what to say of refusals. Their Reason is NoStore, unless they have another.
 var refusalNotes = map[string]metrics.Note{
+	tooLarge:       {Reason: metrics.TooLarge},
+	overBudget:     {Reason: metrics.OverBudget},
+	credentials:    {Reason: metrics.Credentials},
+	innerTransport: {Reason: metrics.InnerTransport},
+
 	"no-store": {Saw: "Cache-Control: no-store", Remedy: "If it may be shared, send max-age in its place."},
 	"private":  {Saw: "Cache-Control: private", Remedy: "If it may be shared, send public in its place."},
 	"set-cookie": {Saw: "Set-Cookie",
@@ -23,32 +30,44 @@ var refusalNotes = map[string]metrics.Note{
 	noFreshness: {Saw: "no lifetime", Remedy: "Send max-age, or set TTL."},
 }
 
-// note says why the answer is not stored, where no guard has.
-func (a *attempt) note(refusal string) {
+// note says why the answer is not stored, and returns the reason to count.
+func (a *attempt) note(refusal string) metrics.Reason {
 	note := refusalNotes[refusal]
-	note.Reason = reasonFor(refusal)
-	switch status := a.head.status; {
-	case status >= http.StatusInternalServerError:
-		note = metrics.Note{Reason: metrics.LoadFailed, Saw: "the status " + strconv.Itoa(status)}
-	case refusal == badStatus, refusal == noFreshness && status != http.StatusOK:
+	reason := cmp.Or(note.Reason, metrics.NoStore)
+	note.Reason = reason
+	status := a.head.status
+	if status >= http.StatusInternalServerError {
+		note = metrics.Note{Reason: metrics.LoadFailed}
+	}
+	if note.Reason == metrics.LoadFailed || refusal == badStatus || refusal == noFreshness && status != http.StatusOK {
 		note.Saw = "the status " + strconv.Itoa(status)
 	}
 	if note.Saw != "" {
 		a.load.Note(note)
 	}
+	return reason
 }
 
 // noteSplit names the headers that have kept the request from the page's other entries, if any have.
+// Those that browsers send as a matter of course are logged only once the variants replace each other.
 func (q *lookup) noteSplit(l *load) {
+	const remedy = "The header splits a URL's responses into variants. If none depends on it, " +
+		"add it to UnkeyedHeaders (the proxy's --unkeyed-header). If they do, bind it to a dimension."
 	switch s := &q.search; {
 	case s.splitBy != "":
-		l.Note(metrics.Note{Reason: metrics.Split, Saw: "the header " + shorten(s.splitBy),
-			Remedy: "If no response depends on it, add it to UnkeyedHeaders (the proxy's --unkeyed-header)."})
+		saw := "the header " + s.splitBy
+		l.Note(metrics.Note{Reason: metrics.Split, Saw: saw, Remedy: remedy})
+		if s.last() || s.splitBy != "Origin" && q.kindOf(s.splitBy) != fieldname.Negotiation {
+			q.table.Warn(saw, remedy)
+		}
 	case len(s.varies) > 0:
 		l.Note(metrics.Note{Reason: metrics.Split, Saw: "Vary: " + strings.Join(s.varies, ", "),
 			Remedy: "Vary by less, or reduce the header to a few values before the cache."})
 	}
 }
+
+// shorten cuts a name that a client has chosen to a length that suits a log.
+func shorten(name string) string { return name[:min(len(name), 64)] }
 
 // note says why a request is passed on.
 func (b bypass) note() metrics.Note {
@@ -69,20 +88,15 @@ func (s *store) route(p page) string {
 	if s.outbound {
 		return shorten(p.Host)
 	}
-	var b strings.Builder
-	depth := 0
-	for segment := range strings.SplitSeq(strings.TrimPrefix(p.Path, "/"), "/") {
-		if depth == routeSegments {
-			b.WriteString("/…")
-			break
-		}
+	segments := strings.SplitN(strings.TrimPrefix(p.Path, "/"), "/", routeSegments+1)
+	for i, segment := range segments {
 		isVersion := len(segment) == 2 && segment[0] == 'v'
-		if !isVersion && (len(segment) > maxRouteWord || strings.Trim(segment, "abcdefghijklmnopqrstuvwxyz-_.") != "") {
-			segment = "*"
+		isWord := len(segment) <= maxRouteWord && strings.Trim(segment, "abcdefghijklmnopqrstuvwxyz-_.") == ""
+		if i == routeSegments {
+			segments[i] = "…"
+		} else if !isVersion && !isWord {
+			segments[i] = "*"
 		}
-		b.WriteString("/")
-		b.WriteString(segment)
-		depth++
 	}
-	return b.String()
+	return "/" + strings.Join(segments, "/")
 }

@@ -97,7 +97,8 @@ func cacheControl(h http.Header) (d directives) {
 			after, hasArg := strings.CutPrefix(strings.TrimLeft(rest, " \t"), "=")
 			if hasArg {
 				var closed bool
-				if arg, rest, closed = cutArgument(strings.TrimLeft(after, " \t")); !closed {
+				arg, rest, closed = cutArgument(strings.TrimLeft(after, " \t"))
+				if !closed {
 					d.private = true // the open quote may have swallowed anything
 				}
 			}

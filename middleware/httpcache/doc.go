@@ -13,6 +13,8 @@
 // for CDN-Cache-Control. A response that is private or sets a cookie goes to its own client only,
 // and whether a request with credentials or cookies may take a response is decided for each request.
 //
-// A hit skips the wrapped handler, so authentication and authorization go before the middleware.
+// Where a response states no lifetime, the request's other headers make variants: see [Options.UnkeyedHeaders].
+//
+// A hit skips the wrapped handler, so a check that must run for every request goes before the middleware.
 // So do the binders, such as [BindHeader], which set the dimensions of the key.
 package httpcache

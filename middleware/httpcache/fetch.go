@@ -16,124 +16,49 @@ const (
 	maxUnsizedBody = 5 * time.Second // for all of a body of unknown length
 )
 
-// A fetch is one call to the upstream as a load. It is to a Transport what a fill is to a Middleware.
-type fetch struct {
-	attempt
-	res *http.Response // the upstream's, with all of its body still to be read
-	err error          // the next transport's
-
-	refusal string // why it is not stored
-	renewed bool   // a 304 has made the expired entry the answer
-
-	wantsWhole bool // it answers the caller's own condition, and the load goes on to ask for the whole page
-}
-
 // load asks the upstream for this call's caller.
 func (c *call) load(ctx context.Context, _ page, l *load) (*response, error) {
 	c.loaded = true
-	own, res, err := c.fetch(l, c.forUpstream(ctx))
-	if c.own = own; !own.wantsWhole {
-		return res, err
-	}
-	f, res, err := c.fetchUnseen(ctx, l)
-	if err != nil || f.refusal != "" {
-		c.unfillable.add(c.id)
-		l.PassThrough()
-		return new(response), nil
-	}
-	return res, nil
-}
-
-// refresh asks the upstream for nobody but the cache.
-func (c *call) refresh(ctx context.Context, _ page, l *load) (*response, error) {
-	f, res, err := c.fetchUnseen(ctx, l)
-	if err == nil && !l.Storable() {
-		f.stopServingStale()
+	a, res, err := c.ask(ctx, l, forClient)
+	if a.wantsWhole {
+		return c.loadWhole(ctx, l, res)
 	}
 	return res, err
 }
 
-// fetchUnseen asks for the whole page, with no caller to read the answer.
-func (c *call) fetchUnseen(ctx context.Context, l *load) (*fetch, *response, error) {
-	r := c.forUpstream(ctx)
-	deleteFields(r.Header, clientConditions...)
-	f, res, err := c.fetch(l, r)
-	f.discard()
-	f.body.free()
-	if f.wantsWhole { // it is partial, though nothing asked for that
-		err = errIncomplete
+// put implements origin.
+func (c *call) put(a *attempt, r *http.Request) (*response, error) {
+	defer a.body.free()
+	res, err := c.next.RoundTrip(r)
+	if a.purpose == forClient {
+		c.res, c.err = res, err
 	}
-	return f, res, err
-}
-
-// fetch sends r with the expired entry's validators, and again without if their 304 is about another response.
-func (c *call) fetch(l *load, r *http.Request) (*fetch, *response, error) {
-	ctx, conditional := r.Context(), r.Clone(r.Context())
-	f := &fetch{attempt: c.newAttempt(l)}
-	f.offerValidators(conditional.Header)
-	if f.send(c.next, conditional); f.answersValidators() {
-		if f.discard(); f.renew(ctx) {
-			f.renewed = true
-			return f, f.result(), nil
-		}
-		f = &fetch{attempt: c.newAttempt(l)}
-		f.send(c.next, r)
-	}
-	res, err := f.finish(ctx)
-	return f, res, err
-}
-
-func (f *fetch) send(next http.RoundTripper, r *http.Request) {
-	if f.res, f.err = next.RoundTrip(r); f.err != nil {
-		return
-	}
-	if f.res.Body == nil { // http.Client puts up with that
-		f.res.Body = http.NoBody
-	}
-	f.receive(f.res.StatusCode, f.res.Header)
-	f.added = f.q.addedBelow(f.res.Request)
-}
-
-// discard closes a response that nobody will read.
-func (f *fetch) discard() {
-	if f.err == nil {
-		_ = f.res.Body.Close() // it has nothing to add
-	}
-}
-
-// finish returns the load's result, which is an empty response if the answer is not to be stored.
-func (f *fetch) finish(ctx context.Context) (*response, error) {
-	failed := isServerError(f.head.status) || f.head.status == http.StatusTooManyRequests
-	if f.err != nil || failed && (f.load.HasStandIn() || f.load.Background()) {
+	if err != nil {
 		return nil, errServerError
 	}
-	if f.wantsWhole = f.worthAskingForWhole(); f.wantsWhole {
-		f.refusal = badStatus
-		return new(response), nil
+	if res.Body == nil { // http.Client puts up with that
+		res.Body = http.NoBody
 	}
-	if f.refusal = f.admit(ctx); f.refusal == "" {
-		var err error
-		if f.refusal, err = f.readBody(); err != nil {
-			return nil, errIncomplete
-		}
+	a.added = c.addedBelow(res.Request)
+	a.receive(r.Context(), res.StatusCode, res.Header)
+	if a.state == copying {
+		err = a.readBody(res)
 	}
-	switch f.refusal {
-	case "":
-		return f.result(), nil
-	case noFreshness, badStatus: // it says nothing about how long what is built from it may be kept
-		f.load.PassThrough()
-	default:
-		f.doNotStore(f.refusal)
+	if a.purpose != forClient || a.state == mismatched {
+		_ = res.Body.Close() // nobody will read it
 	}
-	return new(response), nil
+	if err != nil {
+		return nil, errIncomplete
+	}
+	return a.result()
 }
 
 // readBody copies the body, or as much as comes before a refusal or an error. Either way it leaves
-// f.res with a body that gives the caller all that the upstream's would have.
-func (f *fetch) readBody() (refusal string, err error) {
-	body := f.res.Body
+// res with a body that gives the caller all that the upstream's would have.
+func (a *attempt) readBody(res *http.Response) (err error) {
+	body, refusal := res.Body, ""
 	var overdue <-chan time.Time
-	if f.res.ContentLength < 0 {
+	if res.ContentLength < 0 {
 		overdue = time.After(maxUnsizedBody)
 	}
 	pause := time.NewTimer(maxBodyPause)
@@ -142,11 +67,12 @@ func (f *fetch) readBody() (refusal string, err error) {
 		read := startRead(body, scratch)
 		select {
 		case <-read.done:
-			if err = read.err; err == io.EOF { //nolint:errorlint // a wrapped EOF is a connection that ended early
+			err = read.err
+			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a connection that ended early
 				err = nil
 			}
 			if err == nil {
-				refusal = f.keep(read.data)
+				refusal = a.keep(read.data)
 			}
 		case <-pause.C:
 			refusal = stream
@@ -154,19 +80,22 @@ func (f *fetch) readBody() (refusal string, err error) {
 			refusal = stream
 		}
 		if refusal != "" || err != nil {
-			f.res.Body = joinedBody{io.MultiReader(bytes.NewReader(f.body.bytes), read, body), body}
-			return refusal, err
+			res.Body = joinedBody{io.MultiReader(bytes.NewReader(a.body.bytes), read, body), body}
+			if refusal != "" {
+				a.refuse(refusal)
+			}
+			return err
 		}
 		if read.err != nil {
 			break
 		}
 	}
 	_ = body.Close() // it has been read to its end
-	f.res.Body = io.NopCloser(bytes.NewReader(f.body.bytes))
-	if len(f.res.Trailer) > 0 {
-		return "trailers", nil
+	res.Body = io.NopCloser(bytes.NewReader(a.body.bytes))
+	if len(res.Trailer) > 0 {
+		a.refuse("trailers")
 	}
-	return "", nil
+	return nil
 }
 
 type joinedBody struct {

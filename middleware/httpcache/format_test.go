@@ -46,7 +46,7 @@ func TestStoredVariantsAndIDs(t *testing.T) {
 	s := new(store)
 	id, spelling := s.locateOutbound(r)
 	for _, c := range [][2]string{
-		{forwardedSpelling(r.Header), " Forwarded=18:for;host=shop.test X-Forwarded-Proto=5:https"},
+		{s.forwardedSpelling(r.Header), " Forwarded=18:for;host=shop.test X-Forwarded-Proto=5:https"},
 		{fmt.Sprint(page{"http", "shop.test.", "/a/../b//", "b=%32&&a=x%20y&c="}.normal()), "{http shop.test /b/ a=x+y&b=2&c}"},
 		{fmt.Sprint(id, spelling), "{https api.test 1726e40bc139815e6d613c4fbbae249e }-74560f43a2ff7d8ecc9e50dc374407af"},
 	} {

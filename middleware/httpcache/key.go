@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/lamina/lamina/middleware/forwarded"
 )
 
 // maxURLBytes limits a cached URL's host, path and query together.
@@ -36,7 +38,7 @@ func (s *store) locate(r *http.Request) (p page, spelling string) {
 		seen.RawQuery = s.filterQuery(u.RawQuery)
 		spelling = fmt.Sprintf("%q%q%q%q", r.Host, asked.RawPath, u.RawPath, seen.String())
 	}
-	spelling += forwardedSpelling(r.Header)
+	spelling += s.forwardedSpelling(r.Header)
 	if s.hasSecret(asked.RawQuery) || s.hasSecret(u.RawQuery) { // a forwarding header may repeat it
 		spelling = "-" + digest(fmt.Appendf(nil, "%q%q", s.filterQuery(asked.RawQuery), spelling))
 	}
@@ -127,7 +129,7 @@ func reescape(text string) string {
 // normal page, and that of the URL which the client gave to a load balancer.
 func aliases(p page, r *http.Request) (others []page) {
 	public := p
-	public.Host = canonicalHost(cmp.Or(forwardedHost(r.Header), p.Host))
+	public.Host = canonicalHost(cmp.Or(forwarded.Host(r.Header), p.Host))
 	public.Path = forwardedPrefix(r.Header) + p.Path
 	for _, other := range []page{p.normal(), public.normal()} {
 		if other != p && !slices.Contains(others, other) {
@@ -163,7 +165,8 @@ func (s *store) hideQuery(r *http.Request) {
 	}
 	target, sent, _ := strings.Cut(r.RequestURI, "?")
 	if query := s.filterQuery(sent); query != sent {
-		if r.RequestURI = target; query != "" {
+		r.RequestURI = target
+		if query != "" {
 			r.RequestURI += "?" + query
 		}
 	}
@@ -189,7 +192,8 @@ func (s *store) withoutIgnoredCookies(r *http.Request) *http.Request {
 	}
 	r = r.WithContext(r.Context())
 	r.Header = maps.Clone(r.Header)
-	if r.Header["Cookie"] = lines; lines == nil {
+	r.Header["Cookie"] = lines
+	if lines == nil {
 		delete(r.Header, "Cookie")
 	}
 	return r

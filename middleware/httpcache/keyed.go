@@ -91,25 +91,15 @@ func (q *lookup) differsIn(res *response) string {
 	return ""
 }
 
-// unknownHeaderBeyond returns a header of the request that could matter and that neither a binder nor vary covers, or "".
+// unknownHeaderBeyond returns a header of the request that could matter and that neither a binder nor vary covers,
+// or "".
 func (q *lookup) unknownHeaderBeyond(vary []string) string {
-	for name := range q.r.Header {
-		if q.kindOf(name) == fieldname.Unknown && !q.isBound(name) && !slices.Contains(vary, name) {
+	for _, name := range q.namesOf(nil, q.r.Header, fieldname.Unknown) {
+		if !q.isBound(name) && !slices.Contains(vary, name) {
 			return name
 		}
 	}
 	return ""
-}
-
-// reportSplit logs the header that has kept the request from a stored response, if one has. Those that
-// browsers send as a matter of course are worth that only once the variants replace each other.
-func (q *lookup) reportSplit() {
-	name := q.search.splitBy
-	usual := name == "Origin" || fieldname.Classify(name) == fieldname.Negotiation
-	if name != "" && (!usual || q.search.last()) {
-		q.table.Warn(shorten(name), "The header splits a URL's responses into variants. If none depends on it, "+
-			"add it to UnkeyedHeaders (the proxy's --unkeyed-header). If they do, bind it to a dimension.")
-	}
 }
 
 // scatter returns a number that requests share if they would share a variant of res's page.

@@ -19,7 +19,8 @@ import (
 // request may take from the cache, and nothing of how a response is made or sent.
 type lookup struct {
 	*store
-	r        *http.Request
+	r        *http.Request // as a server sees it
+	sent     *http.Request // as the origin is to get it
 	id       page
 	spelling string // tells r from other requests for the same page
 
@@ -28,20 +29,29 @@ type lookup struct {
 	peek      bool // it may take a stored response, but not store one
 
 	search search
-	loaded bool // a load has run for this very request
+	origin origin
+	own    *attempt // the last for this request's client, if there was one
+	loaded bool     // a load has run for this very request
 }
 
-// begin reads the request, and returns why the cache can have no part in it, or "".
-func (q *lookup) begin() (detail string) {
-	r, h := q.r, q.r.Header
-	q.requested = cacheControl(h)
+// begin reads the request, and returns why the cache can have no part in it, if it cannot.
+func (q *lookup) begin() bypass {
+	q.readCaller()
+	q.requested = cacheControl(q.r.Header)
 	if d := &q.requested; q.opts.IgnoreClientNoCache {
 		d.noCache, d.noStore, d.maxAge, d.minFresh = false, false, delta{}, delta{}
 	}
 	// A HEAD has no body to store, so on a miss it is passed on as it is.
-	q.peek = r.Method == http.MethodHead || q.requested.onlyIfCached
+	q.peek = q.r.Method == http.MethodHead || q.requested.onlyIfCached
 	q.search.further = q.opts.MaxVariants - 1
-	switch {
+	if detail := q.obstacle(); detail != "" {
+		return bypass{forward: "bypass", detail: detail}
+	}
+	return bypass{}
+}
+
+func (q *lookup) obstacle() (detail string) {
+	switch r, h := q.r, q.r.Header; {
 	case q.table.Mode() == engine.ModeOff:
 		return "off"
 	case len(h["Upgrade"]) > 0:
@@ -98,7 +108,8 @@ func (q *lookup) hit() (*response, time.Duration) {
 func (q *lookup) read(req readRequest) (readResult, error) {
 	req.Inline, req.Terms, req.Peek, req.AfterHit = true, q.terms, q.peek, true
 	req.Credentials, req.ClaimedIdentity = q.caller.credential != "" && !q.outbound, q.identityIsClaimed()
-	if q.mayVerify() && !req.RefreshLater {
+	// A hit is checked after its request has ended, and a HEAD or a range would not give the whole response.
+	if !req.RefreshLater && !q.peek && len(q.r.Header["Range"]) == 0 {
 		req.Verify = req.Refresh
 	}
 	for {
@@ -186,14 +197,6 @@ func (q *lookup) missReason() string {
 	return "uri-miss"
 }
 
-// servedStatus returns the Cache-Status of a response that this request did not load.
-func (q *lookup) servedStatus(result readResult) string {
-	if result.Source == engine.Joined {
-		return cacheStatus(q.missReason(), detailOf(result.NotStored)) + "; collapsed"
-	}
-	return hitStatus(result.TTL)
-}
-
 // A bypass is why a request is passed on, with nothing stored.
 type bypass struct {
 	forward, detail string // for Cache-Status
@@ -202,19 +205,23 @@ type bypass struct {
 
 func (b bypass) status() string { return cacheStatus(b.forward, b.detail) }
 
+// skip counts a request that is passed on, and reports whether it has asked not to be.
+func (q *lookup) skip(why bypass) (onlyIfCached bool) {
+	q.table.SkipFor(q.r.Context(), why.note(), why.cause)
+	return q.requested.onlyIfCached
+}
+
 // whyNoResponse explains a read that loaded nothing, and gave nothing that the request may have.
 func (q *lookup) whyNoResponse(result readResult, err error) bypass {
-	switch {
-	case errors.Is(err, errIncomplete) || errors.Is(err, errServerError): // of another request's load
+	switch res := result.Value; {
+	case errors.Is(err, errIncomplete), errors.Is(err, errServerError), res != nil && res.Status == 0: // another's load
 		return bypass{forward: q.missReason(), detail: "retry"}
 	case errors.Is(err, keyspace.ErrMissingDimension):
 		return bypass{"bypass", "dimension", fmt.Errorf("%w; set it before the request reaches the cache", err)}
 	case err != nil:
 		return bypass{"bypass", "error", err}
-	case result.Value != nil && result.Value.Status == 0: // another request's, which was not stored
-		return bypass{forward: q.missReason(), detail: "retry"}
-	case result.Value != nil:
-		q.table.Barred(metrics.Credentials, shorten(q.barredFrom(result.Value)))
+	case res != nil:
+		q.table.Barred(metrics.Credentials, shorten(q.barredFrom(res)))
 		return bypass{forward: "request", detail: "credentials"}
 	case q.r.Method == http.MethodHead:
 		return bypass{forward: q.missReason(), detail: "head"}

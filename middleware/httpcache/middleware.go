@@ -56,8 +56,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r = h.withoutIgnoredCookies(r)
 	switch {
 	case r.Method == http.MethodGet || r.Method == http.MethodHead:
-		x := &exchange{lookup: lookup{store: h.store, r: r}, handler: h, w: w}
-		x.serve()
+		v := &visit{lookup: lookup{store: h.store, r: r, sent: r}, handler: h, w: w}
+		v.serve()
 	case h.mayChange(r.Method, requested(r).Path):
 		h.serveUnsafe(w, r)
 	default:

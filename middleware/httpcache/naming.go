@@ -27,7 +27,10 @@ const (
 
 func (s *store) naming() inspect.Naming[page, *response] {
 	// A Transport's URLs and headers may hold an API's secrets.
-	headers := inspect.Input{Name: headersInput, Form: "forwarding headers, one on each line", Optional: true, Multiline: true, Secret: s.outbound}
+	headers := inspect.Input{
+		Name: headersInput, Form: "forwarding headers, one on each line",
+		Optional: true, Multiline: true, Secret: s.outbound,
+	}
 	if s.outbound {
 		headers.Form = "credentials and cookies, one header on each line"
 	}
@@ -85,7 +88,8 @@ func (s *store) places(answers inspect.Answers) (places []inspect.Place[page], e
 
 	// The request as a server would have it from a browser.
 	r := &http.Request{Host: canonicalHost(u.Host), RequestURI: u.RequestURI(), Header: header}
-	if r.URL, err = url.ParseRequestURI(r.RequestURI); err != nil {
+	r.URL, err = url.ParseRequestURI(r.RequestURI)
+	if err != nil {
 		return nil, errNotAbsolute
 	}
 	if u.Scheme == "https" {
@@ -109,7 +113,8 @@ func parseHeaderLines(text string) (http.Header, error) {
 	header := make(http.Header)
 	for i, line := range strings.Split(text, "\n") {
 		name, value, ok := strings.Cut(line, ":")
-		if name = strings.TrimSpace(name); ok && httpguts.ValidHeaderFieldName(name) {
+		name = strings.TrimSpace(name)
+		if ok && httpguts.ValidHeaderFieldName(name) {
 			header.Add(name, strings.TrimSpace(value))
 		} else if ok || name != "" {
 			return nil, fmt.Errorf("line %d of the headers is not a name, a colon and a value", i+1)

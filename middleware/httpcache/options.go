@@ -144,14 +144,15 @@ func (o *Options) validate(localBytes int64) error {
 	if err := engine.CheckDuration("MaxHeuristicTTL", o.MaxHeuristicTTL); err != nil {
 		return err
 	}
-	if o.MaxResponseBytes < 0 {
-		return fmt.Errorf("field MaxResponseBytes is %d; it may not be negative", o.MaxResponseBytes)
+	sizes := map[string]int64{
+		"MaxResponseBytes": int64(o.MaxResponseBytes),
+		"MaxBytesInFlight": o.MaxBytesInFlight,
+		"MaxVariants":      int64(o.MaxVariants),
 	}
-	if o.MaxBytesInFlight < 0 {
-		return fmt.Errorf("field MaxBytesInFlight is %d; it may not be negative", o.MaxBytesInFlight)
-	}
-	if o.MaxVariants < 0 {
-		return fmt.Errorf("field MaxVariants is %d; it may not be negative", o.MaxVariants)
+	for field, size := range sizes {
+		if size < 0 {
+			return fmt.Errorf("field %s is %d; it may not be negative", field, size)
+		}
 	}
 	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, defaultMaxResponseBytes)
 	o.MaxBytesInFlight = cmp.Or(o.MaxBytesInFlight, max(localBytes, 2*int64(o.MaxResponseBytes)))

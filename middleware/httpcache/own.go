@@ -9,7 +9,7 @@ import (
 	"github.com/lamina/lamina/internal/ambient"
 )
 
-// A refresh, and the fill that follows a partial answer, run the handler after the client has had its
+// A refresh, and the run that follows a partial answer, run the handler after the client has had its
 // response. By then a server such as fasthttp may have given the bytes behind the request's strings to
 // another request, even if ServeHTTP has not returned. So those runs work on copies.
 

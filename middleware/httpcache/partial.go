@@ -1,7 +1,6 @@
 package httpcache
 
 import (
-	"context"
 	"fmt"
 	"hash/maphash"
 	"net/http"
@@ -23,7 +22,8 @@ import (
 func (a *attempt) worthAskingForWhole() bool {
 	q, whole := a.q, a.head
 	switch whole.status {
-	case http.StatusNotModified, http.StatusPartialContent, http.StatusPreconditionFailed, http.StatusRequestedRangeNotSatisfiable:
+	case http.StatusNotModified, http.StatusPartialContent, http.StatusPreconditionFailed,
+		http.StatusRequestedRangeNotSatisfiable:
 	default:
 		return false
 	}
@@ -35,27 +35,8 @@ func (a *attempt) worthAskingForWhole() bool {
 	whole.status, whole.part = http.StatusOK, false
 	refusal := a.decide(whole).refusal
 	// Only a 206 is sure to have all the fields that give the page a lifetime.
-	return refusal == "" || refusal == noFreshness && a.head.status != http.StatusPartialContent && (q.caller.credential == "" || q.trusted)
-}
-
-// fillWhole runs the handler for the whole page, after the client has had its partial answer. part is
-// what the load has so far: a stored part, or else an empty response.
-func (x *exchange) fillWhole(ctx context.Context, l *load, part *response) (*response, error) {
-	_ = x.fill.out.FlushError() // without it, the client waits for the second run too
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), x.opts.LoadTimeout)
-	defer cancel()
-	hasPart := part != nil && part.Status != 0
-	f := x.newFill(l, nil)
-	f.optional = hasPart
-	res, err := f.runUnseen(ctx, false)
-	if err == nil && f.state == copying {
-		return res, nil
-	}
-	if x.unfillable.add(x.id); hasPart {
-		return part, nil
-	}
-	l.DoNotStore(metrics.NoStore)
-	return new(response), nil
+	return refusal == "" ||
+		refusal == noFreshness && a.head.status != http.StatusPartialContent && (q.caller.credential == "" || q.trusted)
 }
 
 // recentPages remembers some pages for a while, by their hashes. A page that is lost or mistaken costs
@@ -141,7 +122,8 @@ func (res *response) piece(request http.Header) (body []byte, contentRange strin
 		return nil, "", false
 	}
 	h := res.header()
-	if condition := request.Get("If-Range"); condition != "" && (condition != h.Get("Etag") || strings.HasPrefix(condition, "W/")) {
+	condition := request.Get("If-Range")
+	if condition != "" && (condition != h.Get("Etag") || strings.HasPrefix(condition, "W/")) {
 		return nil, "", false
 	}
 	held, _ := parseContentRange(h.Get("Content-Range"))

@@ -105,7 +105,8 @@ func (q *lookup) decide(h head, now time.Time) decision {
 		if d.noCache {
 			lifetime = 0
 		}
-		if r.fresh = lifetime - age; h.ttl > 0 {
+		r.fresh = lifetime - age
+		if h.ttl > 0 {
 			r.fresh = min(r.fresh, h.ttl)
 		}
 		r.Audience = s.audienceOf(&d)
@@ -132,7 +133,8 @@ func (q *lookup) decide(h head, now time.Time) decision {
 	case !d.noCache && !d.mustRevalidate && !d.proxyRevalidate:
 		r.WhileRevalidate, r.IfError = d.whileRevalidate.Duration, d.ifError.Duration
 	}
-	if r.spare = max(r.WhileRevalidate, r.IfError); hasModified || h.header.Get("Etag") != "" {
+	r.spare = max(r.WhileRevalidate, r.IfError)
+	if hasModified || h.header.Get("Etag") != "" {
 		r.spare = max(r.spare, keepToValidate)
 	}
 	if h.part { // a part is never validated, nor served stale
@@ -154,7 +156,8 @@ func (s *store) governing(general directives, h http.Header) (d directives, targ
 	if s.isPrivateCache() {
 		return general, false
 	}
-	if d, targeted = cdnCacheControl(h); targeted && !s.outbound {
+	d, targeted = cdnCacheControl(h)
+	if targeted && !s.outbound {
 		return d, true
 	}
 	// A field that does not govern is ignored, but not so far as to store what it meant to forbid.

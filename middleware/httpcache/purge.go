@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/lamina/lamina/middleware/forwarded"
 )
 
 // mayChange reports whether a request may change its target, and so purges it (RFC 9111, section 4.4).
@@ -39,10 +41,14 @@ func (s *store) appendChanged(pages []page, at address, u *url.URL) []page {
 func (s *store) appendLocations(pages []page, at address, target *url.URL, response http.Header) []page {
 	for _, name := range []string{"Location", "Content-Location"} {
 		ref := response.Get(name)
-		if u, err := target.Parse(ref); ref != "" && err == nil {
-			if named := canonicalHost(cmp.Or(u.Host, at.host)); named == canonicalHost(at.host) || named == canonicalHost(at.publicHost) {
-				pages = s.appendPurged(s.appendChanged(pages, at, u), cmp.Or(at.publicHost, at.host), u) // it may have the prefix already
-			}
+		u, err := target.Parse(ref)
+		if ref == "" || err != nil {
+			continue
+		}
+		named := canonicalHost(cmp.Or(u.Host, at.host))
+		if named == canonicalHost(at.host) || named == canonicalHost(at.publicHost) {
+			pages = s.appendChanged(pages, at, u)
+			pages = s.appendPurged(pages, cmp.Or(at.publicHost, at.host), u) // it may have the prefix already
 		}
 	}
 	return pages
@@ -54,18 +60,19 @@ func (s *store) appendLocations(pages []page, at address, target *url.URL, respo
 // the status, since it may ask for the page at once. So the response is held back until the handler has
 // returned, and one purge does for both. A response that is flushed or large cannot wait, and takes two.
 func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
-	ctx, at, target := r.Context(), address{r.Host, forwardedHost(r.Header), forwardedPrefix(r.Header)}, *requested(r)
+	ctx, at, target := r.Context(), address{r.Host, forwarded.Host(r.Header), forwardedPrefix(r.Header)}, *requested(r)
 	pages := h.appendChanged(nil, at, &target)
 	held := &heldResponse{ResponseWriter: w}
-	out := &relay{client: held, ctx: ctx, header: w.Header(), direct: true}
+	out := &writer{client: held, ctx: ctx, header: w.Header(), direct: true}
 	withdraw := func() {}
 	onStatus := func() {
 		appendField(out.header, "Cache-Status", cacheStatus("method", ""))
 		if out.status >= http.StatusBadRequest {
 			return
 		}
-		if pages = h.appendLocations(pages, at, &target, out.header); !out.returned {
-			held.beforeSending = sync.OnceFunc(func() { _ = h.table.Invalidate(ctx, pages...) }) // the last purge reports a failure
+		pages = h.appendLocations(pages, at, &target, out.header)
+		if !out.returned {
+			held.beforeSending = sync.OnceFunc(func() { _ = h.table.Invalidate(ctx, pages...) }) // the last one reports
 			withdraw = h.pending.add(pages, held.beforeSending)
 		}
 	}
@@ -80,7 +87,8 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 		held.beforeSending = nil
 		_ = held.release() // nothing more can be said to a client that has left
 	}()
-	if out.run(h.next, r); out.status == 0 && !out.hijacked {
+	out.serve(h.next, r)
+	if out.status == 0 && !out.hijacked {
 		onStatus()
 	}
 }
@@ -105,8 +113,8 @@ func (p *pendingPurges) add(pages []page, purge func()) (withdraw func()) {
 	}
 }
 
-// hasten runs the pending purge of a page, if it has one.
-func (p *pendingPurges) hasten(id page) {
+// runFor runs the pending purge of a page, if it has one.
+func (p *pendingPurges) runFor(id page) {
 	if p.count.Load() > 0 {
 		if purge, ok := p.byPage.Load(id); ok {
 			(*purge.(*func()))()

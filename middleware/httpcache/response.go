@@ -2,8 +2,6 @@ package httpcache
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"maps"
 	"net/http"
 	"slices"
@@ -71,22 +69,10 @@ func (s *store) newResponse(status int, h http.Header, body []byte) *response {
 		}
 	}
 	if status == http.StatusOK && h.Get("Etag") == "" {
-		sum := sha256.Sum256(body)
-		res.MadeETag = madeETagPrefix + hex.EncodeToString(sum[:16]) + `"`
+		res.MadeETag = madeETagPrefix + digest(body) + `"`
 	}
 	res.prepare(s)
 	return res
-}
-
-// without returns res, or a copy that lacks some fields.
-func (s *store) without(res *response, names []string) *response {
-	if len(names) == 0 {
-		return res
-	}
-	rest := &response{stored: res.stored, keyed: res.keyed}
-	rest.Header = slices.DeleteFunc(slices.Clone(res.Header), func(f field) bool { return slices.Contains(names, f.Name) })
-	rest.prepare(s)
-	return rest
 }
 
 const madeETagPrefix = `"lamina-`

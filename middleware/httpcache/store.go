@@ -74,17 +74,20 @@ func (s *store) define(c *cache.Cache) error {
 	if !o.NoVerify {
 		def.Diff, def.CanCompare = diff, canCompare
 	}
-	if s.table, err = engine.Define(core, def); err == nil {
+	s.table, err = engine.Define(core, def)
+	if err == nil {
 		s.table.SetNaming(s.naming())
 	}
 	return err
 }
 
 func (s *store) readHeaderLists() (err error) {
-	if s.credentials, err = fieldname.NewList(s.opts.CredentialHeaders); err != nil {
+	s.credentials, err = fieldname.NewList(s.opts.CredentialHeaders)
+	if err != nil {
 		return fmt.Errorf("field CredentialHeaders: %w", err)
 	}
-	if s.unkeyed, err = fieldname.NewList(s.opts.UnkeyedHeaders); err != nil {
+	s.unkeyed, err = fieldname.NewList(s.opts.UnkeyedHeaders)
+	if err != nil {
 		return fmt.Errorf("field UnkeyedHeaders: %w", err)
 	}
 	if s.unkeyed.HasExactly("Authorization") || s.unkeyed.HasExactly("Cookie") {

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 
 	"github.com/lamina/lamina/cache"
@@ -43,7 +42,8 @@ func NewTransport(c *cache.Cache, next http.RoundTripper, opts Options) (*Transp
 	opts.BackgroundRefresh = true
 	s := &store{opts: opts, outbound: true}
 	if opts.Public {
-		return nil, s.wrap(errors.New("field Public is for a Middleware; to cache calls with credentials, put an Identity dimension in Scope or Vary"))
+		return nil, s.wrap(errors.New(
+			"field Public is for a Middleware; to cache calls with credentials, put an Identity dimension in Scope or Vary"))
 	}
 	if err := s.define(c); err != nil {
 		return nil, s.wrap(err)
@@ -71,7 +71,7 @@ func (t *Transport) RoundTrip(req *http.Request) (res *http.Response, err error)
 	case req.URL == nil:
 		return t.next.RoundTrip(req) // which says what is wrong
 	case method == http.MethodGet || method == http.MethodHead:
-		res, err = (&call{lookup: lookup{store: t.store}, next: t.next, sent: sent}).do()
+		res, err = (&call{lookup: lookup{store: t.store, r: asServerSees(sent), sent: sent}, next: t.next}).do()
 	default:
 		res, err = t.forward(sent)
 	}
@@ -111,43 +111,45 @@ func withStatus(res *http.Response, status string) *http.Response {
 type call struct {
 	lookup
 	next http.RoundTripper
-	sent *http.Request // the request as the upstream is to get it
-	own  *fetch        // what the upstream answered to this very call, if it was asked
+
+	// What the next transport returned to this very call, if it was asked. All of the body is still to be read.
+	res *http.Response
+	err error
 }
 
 func (c *call) do() (*http.Response, error) {
-	c.r = asServerSees(c.sent)
-	c.readCaller()
+	ctx := c.r.Context()
 	c.id, c.spelling = c.locateOutbound(c.r)
-	detail := c.begin()
-	switch {
-	case detail != "":
-		return c.pass(bypass{forward: "bypass", detail: detail})
+	switch why := c.begin(); {
+	case why.forward != "":
+		return c.pass(why)
 	case c.caller.credential != "" && !c.trusted:
 		c.table.Barred(metrics.CallCredentials, shorten(c.caller.credential))
 		return c.pass(bypass{forward: "bypass", detail: credentials})
-	case c.r.Context().Err() != nil:
-		c.table.Cancelled(c.r.Context())
-		return nil, context.Cause(c.r.Context())
+	case ctx.Err() != nil:
+		c.table.Cancelled(ctx)
+		return nil, context.Cause(ctx)
 	}
 	if res, ttl := c.hit(); res != nil {
 		return c.respond(res, hitStatus(ttl)), nil
 	}
 
 	c.peek = c.peek || len(c.r.Header["Range"]) > 0 // the caller has no use for the whole
-	c.sent = copyRequest(c.sent)
+	c.sent, c.origin = copyRequest(c.sent), c
 	c.r = asServerSees(c.sent)
 	c.id, _ = c.locateOutbound(c.r) // the first id's strings are the caller's
-	result, err := c.read(readRequest{Load: c.load, Refresh: c.refresh})
+	o := c.miss(readRequest{Load: c.load})
 	switch {
-	case c.own != nil:
-		return c.answer(result, err)
-	case err != nil && c.r.Context().Err() != nil:
-		return nil, context.Cause(c.r.Context())
-	case err != nil || !c.mayHave(result.Value):
-		return c.pass(c.whyNoResponse(result, err))
+	case o.cancelled:
+		return nil, context.Cause(ctx)
+	case o.pass.forward != "":
+		return c.pass(o.pass)
+	case o.res == nil:
+		return withStatus(c.res, o.status), c.err
+	case c.own != nil && c.err == nil:
+		_ = c.res.Body.Close() // a stored response takes its place
 	}
-	return c.respond(result.Value, c.servedStatus(result)), nil
+	return c.respond(o.res, o.status), nil
 }
 
 // asServerSees returns r, or a copy, with what a client may leave loose made plain: its method, the
@@ -180,16 +182,11 @@ func (s *store) locateOutbound(r *http.Request) (p page, spelling string) {
 	u := *r.URL
 	u.RawQuery = s.filterQuery(u.RawQuery)
 	b := fmt.Appendf(make([]byte, 0, 256), "%q%q%q%q%q",
-		u.Host, cmp.Or(r.Host, u.Host), u.RequestURI(), forwardedSpelling(r.Header), r.Header["Cookie"])
-	names := make([]string, 0, 8)
-	for name, lines := range r.Header {
-		if len(lines) > 0 && name != "Cookie" && s.kindOf(name) == fieldname.Credential {
-			names = append(names, name)
+		u.Host, cmp.Or(r.Host, u.Host), u.RequestURI(), s.forwardedSpelling(r.Header), r.Header["Cookie"])
+	for _, name := range s.namesOf(nil, r.Header, fieldname.Credential) {
+		if name != "Cookie" {
+			b = fmt.Appendf(b, "%s%q", name, r.Header[name])
 		}
-	}
-	slices.Sort(names)
-	for _, name := range names {
-		b = fmt.Appendf(b, "%s%q", name, r.Header[name])
 	}
 	return s.pageOf(u.Scheme, u.Host, &u).outboundID(), "-" + digest(b)
 }
@@ -199,20 +196,9 @@ func digest(b []byte) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// forUpstream returns a copy of the request that may be changed.
-func (c *call) forUpstream(ctx context.Context) *http.Request {
-	r := c.sent.Clone(ctx)
-	if c.hideQuery(r); r.Header == nil {
-		r.Header = make(http.Header)
-	}
-	return r
-}
-
 // pass gives the call to the next transport, and stores nothing.
 func (c *call) pass(why bypass) (*http.Response, error) {
-	ctx := c.r.Context()
-	c.table.SkipFor(ctx, why.note(), why.cause)
-	if c.requested.onlyIfCached {
+	if c.skip(why) {
 		if c.sent.Body != nil {
 			_ = c.sent.Body.Close() // a RoundTripper must; nothing was read
 		}
@@ -220,22 +206,8 @@ func (c *call) pass(why bypass) (*http.Response, error) {
 		sendNotCached(w)
 		return w.response(), nil
 	}
-	res, err := c.next.RoundTrip(c.forUpstream(ctx))
+	res, err := c.next.RoundTrip(c.forOrigin(c.r.Context()))
 	return withStatus(res, why.status()), err
-}
-
-// answer returns what the caller gets after its own load.
-func (c *call) answer(result readResult, err error) (*http.Response, error) {
-	f := c.own
-	f.body.free()
-	switch {
-	case f.renewed:
-		return c.respond(f.own, f.status(http.StatusNotModified, detailOf(result.NotStored))), nil
-	case err == nil && result.Source == engine.Stale && c.mayHave(result.Value):
-		f.discard()
-		return c.respond(result.Value, f.status(f.head.status, "stale-if-error")), nil
-	}
-	return withStatus(f.res, f.sentStatus(cmp.Or(f.refusal, detailOf(result.NotStored)))), f.err
 }
 
 // respond returns the caller's own copy of a stored response.

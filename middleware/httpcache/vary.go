@@ -20,7 +20,8 @@ func members(lines []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, line := range lines {
 			for member := range strings.SplitSeq(line, ",") {
-				if member = trim(member); member != "" && !yield(member) {
+				member = trim(member)
+				if member != "" && !yield(member) {
 					return
 				}
 			}
@@ -147,7 +148,7 @@ func (s *search) last() bool { return s.probes == min(s.further, maxProbes) }
 // advance moves on from an entry that holds another variant.
 func (s *search) advance(q *lookup, other *response) {
 	s.varies = other.vary
-	s.splitBy = cmp.Or(q.differsIn(other), s.splitBy)
+	s.splitBy = cmp.Or(shorten(q.differsIn(other)), s.splitBy)
 	s.probes++
 	if s.probes == 1 {
 		s.slot = int(q.scatter(other) >> 1)

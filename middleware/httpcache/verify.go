@@ -15,16 +15,11 @@ var comparedFields = []string{"Content-Disposition", "Content-Language", "Conten
 // maxInflatedBytes limits how much of a gzip body is compared.
 const maxInflatedBytes = 64 << 20
 
-// mayVerify reports whether this request can be sent again after it has ended, to check a hit. A HEAD
-// or a range would not give the whole response.
-func (q *lookup) mayVerify() bool {
-	return !q.peek && len(q.r.Header["Range"]) == 0
-}
-
 // canCompare reports whether a difference between two responses would mean that the page has changed.
 // It would not for different ranges, or for bytes in a coding that cannot be undone here.
 func canCompare(stored, loaded *response) bool {
-	return stored.coding == loaded.coding && slices.Equal(stored.header()["Content-Range"], loaded.header()["Content-Range"]) &&
+	return stored.coding == loaded.coding &&
+		slices.Equal(stored.header()["Content-Range"], loaded.header()["Content-Range"]) &&
 		(stored.coding == "" || stored.coding == "gzip" || bytes.Equal(stored.Body, loaded.Body))
 }
 
@@ -39,7 +34,8 @@ func diff(stored, loaded *response) (path string, differ bool) {
 			return "Header." + name, true
 		}
 	}
-	if bytes.Equal(stored.Body, loaded.Body) || stored.coding == "gzip" && inflatedSum(stored.Body) == inflatedSum(loaded.Body) {
+	if bytes.Equal(stored.Body, loaded.Body) ||
+		stored.coding == "gzip" && inflatedSum(stored.Body) == inflatedSum(loaded.Body) {
 		return "", false
 	}
 	return "Body", true

@@ -115,7 +115,9 @@ func (l *List) Has(name string) bool {
 }
 
 // HasExactly reports whether the list holds name itself. Only that should excuse a credential.
-func (l *List) HasExactly(name string) bool { return isOneOf(fold(make([]byte, 0, room), name), l.names) }
+func (l *List) HasExactly(name string) bool {
+	return isOneOf(fold(make([]byte, 0, room), name), l.names)
+}
 
 // String returns the same text for all lists that differ only in order and spelling.
 func (l *List) String() string {

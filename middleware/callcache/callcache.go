@@ -61,6 +61,7 @@ type Options struct {
 // A Table holds replies by their requests. It is safe for concurrent use.
 type Table struct {
 	table  *engine.Table[requestID, []byte]
+	dims   []*ambient.Dimension
 	fields fieldkey.Selector
 }
 
@@ -82,13 +83,13 @@ func New(c *cache.Cache, opts Options) (*Table, error) {
 }
 
 func define(c *cache.Cache, o Options) (*Table, error) {
-	identified := ambient.HasIdentity(ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary)))
+	dims := ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary))
 	switch {
 	case c == nil:
 		return nil, errors.New("the Cache is nil")
 	case o.TTL == 0:
 		return nil, errors.New("field TTL is required")
-	case !o.Public && !identified:
+	case !o.Public && !ambient.HasIdentity(dims):
 		return nil, errors.New("one caller's reply would reach another; " +
 			"put an Identity dimension in Scope or Vary, or set Public if the reply is the same whoever asks")
 	}
@@ -107,10 +108,12 @@ func define(c *cache.Cache, o Options) (*Table, error) {
 			Scope: slices.Clone(o.Scope), Vary: slices.Clone(o.Vary), TTL: o.TTL, LoadTimeout: o.LoadTimeout,
 		},
 	})
-	log := engine.Of(c).Logger().With("entity", o.Name)
-	return &Table{table, fieldkey.Selector{
-		Unkeyed: unkeyed, SkipCredentials: identified, Log: log, Option: "Options.UnkeyedHeaders",
-	}}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Table{table, dims, fieldkey.Selector{
+		Unkeyed: unkeyed, Option: "Options.UnkeyedHeaders", Warn: table.Warn,
+	}}, nil
 }
 
 // A Handler makes the reply to one request.
@@ -123,6 +126,8 @@ type Handler = func(context.Context) ([]byte, error)
 // returns. handler must read entities through the context that it is given, and may call [cache.Tag]
 // there, or [cache.SetTTL], where 0 keeps the reply to this caller. An error is neither stored nor
 // shared: the requests that waited run their own handlers. If the caller leaves, one of them takes over.
+// Unless the key has an Identity dimension, a reply is not shared either if handler reads a context
+// value that the key lacks, or sets a dimension.
 //
 // A request that the cache cannot take, as for lack of a dimension, is logged and goes to handler. So
 // the only error of Do's own is that of ctx, if it ends while the request waits.
@@ -132,13 +137,14 @@ func (t *Table) Do(ctx context.Context, request []byte, handler Handler) ([]byte
 
 // DoWithHeader is [Table.Do] for a handler that can read the request's header, which the cache cannot watch.
 // Requests are equal only if their headers are too, apart from UnkeyedHeaders, those of common browsers, tracers and
-// balancers, and credentials if the key has an Identity dimension.
+// balancers, and credentials if the key has an Identity dimension that code has set.
 func (t *Table) DoWithHeader(
 	ctx context.Context, request []byte, header map[string][]string, handler Handler,
 ) ([]byte, error) {
 	id := idOf(request)
+	identified := fieldkey.Identified(ctx, t.dims)
 	var aliases []requestID
-	if fields := t.fields.Append(nil, header); fields != nil {
+	if fields := t.fields.Append(nil, header, identified); fields != nil {
 		aliases = []requestID{id}                          // which Invalidate names
 		sum := sha512.Sum512_256(append(fields, id[:]...)) // not idOf's hash, so that no request can stand for this
 		id = requestID(sum[:])
@@ -150,7 +156,7 @@ func (t *Table) DoWithHeader(
 	var reply []byte
 	var handlerErr error
 	result, err := t.table.Read(ctx, id, engine.Request[requestID, []byte]{
-		Inline: true, AfterHit: true, Aliases: aliases,
+		Inline: true, AfterHit: true, Aliases: aliases, Credentials: true, ClaimedIdentity: !identified,
 		Load: func(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
 			ran = true
 			reply, handlerErr = handler(ctx)

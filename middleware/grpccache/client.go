@@ -19,6 +19,7 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
 )
 
 var outgoing metadataSource = metadata.ValueFromOutgoingContext
@@ -65,6 +66,8 @@ type clientCall struct {
 	invoker grpc.UnaryInvoker
 	opts    []grpc.CallOption
 
+	identified bool // the key says who is calling
+
 	// A load may outlive the call, so it uses nothing that the caller owns.
 	req      proto.Message
 	md       metadata.MD
@@ -88,6 +91,7 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	if err != nil {
 		return c.bypass(ctx, req, resp, fmt.Errorf("the reply %w", err))
 	}
+	c.identified = fieldkey.Identified(ctx, c.clientDims)
 	target, err := c.target(ctx)
 	if err != nil {
 		return c.bypass(ctx, req, resp, err)
@@ -104,7 +108,7 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	c.md = copyMetadata(md)
 	c.respType = msg.ProtoReflect().Type()
 	c.sendOpts = copySendOptions(c.opts)
-	res, err := c.table.Read(selected, k.record, request{Load: c.load, AfterHit: true})
+	res, err := c.table.Read(selected, k.record, request{Load: c.load, AfterHit: true, ClaimedIdentity: !c.identified})
 	r := replyOf(res, err)
 	switch {
 	case r != nil:

@@ -47,11 +47,11 @@ func credentialsIn(options reflect.Value) string {
 	transport := field(options, "copts.TransportCredentials")
 	switch {
 	case !isZero(field(options, "copts.PerRPCCredentials")), !isZero(field(options, "copts.CredsBundle")):
-		return "per-RPC credentials"
+		return "a connection with per-RPC credentials"
 	case !isInsecure(transport) && !isAnonymousTLS(transport):
-		return "transport credentials that may identify the client"
+		return "a connection that may have a client certificate"
 	case last.Kind() != reflect.Func || last.Pointer() != reflect.ValueOf(new(Interceptors).UnaryClient()).Pointer():
-		return "an interceptor after the cache's, which may add credentials"
+		return "a connection with an interceptor after the cache's, which may add credentials"
 	}
 	return ""
 }

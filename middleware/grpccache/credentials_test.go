@@ -42,15 +42,15 @@ func (b *logbook) config() cache.Config {
 	return cache.Config{Logger: slog.New(slog.NewTextHandler(b, nil))}
 }
 
-// want checks that the log has each of the words once, and no secret.
+// want checks that the log has one line, with the words and no secret, or nothing if there are no words.
 func (b *logbook) want(t *testing.T, words ...string) {
 	t.Helper()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	text := b.text.String()
 	for _, word := range words {
-		if strings.Count(text, word) != 1 {
-			t.Errorf("the log should have %q once:\n%s", word, text)
+		if !strings.Contains(text, word) || strings.Count(text, "\n") != 1 {
+			t.Errorf("the log should be one line with %q:\n%s", word, text)
 		}
 	}
 	if strings.Contains(text, "secret") || len(words) == 0 && text != "" {
@@ -103,6 +103,7 @@ func TestClientSharesDespiteHarmlessMetadata(t *testing.T) {
 			x.call(t.Context(), "x-request-id", status, "traceparent", status, "x-debug-id", status, "x-app", "shop").want(t, "1", status)
 		}
 		log.want(t)
+		x.call(t.Context(), "x-app", "shop", "x-debug-token", "secret").want(t, "2", "miss")
 	})
 }
 

@@ -8,6 +8,7 @@
 // A handler is a loader: entries that it reads through its context become dependencies of the
 // reply, and it may call [cache.Tag] and [cache.SetTTL].
 //
-// A hit skips everything after the interceptor, so put it last in the chain, after authentication
-// and authorization.
+// A hit skips everything after the interceptor, so put it last in the chain. A reply is not stored
+// if what comes after reads the call's metadata or peer, unless authentication has set an Identity
+// dimension of the key.
 package grpccache

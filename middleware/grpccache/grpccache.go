@@ -38,7 +38,7 @@ func New(c *cache.Cache, opts Options) (*Interceptors, error) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Methods)) {
-		m, err := newMethod(engine.Of(c), fullName(name), opts.Methods[name], i.outgoing)
+		m, err := newMethod(engine.Of(c), fullName(name), opts.Methods[name], i.incoming, i.outgoing)
 		if err != nil {
 			for _, defined := range i.methods {
 				defined.table.Undefine()

@@ -124,6 +124,7 @@ type setup struct {
 	store   *memory.Store
 	config  cache.Config
 	outer   []grpc.ServerOption // before the cache's
+	inner   []grpc.ServerOption // after them
 	target  string
 	tcp     bool // for a test outside a synctest bubble
 }
@@ -154,6 +155,7 @@ func start(t testing.TB, s setup) *instance {
 		dial = append(dial, grpc.WithChainUnaryInterceptor(in.UnaryClient()))
 	} else {
 		s.outer = append(s.outer, grpc.ChainUnaryInterceptor(in.UnaryServer()), grpc.ChainStreamInterceptor(in.StreamServer()))
+		s.outer = append(s.outer, s.inner...)
 	}
 	in.client = connect(t, s, dial...)
 	return in

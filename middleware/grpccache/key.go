@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -91,7 +92,8 @@ func messageOf(v any, want protoreflect.MessageType) (proto.Message, error) {
 
 // selecting returns a context that selects the key's variant for a target.
 func (k key) selecting(ctx context.Context, target string) context.Context {
-	return targetDimension.With(requestDimension.With(ctx, hex.EncodeToString(k.digest[:])), target)
+	ctx = ambient.Select(ctx, ambient.Unwrap(requestDimension), hex.EncodeToString(k.digest[:]))
+	return ambient.Select(ctx, ambient.Unwrap(targetDimension), target)
 }
 
 // fieldSum hashes wire with no descriptor, whatever the order of its fields, and leaving out those

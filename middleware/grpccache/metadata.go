@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -90,8 +91,7 @@ func checkMetadataKey(key string) error {
 
 // A Binding sets a dimension from a call's metadata. Put it in [Options.Bind].
 //
-// The metadata replaces any value that the context had. A call that repeats the key with different
-// values has none, and bypasses the cache.
+// A call that repeats the key with different values has none, and bypasses the cache.
 type Binding struct {
 	dimension *keyspace.Dimension
 	key       string
@@ -99,8 +99,8 @@ type Binding struct {
 }
 
 // BindIncoming sets d from the metadata that a server receives, and leaves the context as it is for
-// a call without the value. The caller chooses the value: give d an Allowed list, and set an
-// Identity dimension from what authentication has verified.
+// a call without the value. The caller chooses the value, so it never replaces one that code has
+// set, as authentication does, unless d has a Default.
 func BindIncoming(d *keyspace.Dimension, key string) Binding {
 	return Binding{dimension: d, key: metadataKey(key)}
 }
@@ -121,25 +121,34 @@ func (bs *bindings) add(b Binding) error {
 	if b.dimension == nil {
 		return errors.New("it has no dimension; give one to BindIncoming or BindOutgoing")
 	}
-	if slices.ContainsFunc(*bs, func(o Binding) bool { return o.dimension == b.dimension }) {
+	if bs.has(b.dimension) {
 		return fmt.Errorf("dimension %q is bound already, and only one value could be in the key", b.dimension.Name())
 	}
 	*bs = append(*bs, b)
 	return checkMetadataKey(b.key)
 }
 
+func (bs bindings) has(d *keyspace.Dimension) bool {
+	return slices.ContainsFunc(bs, func(b Binding) bool { return b.dimension == d })
+}
+
 // apply sets the dimensions. With an error the context is good for the call, but not for a key.
 func (bs bindings) apply(ctx context.Context, from metadataSource) (_ context.Context, err error) {
 	bound := ctx
 	for _, b := range bs {
-		switch values := slices.Compact(from(ctx, b.key)); {
-		case len(values) > 1:
-			err = fmt.Errorf("metadata %q has several values, and dimension %q takes one", b.key, b.dimension.Name())
-			bound = b.dimension.With(bound, "")
-		case len(values) == 1 && values[0] != "":
-			bound = b.dimension.With(bound, values[0])
-		case b.outgoing:
-			bound = b.dimension.With(bound, "")
+		d := ambient.Unwrap(b.dimension)
+		values := slices.Compact(from(ctx, b.key))
+		var value string
+		if len(values) == 1 {
+			value = values[0]
+		}
+		if b.outgoing {
+			bound = ambient.Select(bound, d, value)
+		} else if value != "" || len(values) > 1 {
+			bound = ambient.Bind(bound, d, value, b.key)
+		}
+		if len(values) > 1 && (b.outgoing || ambient.From(bound).BoundFrom(d) != "") {
+			err = fmt.Errorf("metadata %q has several values, and dimension %q takes one", b.key, d.Name)
 		}
 	}
 	return bound, err

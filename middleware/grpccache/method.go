@@ -5,10 +5,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -32,19 +30,21 @@ type method struct {
 	omitted  []string
 	table    *engine.Table[record, *reply]
 
-	// For a client.
-	sent          bindings // the outgoing bindings of its dimensions
-	fields        fieldkey.Selector
-	connectionLog sync.Once
+	// The dimensions that may say who is calling, on each side; nil if an identity comes from the metadata there.
+	serverDims, clientDims []*ambient.Dimension
+
+	sent           bindings          // the outgoing bindings of its dimensions
+	sentFields     fieldkey.Selector // the rest of the outgoing metadata that is in a client's key
+	fromMetadata   bool              // a dimension's From reads the incoming metadata
+	receivedFields fieldkey.Selector // what of that is then in a server's key
 }
 
 type (
-	load     = engine.Load[*reply]
-	loadFunc = engine.LoadFunc[record, *reply]
-	request  = engine.Request[record, *reply]
+	load    = engine.Load[*reply]
+	request = engine.Request[record, *reply]
 )
 
-func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (*method, error) {
+func newMethod(core *engine.Core, name string, opts Method, incoming, outgoing bindings) (*method, error) {
 	desc, err := describe(name)
 	if err != nil {
 		return nil, err
@@ -77,9 +77,11 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 		}
 		m.omitted = append(m.omitted, key)
 	}
-	if err := m.selectFields(outgoing, core.Logger().With("entity", entityName(desc.FullName()))); err != nil {
-		return nil, err
+	unkeyed, err := fieldname.NewList(opts.UnkeyedMetadata)
+	if err != nil {
+		return nil, fmt.Errorf("field UnkeyedMetadata: %w", err)
 	}
+	m.sentFields.Unkeyed, m.receivedFields.Unkeyed = unkeyed, unkeyed
 	// The table is not told NotFoundTTL: a status has a message and details, so it is stored as a reply.
 	def := engine.Definition[record, *reply]{
 		Coder: coder{m},
@@ -97,31 +99,40 @@ func newMethod(core *engine.Core, name string, opts Method, outgoing bindings) (
 		def.Diff = m.diff
 	}
 	m.table, err = engine.Define(core, def)
-	if err == nil {
-		m.table.SetNaming(m.naming())
+	if err != nil {
+		return nil, err
 	}
-	return m, err
+	m.table.SetNaming(m.naming())
+	m.planKeys(incoming, outgoing)
+	return m, nil
 }
 
-// selectFields settles which of a client's metadata goes in its keys.
-func (m *method) selectFields(outgoing bindings, log *slog.Logger) error {
-	unkeyed, err := fieldname.NewList(m.opts.UnkeyedMetadata)
-	if err != nil {
-		return fmt.Errorf("field UnkeyedMetadata: %w", err)
-	}
-	m.fields = fieldkey.Selector{
-		Unkeyed: unkeyed, SkipCredentials: m.opts.IgnoreCredentials, Log: log, Option: "Method.UnkeyedMetadata",
-	}
-	for _, d := range slices.Concat(m.opts.Scope, m.opts.Vary) {
-		// An identity in the metadata is only a claim, which the server checks against the credentials.
-		if at := slices.IndexFunc(outgoing, func(b Binding) bool { return b.dimension == d }); at >= 0 {
-			m.sent = append(m.sent, outgoing[at])
-			m.fields.Bound = append(m.fields.Bound, outgoing[at].key)
-		} else if d != nil && ambient.Unwrap(d).Identity {
-			m.fields.SkipCredentials = true
+// planKeys settles what a key holds of a call's metadata, and whether it can say who is calling.
+func (m *method) planKeys(incoming, outgoing bindings) {
+	dims := slices.Concat(m.opts.Scope, m.opts.Vary)
+	for _, b := range outgoing {
+		if slices.Contains(dims, b.dimension) {
+			m.sent = append(m.sent, b)
+			m.sentFields.Bound = append(m.sentFields.Bound, b.key)
 		}
 	}
-	return nil
+	for _, fields := range []*fieldkey.Selector{&m.sentFields, &m.receivedFields} {
+		fields.Option = "Method.UnkeyedMetadata"
+		fields.Warn = m.table.Warn
+	}
+	m.serverDims, m.clientDims = ambient.UnwrapAll(dims), ambient.UnwrapAll(dims)
+	for _, d := range dims {
+		fromMetadata := readsMetadata(d)
+		m.fromMetadata = m.fromMetadata || fromMetadata
+		// A caller who only claims an identity would have the same key as one who has proved it.
+		isIdentity := ambient.Unwrap(d).Identity
+		if isIdentity && (fromMetadata || incoming.has(d)) {
+			m.serverDims = nil
+		}
+		if isIdentity && (fromMetadata || outgoing.has(d)) {
+			m.clientDims = nil
+		}
+	}
 }
 
 // check covers what the engine does not.

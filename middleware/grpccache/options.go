@@ -49,8 +49,9 @@ type Method struct {
 	// "authorization" and "set-cookie" are always treated so.
 	OmitMetadata []string
 
-	// UnkeyedMetadata names a client's outgoing metadata that replies do not depend on: "x-call-id", or "x-debug-*".
+	// UnkeyedMetadata names metadata that replies do not depend on: "x-call-id", or "x-debug-*".
 	// The server still gets it. All other metadata is in a client's key, except that of common tracers and balancers.
+	// So it is in a server's, if the From function of one of its dimensions reads the metadata.
 	UnkeyedMetadata []string
 
 	// IgnoreCredentials says that a client gets the same reply whatever credentials it presents. Without it, or an

@@ -13,13 +13,13 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
 )
 
 var incoming metadataSource = metadata.ValueFromIncomingContext
 
 // UnaryServer returns the interceptor for a server's unary methods. Put it last in
-// grpc.ChainUnaryInterceptor. Never give it to grpc.UnaryInterceptor on a server that has a chain:
-// that one runs first, whatever the order of the options, so a hit would skip authentication.
+// grpc.ChainUnaryInterceptor: replies are not stored if authentication comes after it.
 func (i *Interceptors) UnaryServer() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		ctx, err := i.incoming.apply(ctx, incoming)
@@ -59,13 +59,21 @@ func (c *serverCall) selecting(ctx context.Context, k key) context.Context {
 	if c.opts.AllowBypass && incoming.asksBypass(ctx) {
 		ctx = cache.Bypass(ctx)
 	}
-	return k.selecting(ctx, serverTarget)
+	return k.selecting(ctx, c.target(ctx))
 }
 
 // read returns the reply to replay and its status. It returns neither a reply nor an error when
 // the handler has answered, and an error when it is yet to be run, around the cache.
 func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, string, error) {
-	req.Inline, req.Verify = true, req.Refresh
+	req.Inline = true
+	req.Verify = req.Refresh
+	req.Credentials = true // they may be in any metadata, or in the connection
+	req.ClaimedIdentity = !fieldkey.Identified(ctx, c.serverDims)
+	if req.Refresh != nil {
+		// The copy goes outside the load, so that the cache sees it being read.
+		md, _ := metadata.FromIncomingContext(ctx)
+		ctx = metadata.NewIncomingContext(ctx, copyMetadata(md))
+	}
 	res, err := c.table.Read(ctx, k.record, req)
 	if c.recorder != nil && (res.Source != engine.Stale || !c.recorder.holding()) {
 		_ = c.recorder.release()
@@ -85,23 +93,14 @@ func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, stri
 	return nil, "", err
 }
 
-// backgroundLoad returns the load that refreshes or verifies a reply, or nil if the method does neither.
-// The load comes from newLoad, and runs on copies of the call's request and metadata.
-func (c *serverCall) backgroundLoad(
-	ctx context.Context, req proto.Message, newLoad func(proto.Message) loadFunc,
-) loadFunc {
-	if c.opts.StaleWhileRevalidate == 0 && !c.table.Verifies() {
-		return nil
+// backgroundRequest returns a copy of req for a refresh or a verification, or nil if the method does neither.
+func (m *method) backgroundRequest(req proto.Message) proto.Message {
+	if m.opts.StaleWhileRevalidate > 0 || m.table.Verifies() {
+		if own, err := copyMessage(req); err == nil {
+			return own
+		}
 	}
-	own, err := copyMessage(req)
-	if err != nil {
-		return nil
-	}
-	md, _ := metadata.FromIncomingContext(ctx)
-	md = copyMetadata(md)
-	return func(ctx context.Context, id record, l *load) (*reply, error) {
-		return newLoad(own)(metadata.NewIncomingContext(ctx, md), id, l)
-	}
+	return nil
 }
 
 func (c *serverCall) report(status string) {
@@ -176,9 +175,9 @@ func (c *unaryCall) serve(ctx context.Context) (any, error) {
 // miss serves a call that has no fresh reply in the local tier.
 func (c *unaryCall) miss(ctx, selected context.Context, k key) (any, error) {
 	req := request{Load: c.load, AfterHit: true}
-	req.Refresh = c.backgroundLoad(ctx, c.req.(proto.Message), func(own proto.Message) loadFunc {
-		return (&unaryCall{serverCall: serverCall{method: c.method}, req: own, handler: c.handler}).load
-	})
+	if own := c.backgroundRequest(c.req.(proto.Message)); own != nil {
+		req.Refresh = (&unaryCall{serverCall: serverCall{method: c.method}, req: own, handler: c.handler}).load
+	}
 	r, status, err := c.read(selected, k, req)
 	switch {
 	case err != nil:

@@ -29,7 +29,7 @@ func (c coder) Fields() []string {
 	for _, key := range c.omitted {
 		s.add("metadata."+key, "omitted")
 	}
-	if names := c.fields.Unkeyed.String(); names != "" {
+	if names := c.sentFields.Unkeyed.String(); names != "" {
 		s.add("unkeyed", names)
 	}
 	if c.opts.IgnoreCredentials {

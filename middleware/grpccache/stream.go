@@ -77,9 +77,9 @@ func (c *streamCall) serve(ctx context.Context) error {
 		return c.bypass(ctx, err)
 	}
 	req := request{Load: c.load}
-	req.Refresh = c.backgroundLoad(ctx, c.req, func(own proto.Message) loadFunc {
-		return (&streamCall{serverCall: serverCall{method: c.method}, srv: c.srv, handler: c.handler, req: own}).load
-	})
+	if own := c.backgroundRequest(c.req); own != nil {
+		req.Refresh = (&streamCall{serverCall: serverCall{method: c.method}, srv: c.srv, handler: c.handler, req: own}).load
+	}
 	r, status, err := c.read(c.selecting(ctx, k), k, req)
 	switch {
 	case err != nil:

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/keyspace"
 )
 
 const credentialsRemedy = "put an Identity dimension in Scope or Vary, " +
@@ -29,19 +30,17 @@ func (c *clientCall) target(ctx context.Context) (string, error) {
 	if conn.authority != "" {
 		rest = fmt.Appendf(rest, "authority %q\n", conn.authority)
 	}
-	if conn.credentials != "" && !c.fields.SkipCredentials {
+	skipCredentials := c.identified || c.method.opts.IgnoreCredentials
+	if conn.credentials != "" && !skipCredentials {
 		rest = fmt.Appendf(rest, "connection %s\n", conn.id)
-		c.connectionLog.Do(func() {
-			c.fields.Log.Info("cache: a connection shares no replies with others, or with other instances",
-				"has", conn.credentials, "remedy", credentialsRemedy)
-		})
+		c.table.Warn(conn.credentials, credentialsRemedy)
 	}
 	for _, opt := range c.opts {
 		switch o := opt.(type) {
 		case grpc.AuthorityOverrideCallOption:
 			rest = fmt.Appendf(rest, "authority %q\n", o.Authority)
 		case grpc.PerRPCCredsCallOption:
-			if o.Creds != nil && !c.fields.SkipCredentials {
+			if o.Creds != nil && !skipCredentials {
 				return "", errCallCredentials
 			}
 		}
@@ -54,10 +53,42 @@ func (c *clientCall) target(ctx context.Context) (string, error) {
 			rest = fmt.Appendf(rest, "dimension %s %q\n", d.Name, values[0])
 		}
 	}
-	rest = c.fields.Append(rest, md)
+	return withDigest(target, c.sentFields.Append(rest, md, skipCredentials)), nil
+}
+
+// target returns what stands for a server in a key.
+func (c *serverCall) target(ctx context.Context) string {
+	if !c.fromMetadata {
+		return serverTarget
+	}
+	md, _ := metadata.FromIncomingContext(ctx)
+	return withDigest(serverTarget, c.receivedFields.Append(nil, md, false))
+}
+
+func withDigest(target string, rest []byte) string {
 	if rest == nil {
-		return target, nil
+		return target
 	}
 	sum := sha256.Sum256(rest)
-	return fmt.Sprintf("%s+%x", target, sum[:16]), nil
+	return fmt.Sprintf("%s+%x", target, sum[:16])
+}
+
+// readsMetadata reports whether the From function of d looks at the incoming metadata. The cache then takes
+// every read of the metadata for that function's, and no longer sees what else a handler uses.
+func readsMetadata(d *keyspace.Dimension) (reads bool) {
+	defer func() { _ = recover() }() // From may insist on a value of its own
+	d.Value(probe{metadata.NewIncomingContext(context.Background(), metadata.MD{}), &reads})
+	return reads
+}
+
+// A probe is a context that notes whether any of its values is asked for.
+type probe struct {
+	context.Context
+	read *bool
+}
+
+func (p probe) Value(key any) any {
+	value := p.Context.Value(key)
+	*p.read = *p.read || value != nil
+	return value
 }

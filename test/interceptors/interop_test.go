@@ -1,5 +1,4 @@
-// Package interceptors runs grpc-go's interoperability cases through the interceptors. It is a
-// module of its own because those cases import OAuth and xDS packages.
+// Package interceptors runs grpc-go's interoperability cases, and traced calls, through the interceptors.
 package interceptors
 
 import (
@@ -46,12 +45,16 @@ func newInterceptors(t *testing.T) (*cache.Cache, *grpccache.Interceptors) {
 }
 
 func connect(t *testing.T, serverOpts []grpc.ServerOption, dialOpts []grpc.DialOption) *grpc.ClientConn {
+	return connectTo(t, interop.NewTestServer(), serverOpts, dialOpts)
+}
+
+func connectTo(t *testing.T, service pb.TestServiceServer, serverOpts []grpc.ServerOption, dialOpts []grpc.DialOption) *grpc.ClientConn {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	server := grpc.NewServer(append(serverOpts, grpc.WaitForHandlers(true))...)
-	pb.RegisterTestServiceServer(server, interop.NewTestServer())
+	pb.RegisterTestServiceServer(server, service)
 	go func() { _ = server.Serve(listener) }() // it ends with Stop
 	t.Cleanup(server.Stop)
 	conn, err := grpc.NewClient(listener.Addr().String(), append(dialOpts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)

@@ -3,14 +3,15 @@
 package fieldkey
 
 import (
+	"context"
 	"fmt"
 	"hash/maphash"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
@@ -19,25 +20,30 @@ const maxWatched = 64
 
 var seed = maphash.MakeSeed()
 
+// Identified reports whether dims say who is calling: they have an identity, and code has set every one.
+// What a binder took from the request is only the caller's claim.
+func Identified(ctx context.Context, dims []*ambient.Dimension) bool {
+	return ambient.HasIdentity(dims) && !slices.ContainsFunc(dims, func(d *ambient.Dimension) bool {
+		return d.Identity && ambient.From(ctx).BoundFrom(d) != ""
+	})
+}
+
 // A Selector chooses the fields that tell one entity's calls apart. It is safe for concurrent use.
 type Selector struct {
-	Unkeyed         fieldname.List // the user says that replies do not depend on these
-	Bound           []string       // the key has these already, as dimensions
-	SkipCredentials bool           // the key says who asks, or that does not matter
-	Log             *slog.Logger   // names the entity
-	Option          string         // the name by which the user knows Unkeyed
+	Unkeyed fieldname.List // the user says that replies do not depend on these
+	Option  string         // the name by which the user knows Unkeyed
+	Bound   []string       // the key has these already, as dimensions
+	Warn    func(saw, remedy string)
 
 	first   sync.Map // by name, the hash of a field's first values; 0 once it has been logged
 	watched atomic.Int32
 }
 
 // Append appends the chosen fields to dst, so that different fields give different bytes. They may hold secrets.
-func (s *Selector) Append(dst []byte, fields map[string][]string) []byte {
+func (s *Selector) Append(dst []byte, fields map[string][]string, skipCredentials bool) []byte {
 	var names []string
 	for name := range fields {
-		kind := fieldname.Classify(name)
-		skip := kind == fieldname.Harmless || kind == fieldname.Credential && s.SkipCredentials
-		if !skip && !s.Unkeyed.Has(name) && !slices.Contains(s.Bound, name) {
+		if s.takes(name, skipCredentials) && !slices.Contains(s.Bound, name) {
 			names = append(names, name)
 		}
 	}
@@ -50,6 +56,17 @@ func (s *Selector) Append(dst []byte, fields map[string][]string) []byte {
 	return dst
 }
 
+func (s *Selector) takes(name string, skipCredentials bool) bool {
+	switch fieldname.Classify(name) {
+	case fieldname.Harmless:
+		return false
+	case fieldname.Credential: // a prefix may cover one by accident
+		return !skipCredentials && !s.Unkeyed.HasExactly(name)
+	default:
+		return !s.Unkeyed.Has(name)
+	}
+}
+
 // watch logs a field once, when it has come with a second value. One that never changes costs no hits.
 func (s *Selector) watch(name string, hash uint64) {
 	const logged = uint64(0)
@@ -59,7 +76,6 @@ func (s *Selector) watch(name string, hash uint64) {
 		s.watched.Add(1)
 		s.first.LoadOrStore(strings.Clone(name), hash) // a framework may reuse the name's bytes
 	case seen && first != logged && first != hash && s.first.CompareAndSwap(name, first, logged):
-		s.Log.Info("cache: calls that differ in a field do not share replies", "field", name,
-			"remedy", "if replies do not depend on it, add it to "+s.Option)
+		s.Warn("calls that differ in "+name, "if replies do not depend on it, add it to "+s.Option)
 	}
 }

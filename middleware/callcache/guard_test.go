@@ -1,7 +1,9 @@
 package callcache_test
 
 import (
+	"context"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -10,6 +12,7 @@ import (
 	"github.com/lamina/lamina/cache/cachetest"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/callcache"
+	"github.com/lamina/lamina/middleware/httpcache"
 )
 
 func TestHeadersTellRequestsApart(t *testing.T) {
@@ -45,6 +48,44 @@ func TestHeadersTellRequestsApart(t *testing.T) {
 				t.Errorf("after Invalidate, %s answered in %d runs", got, s.runs.Load())
 			}
 		})
+	}
+}
+
+type tenantKey struct{}
+
+func TestHandlerThatDependsOnItsCallerIsNotShared(t *testing.T) {
+	tenant := keyspace.NewDimension("tenant", nil)
+	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{Identity: true})
+	read := func(ctx context.Context) { ctx.Value(tenantKey{}) }
+	set := func(ctx context.Context) { tenant.Value(tenant.With(ctx, "42")) }
+	verified := user.With(context.WithValue(t.Context(), tenantKey{}, "42"), "ann")
+	var claimed context.Context
+	r := httptest.NewRequestWithContext(context.WithValue(t.Context(), tenantKey{}, "42"), http.MethodGet, "/", nil)
+	r.Header.Set("X-User", "ann")
+	keep := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { claimed = r.Context() })
+	httpcache.BindHeader(user, "X-User")(keep).ServeHTTP(httptest.NewRecorder(), r)
+
+	for name, c := range map[string]struct {
+		ctx  context.Context
+		vary []*keyspace.Dimension
+		do   func(context.Context)
+		runs int
+	}{
+		"it reads a value":        {verified, nil, read, 2},
+		"it sets a dimension":     {verified, nil, set, 2},
+		"the identity is a claim": {claimed, []*keyspace.Dimension{user}, read, 2},
+	} {
+		opts := public
+		opts.Vary = c.vary
+		s, runs := newServer(t, cachetest.New(t, cache.Config{}), opts), 0
+		for range 2 {
+			if _, err := s.Do(c.ctx, query, func(ctx context.Context) ([]byte, error) { runs++; c.do(ctx); return query, nil }); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if runs != c.runs {
+			t.Errorf("%s: %d runs, want %d", name, runs, c.runs)
+		}
 	}
 }
 

@@ -1,0 +1,257 @@
+package grpccache_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/lamina/lamina/backend/memory"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/cache/cachetest"
+	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/grpccache"
+)
+
+// A step is an interceptor for both kinds of call.
+type step func(context.Context) (context.Context, error)
+
+type changedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s changedStream) Context() context.Context { return s.ctx }
+
+func (f step) options() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			ctx, err := f(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return next(ctx, req)
+		}),
+		grpc.ChainStreamInterceptor(func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			ctx, err := f(ss.Context())
+			if err != nil {
+				return err
+			}
+			return next(srv, changedStream{ss, ctx})
+		}),
+	}
+}
+
+// member is an identity that no binding sets.
+var member = keyspace.NewDimension("member", &keyspace.DimensionOptions{Identity: true})
+
+type accountKey struct{}
+
+func account(ctx context.Context) string {
+	name, _ := ctx.Value(accountKey{}).(string)
+	return name
+}
+
+// signIn takes the token "secret-ann" for ann, and lets a call without one through.
+func signIn(ctx context.Context) (context.Context, error) {
+	if tokens := metadata.ValueFromIncomingContext(ctx, "authorization"); len(tokens) > 0 {
+		ctx = context.WithValue(ctx, accountKey{}, strings.TrimPrefix(tokens[0], "secret-"))
+	}
+	return ctx, nil
+}
+
+func requireToken(ctx context.Context) (context.Context, error) {
+	if ctx, _ = signIn(ctx); account(ctx) == "" {
+		return nil, status.Error(codes.Unauthenticated, "sign in")
+	}
+	return ctx, nil
+}
+
+func TestCacheBeforeAuthenticationAnswersNoStranger(t *testing.T) {
+	shop := keyspace.NewDimension("shop", &keyspace.DimensionOptions{From: func(ctx context.Context) (string, bool) {
+		return strings.Join(metadata.ValueFromIncomingContext(ctx, "user"), ""), true
+	}})
+	for name, m := range map[string]grpccache.Method{
+		"Public":             public,
+		"a claimed identity": {TTL: time.Hour, Vary: dims{user}},
+		"From":               {TTL: time.Hour, Public: true, Scope: dims{shop}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, serverKinds, func(t *testing.T, k kind) {
+				var log logbook
+				x := start(t, setup{kind: k, service: new(service), method: m, inner: step(requireToken).options(), config: log.config()})
+				x.call(t.Context(), "user", "ann", "authorization", "secret-ann").want(t, "1", "miss")
+				wantCode(t, x.call(t.Context(), "user", "ann"), codes.Unauthenticated)
+				if name == "From" { // the metadata is in the key
+					x.call(t.Context(), "user", "ann", "authorization", "secret-ann", "x-request-id", "2").want(t, "1", "hit")
+					log.want(t)
+				} else {
+					log.want(t, "mdIncomingKey")
+				}
+			})
+		})
+	}
+}
+
+func TestWaiterDoesNotSkipAuthentication(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		s, resume := stalled(succeed)
+		x := start(t, setup{kind: k, service: s, inner: step(requireToken).options()})
+		leader, stranger := leaderAndWaiter(metadata.AppendToOutgoingContext(t.Context(), "authorization", "secret-ann"), t, x)
+		resume()
+		(<-leader).want(t, "1", "miss")
+		wantCode(t, <-stranger, codes.Unauthenticated)
+	})
+}
+
+func TestHandlerThatReadsItsCallerIsNotShared(t *testing.T) {
+	for name, read := range map[string]func(context.Context){
+		"mdIncomingKey": func(ctx context.Context) { metadata.FromIncomingContext(ctx) },
+		"peerKey":       func(ctx context.Context) { peer.FromContext(ctx) },
+		"accountKey":    func(ctx context.Context) { account(ctx) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, serverKinds, func(t *testing.T, k kind) {
+				var log logbook
+				s := &service{before: func(ctx context.Context, _ int) error { read(ctx); return nil }}
+				x := start(t, setup{kind: k, service: s, outer: step(signIn).options(), config: log.config()})
+				x.call(t.Context(), "authorization", "secret-ann").want(t, "1", "miss")
+				x.call(t.Context(), "authorization", "secret-bob").want(t, "2", "miss")
+				log.want(t, name)
+
+				// With an identity that authentication has set, the reply is that caller's anyway.
+				identify := step(func(ctx context.Context) (context.Context, error) {
+					ctx, err := requireToken(ctx)
+					return member.With(ctx, account(ctx)), err
+				})
+				x = start(t, setup{kind: k, service: s, outer: identify.options(), method: grpccache.Method{TTL: time.Hour, Vary: dims{member}}})
+				for _, status := range []string{"miss", "hit"} {
+					x.call(t.Context(), "authorization", "secret-ann").want(t, "3", status)
+					x.call(t.Context(), "authorization", "secret-bob").want(t, "4", status)
+				}
+			})
+		})
+	}
+}
+
+func TestAnonymousReplyDoesNotAnswerACallerWhoSignedIn(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		s := setup{kind: k, outer: step(signIn).options(), store: memory.NewStore()}
+		s.service = &service{before: func(ctx context.Context, _ int) error { account(ctx); return nil }}
+		here, there := start(t, s), start(t, s)
+		here.call(t.Context()).want(t, "1", "miss")
+		here.call(t.Context()).want(t, "1", "hit")
+		here.call(t.Context(), "authorization", "secret-ann").want(t, "2", "miss")
+		there.call(t.Context(), "authorization", "secret-ann").want(t, "3", "miss")
+	})
+}
+
+func TestManyUsersShareAPublicReply(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		var log logbook
+		s := &service{before: func(ctx context.Context, _ int) error {
+			name, _ := grpc.Method(ctx)
+			return grpc.SetHeader(ctx, metadata.Pairs("method", name))
+		}}
+		x := start(t, setup{kind: k, service: s, outer: step(requireToken).options(), config: log.config()})
+		x.call(t.Context(), "authorization", "secret-ann").want(t, "1", "miss")
+		x.call(t.Context(), "authorization", "secret-bob").want(t, "1", "hit")
+		log.want(t)
+	})
+}
+
+func TestRefreshThatReadsMetadataIsNotStored(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		m := public
+		m.StaleWhileRevalidate = time.Hour
+		s := &service{before: func(ctx context.Context, run int) error {
+			if run > 1 {
+				metadata.FromIncomingContext(ctx)
+			}
+			return nil
+		}}
+		x := start(t, setup{kind: k, service: s, method: m})
+		x.call(t.Context()).want(t, "1", "miss")
+		time.Sleep(m.TTL)
+		x.call(t.Context(), "authorization", "secret-ann").want(t, "1", "stale")
+		synctest.Wait()
+		s.wantRuns(t, 2)
+		if r := x.call(t.Context()); r.body == "2" {
+			t.Error("a stranger got the reply of ann's refresh")
+		}
+	})
+}
+
+func TestMetadataDoesNotReplaceAVerifiedTenant(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		m := public
+		m.Scope = dims{tenant}
+		verify := step(func(ctx context.Context) (context.Context, error) {
+			ctx, err := requireToken(ctx)
+			return tenant.With(ctx, account(ctx)), err
+		})
+		s := &service{before: func(ctx context.Context, _ int) error {
+			value, _ := tenant.Value(ctx)
+			return grpc.SetHeader(ctx, metadata.Pairs("tenant", value))
+		}}
+		x := start(t, setup{kind: k, service: s, method: m, outer: verify.options()})
+		for _, claims := range [][]string{{"tenant", "bob"}, {"tenant", "bob", "tenant", "eve"}, nil} {
+			wantValues(t, x.call(t.Context(), "authorization", "secret-bob").header, "tenant", "bob")
+			wantValues(t, x.call(t.Context(), append(claims, "authorization", "secret-ann")...).header, "tenant", "ann")
+		}
+		s.wantRuns(t, 2)
+	})
+}
+
+func TestHandlerThatSetsItsTenantIsNotShared(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		s := &service{before: func(ctx context.Context, _ int) error {
+			tenant.Value(tenant.With(ctx, "42"))
+			return nil
+		}}
+		x := start(t, setup{kind: k, service: s})
+		x.call(t.Context(), "authorization", "secret-ann").want(t, "1", "miss")
+		x.call(t.Context(), "authorization", "secret-bob").want(t, "2", "miss")
+	})
+}
+
+// A forwardedToken is per-RPC credentials that act for the account in the context.
+type forwardedToken struct{ bearer }
+
+func (forwardedToken) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+	return map[string]string{"authorization": account(ctx)}, nil
+}
+
+func TestCredentialsFromTheContextAreNotShared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		i, err := grpccache.New(cachetest.New(t, cache.Config{}), optionsFor(public))
+		must(t, err)
+		client := connect(t, setup{service: new(service)}, grpc.WithUnaryInterceptor(i.UnaryClient()), grpc.WithPerRPCCredentials(forwardedToken{}))
+		ask(t.Context(), t, client, "1")
+		ask(context.WithValue(t.Context(), accountKey{}, "ann"), t, client, "2")
+		ask(context.WithValue(t.Context(), accountKey{}, "bob"), t, client, "3")
+	})
+}
+
+func TestLoaderThatSendsItsCallersTokenIsNotShared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		x := start(t, setup{kind: unaryClient, service: new(service)})
+		pages, err := cache.Define(x.cache, cache.Spec[int, string]{Name: "page", TTL: time.Hour, Load: func(ctx context.Context, _ int) (string, error) {
+			r := x.call(ctx)
+			return r.body, r.err
+		}})
+		must(t, err)
+		for _, want := range []string{"1", "2", "1"} {
+			if got, err := pages.Get(metadata.AppendToOutgoingContext(t.Context(), "authorization", want), 1); got != want || err != nil {
+				t.Errorf("got %q, %v; want %q", got, err, want)
+			}
+		}
+	})
+}

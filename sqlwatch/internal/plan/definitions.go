@@ -18,7 +18,7 @@ type definitions struct {
 	Found []definition
 
 	LooseCollations bool // some collation takes different texts as equal
-	LooseTypes      bool // some domain has such a collation
+	LooseTypes      bool // a domain has such a collation, or a column of a row type that is named
 	OddEquality     bool // somebody has defined = for a type that keys have
 	UTF8            bool // the session's text is UTF-8
 	PlainLower      bool // lower treats ASCII as English does

@@ -46,7 +46,8 @@ SELECT pg_catalog.json_build_object(
   'LooseTypes', EXISTS (
     SELECT FROM pg_catalog.pg_collation c JOIN pg_catalog.pg_depend d
       ON d.refclassid = 'pg_catalog.pg_collation'::regclass AND d.refobjid = c.oid
-    WHERE c.oid >= 16384 AND NOT c.collisdeterministic AND d.classid = 'pg_catalog.pg_type'::regclass),
+    WHERE c.oid >= 16384 AND NOT c.collisdeterministic AND (d.classid = 'pg_catalog.pg_type'::regclass
+      OR d.classid = 'pg_catalog.pg_class'::regclass AND d.objid IN (SELECT oid FROM relations))),
   'OddEquality', EXISTS (
     SELECT FROM pg_catalog.pg_operator o JOIN pg_catalog.pg_type t ON t.oid IN (o.oprleft, o.oprright)
     WHERE o.oid >= 16384 AND o.oprname = '=' AND (t.typtype IN ('d', 'e')

@@ -61,6 +61,7 @@ func testKeys(t *testing.T, f *fixture) {
 		`SELECT 1 FROM users WHERE name = $1 COLLATE nocase`, "users",
 		`SELECT 1 FROM loose_users WHERE name = $1`, "users",
 		`SELECT 1 FROM users u JOIN aliases a ON a.name = u.name WHERE a.name = $1`, "aliases, users",
+		`SELECT 1 FROM users JOIN unnest($1::aliases[]) a USING (name) WHERE a.name = $2`, "users",
 		`SELECT 1 FROM issues WHERE id = votes`, "issues",
 		`SELECT 1 FROM issues WHERE id = (random() * 9)::int`, "issues",
 		`SELECT 1 FROM issues WHERE id = extract(day FROM now())::int`, "issues",

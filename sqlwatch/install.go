@@ -5,25 +5,37 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
+
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 )
 
-// Schema returns the SQL that makes the outbox, and the triggers of every [Rows], for a migration tool.
-// It only adds, so it may be run again, and beside what another build has installed.
+// Schema returns the SQL that makes the outbox, and the triggers of all that is declared, for a migration tool.
+// It may be run again, and keeps the keys that another build has installed.
 //
-// For PostgreSQL it does no I/O. For SQLite it reads the tables' unique keys, so the tables must exist.
+// It reads the tables, which must then exist, if the database is SQLite or Watch or WatchAll was called.
+// Otherwise it does no I/O.
 func (w *Watcher) Schema() (string, error) {
-	rows, err := w.declared()
+	wants, err := w.declared()
 	if err != nil {
 		return "", err
 	}
-	return script(w.dialect.schema(context.Background(), rows))
+	var schema *dialect.Schema
+	if wants.Watches() {
+		schema, err = w.inspect(context.Background(), wants)
+		if err == nil {
+			err = wants.Mistakes(schema)
+		}
+		if err != nil {
+			return script(nil, err)
+		}
+	}
+	return script(w.database.Script(context.Background(), wants.Triggers(schema)))
 }
 
 // UninstallSQL returns the SQL that removes the triggers and tables of the watcher's Name, whichever
 // build made them. For SQLite it reads the database.
 func (w *Watcher) UninstallSQL() (string, error) {
-	return script(w.dialect.dropSchema(context.Background()))
+	return script(w.database.UninstallScript(context.Background()))
 }
 
 func script(statements []string, err error) (string, error) {
@@ -33,75 +45,79 @@ func script(statements []string, err error) (string, error) {
 	return strings.Join(statements, ";\n\n") + ";\n", nil
 }
 
-// Install runs the part of [Watcher.Schema] that the database lacks. It is safe to repeat, and to call
-// from many instances at once. If nothing is lacking, it takes no lock and needs no right to change tables.
+// Install runs the part of [Watcher.Schema] that the database lacks, and repairs what it can. It is safe to repeat, and
+// to call from many instances at once. If nothing is lacking, it takes no lock and needs no right to change tables.
 //
-// On PostgreSQL it takes one table at a time. While a long transaction holds that table, it keeps
-// trying until ctx ends, and delays other writers for half a second at most.
+// On PostgreSQL it takes one table at a time. While a long transaction holds that table, it keeps trying until ctx
+// ends, and delays other writers for less than a second. With Options.Owner, it reads the tables of each foreign key
+// that it has not verified yet.
 func (w *Watcher) Install(ctx context.Context) error {
-	rows, err := w.declared()
+	wants, err := w.declared()
 	if err != nil {
 		return err
 	}
-	if err := w.install(ctx, rows); err != nil {
+	if err := w.install(ctx, wants); err != nil {
 		return fmt.Errorf("sqlwatch: Install: %w", err)
 	}
 	return nil
 }
 
-func (w *Watcher) install(ctx context.Context, rows []*Rows) error {
-	installed, findings, err := w.survey(ctx, rows)
+func (w *Watcher) install(ctx context.Context, wants *dialect.Wants) error {
+	schema, err := w.inspect(ctx, wants)
 	if err != nil {
 		return err
 	}
-	var unfit []error
-	var steps [][]*Rows
-	if !installed {
-		steps = append(steps, nil)
+	if err := wants.Mistakes(schema); err != nil {
+		return err
 	}
-	for i, f := range findings {
-		if f.unfit != nil {
-			unfit = append(unfit, rows[i].wrap(f.unfit))
-		} else if !f.triggered {
-			steps = append(steps, rows[i:i+1])
+	if schema.Lacking {
+		if err := w.database.InstallTables(ctx); err != nil {
+			return err
 		}
 	}
-	if len(unfit) > 0 {
-		return errors.Join(unfit...)
+	changed := schema.Lacking
+	for _, want := range wants.Triggers(schema) {
+		table := schema.Table(want.Table)
+		if !table.Trigger.Covers(want) {
+			changed = true
+			if err := w.database.InstallTrigger(ctx, want); err != nil {
+				return err
+			}
+		}
+		if table.Untidy {
+			changed = true
+			if err := w.database.Tidy(ctx, want); err != nil {
+				w.log.Info("sqlwatch: earlier triggers stay until the next Install", "table", want.Table.Label(), "error", err)
+			}
+		}
 	}
-	for _, step := range steps {
-		statements, err := w.dialect.schema(ctx, step)
+	if changed {
+		schema, err = w.inspect(ctx, wants)
 		if err != nil {
 			return err
 		}
-		if err := w.dialect.migrate(ctx, statements); err != nil {
-			return err
+	}
+	for _, link := range wants.Unverified(schema) {
+		if err := w.database.VerifyOwners(ctx, link); err != nil {
+			w.log.Warn("sqlwatch: a foreign key may cross owners, so joins by it depend on more rows",
+				"table", link.Child, "columns", link.Columns, "error", err)
 		}
 	}
-	return nil
+	return errors.Join(ctx.Err(), wants.Coverage(schema, w.relay.Namer).Err)
+}
+
+func (w *Watcher) inspect(ctx context.Context, wants *dialect.Wants) (*dialect.Schema, error) {
+	schema, err := w.database.Inspect(ctx, wants, nil)
+	if err != nil {
+		return nil, fmt.Errorf("reading the schema, with Dialect %s: %w", dialectNames[w.opts.Dialect], err)
+	}
+	return schema, nil
 }
 
 // Uninstall runs [Watcher.UninstallSQL]. Close every watcher of this Name first.
 func (w *Watcher) Uninstall(ctx context.Context) error {
-	statements, err := w.dialect.dropSchema(ctx)
-	if err == nil {
-		err = w.dialect.migrate(ctx, statements)
-	}
-	if err != nil {
+	if err := w.database.Uninstall(ctx); err != nil {
 		return fmt.Errorf("sqlwatch: Uninstall: %w", err)
 	}
 	return nil
-}
-
-// whileBusy repeats try for as long as it fails for want of a lock, which busy tells from its error.
-func whileBusy(ctx context.Context, pause time.Duration, busy func(error) bool, try func() error) error {
-	for {
-		err := try()
-		if err == nil || !busy(err) {
-			return err
-		}
-		if !sleep(ctx, pause) {
-			return fmt.Errorf("%w, while another transaction held a lock: %w", ctx.Err(), err)
-		}
-	}
 }

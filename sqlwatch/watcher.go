@@ -8,13 +8,19 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/sqlwatch/internal/catalog"
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+	"github.com/lamina/lamina/sqlwatch/internal/postgres"
+	"github.com/lamina/lamina/sqlwatch/internal/relay"
+	"github.com/lamina/lamina/sqlwatch/internal/sqlite"
 )
 
 // A Dialect is a kind of database.
@@ -26,9 +32,11 @@ const (
 	SQLite
 )
 
-// Options configure a [Watcher]. Only Dialect is required.
+var dialectNames = map[Dialect]string{Postgres: "Postgres", SQLite: "SQLite"}
+
+// Options configure a [Watcher].
 type Options struct {
-	// Dialect is the kind of database.
+	// Dialect is the kind of database. [New] needs it.
 	Dialect Dialect
 
 	// Name goes into the names of the outbox and its triggers. The default is the cache's Service, and a
@@ -36,44 +44,46 @@ type Options struct {
 	// only if their caches share a Service and a backend.
 	Name string
 
-	// Replicas are the PostgreSQL read replicas that loaders use, each at an address of its own. A change
+	// Schema is where the watcher's own tables and functions go on PostgreSQL. It must exist. The default is
+	// the schema that has them already, or else the first of the search path.
+	Schema string
+
+	// Replicas are the PostgreSQL streaming replicas that loaders use, each at an address of its own. A change
 	// is invalidated again when they all show it. All watchers of one Name must list them in the same order.
 	Replicas []*sql.DB
+
+	// Owner is a column, such as "tenant_id", whose value rows always share when a foreign key joins them.
+	// A join within one owner's rows then depends only on those. Install checks this for each foreign key,
+	// and the triggers go on checking it. It is for Watch and WatchAll, on PostgreSQL.
+	Owner string
+
+	// Busy lists columns, such as "users.last_seen", that change too often to be worth caching. A change to only
+	// these invalidates nothing, and a result that reads one is not stored. It is for Watch and WatchAll: a table
+	// that has [Rows] reports every change.
+	Busy []string
 }
 
 // ErrClosed is returned by [Watcher.Start] and [Watcher.Sync] after [Watcher.Close].
-var ErrClosed = errors.New("sqlwatch: the watcher is closed")
+var ErrClosed = relay.ErrClosed
 
-const (
-	startPatience = 10 * time.Second // for Start's Sync, beyond ReplicaLag
-	closePatience = time.Second      // for each of Close's two last tasks
-)
+const startPatience = 10 * time.Second // for Start's Sync, beyond ReplicaLag
 
 // A Watcher relays a database's changes to one cache. It is safe for concurrent use.
 type Watcher struct {
 	core     *engine.Core
 	log      *slog.Logger
-	name     string
-	names    names
-	dialect  dialect
-	outbox   *outbox
-	replicas []*replica
-	status   *status
+	opts     Options
+	db       *sql.DB
+	database dialect.Database
+	relay    *relay.Relay
 
-	requests chan chan<- lookResult // from Sync to the relay
-	repeats  *queue                 // batches that wait for replicas
-	removals *queue                 // batches whose rows can leave the outbox
-	fleet    atomic.Int64           // the number of watchers that take turns
-
-	running context.Context // ends at Close
-	stop    context.CancelFunc
-	work    sync.WaitGroup
+	onClose []func() error
 	closing sync.Once
 
-	mu          sync.Mutex // guards the fields below
-	rows        []*Rows
-	relay       *relay // nil until Start
-	stopReports func()
+	mu       sync.Mutex // guards the fields below
+	wants    dialect.Wants
+	rows     map[string]*Rows // by their calls
+	mistakes []error          // in the declarations
 }
 
 // New returns a watcher of db, which is the primary if there are replicas. It does no I/O.
@@ -84,58 +94,82 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 		return nil, errors.New("sqlwatch: the Cache is nil")
 	case db == nil:
 		return nil, errors.New("sqlwatch: the DB is nil")
-	case slices.Contains(opts.Replicas, nil):
-		return nil, fmt.Errorf("sqlwatch: field Replicas[%d] is nil", slices.Index(opts.Replicas, nil))
-	case opts.Dialect == SQLite && len(opts.Replicas) > 0:
-		return nil, errors.New("sqlwatch: field Replicas is for PostgreSQL; with SQLite, set the cache's ReplicaLag")
 	}
 	core := engine.Of(c)
-	name := cmp.Or(opts.Name, core.Service())
-	if err := grammar.CheckName(name); err != nil {
-		return nil, fmt.Errorf("sqlwatch: field Name %w", err)
+	opts.Name = cmp.Or(opts.Name, core.Service())
+	wants, err := opts.check()
+	if err != nil {
+		return nil, fmt.Errorf("sqlwatch: field %w", err)
 	}
 	w := &Watcher{
-		core: core, log: core.Logger().With("feed", name), name: name, names: namesFor(name),
-		requests: make(chan chan<- lookResult), repeats: newQueue(), removals: newQueue(),
+		core: core, log: core.Logger().With("watcher", opts.Name), opts: opts, db: db,
+		wants: wants, rows: make(map[string]*Rows),
 	}
-	switch opts.Dialect {
-	case Postgres:
-		w.dialect = &postgres{db: db, names: w.names}
-	case SQLite:
-		w.dialect = &sqlite{db: db, names: w.names}
-	default:
-		return nil, errors.New("sqlwatch: field Dialect must be sqlwatch.Postgres or sqlwatch.SQLite")
+	prefix := dialect.PrefixFor(opts.Name)
+	namer := rowtag.Namer{Digester: core.Host().Digester()}
+	if opts.Dialect == SQLite {
+		w.database = sqlite.New(db, prefix)
+	} else {
+		w.database = postgres.New(postgres.Config{
+			DB: db, Replicas: slices.Clone(opts.Replicas), Prefix: prefix, Schema: opts.Schema, Keyed: namer.Digester != nil,
+		})
 	}
-	w.outbox = &outbox{dialect: w.dialect, names: w.names}
-	w.status = &status{log: w.log, problems: make(map[string]error)}
-	for i, db := range opts.Replicas {
-		w.replicas = append(w.replicas, &replica{index: i, db: db, names: w.names, status: w.status})
-	}
-	w.fleet.Store(1)
-	w.running, w.stop = context.WithCancel(context.Background())
+	w.relay = relay.New(relay.Config{Name: opts.Name, Cache: core.Host(), Database: w.database, Namer: namer, Log: w.log})
 	return w, nil
 }
 
-// Start checks the tables and triggers of every [Rows], syncs, and then relays until Close.
-// ctx bounds only the call. After an error, or after declaring more Rows, it may be called again.
+// check returns the wants that the options state. Its error starts with the name of a field.
+func (o Options) check() (wants dialect.Wants, _ error) {
+	switch {
+	case dialectNames[o.Dialect] == "":
+		return wants, errors.New("Dialect must be sqlwatch.Postgres or sqlwatch.SQLite")
+	case slices.Contains(o.Replicas, nil):
+		return wants, fmt.Errorf("Replicas[%d] is nil", slices.Index(o.Replicas, nil))
+	case o.Dialect == SQLite && len(o.Replicas) > 0:
+		return wants, errors.New("Replicas is for PostgreSQL; with SQLite, set the cache's ReplicaLag")
+	case o.Dialect == SQLite && o.Schema != "":
+		return wants, errors.New("Schema is for PostgreSQL")
+	case strings.ContainsRune(o.Schema, 0):
+		return wants, fmt.Errorf("Schema: %q is not the name of a schema", o.Schema)
+	}
+	if err := grammar.CheckName(o.Name); err != nil {
+		return wants, fmt.Errorf("Name %w", err)
+	}
+	if o.Dialect == Postgres { // on SQLite, queries depend on whole tables
+		wants.Owner = o.Owner
+	}
+	for i, name := range o.Busy {
+		dot := strings.LastIndexByte(name, '.')
+		table, err := dialect.ParseTable(name[:max(dot, 0)])
+		if err != nil || dot == len(name)-1 {
+			return wants, fmt.Errorf("Busy[%d] is %q, and must be table.column or schema.table.column", i, name)
+		}
+		wants.Busy = append(wants.Busy, dialect.BusyColumn{Table: table, Column: name[dot+1:]})
+	}
+	return wants, nil
+}
+
+// Start checks the tables and triggers of all that is declared, syncs, and then relays until Close.
+// ctx bounds only the call. After an error, or after declaring more, it may be called again.
 //
-// It fails if the database cannot be read, a Rows cannot be watched, or a replica is connected to another
-// database or lacks its grant. A backend or a replica that is down is only logged.
+// It fails if the database cannot be read, a table that was named cannot be watched, a replica is not one of this
+// database, or the cache has another watcher of this Name. A backend or a replica that is down is only logged.
 func (w *Watcher) Start(ctx context.Context) error {
-	if w.running.Err() != nil {
+	if w.relay.Closed() {
 		return ErrClosed
 	}
-	rows, err := w.declared()
+	wants, err := w.declared()
 	if err != nil {
 		return err
 	}
-	if err := w.admit(ctx, rows); err != nil {
+	schema, err := w.inspect(ctx, wants)
+	if err != nil {
 		return fmt.Errorf("sqlwatch: %w", err)
 	}
-	if err := w.launch(); err != nil {
+	if err := w.relay.Start(ctx, wants, schema); err != nil {
 		return err
 	}
-	bounded, cancel := context.WithTimeout(ctx, w.core.ReplicaLag()+startPatience)
+	bounded, cancel := context.WithTimeout(ctx, w.core.Host().ReplicaLag()+startPatience)
 	defer cancel()
 	if err := w.Sync(bounded); err != nil {
 		if ctx.Err() != nil || errors.Is(err, ErrClosed) || errors.Is(err, cache.ErrClosed) {
@@ -146,61 +180,64 @@ func (w *Watcher) Start(ctx context.Context) error {
 	return nil
 }
 
-// launch starts the watcher's goroutines, unless they run.
-func (w *Watcher) launch() (err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch {
-	case w.running.Err() != nil:
-		return ErrClosed
-	case w.relay != nil:
-		return nil
-	}
-	if w.stopReports, err = w.startReports(); err != nil {
-		return fmt.Errorf("sqlwatch: %w", err)
-	}
-	w.relay = newRelay(w)
-	w.work.Go(w.relay.run)
-	w.work.Go(w.repeatLoop)
-	w.work.Go(w.removeLoop)
-	if len(w.replicas) > 0 {
-		w.work.Go(w.replicaLoop)
+// Sync returns nil when reads on this instance see every change that was committed before the call, and every change
+// to the schema. It waits for Replicas, unless they are down, and for the cache's ReplicaLag. Calls at the same time
+// share their work.
+//
+// If the cache's backend is out, the error matches [cache.ErrQueued]. As after an invalidation, this
+// instance has dropped what was changed, and the others will when the backend is back. But Sync may not have
+// waited for the database's replicas, so a read may show the old row until they have caught up.
+func (w *Watcher) Sync(ctx context.Context) error { return w.relay.Sync(ctx) }
+
+// catchUp follows a commit. It is Sync without the check of the schema and the waits, and it never fails: if it cannot
+// relay what is new, this instance serves nothing watched until it has.
+func (w *Watcher) catchUp(ctx context.Context) { w.relay.CatchUp(ctx) }
+
+// catchUpWithSchema is catchUp after a statement that may have changed the schema.
+func (w *Watcher) catchUpWithSchema(ctx context.Context) { w.relay.CatchUpWithSchema(ctx) }
+
+// catalog returns what is watched now, or nil before Start.
+func (w *Watcher) catalog() *catalog.Catalog {
+	if view := w.relay.View(); view != nil {
+		return view.Catalog
 	}
 	return nil
 }
 
-// Close stops the watcher. It loses nothing: what it has not finished stays in the outbox, for another
-// watcher or the next start. It closes neither the cache nor the database, and is safe to call again.
-func (w *Watcher) Close() error {
+// Close stops the watcher. It loses nothing: what it has not finished stays in the outbox, for another watcher or the
+// next start. After the cache's MaxStaleness, this instance serves nothing that depends on the database.
+// It closes neither the cache nor a database that was given to New, and is safe to call again.
+func (w *Watcher) Close() (err error) {
 	w.closing.Do(func() {
-		w.mu.Lock()
-		w.stop()
-		relay := w.relay
-		w.mu.Unlock()
-		if relay == nil {
-			return
+		w.relay.Close()
+		for _, f := range w.onClose {
+			err = errors.Join(err, f())
 		}
-		w.work.Wait()
-		w.stopReports()
-
-		// Both tasks only spare the other watchers some work, so their errors do not matter.
-		ctx, cancel := context.WithTimeout(context.Background(), closePatience)
-		defer cancel()
-		_ = w.dialect.leave(ctx, relay.id)
-		ctx, cancel = context.WithTimeout(context.Background(), closePatience)
-		defer cancel()
-		_ = w.remove(ctx, w.removals.all())
 	})
-	return nil
+	return err
 }
 
-// sleep waits for d, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err() == nil
+// Stats say how a watcher is doing. The cache's metrics report the same figures.
+type Stats struct {
+	// Lag is the age of the oldest change that the watcher found when it last read the outbox, counted
+	// from the statement that made the change. It grows while the watcher cannot relay. It does not
+	// count the wait for replicas.
+	Lag time.Duration
+
+	// Backlog counts the outbox rows that the watcher knows of: those that it could not relay,
+	// and those that it has relayed and not yet removed.
+	Backlog int64
+
+	// Relayed counts the outbox rows whose tags this watcher has invalidated. Another may count some of them too.
+	Relayed uint64
+
+	// Err joins the present problems, such as a server out of reach, a missing trigger, or a replica
+	// that is down or far behind. It is nil if there are none.
+	Err error
+}
+
+// Stats returns the watcher's figures. It does no I/O.
+func (w *Watcher) Stats() Stats {
+	f := w.relay.Figures()
+	return Stats{Lag: f.Lag, Backlog: f.Backlog, Relayed: f.Relayed, Err: f.Err}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/lamina/lamina/sqlwatch"
 )
 
-// The tests that need a database are in the module dbtest. These show that New and Schema need none.
+// The tests that need a database are in test/databases. These show that New and Schema need none.
 
 func TestNewRefusesBadOptions(t *testing.T) {
 	c, db := cachetest.New(t, cache.Config{Service: "shop"}), new(sql.DB)
@@ -24,6 +24,8 @@ func TestNewRefusesBadOptions(t *testing.T) {
 		"field Dialect":     {c, db, sqlwatch.Options{}},
 		"field Name":        {c, db, sqlwatch.Options{Dialect: sqlwatch.Postgres, Name: "a; b"}},
 		"field Replicas[1]": {c, db, sqlwatch.Options{Dialect: sqlwatch.Postgres, Replicas: []*sql.DB{db, nil}}},
+		"field Schema":      {c, db, sqlwatch.Options{Dialect: sqlwatch.SQLite, Schema: "s"}},
+		"field Busy[1]":     {c, db, sqlwatch.Options{Dialect: sqlwatch.SQLite, Busy: []string{"a.b", "c"}}},
 		"for PostgreSQL":    {c, db, sqlwatch.Options{Dialect: sqlwatch.SQLite, Replicas: []*sql.DB{db}}},
 	} {
 		if _, err := sqlwatch.New(args.c, args.db, args.opts); err == nil || !strings.Contains(err.Error(), want) {
@@ -45,7 +47,7 @@ func TestGoldenOutboxNames(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if script, err := w.Schema(); err != nil || !strings.Contains(script, "CREATE TABLE "+want+" (") {
+		if script, err := w.Schema(); err != nil || !strings.Contains(script, "CREATE UNLOGGED TABLE "+want+" (") {
 			t.Errorf("the outbox of %q is not %s: %v\n%s", name, want, err, script)
 		}
 	}

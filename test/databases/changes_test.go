@@ -214,7 +214,7 @@ func TestATransactionReportsEachValueOnce(t *testing.T) {
 		"INSERT INTO events SELECT generate_series(1, 5000)":                 "500 of 501",
 	} {
 		d.exec("DELETE FROM "+outbox, statement)
-		if got := d.text("SELECT count(row_values) || ' of ' || count(*) FROM " + outbox); got != want {
+		if got := d.text("SELECT count(nullif(column_names, '')) || ' of ' || count(*) FROM " + outbox); got != want {
 			t.Errorf("%s: %s outbox rows have values, want %s", statement, got, want)
 		}
 	}

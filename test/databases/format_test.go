@@ -8,33 +8,71 @@ import (
 	"github.com/lamina/lamina/sqlwatch"
 )
 
-// The files in testdata are the first release's Schema for Rows("issues", "org_id", "title") and Rows("issues").
-// Databases keep what they made, so every later build must accept it and relay its rows as the same tags.
+// installFirstRelease runs that release's Schema for Rows("issues", "org_id", "title") and Rows("issues").
+func (d *database) installFirstRelease() {
+	d.exec("CREATE TABLE issues (id integer PRIMARY KEY, org_id bigint, title text)")
+	file := map[sqlwatch.Dialect]string{sqlwatch.Postgres: "postgres-1.sql", sqlwatch.SQLite: "sqlite-1.sql"}[d.dialect]
+	stored, err := os.ReadFile("testdata/" + file)
+	must(d.t, err)
+	d.exec(strings.ReplaceAll(string(stored), "\n", "\r\n"))
+}
+
+// Databases keep what they made, so every later build must relay these rows as the same tags.
 // If this test fails, fix the code.
 func TestStoredFormat(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
-		file := map[sqlwatch.Dialect]string{sqlwatch.Postgres: "testdata/postgres-1.sql", sqlwatch.SQLite: "testdata/sqlite-1.sql"}[d.dialect]
-		d.exec("CREATE TABLE issues (id integer PRIMARY KEY, org_id bigint, title text)")
-		in := d.plainInstance()
-		byTitle, all := in.Rows("issues", "org_id", "title"), in.Rows("issues")
-		stored, err := os.ReadFile(file)
-		must(t, err)
-		script, err := in.Schema()
-		must(t, err)
-		if strings.Join(strings.Fields(script), " ") != strings.Join(strings.Fields(string(stored)), " ") {
-			t.Errorf("Schema differs from %s:\n%s", file, script)
+		const writes = "INSERT INTO issues VALUES (1, 42, 'é'); UPDATE issues SET title = NULL"
+		const rows = "SELECT DISTINCT table_name || '|' || column_names || '|' || coalesce(row_values, '-') FROM " + outbox
+		d.installFirstRelease()
+		d.exec(writes)
+		first := "issues|org_id+title|3432,c3a9 issues|org_id+title|3432,null issues||"
+		if got := d.text(rows + " ORDER BY 1"); got != first {
+			t.Errorf("the outbox has %s, want %s", got, first)
 		}
 
-		d.exec(strings.ReplaceAll(string(stored), "\n", "\r\n"), "INSERT INTO issues VALUES (1, 42, 'é')", "UPDATE issues SET title = NULL")
-		got := d.text("SELECT DISTINCT table_name || '|' || column_names || '|' || row_values FROM " + outbox + " ORDER BY 1")
-		if want := "issues|org_id+title|3432,c3a9 issues|org_id+title|3432,null issues||"; got != want {
-			t.Errorf("the outbox has %s, want %s", got, want)
+		in := d.plainInstance()
+		byTitle, all := in.Rows("issues", "org_id", "title"), in.Rows("issues")
+		script, err := in.Schema()
+		must(t, err)
+		d.exec("DELETE FROM issues", strings.ReplaceAll(script, "\n", "\r\n"), "DELETE FROM "+outbox, writes)
+		second := map[sqlwatch.Dialect]string{
+			sqlwatch.Postgres: `issues|INSERT	[["org_id", "title"]]	NULL,NULL,'42','é',|- ` +
+				`issues|UPDATE	[["org_id", "title"]]	'42','é','42',NULL,|-`,
+			sqlwatch.SQLite: `issues|UPDATE	[["org_id","title"]]	X'3432',X'C3A9',X'3432',NULL,|- ` +
+				`issues|UPDATE	[["org_id","title"]]	X'3432',X'C3A9',|-`,
+		}[d.dialect]
+		if got := d.text(rows + " ORDER BY 1"); got != second {
+			t.Errorf("the outbox has %s, want %s", got, second)
 		}
 
 		must(t, in.Start(t.Context()))
-		got = strings.Join(append(byTitle.Tags(42, "é"), all.Tags()...), " ")
+		got := strings.Join(append(byTitle.Tags(42, "é")[:2], all.Tags()[:2]...), " ")
 		if want := "sql/issues sql/issues/org_id+title/22914307f860 sql/issues sql/issues//8ee3bd865f57"; got != want {
 			t.Errorf("the tags are %s, want %s", got, want)
+		}
+
+		read := in.tagged()
+		for _, row := range strings.Split(strings.ReplaceAll(first+" "+second, " issues|", "\nissues|"), "\n") {
+			fields := strings.Split(row, "|")
+			tags := byTitle.Tags(42, nil)
+			if fields[1] == "" {
+				tags = all.Tags()
+			} else if strings.Contains(strings.ToLower(row), "c3a9") || strings.Contains(row, "é") {
+				tags = byTitle.Tags(42, "é")
+			}
+			d.awaitEmptyOutbox()
+			for _, tags := range [][]string{tags, byTitle.Tags(7, "other")} {
+				eventually(t, "a hit", func() bool { loaded, _ := read(tags); return !loaded })
+			}
+			_, err := d.Exec("INSERT INTO "+outbox+" (table_name, column_names, row_values) VALUES ($1, $2, nullif($3, '-'))",
+				fields[0], fields[1], fields[2])
+			must(t, err)
+			in.sync()
+			dropped, _ := read(tags)
+			other, _ := read(byTitle.Tags(7, "other"))
+			if !dropped || other {
+				t.Errorf("%s dropped its entry: %v; and another: %v", row, dropped, other)
+			}
 		}
 	})
 }

@@ -97,6 +97,8 @@ type database struct {
 
 	server *testserver.PostgresServer
 	name   string // of the database, and of the role that owns it
+
+	store *memory.Store // the backend of the instances that are given none
 }
 
 var databases atomic.Int64
@@ -105,6 +107,7 @@ var databases atomic.Int64
 func newPostgres(t testing.TB, server *testserver.PostgresServer) *database {
 	name := fmt.Sprint("db", databases.Add(1))
 	d := &database{t: t, dialect: sqlwatch.Postgres, driver: "pgx", url: server.URLFor(name, name), server: server, name: name}
+	d.store = memory.NewStore()
 	admin := d.at(server.URL())
 	admin.exec("CREATE ROLE "+name+" LOGIN", "CREATE DATABASE "+name+" OWNER "+name)
 	must(t, admin.Close())
@@ -112,7 +115,7 @@ func newPostgres(t testing.TB, server *testserver.PostgresServer) *database {
 }
 
 func newSQLite(t testing.TB) *database {
-	d := &database{t: t, dialect: sqlwatch.SQLite, driver: "sqlite"}
+	d := &database{t: t, dialect: sqlwatch.SQLite, driver: "sqlite", store: memory.NewStore()}
 	return d.at("file:" + filepath.Join(t.TempDir(), "test.db") +
 		"?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)&_pragma=foreign_keys(ON)&_txlock=immediate")
 }
@@ -136,6 +139,15 @@ func (d *database) at(url string) *database {
 }
 
 func (d *database) asSuperuser() *database { return d.at(d.server.URLFor("postgres", d.name)) }
+
+// newRole makes a role that no other test has, and returns its name.
+func (d *database) newRole(suffix, attributes string) string {
+	role := d.name + "_" + suffix
+	d.asSuperuser().exec("CREATE ROLE " + role + " " + attributes)
+	return role
+}
+
+func (d *database) as(role string) *database { return d.at(d.server.URLFor(role, d.name)) }
 
 func (d *database) exec(statements ...string) {
 	d.t.Helper()
@@ -202,12 +214,12 @@ type instance struct {
 	log   *logBuffer
 }
 
-// instance returns one that has not started. With no backend in cfg, it has one of its own.
+// instance returns one that has not started. With no backend in cfg, it has the database's.
 func (d *database) instance(cfg cache.Config, opts sqlwatch.Options) *instance {
 	d.t.Helper()
 	in := &instance{t: d.t, db: d.at(d.url).DB, log: new(logBuffer)}
 	if cfg.Backend == nil {
-		cfg.Backend = memory.NewStore().Open()
+		cfg.Backend = d.store.Open()
 	}
 	if cfg.BackendTimeout == 0 {
 		cfg.BackendTimeout = patience

@@ -51,8 +51,9 @@ func TestRowsOutliveABackendOutageAndTheirRelay(t *testing.T) {
 			MeterProvider: metric.NewMeterProvider(metric.WithReader(metrics)),
 		}, sqlwatch.Options{})
 		local := cutOff.items()
-		other := d.instance(cache.Config{Backend: openRedis(t, server.URL())}, sqlwatch.Options{})
+		other := d.instance(cache.Config{Backend: openRedis(t, server.URL()), MaxStaleness: time.Hour}, sqlwatch.Options{})
 		remote := other.items()
+		cutOff.sync()
 		d.awaitEmptyOutbox()
 		must(t, other.Close())
 		remote.keep("1", "one")
@@ -123,13 +124,18 @@ func TestSyncWaitsForAnotherRelaysPush(t *testing.T) {
 
 // writeForADeadRelay leaves things as if a relay had noted the write as sent and died, and the backend had lost the delete.
 func (d *database) writeForADeadRelay(write string) {
-	must(d.t, d.begin(write, "UPDATE lamina_app_state SET sent_except = '', sent_below = (SELECT max(xid) + 1 FROM "+outbox+")").Commit())
+	note := "UPDATE lamina_app_state SET sent_below = (SELECT max(xid) + 1 FROM " + outbox + ")"
+	if d.dialect == sqlwatch.Postgres {
+		note = "INSERT INTO lamina_app_progress SELECT n + 1000, epoch, earlier, backend, system, file, started, " +
+			"pg_current_xact_id()::text::bigint + 1 FROM lamina_app_progress ORDER BY n DESC LIMIT 1"
+	}
+	must(d.t, d.begin(write, note).Commit())
 }
 
 // The relay is gone when Redis fails over, so only the outbox still knows of the change.
 func TestAChangeOutlivesItsRelayAndABackendFailover(t *testing.T) {
 	t.Parallel()
-	d, primary := newSQLite(t), testserver.Redis(t)
+	d, primary := newPostgres(t, sharedPostgres(t)), testserver.Redis(t)
 	d.createItems()
 	replica := testserver.ReplicaOf(t, primary.Addr())
 	first := d.instance(cache.Config{Backend: openRedis(t, primary.URL())}, sqlwatch.Options{})
@@ -173,7 +179,7 @@ func TestALongBacklogIsFolded(t *testing.T) {
 	d := newPostgres(t, sharedPostgres(t))
 	d.createItems()
 	store := memory.NewStore()
-	before := d.instance(cache.Config{Backend: store.Open()}, sqlwatch.Options{})
+	before := d.instance(cache.Config{Backend: store.Open(), MaxStaleness: time.Hour}, sqlwatch.Options{})
 	items := before.items()
 	must(t, before.Close())
 	items.keep("1", "one")
@@ -251,6 +257,14 @@ func TestDatabaseFailsOverAndLosesCommits(t *testing.T) {
 	items.want("2", "new")
 }
 
+// awaitFleet waits until so many relays have joined, and each has since learned of the others.
+func (d *database) awaitFleet(size int) {
+	const count = "SELECT count(*) FROM lamina_app_relays WHERE expires > $1::text::timestamptz"
+	eventually(d.t, "all to join", func() bool { return d.text(count, "-infinity") == fmt.Sprint(size) })
+	last := d.text("SELECT max(expires)::text FROM lamina_app_relays")
+	eventually(d.t, "all to renew their leases", func() bool { return d.text(count, last) == fmt.Sprint(size) })
+}
+
 func TestRelaysTakeTurns(t *testing.T) {
 	t.Parallel()
 	d := newPostgres(t, testserver.Postgres(t, "shared_preload_libraries=pg_stat_statements"))
@@ -260,19 +274,16 @@ func TestRelaysTakeTurns(t *testing.T) {
 	const size = 10
 	var fleet []*instance
 	for range size {
-		fleet = append(fleet, d.plainInstance())
+		fleet = append(fleet, d.instance(cache.Config{MaxStaleness: time.Hour}, sqlwatch.Options{}))
 		fleet[len(fleet)-1].items()
 	}
-	eventually(t, "all to join", func() bool { return d.text("SELECT count(*) FROM lamina_app_relays") == fmt.Sprint(size) })
-	for _, in := range fleet {
-		in.sync() // it now knows of the others
-	}
+	d.awaitFleet(size)
 
 	// A slow machine only lowers the count.
 	start := time.Now()
 	admin.exec("SELECT pg_stat_statements_reset()", "SELECT pg_sleep(1)")
 	var polls float64
-	must(t, admin.QueryRow("SELECT coalesce(sum(calls), 0)::float8 FROM pg_stat_statements WHERE query LIKE '%GROUP BY table_name%'").Scan(&polls))
+	must(t, admin.QueryRow("SELECT coalesce(sum(calls), 0)::float8 FROM pg_stat_statements WHERE query LIKE '%WITH TIES%'").Scan(&polls))
 	if most := 30*time.Since(start).Seconds() + 2*size; polls > most {
 		t.Errorf("%d relays polled %v times, want at most %.0f", size, polls, most)
 	}

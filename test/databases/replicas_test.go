@@ -220,7 +220,7 @@ func TestReplicaLagIsHonouredByTheNextRelay(t *testing.T) {
 		d.exec("CREATE TABLE copy AS SELECT * FROM items")
 		store := memory.NewStore()
 		start := func(lag time.Duration) (*instance, *view) {
-			in := d.instance(cache.Config{Backend: store.Open(), ReplicaLag: lag}, sqlwatch.Options{})
+			in := d.instance(cache.Config{Backend: store.Open(), ReplicaLag: lag, MaxStaleness: time.Hour}, sqlwatch.Options{})
 			items := in.view("item", "SELECT name FROM copy WHERE id = $1", in.Rows("items", "id"))
 			must(t, in.Install(t.Context()))
 			return in, items
@@ -261,7 +261,7 @@ func TestDroppingWhatAReplicaMissedIsNotItselfMissed(t *testing.T) {
 	in.sync()
 	d.awaitEmptyOutbox()
 	replica.pause()
-	d.exec("INSERT INTO lamina_app_missed VALUES (0, 'items', 1, 1)") // it shows that mark, but will show no later one
+	d.exec("INSERT INTO lamina_app_missed VALUES (-1, 'items', 1, 1)") // it shows that mark, but will show no later one
 	eventually(t, "the table to be dropped", func() bool { return d.text("SELECT count(*) FROM lamina_app_missed") == "0" })
 	d.awaitEmptyOutbox()
 	if missed := d.text("SELECT table_name FROM lamina_app_missed"); missed != "" {
@@ -297,14 +297,14 @@ func (b withDeadNode) Ping(ctx context.Context) error {
 	return cmp.Or(b.Pusher.Ping(ctx), error(backend.NodeErrors{"dead": errors.New("connection refused")}))
 }
 
-func TestReplicaWhoseRoleCannotReadTheMarkIsRefused(t *testing.T) {
+func TestAReplicasRoleNeedsNoGrant(t *testing.T) {
 	t.Parallel()
 	d := newPostgres(t, sharedPostgres(t))
 	d.createItems()
-	reader := d.name + "_reader"
-	d.asSuperuser().exec("CREATE ROLE " + reader + " LOGIN")
-	in := d.instance(cache.Config{}, sqlwatch.Options{Replicas: []*sql.DB{d.at(d.server.URLFor(reader, d.name)).DB}})
+	in := d.instance(cache.Config{}, sqlwatch.Options{Replicas: []*sql.DB{d.as(d.newRole("reader", "LOGIN")).DB}})
 	in.Rows("items", "id")
-	must(t, in.Install(t.Context()))
-	wantError(t, in.Start(t.Context()), "Replicas[0]", "GRANT SELECT ON lamina_app_mark")
+	in.start()
+	d.exec("UPDATE items SET name = 'new'")
+	in.sync()
+	must(t, in.Stats().Err)
 }

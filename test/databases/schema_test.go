@@ -73,11 +73,13 @@ func TestAnyBuildRelaysAnyRow(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
 		d.createItems()
 		store := memory.NewStore()
-		older := d.instance(cache.Config{Backend: store.Open()}, sqlwatch.Options{})
+		older := d.instance(cache.Config{Backend: store.Open(), MaxStaleness: time.Hour}, sqlwatch.Options{})
 		items := older.items()
 		newer := d.instance(cache.Config{Backend: store.Open()}, sqlwatch.Options{})
 		newer.Rows("items", "name")
 		newer.start()
+		older.sync()
+		d.awaitEmptyOutbox()
 		must(t, older.Close())
 		items.keep("1", "one")
 		d.exec("UPDATE items SET name = 'new' WHERE id = 1")
@@ -88,7 +90,8 @@ func TestAnyBuildRelaysAnyRow(t *testing.T) {
 func TestEachNameGetsEveryChange(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
 		d.createItems()
-		eu, us := d.instance(cache.Config{}, sqlwatch.Options{Name: "eu"}), d.instance(cache.Config{}, sqlwatch.Options{Name: "EU"})
+		eu := d.instance(cache.Config{}, sqlwatch.Options{Name: "eu"})
+		us := d.instance(cache.Config{Backend: memory.NewStore().Open()}, sqlwatch.Options{Name: "EU"})
 		regions := []*view{eu.items(), us.items()}
 		for _, items := range regions {
 			items.keep("1", "one")
@@ -223,7 +226,10 @@ func TestMigrationsNeverFailAWrite(t *testing.T) {
 			in.start()
 			d.exec("UPDATE items SET name = 'before'", migration)
 			in.sync()
-			names.keep("1", "before")
+			names.want("1", "before")
+			if cached := names.hit("1"); cached != (name == "widen") {
+				t.Errorf("the entry is cached: %v", cached)
+			}
 			d.exec("UPDATE items SET name = 'after'")
 			in.sync()
 			names.want("1", "after")

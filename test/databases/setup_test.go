@@ -32,20 +32,6 @@ func TestTheWrongDialectIsNamed(t *testing.T) {
 	})
 }
 
-func TestWatchersThatShareANameButNoBackendSaySo(t *testing.T) {
-	t.Parallel()
-	d := newPostgres(t, sharedPostgres(t))
-	d.createItems()
-	first, second := d.watcherWithoutBackend(d.dialect), d.watcherWithoutBackend(d.dialect)
-	must(t, first.Install(t.Context()))
-	must(t, first.Start(t.Context()))
-	must(t, second.Start(t.Context()))
-	eventually(t, "the problem to be reported", func() bool { return first.Stats().Err != nil })
-	wantError(t, first.Stats().Err, "no backend", "Name")
-	must(t, second.Close())
-	eventually(t, "the problem to end", func() bool { return first.Stats().Err == nil })
-}
-
 func TestAKilledWatcherIsNotTakenForASecondInstance(t *testing.T) {
 	t.Parallel()
 	d := newPostgres(t, sharedPostgres(t))

@@ -3,6 +3,7 @@ package databases
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -105,33 +106,66 @@ func TestEqualValuesShareATag(t *testing.T) {
 	})
 }
 
-func TestBadValuesFailTheRead(t *testing.T) {
+// wantUncached checks that an entry with these tags is loaded for each read.
+func (read tagged) wantUncached(t *testing.T, tags []string) {
+	t.Helper()
+	for range 3 {
+		if loaded, err := read(tags); !loaded || err != nil {
+			t.Errorf("an entry with the tags %q was loaded: %v, %v", tags, loaded, err)
+		}
+	}
+}
+
+func TestBadValuesDependOnTheWholeTable(t *testing.T) {
+	eachDialect(t, func(t *testing.T, d *database) {
+		cases := []struct {
+			values []any
+			words  []string
+		}{
+			{[]any{1}, []string{"is 1, and must be 2"}},
+			{[]any{"secret", "a"}, []string{`column \"id\"`, "an integer", "string"}},
+			{[]any{"", "a"}, []string{`column \"id\"`}},
+			{[]any{1.5, "a"}, []string{`column \"id\"`, "float64"}},
+			{[]any{1, 2}, []string{`column \"name\"`, "a string", "int"}},
+			{[]any{1, time.Now()}, []string{`column \"name\"`, "time.Time"}},
+			{[]any{[]int{1}, "a"}, []string{`column \"id\"`, "[]int"}},
+		}
+		in := d.plainInstance()
+		read, rows := in.tagged(), make([]*sqlwatch.Rows, len(cases))
+		for i := range cases {
+			d.exec(fmt.Sprintf("CREATE TABLE t%d (id integer, name text)", i))
+			rows[i] = in.Rows(fmt.Sprint("t", i), "id", "name")
+		}
+		in.start()
+		for i, c := range cases {
+			before := len(in.log.String())
+			tags := rows[i].Tags(c.values...)
+			wantError(t, errors.New(in.log.String()[before:]), append(c.words, fmt.Sprintf(`Rows(\"t%d\"`, i))...)
+			eventually(t, "a hit", func() bool { loaded, _ := read(tags); return !loaded })
+			d.exec(fmt.Sprintf("INSERT INTO t%d VALUES (7, 'other')", i))
+			in.sync()
+			if loaded, err := read(tags); !loaded || err != nil {
+				t.Errorf("after an insert, the entry of %v was loaded: %v, %v", c.values, loaded, err)
+			}
+		}
+		if strings.Contains(in.log.String(), "secret") {
+			t.Error("the log shows a value")
+		}
+	})
+}
+
+func TestNothingIsCachedBeforeStart(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
 		d.createItems()
 		in := d.plainInstance()
-		read, rows := in.tagged(), in.Rows("items", "id", "name")
-		fails := func(tags []string, words ...string) {
-			t.Helper()
-			_, err := read(tags)
-			if wantError(t, err, words...); err != nil && strings.Contains(err.Error(), "secret") {
-				t.Errorf("the error shows a value: %v", err)
-			}
+		read := in.tagged()
+		for _, column := range []string{"id", "name"} {
+			rows := in.Rows("items", column)
+			read.wantUncached(t, rows.Tags("1"))
+			in.awaitLog(column + `\")" error="the rows are not watched`)
+			in.start()
+			eventually(t, "a hit", func() bool { loaded, _ := read(rows.Tags("1")); return !loaded })
 		}
-		fails(rows.Tags(1, "a"), `Rows("items", "id", "name")`, "Start")
-		in.start()
-		fails(rows.Tags(1), "is 1, and must be 2")
-		fails(rows.Tags("secret", "a"), `column "id"`, "an integer", "string")
-		fails(rows.Tags("", "a"), `column "id"`)
-		fails(rows.Tags(1.5, "a"), `column "id"`, "float64")
-		fails(rows.Tags(1, 2), `column "name"`, "a string", "int")
-		fails(rows.Tags(1, time.Now()), `column "name"`, "time.Time")
-		fails(rows.Tags([]int{1}, "a"), `column "id"`, "[]int")
-
-		late := in.Rows("items", "name")
-		fails(late.Tags("a"), "Start")
-		in.start()
-		_, err := read(late.Tags("a"))
-		must(t, err)
 	})
 }
 
@@ -158,8 +192,7 @@ func TestWhatCannotBeWatchedIsRefused(t *testing.T) {
 			rows := in.Rows(args[0], args[1:]...)
 			wantError(t, in.Install(t.Context()), want, fmt.Sprintf("Rows(%q", args[0]))
 			wantError(t, in.Start(t.Context()), want)
-			_, err := in.tagged()(rows.Tags(make([]any, len(args)-1)...))
-			wantError(t, err, "Rows(")
+			in.tagged().wantUncached(t, rows.Tags(make([]any, len(args)-1)...))
 		}
 	})
 }

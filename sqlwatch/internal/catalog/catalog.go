@@ -17,6 +17,9 @@ type Catalog struct {
 	// Tables are those of Watch and WatchAll whose triggers work. A partition is found under its root.
 	Tables map[Name]*Table
 
+	// Diverts says that a write which reports no rows may yet have changed some, because of a trigger or a rule.
+	Diverts bool
+
 	// Database is what the query [DatabaseQuery] gave on PostgreSQL, and the path of the file on SQLite.
 	Database string
 
@@ -47,6 +50,9 @@ type Table struct {
 
 	// Busy are the columns whose changes may go unreported. None is a key.
 	Busy []string
+
+	// Silent are the columns of which an update is sure to report nothing, if it sets no other.
+	Silent []string
 
 	// SameOwner names the table's foreign key constraints that only ever join rows with equal, non-null owners.
 	SameOwner []string

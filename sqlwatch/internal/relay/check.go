@@ -1,0 +1,139 @@
+package relay
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lamina/lamina/internal/rowtag"
+	"github.com/lamina/lamina/sqlwatch/internal/catalog"
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+)
+
+// A View is what tags are made from. It does not change.
+type View struct {
+	Epoch   string
+	Tag     string                    // goes on every result that has the tags of a Rows
+	Kinds   map[string][]catalog.Kind // of the columns of each Rows that is watched, by its Call
+	Catalog *catalog.Catalog
+}
+
+// View returns the present one, or nil before the first pass. It counts as a use of the relay.
+func (r *Relay) View() *View {
+	if !r.used.Load() {
+		r.used.Store(true)
+	}
+	return r.view.Load()
+}
+
+// A checker is what a relay knows of the schema.
+type checker struct {
+	checkDue  bool
+	checkedAt time.Time
+
+	checked  *dialect.Wants
+	schema   *dialect.Schema
+	coverage dialect.Coverage
+	version  uint64
+	recorded string // the epoch in which the schema's fingerprints were recorded
+}
+
+// check looks for what no trigger reports: a migration, a partition that came or went, a trigger that is or was off,
+// and a database that may have lost commits. It reports each as a change to the whole table.
+func (r *Relay) check() error {
+	r.checkedAt = time.Now()
+	wants, last := r.wants.Load(), r.schema
+	if wants != r.checked {
+		last = nil
+	}
+	schema, err := r.Database.Inspect(r.running, wants, last)
+	if err != nil {
+		return fmt.Errorf("reading the schema: %w", err)
+	}
+	if schema.Unfit != nil {
+		r.sight.lose()
+		return schema.Unfit
+	}
+	if schema != last {
+		r.accept(wants, schema)
+	} else if view := r.view.Load(); view != nil && !slices.Equal(view.Catalog.Standbys, r.standbys()) {
+		r.publish()
+	}
+	if r.recorded != r.head.Epoch {
+		if err := r.record(); err != nil {
+			return fmt.Errorf("recording the schema: %w", err)
+		}
+		r.recorded = r.head.Epoch
+	}
+	r.checkDue = false
+	return nil
+}
+
+// accept makes tags by a new schema from now on.
+func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
+	before := r.coverage
+	r.checked, r.schema = wants, schema
+	r.coverage = wants.Coverage(schema, r.Namer)
+	r.recorded = ""
+	r.version++
+	r.publish()
+
+	// Until now this instance made tags that no longer fit, even if another had noticed and dropped the table's entries.
+	// So they are dropped again. If the backend is out, the cache's own queue delivers this.
+	var unfit []string
+	for _, rows := range wants.Rows {
+		if kinds, was := before.Kinds[rows.Call]; was {
+			if now, is := r.coverage.Kinds[rows.Call]; !is || !slices.Equal(kinds, now) {
+				unfit = append(unfit, rows.Table.Label())
+			}
+		}
+	}
+	_ = r.invalidate(tableTags(unfit))
+
+	r.report("a table is not watched, so nothing that depends on it is cached", r.coverage.Err)
+	for _, table := range r.coverage.Unwatched {
+		if !slices.Contains(before.Unwatched, table) {
+			r.Log.Warn("sqlwatch: a table is not watched, so queries of it are not cached; "+dialect.Advice, "table", table)
+		}
+	}
+}
+
+// record has the tables invalidated whose fingerprints have changed, and tells the other relays to check too.
+func (r *Relay) record() error {
+	prints := []dialect.Fingerprint{}
+	for _, t := range r.schema.Tables {
+		id := "table " + t.Name.Quoted()
+		prints = append(prints, dialect.Fingerprint{ID: id, Table: t.Name.Label(), Value: "=" + t.Fingerprint})
+	}
+	if r.checked.Watches() {
+		prints = append(prints, dialect.Fingerprint{ID: "definitions", Value: r.coverage.Definitions})
+	}
+	changed, err := r.Database.Record(r.running, prints)
+	if len(changed) > 0 {
+		r.Log.Info("sqlwatch: tables were truncated or altered, so their entries are invalidated", "tables", changed)
+	}
+	return err
+}
+
+// publish has the cache serve only what was loaded in this epoch or one that it continues, and gives out their tags.
+func (r *Relay) publish() {
+	if r.schema == nil || r.head.Epoch == "" {
+		return
+	}
+	var keys []string
+	for _, epoch := range append([]string{r.head.Epoch}, r.head.Earlier...) {
+		keys = append(keys, r.Cache.TagKey(rowtag.Database(epoch)), r.Cache.TagKey(r.catalogTag(epoch)))
+	}
+	r.sight.Follow(keys)
+	r.view.Store(&View{
+		Epoch: r.head.Epoch, Tag: rowtag.Database(r.head.Epoch), Kinds: r.coverage.Kinds,
+		Catalog: &catalog.Catalog{
+			Version: r.version, Tag: r.catalogTag(r.head.Epoch), Tables: r.coverage.Tables,
+			Diverts: r.schema.Diverts, Database: r.schema.Database, Standbys: r.standbys(),
+		},
+	})
+}
+
+func (r *Relay) catalogTag(epoch string) string {
+	return rowtag.Database(epoch + " " + r.coverage.Definitions)
+}

@@ -1,0 +1,107 @@
+package relay
+
+import (
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+)
+
+const (
+	identifyEvery = time.Minute
+	contestLasts  = 2 * time.Second // after another backend's relay last took the outbox
+	contested     = "the cache is being emptied again and again"
+)
+
+var errContested = errors.New("another watcher has the same Name, but another backend, no backend or another IDKey; " +
+	"give the caches one backend, or give each watcher its own Options.Name")
+
+// epochs is what a relay knows of the outbox's epoch, and of the backend that its changes go to.
+//
+// The rows that a relay of another backend removes are lost to this one. So an epoch has one backend, and a relay that
+// finds another begins a new epoch. Two such relays then keep ending each other's epochs: useless, but never stale.
+type epochs struct {
+	head dialect.Head // the last that was read
+
+	identity     string // the backend's own
+	backend      string // stands for that and the key of row tags; empty until the backend has answered
+	identifiedAt time.Time
+	contestedAt  time.Time
+}
+
+// read returns the first batch of a span, in an epoch that belongs to this relay's backend.
+func (r *Relay) read(span dialect.Span) (*dialect.Batch, error) {
+	if time.Since(r.identifiedAt) > identifyEvery {
+		r.identify()
+	}
+	for range maxRereads {
+		read, err := r.Database.Read(r.running, span)
+		if err != nil {
+			return nil, err
+		}
+		if !read.Ended && !r.isForeign(read.Head) {
+			r.sawHead(read.Head)
+			return read, nil
+		}
+		if err := r.Database.BeginEpoch(r.running, read.Head, r.backend); err != nil {
+			return nil, err
+		}
+	}
+	return nil, errors.Join(errUnsteady, r.contest())
+}
+
+// identify asks the backend who it is. One that has forgotten is told what it was.
+func (r *Relay) identify() {
+	if out, _ := r.Cache.BackendOut(); out {
+		return
+	}
+	if r.identity == "" {
+		r.identity = rand.Text()
+	}
+	identity, err := r.Cache.BackendIdentity(r.running, r.identity)
+	if err != nil {
+		r.identifiedAt = time.Now().Add(checkEvery - identifyEvery)
+		return
+	}
+	r.identity, r.identifiedAt = identity, time.Now()
+	r.backend = dialect.Digest(identity, r.Namer.Rows("any", "key", "value"))
+}
+
+// isForeign reports whether the epoch belongs to another backend, as far as this relay can tell.
+func (r *Relay) isForeign(h dialect.Head) bool {
+	if h.Backend != r.backend && h.Epoch != r.head.Epoch {
+		r.identify()
+	}
+	if h.Backend == r.backend || r.backend == "" {
+		return false
+	}
+	if r.head.Backend == r.backend {
+		r.contestedAt = time.Now()
+	}
+	return true
+}
+
+// contest returns an error if another backend's relay has taken the outbox lately.
+func (r *Relay) contest() error {
+	if time.Since(r.contestedAt) < contestLasts {
+		return errContested
+	}
+	return nil
+}
+
+// sawHead makes a check due if the epoch or the revision is new. Entries of an epoch that has ended go at once.
+func (r *Relay) sawHead(h dialect.Head) {
+	last := r.head
+	r.head = h
+	r.report(contested, r.contest())
+	if h.Epoch != last.Epoch {
+		r.sightings = nil
+		for _, replica := range r.replicas {
+			replica.shown.Store(0) // marks may have gone back
+			replica.awaited.Store(0)
+		}
+		r.publish()
+	}
+	r.checkDue = r.checkDue || h.Epoch != last.Epoch || h.Revision != last.Revision
+}

@@ -1,0 +1,30 @@
+-- name: read
+-- The span has the ids from ?1 and below ?2. ?3 is Again, and ?4 the limit. The first row is the head.
+SELECT 0, coalesce(sent_below, 0), coalesce(epoch, ''),
+  (SELECT schema_version FROM pragma_schema_version),
+  1 + coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{{.}}outbox'), 0)
+FROM (SELECT 1) LEFT JOIN {{.}}state ON id = 1
+UNION ALL SELECT * FROM (
+  SELECT xid, (julianday() - written_at) * 86400, table_name, column_names, row_values FROM {{.}}outbox
+  WHERE xid >= max(?1, coalesce((SELECT sent_below FROM {{.}}state WHERE id = 1 AND NOT ?3), 0)) AND xid < ?2
+  ORDER BY xid LIMIT ?4);
+
+-- name: begin epoch
+-- ?1 is the epoch that ends, and ?2 the new one.
+INSERT INTO {{.}}state (id, epoch) VALUES (1, ?2)
+ON CONFLICT (id) DO UPDATE SET epoch = excluded.epoch, sent_below = 0 WHERE epoch = ?1;
+
+-- name: note relayed
+UPDATE {{.}}state SET sent_below = ?2 WHERE epoch = ?1 AND sent_below < ?2;
+
+-- name: remove
+DELETE FROM {{.}}outbox WHERE xid BETWEEN ?2 AND ?3 AND (SELECT epoch FROM {{.}}state WHERE id = 1) = ?1;
+
+-- name: fingerprints
+SELECT id, fingerprint FROM {{.}}checks;
+
+-- name: add table
+INSERT INTO {{.}}outbox (table_name) VALUES (?1);
+
+-- name: set fingerprint
+INSERT INTO {{.}}checks VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET fingerprint = excluded.fingerprint;

@@ -1,0 +1,204 @@
+// Package sqlite is the watcher's dialect for SQLite.
+//
+// It relays outside transactions, since a driver may be set to take the write lock for each one.
+package sqlite
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"embed"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+var templates = dialect.NewTemplates(files, dialect.QuoteText)
+
+// A Database is a [dialect.Database].
+//
+// Nothing in a file shows that it is a copy, or an older one. So each watcher begins an epoch when it starts, and
+// another if it sees the file go back.
+type Database struct {
+	db     *sql.DB
+	prefix dialect.Prefix
+	sql    func(name string) string
+
+	mu   sync.Mutex // guards seen
+	seen *progress  // at the last Read; nil until this watcher has begun an epoch
+}
+
+// progress is what only rises in one file's history.
+type progress struct {
+	epoch         string // starts with the time at which it began
+	version, next int64  // of the schema, and of the outbox's ids
+}
+
+// New does no I/O.
+func New(db *sql.DB, prefix dialect.Prefix) *Database {
+	return &Database{db: db, prefix: prefix, sql: templates.Bind(prefix)}
+}
+
+const busyPause = 5 * time.Millisecond
+
+// isBusy goes by SQLite's own message, since each driver has its own type of error.
+func isBusy(err error) bool { return strings.Contains(err.Error(), "is locked") }
+
+// do runs f, again if need be: the connections may have no busy timeout.
+func (d *Database) do(ctx context.Context, f func(dialect.Session) error) error {
+	ctx, cancel := context.WithTimeout(ctx, dialect.Timeout)
+	defer cancel()
+	return dialect.WhileBusy(ctx, busyPause, isBusy, func() error { return f(dialect.Session{Ctx: ctx, Conn: d.db}) })
+}
+
+// A cursor is an id and an epoch, and a receipt is two ids and an epoch.
+func parseCursor(c string) (id int64, rest string) {
+	number, rest, _ := strings.Cut(c, " ")
+	id, _ = strconv.ParseInt(number, 10, 64) // the empty cursor has 0
+	return id, rest
+}
+
+// Read implements [dialect.Outbox].
+func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch, error) {
+	after, epoch := parseCursor(string(span.After))
+	until, _ := parseCursor(string(span.Until))
+	until = cmp.Or(until, math.MaxInt64)
+	var b *dialect.Batch
+	var now progress
+	var id, first, relayedBelow int64
+	err := d.do(ctx, func(s dialect.Session) error {
+		b = new(dialect.Batch)
+		var row dialect.Row
+		var number float64
+		dest := []any{&id, &number, &row.Table, &row.Change, &row.Values}
+		return s.Each(d.sql("read"), []any{after, until, span.Again, span.Limit}, dest, func() error {
+			if id == 0 {
+				relayedBelow, now.epoch = int64(number), row.Table
+				_, err := fmt.Sscan(row.Change+" "+*row.Values, &now.version, &now.next)
+				return err
+			}
+			if len(b.Rows) == 0 {
+				first, b.Age = id, max(0, time.Duration(number*float64(time.Second)))
+			}
+			row.Relayed = id < relayedBelow
+			b.Rows = append(b.Rows, row)
+			return nil
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	_, backend, ours := strings.Cut(now.epoch, " ")
+	b.Head = dialect.Head{Epoch: now.epoch, Backend: backend, Revision: fmt.Sprint(now.version)}
+	b.Ended = !ours || relayedBelow > now.next || !d.advance(now)
+	switch {
+	case b.Ended:
+		return &dialect.Batch{Head: b.Head}, nil
+	case epoch != now.epoch && epoch != "":
+		return d.Read(ctx, dialect.Span{Again: span.Again, Limit: span.Limit})
+	}
+	below := max(after, min(until, now.next))
+	if len(b.Rows) == span.Limit {
+		b.More, below = id+1 < below, id+1
+	}
+	b.Skipped = relayedBelow > after
+	b.To = dialect.Cursor(fmt.Sprint(below, " ", now.epoch))
+	b.Receipt = dialect.Receipt(fmt.Sprint(first, " ", id, " ", now.epoch))
+	return b, nil
+}
+
+// advance reports whether the file has gone on from where it was.
+func (d *Database) advance(now progress) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.seen == nil || now.epoch < d.seen.epoch || now.version < d.seen.version || now.next < d.seen.next {
+		return false
+	}
+	*d.seen = now
+	return true
+}
+
+// BeginEpoch implements [dialect.Outbox].
+func (d *Database) BeginEpoch(ctx context.Context, last dialect.Head, backend string) error {
+	epoch := fmt.Sprintf("%020d %s", time.Now().UnixNano(), cmp.Or(backend, last.Backend))
+	err := d.do(ctx, func(s dialect.Session) error { return s.Exec(d.sql("begin epoch"), last.Epoch, epoch) })
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.seen = new(progress)
+	return nil
+}
+
+// NoteRelayed implements [dialect.Outbox].
+func (d *Database) NoteRelayed(ctx context.Context, to dialect.Cursor) error {
+	below, epoch := parseCursor(string(to))
+	return d.do(ctx, func(s dialect.Session) error { return s.Exec(d.sql("note relayed"), epoch, below) })
+}
+
+// Remove implements [dialect.Outbox]. Receipts that follow each other take one statement.
+func (d *Database) Remove(ctx context.Context, receipts []dialect.Receipt) error {
+	type run struct {
+		epoch       string
+		first, last int64
+	}
+	var runs []run
+	for _, receipt := range receipts {
+		first, rest := parseCursor(string(receipt))
+		last, epoch := parseCursor(rest)
+		if n := len(runs) - 1; n >= 0 && runs[n].epoch == epoch && runs[n].last+1 == first {
+			runs[n].last = last
+		} else {
+			runs = append(runs, run{epoch, first, last})
+		}
+	}
+	return d.do(ctx, func(s dialect.Session) error {
+		for _, r := range runs {
+			if err := s.Exec(d.sql("remove"), r.epoch, r.first, r.last); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Record implements [dialect.Database]. The schema's version is the revision, so that needs no note.
+func (d *Database) Record(ctx context.Context, prints []dialect.Fingerprint) (changed []string, err error) {
+	err = d.do(ctx, func(s dialect.Session) error {
+		known := make(map[string]string)
+		var id, value string
+		err := s.Each(d.sql("fingerprints"), nil, []any{&id, &value}, func() error {
+			known[id] = value
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		for _, p := range prints {
+			last, seen := known[p.ID]
+			if last == p.Value || p.Table == "" {
+				continue
+			}
+			if err := s.Exec(d.sql("add table"), p.Table); err != nil {
+				return err
+			}
+			if err := s.Exec(d.sql("set fingerprint"), p.ID, p.Value); err != nil {
+				return err
+			}
+			if seen {
+				changed = append(changed, p.Table)
+			}
+		}
+		return nil
+	})
+	return changed, err
+}

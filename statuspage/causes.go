@@ -40,8 +40,8 @@ type detail struct {
 
 const shownDetails = 3
 
-// figuresOf sums up counts. notes, which may be nil, has the details of their causes.
-func figuresOf(entity string, n *metrics.Counts, notes *metrics.Part) figures {
+// figures sums up counts. notes, which may be nil, has the details of their causes.
+func (s span) figures(entity string, n *metrics.Counts, notes *metrics.Part) figures {
 	reads := float64(metrics.Sum(n.Reads[:]))
 	seconds := func(use metrics.Use) float64 { return float64(n.Time[use]) / 1e9 }
 	f := figures{
@@ -54,9 +54,9 @@ func figuresOf(entity string, n *metrics.Counts, notes *metrics.Part) figures {
 			continue
 		}
 		reason := metrics.Reason(i)
-		c := causeOf(entity, reason, nil)
+		c := s.cause(entity, reason, nil)
 		if notes != nil {
-			c = causeOf(entity, reason, notes.Notes(reason))
+			c = s.cause(entity, reason, notes.Notes(reason))
 		}
 		c.Count, c.Share = count, ratio(float64(count), reads)
 		f.Causes = append(f.Causes, c)
@@ -65,14 +65,14 @@ func figuresOf(entity string, n *metrics.Counts, notes *metrics.Part) figures {
 	return f
 }
 
-// causeOf describes a reason. Its remedy is that of its commonest detail, if that has one.
-func causeOf(entity string, reason metrics.Reason, notes []metrics.Note) cause {
+// cause describes a reason. Its remedy is that of its commonest detail, if that has one.
+func (s span) cause(entity string, reason metrics.Reason, notes []metrics.Note) cause {
 	about := reason.About()
 	c := cause{part: part{Name: about.Name}, What: about.What, Remedy: about.Remedy}
 	for _, note := range notes {
 		d := detail{Saw: inspect.Readable(note.Saw), Remedy: sentence(note.Remedy)}
 		if reason == metrics.Invalidation && note.Saw != "" {
-			d.Saw, d.Remedy = inspect.Invalidation(entity, note.Saw)
+			d.Saw, d.Remedy = inspect.Invalidation(entity, note.Saw, s.busy)
 		}
 		i := slices.IndexFunc(c.Details, func(known detail) bool { return known.Saw == d.Saw })
 		if i < 0 {

@@ -73,7 +73,7 @@ func TestTheCommonestCauseIsFound(t *testing.T) {
 				return s.InvalidateTags(ctx, "shelf:0", "shelf:1", "shelf:2", "shelf:3", "shelf:4")
 			}},
 		"rows": {spec: plain(tagged(byOwner)), cause: "invalidation", remedy: "Options.Busy",
-			detail:  "a change to orders, in the rows with its owner_id",
+			detail:  "a change to rows of orders, by owner_id",
 			between: func(ctx context.Context, s *site, _ entity) error { return s.InvalidateTags(ctx, byOwner(0)) }},
 		"a table": {spec: plain(tagged(func(int) string { return rowtag.AnyChange("orders") })),
 			cause: "invalidation", detail: "a change to any row of orders", remedy: "Options.Owner",

@@ -115,7 +115,7 @@ func (h *handler) serveExplanation(out *response, r *http.Request) {
 		out.fail(statusOf(err), err)
 		return
 	}
-	x.describe(answer, span{history: h.untilNow()})
+	x.describe(answer, h.span(false))
 	out.send(http.StatusOK)
 }
 
@@ -131,7 +131,7 @@ func (x *explain) describe(answer inspect.Answer, s span) {
 		e := entry{Explanation: found}
 		switch note := found.Refusal; {
 		case note.Reason != 0:
-			e.LastLoad = &lastLoad{found.RefusedAt, causeOf(x.Entity, note.Reason, []metrics.Note{note})}
+			e.LastLoad = &lastLoad{found.RefusedAt, s.cause(x.Entity, note.Reason, []metrics.Note{note})}
 		case found.Local.Entry == nil && found.Remote.Entry == nil:
 			e.Usually = s.traffic(x.Entity).Top()
 		}

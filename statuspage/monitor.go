@@ -64,6 +64,11 @@ func monitorOf(source source, registry *metrics.Registry, catalog *inspect.Catal
 func (m *monitor) record() {
 	now := m.metrics.Snapshot()
 	m.hot.age()
+	for _, e := range now.Entities {
+		for _, route := range e.Meter.Routes() {
+			route.Counts() // values its hits at the same moments as the entity's
+		}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, before := range m.history[len(m.history)-1].Entities {

@@ -19,7 +19,7 @@ type report struct {
 
 	Total      traffic       `json:"total"`
 	Entities   []entity      `json:"entities"`   // the worst first
-	Statements []statement   `json:"statements"` // likewise; only the overview leaves some out
+	Statements []statement   `json:"statements"` // likewise
 	Known      int           `json:"statements_known"`
 	Backend    backendReport `json:"backend"`
 	Local      localReport   `json:"l1"`
@@ -90,17 +90,17 @@ type watcher struct {
 	LagPlot plot    `json:"lag_plot"`
 }
 
-// report describes the entity of that name, or with "" all of them.
-func (m *monitor) report(only string, sinceStart bool) *report {
-	s := span{m.untilNow(), sinceStart}
+// report describes the entity of that name, or with "" all of them, and the worst so many statements.
+func (m *monitor) report(only string, sinceStart bool, statements int) *report {
+	s := m.span(sinceStart)
 	now := s.now()
 	r := &report{
 		Time: now.At, SinceStart: sinceStart, History: now.At.Sub(s.history[0].At).Seconds(),
-		Problems: m.problems(now), Total: s.traffic(""), Entities: []entity{}, Statements: m.statements(only),
+		Problems: s.problems(m.metrics.Problems(now)), Total: s.traffic(""), Entities: []entity{},
 		Backend: s.backend(), Local: localReport{now.LocalBytes, now.LocalBudget}, HotKeys: m.hot.hottest(only),
 		Watchers: s.watchers(),
 	}
-	r.Known = len(r.Statements)
+	r.Statements, r.Known = s.statements(m.metrics.Statements(), only, statements)
 	var entryBytes int64
 	for _, e := range now.Entities {
 		entryBytes += e.LocalBytes
@@ -109,7 +109,7 @@ func (m *monitor) report(only string, sinceStart bool) *report {
 		if e := now.Entities[name]; only == "" || name == only {
 			r.Entities = append(r.Entities, entity{
 				Name: name, Kind: e.Kind, Mode: e.Mode, HeldBy: e.HeldBy, TTL: e.TTL.Seconds(), traffic: s.traffic(name),
-				LastDifference: e.LastDifference, Difference: e.Difference(), Routes: routesOf(name, e.Meter),
+				LastDifference: e.LastDifference, Difference: e.Difference(), Routes: s.routes(name, e.Meter),
 				LocalBytes: e.LocalBytes, LocalEntries: uint64(max(e.LocalEntries, 0)),
 				LocalShare: ratio(float64(e.LocalBytes), float64(entryBytes)),
 			})
@@ -119,12 +119,12 @@ func (m *monitor) report(only string, sinceStart bool) *report {
 	return r
 }
 
-func routesOf(entity string, meter *metrics.Meter) (routes []route) {
+func (s span) routes(entity string, meter *metrics.Meter) (routes []route) {
 	for name, p := range meter.Routes() {
 		n := p.Counts()
 		n.Reads[metrics.Loaded] = metrics.Sum(n.Causes[:])
 		n.Reads[metrics.Local] += n.ShadowHits
-		routes = append(routes, route{name, figuresOf(entity, &n, p)})
+		routes = append(routes, route{name, s.figures(entity, &n, p)})
 	}
 	slices.SortFunc(routes, func(a, b route) int {
 		return cmp.Or(cmp.Compare(b.badness(), a.badness()), strings.Compare(a.Name, b.Name))
@@ -140,12 +140,12 @@ func (e entity) WorstRoute() *route {
 	return &e.Routes[0]
 }
 
-func (m *monitor) problems(now *metrics.Snapshot) []problem {
+func (s span) problems(problems []metrics.Problem) []problem {
 	all := []problem{}
-	for _, p := range m.metrics.Problems(now) {
+	for _, p := range problems {
 		shown := problem{Name: p.Name, Severity: p.Severity, Entity: p.Entity, Text: p.Text, Remedy: p.Remedy}
 		if p.Reason != 0 {
-			c := causeOf(p.Entity, p.Reason, now.Entities[p.Entity].Meter.Notes(p.Reason))
+			c := s.cause(p.Entity, p.Reason, s.now().Entities[p.Entity].Meter.Notes(p.Reason))
 			shown.Remedy = c.Remedy
 			if c.Saw() != "" {
 				shown.Text += " It saw " + c.Saw() + "."

@@ -2,12 +2,14 @@ package statuspage_test
 
 import (
 	"fmt"
+	"html"
 	"strings"
 	"testing"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/statuspage"
 )
 
@@ -48,11 +50,34 @@ func TestStatementsAreRankedAndExplained(t *testing.T) {
 	all[70].Part.Reads[metrics.Bypassed].Add(900)
 	all[70].Skipped = "its fills cost more than its hits save"
 	all[80] = metrics.Statement{SQL: "SELECT * FROM audit", Refusal: "the table audit is not watched", Remedy: "watch it"}
-	s := siteWith(t, all...)
+	s := siteWith(t, append(all, metrics.Statement{SQL: all[3].SQL})...)
 
 	s.report().want("statements.first.sql", "SELECT * FROM t70")
 	s.report().want("statements_known", 100)
-	wantText(t, s.html(), "does not pay", "Its fills cost more", "The table audit is not watched.", "Watch it.", "All 100")
+	wantText(t, s.html(), "does not pay", "Its fills cost more", "The table audit is not watched.", "Watch it.", "5 of 100")
 	page := s.html("view", "statements")
 	wantText(t, page, "FROM t99", "<b>orders</b>", "by owner_id", "total", "&lt;rates&gt;", "any row")
+}
+
+func TestTheColumnThatChangesIsNamed(t *testing.T) {
+	for sql, columns := range map[string]string{
+		`UPDATE users SET last_seen = now() WHERE id = $1 AND x = 1`:                             "last_seen",
+		"update public.\"users\" u\nset \"seen\"=$1,\"at\"=coalesce(f($2), a = 1) RETURNING id":  "seen, at",
+		`UPDATE users SET note = 'a, secret = 1' FROM t WHERE t.a = 1`:                           "note",
+		`INSERT INTO users(id, n) VALUES ($1, 1) ON CONFLICT (id) DO UPDATE SET n = users.n + 1`: "n",
+	} {
+		s := siteWith(t)
+		tag := rowtag.Rows("users", "id", "31")
+		e := define(s, tagged(func(int) string { return tag }))
+		registry := engine.Of(s.Cache).Metrics
+		registry.Wrote("UPDATE users SET email = $1")
+		for range 20 {
+			read(t.Context(), t, e, 1, 1)
+			registry.Wrote(sql)
+			registry.Wrote("UPDATE orders SET total = $1")
+			noErr(t, s.InvalidateTags(t.Context(), tag))
+		}
+		first, _, _ := strings.Cut(columns, ",")
+		wantText(t, html.UnescapeString(s.html()), "users, by id, which this instance mostly updates in "+columns+".", `"users.`+first+`"`)
+	}
 }

@@ -94,8 +94,11 @@ func hasOverlongInput(form url.Values) bool {
 	return false
 }
 
-// overviewStatements is how many statements the overview shows.
-const overviewStatements = 5
+// How many statements the overview shows, and how many any view does.
+const (
+	overviewStatements = 5
+	maxStatements      = 500
+)
 
 func (h *handler) serveReport(out *response, r *http.Request) {
 	p, entity := &out.page, ""
@@ -115,10 +118,11 @@ func (h *handler) serveReport(out *response, r *http.Request) {
 	if sinceStart {
 		p.query.Set("since", "start")
 	}
-	p.Report = h.report(entity, sinceStart)
+	statements := maxStatements
 	if p.View == "" {
-		p.Report.Statements = p.Report.Statements[:min(p.Report.Known, overviewStatements)]
+		statements = overviewStatements
 	}
+	p.Report = h.report(entity, sinceStart, statements)
 	out.send(http.StatusOK)
 }
 

@@ -37,10 +37,15 @@ type part struct {
 	Share float64 `json:"share"`
 }
 
-// A span is the history, and whether counts are of that or of all time.
+// A span is what one view is made from: the history, and whether counts are of that or of all time.
 type span struct {
 	history    []*metrics.Snapshot // the oldest first; at least two
 	sinceStart bool
+	busy       map[string][]string // by table, the columns that this instance has lately updated most
+}
+
+func (m *monitor) span(sinceStart bool) span {
+	return span{m.untilNow(), sinceStart, busyColumns(m.metrics.Writes())}
 }
 
 func (s span) now() *metrics.Snapshot { return s.history[len(s.history)-1] }
@@ -60,7 +65,7 @@ func (s span) traffic(entity string) traffic {
 		n = n.Since(counts[0])
 	}
 	t := traffic{
-		figures: figuresOf(entity, n, &s.now().Entities[entity].Meter.Part),
+		figures: s.figures(entity, n, &s.now().Entities[entity].Meter.Part),
 		Sources: partsOf(metrics.Reads, n), Misses: partsOf(metrics.Misses, n), NotStored: partsOf(metrics.NotStored, n),
 		Invalidations: metrics.Sum(n.Invalidations[:]), Loads: n.Loads, LoadErrors: n.LoadErrors,
 		LoadP50: n.LoadTime(0.5).Seconds(), LoadP99: n.LoadTime(0.99).Seconds(), Counters: countersOf(n),

@@ -147,15 +147,13 @@ func writeRows(w io.Writer, rows []keyreport.Rows) {
 		fmt.Fprint(w, "\nTABLE\tSTATE\tROWS\n")
 	}
 	for _, r := range rows {
-		which := "all at once: by TRUNCATE, a large change or a migration"
+		which := r.Which
 		if len(r.Columns) > 0 {
 			names := make([]string, len(r.Columns))
 			for i, column := range r.Columns {
 				names[i] = column.String()
 			}
 			which = fmt.Sprintf("where %s = #%s (a digest)", strings.Join(names, ", "), r.Digest)
-		} else if r.Digest != "" {
-			which = "any"
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\n", r.Table, r.State, which)
 	}
@@ -164,7 +162,8 @@ func writeRows(w io.Writer, rows []keyreport.Rows) {
 func partsText(parts []keyreport.Part) string {
 	texts := make([]string, len(parts))
 	for i, p := range parts {
-		if texts[i] = p.Value.String(); p.Digested {
+		texts[i] = p.Value.String()
+		if p.Digested {
 			texts[i] = "#" + texts[i] + " (a digest)"
 		}
 		if p.Name != "" {

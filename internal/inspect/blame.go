@@ -3,6 +3,7 @@ package inspect
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/lamina/lamina/internal/rowtag"
@@ -41,28 +42,57 @@ func (c *Catalog) Blame(b *generation.Basis) (key string) {
 // idInTag finds the words of a tag that have a digit, so that "order:17" and "order:18" are one cause.
 var idInTag = regexp.MustCompile(`[[:alnum:]]*[0-9][[:alnum:]]*(-[[:xdigit:]]{4,})*`)
 
+// Rows says which of a table's changes the tag with that name stands for.
+func Rows(tag string, name rowtag.Name) string {
+	switch {
+	case len(name.Columns) > 0:
+		return "by " + Readable(strings.Join(name.Columns, " and "))
+	case name.Digest == "":
+		return "all at once: by TRUNCATE, a large change or a migration"
+	case tag == rowtag.UpdateOrDelete(name.Table):
+		return "any that is updated or deleted"
+	}
+	return "any"
+}
+
+// isDatabase reports whether a tag stands for a whole database in its present state.
+func isDatabase(tag string) bool { return strings.HasPrefix(tag, "sql//") }
+
+// rowsInvalidation is Invalidation for some or any of a table's rows. updated are the columns that change most, if
+// known.
+func rowsInvalidation(tag string, rows rowtag.Name, updated []string) (what, remedy string) {
+	table := Readable(rows.Table)
+	what = "a change to any row of " + table
+	if len(rows.Columns) > 0 {
+		what = "a change to rows of " + table + ", " + Rows(tag, rows)
+	} else {
+		remedy = "Filter " + table + " by an indexed column, or set Options.Owner, so that the result depends on fewer rows. "
+	}
+	if len(updated) == 0 {
+		return what, remedy + "If what changes is a column that no cached result needs, list it in Options.Busy."
+	}
+	var busy []string
+	for _, column := range updated {
+		busy = append(busy, strconv.Quote(rows.Table+"."+column))
+	}
+	return what + ", which this instance mostly updates in " + Readable(strings.Join(updated, ", ")),
+		remedy + "If no cached result needs " + strings.Join(busy, " and ") + ", list that in Options.Busy."
+}
+
 // Invalidation says what a key from Blame stands for, leaving out ids, and the one change that would help.
-// entity is the one whose entry was invalidated.
-func Invalidation(entity, key string) (what, remedy string) {
-	const (
-		finer = "Use a finer tag, or take it off what does not need it."
-		busy  = "If it is a column that the result does not need, such as a timestamp, list that in Options.Busy."
-	)
+// entity is the one whose entry was invalidated, and updated holds the columns that change most, by table.
+func Invalidation(entity, key string, updated map[string][]string) (what, remedy string) {
+	const finer = "Use a finer tag, or take it off what does not need it."
 	k, _ := keyspace.Parse(key)
 	rows, isRows := rowtag.Parse(k.Tag.Value)
-	table := Readable(rows.Table)
 	switch {
-	case len(rows.Columns) > 0:
-		return "a change to " + table + ", in the rows with its " + Readable(strings.Join(rows.Columns, " and ")),
-			"See which column of " + table + " changes so often. " + busy
 	case rows.Digest != "":
-		return "a change to any row of " + table,
-			"Filter " + table + " by an indexed column, or set Options.Owner, so that the result depends on fewer rows. " +
-				"If one unneeded column changes, list it in Options.Busy."
+		unqualified := rows.Table[strings.LastIndexByte(rows.Table, '.')+1:]
+		return rowsInvalidation(k.Tag.Value, rows, updated[strings.ToLower(unqualified)])
 	case isRows:
-		return "a large change, a TRUNCATE or a migration of " + table, "Change fewer rows in one transaction."
-	case strings.HasPrefix(k.Tag.Value, "sql//"):
-		return "the database, which was restored or replaced", ""
+		return "a large change, a TRUNCATE or a migration of " + Readable(rows.Table), "Change fewer rows in one transaction."
+	case isDatabase(k.Tag.Value):
+		return "the database, which was restored, replaced or out of sight", "See the watcher's state and its log."
 	case key == hiddenTag:
 		return "a tag (not shown)", finer
 	case k.Kind == keyspace.KindTagGeneration && k.Tag.Digested:
@@ -78,5 +108,5 @@ func Invalidation(entity, key string) (what, remedy string) {
 	case k.Entity != entity && k.Entity != "":
 		return "a record of " + k.Entity + " that its loader read", "Read " + k.Entity + " outside the loader."
 	}
-	return "its own record", "Invalidate it only when it really changes, or leave it uncached."
+	return "its own record", "Invalidate it only when it really changes. If nothing does, the backend is evicting keys."
 }

@@ -119,8 +119,12 @@ func (c *Catalog) describe(generations []Generation) {
 		}
 	}
 	for i := range generations {
-		if g := &generations[i]; secret && c.Service.IsTag(g.Key) {
-			g.Key, g.Kind, g.Name = "", "tag", "(not shown)"
+		g := &generations[i]
+		if secret && c.Service.IsTag(g.Key) {
+			g.Key = ""
+		}
+		if secret && (g.Kind == "tag" || g.Kind == "key") { // the name of rows holds none of their values
+			g.Name = "(not shown)"
 		}
 	}
 }
@@ -132,10 +136,12 @@ func describeGeneration(text string) (kind, name string) {
 	switch {
 	case err != nil:
 		return "key", text
-	case len(rows.Columns) > 0:
-		return "rows", rows.Table + ", by " + strings.Join(rows.Columns, " and ")
+	case rows.Digest != "":
+		return "rows", Readable(rows.Table) + ", " + Rows(key.Tag.Value, rows)
 	case isRows:
-		return "table", rows.Table
+		return "table", Readable(rows.Table)
+	case isDatabase(key.Tag.Value):
+		return "database", "in its present state"
 	case key.Kind == keyspace.KindAllGeneration:
 		return "service", key.Service
 	case key.Kind == keyspace.KindEntityGeneration:

@@ -114,7 +114,8 @@ func (h *Holding) judgeAge() {
 			h.Find(Valid, "it is fresh, and nothing that it rests on has been invalidated since its load began")
 		}
 	case h.Status == "" && now.Before(h.Entry.KeptUntil):
-		h.Find(Expired, "it has expired, and only StaleWhileRevalidate, StaleIfError or an HTTP revalidation can still use it")
+		h.Find(Expired, "it has expired, "+
+			"and only StaleWhileRevalidate, StaleIfError or an HTTP revalidation can still use it")
 	default:
 		h.Find(Expired, "it has expired")
 	}

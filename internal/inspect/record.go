@@ -99,7 +99,8 @@ func (r record[K, V]) Form() url.Values {
 	form, parts := make(url.Values), r.parts()
 	fields := slices.DeleteFunc(slices.Clone(r.t.Naming.Inputs), func(in Input) bool { return in.Optional })
 	for i, in := range fields {
-		if len(parts) == len(fields) && !parts[i].Digested && !in.Digested && !in.Secret && len(parts[i].Value) <= maxShownID {
+		known := len(parts) == len(fields) && !parts[i].Digested && !in.Digested
+		if known && !in.Secret && len(parts[i].Value) <= maxShownID {
 			form.Set(in.Name, parts[i].Value)
 		}
 	}
@@ -132,7 +133,8 @@ func (t *Table[K, V]) answerFor(id K, dimensions int, answers Answers) (a Answer
 		}
 		a.Notes = append(a.Notes, fmt.Sprintf(format, strings.TrimPrefix(in.Name, DimensionInput), shown))
 	}
-	const spaced = "The %s, %s, starts or ends with white space. That counts, so it names another record than it would without."
+	const spaced = "The %s, %s, starts or ends with white space. " +
+		"That counts, so it names another record than it would without."
 	used := record[K, V]{t: t, id: t.Normalize(id)}
 	if !t.sameID(used.id, id) {
 		a.Notes = append(a.Notes, "Normalize changed the id.")

@@ -46,7 +46,7 @@ type Table[K comparable, V any] struct {
 	Keys               *grammar.Template
 	Naming             Naming[K, V]
 	HideIDs, LocalOnly bool
-	Vary               string // the names of the dimensions, other than its own, that make a record's variants; set by Register
+	Vary               string // the dimensions that make variants, less its own; set by Register
 }
 
 // Register puts the table in its catalog.
@@ -102,8 +102,8 @@ func (t *Table[K, V]) Inputs() []Input {
 }
 
 // places reads the answers. It sets the first so many dimensions in ctx, hiding any values that it has.
-func (t *Table[K, V]) places(ctx context.Context, dimensions int, answers Answers) (context.Context, []Place[K], error) {
-	for _, d := range t.Keys.Dims[:dimensions] {
+func (t *Table[K, V]) places(ctx context.Context, dims int, answers Answers) (context.Context, []Place[K], error) {
+	for _, d := range t.Keys.Dims[:dims] {
 		switch text := answers(DimensionInput + d.Name); {
 		case t.owns(d):
 		case d.Settle(text).Text != "":

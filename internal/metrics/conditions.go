@@ -16,7 +16,8 @@ type Condition struct {
 	Summary  string
 	Remedy   string
 
-	lasts time.Duration // after it has ceased to hold
+	lasts  time.Duration               // after it has ceased to hold
+	reason func(recent *Counts) Reason // if not nil, gives Problem.Reason
 
 	// One of these is set. It returns a sentence if the condition holds.
 	ofCache   func(now *Snapshot, recent *Counts) string
@@ -57,7 +58,7 @@ var Conditions = []*Condition{
 	{Name: "ValuesDiffer", Severity: "warning", For: "0m", ofEntity: differing, lasts: 15 * time.Minute,
 		Summary: "A cached value differed from its source",
 		Remedy:  "An invalidation may be missing. The log names the field."},
-	{Name: "EntityCannotBeCached", Severity: "warning", For: "10m", ofEntity: keptOut,
+	{Name: "EntityCannotBeCached", Severity: "warning", For: "10m", ofEntity: keptOut, reason: (*Counts).keptOutBy,
 		Summary: "A guard or a mistake keeps results from being stored",
 		Remedy:  "The status page has the change that helps."},
 	{Name: "ResultsUnverified", Severity: "warning", For: "10m", ofEntity: often(Unverified, 0.1),
@@ -105,7 +106,8 @@ func nodeIs(health, words string) func(*Snapshot, *Counts) string {
 }
 
 // refusalCode finds Redis's word for a refusal. The rest of its text may quote a key.
-var refusalCode = regexp.MustCompile(`\b(OOM|NOPERM|READONLY|MISCONF|NOREPLICAS|MASTERDOWN|BUSY|LOADING)\b|out of memory`)
+var refusalCode = regexp.MustCompile(
+	`\b(OOM|NOPERM|READONLY|MISCONF|NOREPLICAS|MASTERDOWN|BUSY|LOADING)\b|out of memory`)
 
 func refusing(now *Snapshot, recent *Counts) string {
 	if recent.Refusals == 0 {
@@ -126,16 +128,18 @@ func stuck(now *Snapshot, _ *Counts) string {
 const fewest = 3
 
 func slow(now *Snapshot, recent *Counts) string {
-	return when(!now.BreakerOpen && recent.SlowTrips >= max(fewest, recent.Trips/10),
-		"The backend is slow: %d of its last %d round trips took over %v.", recent.SlowTrips, recent.Trips, slowTrip)
+	late := max(recent.SlowTrips, recent.WithoutBackend[timedOut])
+	return when(!now.BreakerOpen && late >= max(fewest, recent.Trips/10),
+		"The backend is slow: %d of its last %d round trips took over %v, or ran out of time.",
+		late, max(recent.Trips, late), slowTrip)
 }
 
 func emptied(_ *Snapshot, recent *Counts) string {
-	return when(recent.Failovers[1] > 0, "The cache was emptied after a failover or a restart of the backend.")
+	return when(recent.Failovers[dropped] > 0, "The cache was emptied after a failover or a restart of the backend.")
 }
 
 func failedOver(_ *Snapshot, recent *Counts) string {
-	return when(recent.Failovers[0] > 0, "The backend has failed over.")
+	return when(recent.Failovers[resent] > 0, "The backend has failed over.")
 }
 
 func behind(name string, w Watcher) string {
@@ -155,7 +159,8 @@ func failing(name string, _ *Entity, recent *Counts) string {
 
 func differing(name string, now *Entity, recent *Counts) string {
 	times := cmp.Or(when(now.Verified[Different] > 1, "%d times", now.Verified[Different]), "once")
-	return when(recent.Verified[Different] > 0, "%s differed from its source %s, last in %s.", name, times, now.Difference())
+	return when(recent.Verified[Different] > 0,
+		"%s differed from its source %s, last in %s.", name, times, now.Difference())
 }
 
 // share returns the part of the reads that went to the source for a reason.

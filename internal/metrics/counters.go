@@ -104,6 +104,13 @@ type table[T uint64 | atomic.Uint64] struct {
 	Refusals       T
 }
 
+// Some places in WithoutBackend and Failovers.
+const (
+	timedOut = 1
+	resent   = 0
+	dropped  = 1
+)
+
 // cells returns all the counters of a struct that holds nothing else.
 func cells[T uint64 | atomic.Uint64, S any](s *S) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(s)), unsafe.Sizeof(*s)/8)

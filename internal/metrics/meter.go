@@ -17,7 +17,9 @@ import (
 )
 
 // DurationBounds are the upper bounds of OpenTelemetry's histograms' buckets, in seconds.
-var DurationBounds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30}
+var DurationBounds = [...]float64{
+	.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30,
+}
 
 // slowTrip is the time from which a round trip counts as slow.
 const slowTrip = 50 * time.Millisecond

@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// Conditions are judged by what was counted in about the last minute, or since the last judgement if that is longer ago.
+// Conditions are judged by what was counted in about the last minute, or since the last judgement if that is longer
+// ago.
 const (
 	recentSpan   = time.Minute
 	baselineStep = 10 * time.Second
@@ -77,8 +78,8 @@ func (r *Registry) Problems(now *Snapshot) (problems []Problem) {
 		recent := now.Of(name).Since(before.Of(name))
 		for _, c := range Conditions {
 			p := Problem{Condition: c, Entity: name}
-			if c.Name == "EntityCannotBeCached" {
-				p.Reason = recent.keptOutBy()
+			if c.reason != nil {
+				p.Reason = c.reason(recent)
 			}
 			if c.ofEntity != nil {
 				add(p, c.ofEntity(name, now.Entities[name], recent))

@@ -68,7 +68,8 @@ var (
 		"the call has cookies or credentials", "Put an Identity dimension in Scope or Vary.")
 	InnerTransport = reason("inner_transport", Guard,
 		"the next transport adds something to the call that the key lacks",
-		"Put what adds it outside the caching transport. If no response depends on it, add it to UnkeyedHeaders or DropQuery.")
+		"Put what adds it outside the caching transport. "+
+			"If no response depends on it, add it to UnkeyedHeaders or DropQuery.")
 )
 
 // The reasons of gRPC and other calls.

@@ -32,6 +32,7 @@ type Registry struct {
 	registration          metric.Registration
 
 	history history
+	writes  writes
 	judge   judge
 
 	mu         sync.Mutex // guards what follows

@@ -60,7 +60,9 @@ func (m *Meter) Entity() *Entity {
 func (r *Registry) Snapshot() *Snapshot {
 	s := r.state()
 	own, without := r.Meter.Entity(), s.WithoutBackend
-	own.WithoutBackend = [...]uint64{without.Unreachable, without.Timeout, without.Queued, without.Failover, without.Refused}
+	own.WithoutBackend = [...]uint64{
+		without.Unreachable, without.Timeout, without.Queued, without.Failover, without.Refused,
+	}
 	own.Failovers = [...]uint64{s.Failovers - s.FailoverDrops, s.FailoverDrops}
 	own.Refusals = s.Refusals
 	for _, e := range s.Entities {

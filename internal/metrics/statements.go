@@ -3,6 +3,7 @@ package metrics
 import (
 	"maps"
 	"slices"
+	"sync"
 )
 
 // A Statement is what a database handle knows of one SQL statement. It holds no argument's value.
@@ -45,4 +46,31 @@ func (r *Registry) Statements() (all []Statement) {
 		all = append(all, (*list)()...)
 	}
 	return all
+}
+
+const keptWrites = 256
+
+// writes holds the texts of the latest statements that wrote.
+type writes struct {
+	mu    sync.Mutex // guards what follows
+	texts [keptWrites]string
+	added int
+}
+
+// Wrote notes a statement that changed rows, from which the status page tells which columns change most.
+// It does not wait, and leaves out a statement of over 8 KiB.
+func (r *Registry) Wrote(sql string) {
+	if w := &r.writes; len(sql) <= 8<<10 && w.mu.TryLock() {
+		w.texts[w.added%keptWrites] = sql
+		w.added++
+		w.mu.Unlock()
+	}
+}
+
+// Writes returns the latest texts that Wrote was given.
+func (r *Registry) Writes() []string {
+	w := &r.writes
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.texts[:min(w.added, keptWrites)])
 }

@@ -56,9 +56,11 @@ func (r *Report) generation(g inspect.Generation) {
 	r.Generations = []inspect.Generation{g}
 	switch g.State {
 	case inspect.Missing:
-		r.Find(inspect.Absent, "the generation was invalidated, expired, evicted or never made; the next load makes a new one")
+		r.Find(inspect.Absent,
+			"the generation was invalidated, expired, evicted or never made; the next load makes a new one")
 	case inspect.Foreign:
-		r.Find(inspect.Damaged, "lamina could not have written this value, so it counts as missing; the next load replaces it")
+		r.Find(inspect.Damaged,
+			"lamina could not have written this value, so it counts as missing; the next load replaces it")
 	default:
 		r.Find(inspect.Valid, "deleting this generation invalidates "+covers[r.Kind])
 	}

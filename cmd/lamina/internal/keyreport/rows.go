@@ -12,6 +12,7 @@ type Rows struct {
 	Table   display.Text   `json:"table"`
 	Columns []display.Text `json:"columns,omitempty"` // none: any row
 	Digest  string         `json:"digest,omitempty"`  // of the columns' values; empty for the tag of the whole table
+	Which   string         `json:"which"`             // in words
 	State   inspect.State  `json:"state"`
 }
 
@@ -22,7 +23,9 @@ func rowsOf(gens []inspect.Generation) (all []Rows) {
 		if err != nil || !ok {
 			continue
 		}
-		rows := Rows{Table: display.Text(name.Table), Digest: name.Digest, State: g.State}
+		rows := Rows{
+			Table: display.Text(name.Table), Digest: name.Digest, Which: inspect.Rows(k.Tag.Value, name), State: g.State,
+		}
 		for _, column := range name.Columns {
 			rows.Columns = append(rows.Columns, display.Text(column))
 		}

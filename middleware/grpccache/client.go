@@ -192,7 +192,11 @@ func (c *clientCall) finish(x *receipt, status string, err error) error {
 }
 
 func (c *clientCall) bypass(ctx context.Context, req, resp any, cause error) error {
-	c.table.Skip(ctx, cause)
+	why := metrics.Note{Reason: metrics.PassedOn}
+	if errors.Is(cause, errCallCredentials) {
+		why = metrics.Note{Reason: metrics.CallCredentials, Remedy: credentialsRemedy}
+	}
+	c.table.SkipFor(ctx, why, cause)
 	err := c.invoker(ctx, c.name, req, resp, c.cc, c.opts...)
 	for _, opt := range c.opts {
 		if o, ok := opt.(grpc.TrailerCallOption); ok {

@@ -135,6 +135,17 @@ func TestClientLeavesCredentialsOutOnlyIfTold(t *testing.T) {
 	}
 }
 
+func TestCallCredentialsAreLoggedAndCounted(t *testing.T) {
+	var log logbook
+	x := start(t, setup{kind: unaryClient, service: new(service), config: log.config()})
+	ask(t.Context(), t, x.client, "1", grpc.PerRPCCredentials(bearer("secret")))
+	ask(t.Context(), t, x.client, "2", grpc.PerRPCCredentials(bearer("secret")))
+	log.want(t, "grpc.PerRPCCredentials", "IgnoreCredentials")
+	if got := x.stats().Reads.Bypassed; got != 2 {
+		t.Errorf("%d bypasses were counted", got)
+	}
+}
+
 func TestConnectionsWithCredentialsShareNothing(t *testing.T) {
 	for name, option := range map[string]func(token string) grpc.DialOption{
 		"per-RPC credentials": func(token string) grpc.DialOption { return grpc.WithPerRPCCredentials(bearer(token)) },

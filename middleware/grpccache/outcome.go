@@ -35,6 +35,9 @@ func (m *method) conclude(l *load, r *reply) (*reply, error) {
 		}
 		l.SetLife(life, 0)
 	case r.err != nil:
+		if isFault(code) {
+			l.Note(metrics.Note{Reason: metrics.LoadFailed, Saw: "the code " + code.String()})
+		}
 		switch code {
 		case codes.Unauthenticated, codes.PermissionDenied, codes.ResourceExhausted:
 			l.DoNotStore(metrics.NoStore) // about this caller's credentials or quota

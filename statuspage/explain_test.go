@@ -11,6 +11,8 @@ import (
 
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/statuspage"
 )
 
@@ -164,4 +166,17 @@ func TestUsersTextStaysText(t *testing.T) {
 		wantText(t, page, "&lt;img src=x&gt;")
 		wantNoText(t, page, "<img", "\u202e")
 	}
+}
+
+func TestExplainKnowsThatTheDatabaseIsOutOfSight(t *testing.T) {
+	inBubble(t, statuspage.Options{}, func(t *testing.T, s *site) {
+		database := rowtag.Database("first")
+		sight := engine.Of(s.Cache).Mirror.NewSight("db")
+		sight.Follow([]string{"test:gen:tag:" + database})
+		sight.Saw(time.Now())
+		read(t.Context(), t, define(s, tagged(func(int) string { return database })), 1, 1)
+		s.explain("item", "id", "1").wantTiers("valid", "valid")
+		elapse(time.Minute)
+		s.explain("item", "id", "1").wantTiers("unconfirmed", "unconfirmed")
+	})
 }

@@ -110,6 +110,7 @@ func writeExplanation(w io.Writer, r *keyreport.Report) {
 		if e.KeptUntil.After(e.FreshUntil) {
 			line("kept until", momentText(e.KeptUntil))
 		}
+		line("not for callers with", display.Escape(strings.Join(e.AbsentKeys, ", ")))
 		if e.AlwaysCheck {
 			line("always check", "every read checks its generations")
 		}

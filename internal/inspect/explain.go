@@ -145,6 +145,8 @@ func (x *explainer[K, V]) local(at *Location[V]) (t Tier) {
 		}
 		t.Generations = append(t.Generations, g)
 	}
+	own := t.Generations[0] // it goes after the wide ones, as in a stored entry's list
+	t.Generations = slices.Insert(t.Generations[1:], len(at.Wide), own)
 	x.Catalog.describe(t.Generations)
 	t.judgeGenerations()
 	switch verdict, _ := mirror.Judge(basis, now, nil); {
@@ -199,7 +201,7 @@ func (x *explainer[K, V]) remote(ctx context.Context, a Address) (t Tier) {
 	return t
 }
 
-// finish adds an entry's value, and says if a mode keeps it from being served.
+// finish adds an entry's value, and says if a mode or a watcher keeps it from being served.
 func (x *explainer[K, V]) finish(t *Tier, value V) {
 	if x.showValues && !t.Entry.NotFound && t.Status != Damaged {
 		t.Value = x.show(value)
@@ -207,6 +209,11 @@ func (x *explainer[K, V]) finish(t *Tier, value V) {
 	for _, g := range t.Generations {
 		if !x.Catalog.IsOn(g.Key) {
 			t.Find(t.Status, "this instance does not serve it, because the mode of "+g.Name+" is not on")
+		}
+		if g.Kind == "database" && t.Status == Valid && x.Catalog.Tiers.Mirror.Blind() {
+			t.Status = Unconfirmed
+			t.Reasons = []string{"a watcher has not seen its database's changes within MaxStaleness, " +
+				"and the entry is not served until it has"}
 		}
 	}
 }

@@ -139,14 +139,16 @@ func (p *parser) entry() {
 		p.fail("%q is not v<version>-<shape>", segment)
 	}
 	k.Shape = p.token("shape", shape)
-	if k.Scope = p.dimensions(); p.tail() {
+	k.Scope = p.dimensions()
+	if p.tail() {
 		return
 	}
 	generation, ok := strings.CutPrefix(p.next("generation"), "g")
 	if !ok {
 		p.fail("%q is not g<generation>", generation)
 	}
-	if k.Generation = p.token("generation", generation); p.tail() {
+	k.Generation = p.token("generation", generation)
+	if p.tail() {
 		return
 	}
 	k.ID = p.id()
@@ -156,21 +158,25 @@ func (p *parser) entry() {
 
 func (p *parser) generation() {
 	k := &p.key
-	switch k.Kind = Kind("gen:" + p.next("kind of generation")); k.Kind {
+	k.Kind = Kind("gen:" + p.next("kind of generation"))
+	switch k.Kind {
 	case KindAllGeneration, KindTagsGeneration:
 	case KindEntityGeneration:
 		k.Entity = p.name("entity", grammar.CheckEntity)
 	case KindScopeGeneration:
-		if k.Scope = p.dimensions(); len(k.Scope) != 1 {
+		k.Scope = p.dimensions()
+		if len(k.Scope) != 1 {
 			p.fail("it does not name one scope")
 		}
 	case KindTagGeneration:
-		if k.Tag = p.part(p.next("tag")); k.Tag.Value == "" {
+		k.Tag = p.part(p.next("tag"))
+		if k.Tag.Value == "" {
 			p.fail("its tag is empty")
 		}
 	case KindRecordGeneration:
 		k.Entity = p.name("entity", grammar.CheckEntity)
-		if k.Scope = p.dimensions(); !p.tail() {
+		k.Scope = p.dimensions()
+		if !p.tail() {
 			k.ID = p.id()
 		}
 	default:

@@ -156,7 +156,8 @@ func Decode(key string, data []byte, maxPayload int) (Envelope, error) {
 	if err == nil && size > maxPayload {
 		return Envelope{}, fmt.Errorf("the payload expands to %d bytes; the limit is %d", size, maxPayload)
 	}
-	if e.Payload, err = snappy.Decode(nil, e.Payload); err != nil {
+	e.Payload, err = snappy.Decode(nil, e.Payload)
+	if err != nil {
 		return Envelope{}, fmt.Errorf("the payload does not decompress: %w", err)
 	}
 	return e, nil

@@ -9,7 +9,8 @@ import (
 // sealedFormat starts an encrypted envelope. The rest is a whole plain one, as package seal encrypts it.
 const sealedFormat = 2
 
-// ErrOtherKey says that an entry is encrypted under a key that the reader lacks, or is plain although the reader encrypts.
+// ErrOtherKey says that an entry is encrypted under a key that the reader lacks, or is plain although the reader
+// encrypts.
 var ErrOtherKey = errors.New("the entry is not encrypted as this cache's are")
 
 // IsSealed reports whether data claims to be an encrypted envelope.
@@ -31,7 +32,8 @@ func Open(keyring *seal.Keyring, key string, data []byte, maxPayload int) (_ Env
 		return Envelope{}, ErrOtherKey
 	}
 	if keyring != nil {
-		if data, err = keyring.Open(key, data[1:]); errors.Is(err, seal.ErrUnknownKey) {
+		data, err = keyring.Open(key, data[1:])
+		if errors.Is(err, seal.ErrUnknownKey) {
 			return Envelope{}, ErrOtherKey
 		} else if err != nil {
 			return Envelope{}, err

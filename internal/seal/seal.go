@@ -84,7 +84,8 @@ func NewKeyring(keys [][]byte) (*Keyring, error) {
 		if other, ok := byID[id]; ok && !slices.Equal(other, key) {
 			return nil, fmt.Errorf("key %d has the same id as an earlier one, by a rare chance; make another key", i+1)
 		}
-		if byID[id] = slices.Clone(key); i == 0 {
+		byID[id] = slices.Clone(key)
+		if i == 0 {
 			k.first = id
 		}
 	}

@@ -7,13 +7,12 @@ type Folding map[string]struct{}
 // Add adds the keys that f does not cover yet. Past limit, records fold into their entities, and
 // if that does not make ample room, everything folds into the service.
 func (f Folding) Add(s Service, limit int, keys []string) {
-	all := s.All()
-	has := func(key string) bool { _, ok := f[key]; return ok }
 	for _, key := range keys {
-		if entity, ok := s.entityOf(key); has(all) || ok && has(s.Entity(entity)) {
+		if f.Covers(s, key) {
 			continue
 		}
-		if f[key] = struct{}{}; len(f) <= limit {
+		f[key] = struct{}{}
+		if len(f) <= limit {
 			continue
 		}
 		for held := range f {
@@ -24,7 +23,21 @@ func (f Folding) Add(s Service, limit int, keys []string) {
 		}
 		if len(f) > limit/10*9 {
 			clear(f)
-			f[all] = struct{}{}
+			f[s.All()] = struct{}{}
 		}
 	}
+}
+
+// Covers reports whether f holds key, or a wider generation into which key would fold.
+func (f Folding) Covers(s Service, key string) bool {
+	if len(f) == 0 {
+		return false
+	}
+	entity, isRecord := s.entityOf(key)
+	return f.has(key) || f.has(s.All()) || isRecord && f.has(s.Entity(entity))
+}
+
+func (f Folding) has(key string) bool {
+	_, ok := f[key]
+	return ok
 }

@@ -63,14 +63,16 @@ func (e *IDEncoder[K]) plan(t reflect.Type, offset uintptr, path string) (shape 
 		return e.planArray(t, offset, path)
 	case isQuery(t):
 		l.kind = reflect.Struct
-		if shape, err = queryShape(t); err != nil {
+		shape, err = queryShape(t)
+		if err != nil {
 			return "", fmt.Errorf("%s: %w", strings.TrimSuffix(path, ".id"), err) // less the name of cache.Query's field
 		}
 	case kind == reflect.Struct:
 		return e.planStruct(t, offset, path)
 	default:
 		return "", fmt.Errorf("%s has type %s, which has no stable encoding in a key; "+
-			"use integers, strings, bools, text marshalers, or an array or struct of those, or wrap the id in a cache.Query", path, t)
+			"use integers, strings, bools, text marshalers, or an array or struct of those, "+
+			"or wrap the id in a cache.Query", path, t)
 	}
 	e.leaves = append(e.leaves, l)
 	return shape, nil
@@ -190,7 +192,8 @@ func (e *IDEncoder[K]) appendLeaves(dst []byte, id K) ([]byte, error) {
 			dst = hex.AppendEncode(dst, unsafe.Slice((*byte)(p), l.size))
 		case reflect.Struct:
 			var err error
-			if dst, err = appendQuery(dst, *(*string)(p)); err != nil {
+			dst, err = appendQuery(dst, *(*string)(p))
+			if err != nil {
 				return dst, err
 			}
 		default:

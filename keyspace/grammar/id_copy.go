@@ -3,6 +3,7 @@ package grammar
 import (
 	"reflect"
 	"strings"
+	"time"
 	"unsafe"
 )
 
@@ -63,11 +64,12 @@ type copier struct {
 // own does that for an addressable v.
 func (c *copier) own(v reflect.Value) {
 	t := v.Type()
-	if c.visited++; c.visited > maxCopied || t.Kind() == reflect.Pointer && isLive(t.Elem()) {
+	c.visited++
+	if c.visited > maxCopied || t.Kind() == reflect.Pointer && isLive(t.Elem()) {
 		c.shares = true
 		return
 	}
-	if t.PkgPath() == "time" || t.PkgPath() == "unique" || t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "time" && t.Elem().Name() == "Location" {
+	if t.PkgPath() == "time" || t.PkgPath() == "unique" || t == reflect.TypeFor[*time.Location]() {
 		return // these never change, and the identity of their pointers matters
 	}
 	v = reflect.NewAt(t, v.Addr().UnsafePointer()).Elem() // so that unexported fields can be set

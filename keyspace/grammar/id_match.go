@@ -39,7 +39,8 @@ func (e *IDEncoder[K]) CheckAgainst(want IDForm, id K) error {
 		fits = (moved < 0 || moved == i) && want.leaves[i].accepts(given, text)
 	}
 	if !fits {
-		return fmt.Errorf("an id of type %s is not written as the entity's ids are, which have type %s", reflect.TypeFor[K](), want.typ)
+		return fmt.Errorf("an id of type %s is not written as the entity's ids are, which have type %s",
+			reflect.TypeFor[K](), want.typ)
 	}
 	return nil
 }

@@ -36,7 +36,8 @@ func (e *IDEncoder[K]) Fields() []IDField {
 		case reflect.Interface:
 			fields[i].Form = l.typ.String()
 		case reflect.Struct:
-			fields[i] = IDField{Name: strings.TrimSuffix(l.path, ".id"), Form: "filter as JSON", Query: true} // less the name of cache.Query's field
+			name := strings.TrimSuffix(l.path, ".id") // the name of cache.Query's field
+			fields[i] = IDField{Name: name, Form: "filter as JSON", Query: true}
 		}
 	}
 	return fields
@@ -89,7 +90,8 @@ func (l *leaf) parse(v reflect.Value, text string) (err error) {
 		v.SetBool(b)
 	case reflect.Array:
 		var b []byte
-		if b, err = hex.DecodeString(trimmed); len(b) != v.Len() {
+		b, err = hex.DecodeString(trimmed)
+		if len(b) != v.Len() {
 			return errMalformed
 		}
 		copy(v.Bytes(), b)
@@ -101,7 +103,8 @@ func (l *leaf) parse(v reflect.Value, text string) (err error) {
 		if !ok {
 			return fmt.Errorf("its type, %s, has no UnmarshalText, so it cannot be typed in", l.typ)
 		}
-		if err = u.UnmarshalText([]byte(text)); err != nil {
+		err = u.UnmarshalText([]byte(text))
+		if err != nil {
 			err = u.UnmarshalText([]byte(trimmed))
 		}
 	}

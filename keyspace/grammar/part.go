@@ -1,6 +1,7 @@
 // Package grammar writes the names of entries, generations and leases.
 //
 // The names are a protocol between releases, and never change. docs/formats.md describes them.
+// The package itself is part of lamina's inside, and may change in any release.
 package grammar
 
 import (

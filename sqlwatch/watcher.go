@@ -76,6 +76,8 @@ type Watcher struct {
 	db       *sql.DB
 	database dialect.Database
 	relay    *relay.Relay
+	handle   *sql.DB // nil unless Open made the watcher
+	tracked
 
 	onClose []func() error
 	closing sync.Once
@@ -115,6 +117,7 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 		})
 	}
 	w.relay = relay.New(relay.Config{Name: opts.Name, Cache: core.Host(), Database: w.database, Namer: namer, Log: w.log})
+	w.initTracking()
 	return w, nil
 }
 

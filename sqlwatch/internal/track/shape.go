@@ -1,0 +1,149 @@
+package track
+
+import (
+	"hash/maphash"
+	"slices"
+	"sync/atomic"
+
+	"github.com/lamina/lamina/sqlwatch/internal/plan"
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
+)
+
+// A shape is what a statement's words show. It is never changed.
+type shape struct {
+	plan.Statement
+	text string
+
+	alters     bool         // it may change a definition
+	setsConfig bool         // it calls set_config
+	sets       []assignment // what it sets, if it does nothing else
+
+	control   control
+	isolation Isolation
+	savepoint string
+}
+
+// A control is what a statement does to a transaction.
+type control uint8
+
+const (
+	noControl control = iota
+	begins
+	commits
+	commitsAndChains
+	aborts
+	abortsAndChains
+	abortsInPart
+	marksSavepoint
+	releasesSavepoint
+	setsTransaction
+	importsSnapshot
+	mayBegin // it is one of several statements that may leave a transaction open
+)
+
+const maxRememberedText = 16 << 10
+
+// shapes remembers the shapes of recent texts, so that a statement is not read again each time that it runs.
+type shapes struct {
+	seed  maphash.Seed
+	slots [4096]atomic.Pointer[shape]
+}
+
+func (c *shapes) of(text string, d sqltext.Dialect) *shape {
+	slot := &c.slots[maphash.String(c.seed, text)%uint64(len(c.slots))]
+	if known := slot.Load(); known != nil && known.text == text {
+		return known
+	}
+	sh := readShape(text, d)
+	if len(text) <= maxRememberedText {
+		slot.Store(sh)
+	}
+	return sh
+}
+
+var schemaVerbs = []string{"create", "alter", "drop", "grant", "revoke", "refresh", "import", "do"}
+
+func readShape(text string, d sqltext.Dialect) *shape {
+	sh := &shape{Statement: plan.Classify(text), text: text}
+	if !sh.Calls && !sh.Several && (sh.Verb == "select" || slices.Contains(rowVerbs, sh.Verb)) {
+		return sh
+	}
+	tokens, _ := sqltext.Split(text, d) // the database will refuse what cannot be split
+	sh.setsConfig = slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.Text == "set_config" })
+	sh.alters = has(tokens[:min(1, len(tokens))], schemaVerbs...) || sh.Several && has(tokens, schemaVerbs...)
+	if sh.Several {
+		sh.control = controlOfSeveral(tokens)
+		return sh
+	}
+	tokens, _ = tokens.Statement()
+	sh.control = controlOf(tokens)
+	switch {
+	case sh.control == begins || sh.control == setsTransaction:
+		sh.isolation = isolationOf(tokens)
+	case sh.control == marksSavepoint || sh.control == releasesSavepoint:
+		sh.savepoint = tokens.At(len(tokens) - 1).Text
+	case sh.Verb == "set":
+		sh.sets = readSet(tokens, text)
+	case sh.Verb == "select" && sh.setsConfig:
+		sh.sets = readSetConfig(tokens)
+	}
+	return sh
+}
+
+func has(tokens sqltext.Tokens, words ...string) bool {
+	return slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return slices.ContainsFunc(words, t.Is) })
+}
+
+func controlOf(tokens sqltext.Tokens) control {
+	first := tokens[:min(1, len(tokens))]
+	chains := has(tokens, "chain") && !has(tokens, "no")
+	switch {
+	case has(first, "begin", "start"):
+		return begins
+	case has(first, "commit", "end") && chains:
+		return commitsAndChains
+	case has(first, "commit", "end"):
+		return commits
+	case has(first, "rollback") && has(tokens, "to"):
+		return abortsInPart
+	case has(first, "rollback", "abort") && chains:
+		return abortsAndChains
+	case has(first, "rollback", "abort"), has(first, "prepare") && tokens.At(1).Is("transaction"):
+		return aborts
+	case has(first, "savepoint"):
+		return marksSavepoint
+	case has(first, "release"):
+		return releasesSavepoint
+	case !has(first, "set") || has(tokens, "characteristics"):
+		return noControl
+	case has(tokens, "transaction") && has(tokens, "snapshot"):
+		return importsSnapshot
+	case has(tokens, "transaction", "transaction_isolation") || tokens.At(1).Is("constraints"):
+		return setsTransaction
+	}
+	return noControl
+}
+
+// controlOfSeveral does not go by END, which also closes the body of a trigger or a function.
+func controlOfSeveral(tokens sqltext.Tokens) control {
+	last := slices.DeleteFunc(tokens.Cut(";"), func(s sqltext.Tokens) bool { return len(s) == 0 })
+	if len(last) > 0 && !last[len(last)-1].At(0).Is("end") {
+		if c := controlOf(last[len(last)-1]); c == commits || c == aborts {
+			return commits
+		}
+	}
+	if has(tokens, "begin", "start", "savepoint", "chain") {
+		return mayBegin
+	}
+	return noControl
+}
+
+func isolationOf(tokens sqltext.Tokens) Isolation {
+	switch {
+	case has(tokens, "committed", "uncommitted"):
+		return ReadCommitted
+	case has(tokens, "isolation", "transaction_isolation"):
+		return Snapshot
+	}
+	return DefaultIsolation
+}

@@ -1,0 +1,161 @@
+package track
+
+import (
+	"context"
+	"strings"
+
+	"github.com/lamina/lamina/internal/engine"
+)
+
+// A transaction is the one that is open on a connection.
+type transaction struct {
+	load     engine.Running // that began it; none if no load can vouch for it
+	snapshot bool           // its queries may see the database as it was before they were sent
+	wrote    bool
+	failed   bool
+
+	// On SQLite a savepoint begins a transaction, and releasing it commits.
+	savepoint  string
+	savepoints int // open ones of that name
+
+	set      map[string]string // what its load has set within it
+	unsettle bool              // once it has ended, only the database can tell the connection's settings
+}
+
+// BeforeBegin is called before a transaction is begun. The error is that of the connection or the context.
+func (s *Session) BeforeBegin(ctx context.Context) error {
+	load := engine.RunningLoad(ctx)
+	if s.tx != nil || !load.Shareable() {
+		return nil
+	}
+	return s.settle(ctx, load) // what is asked within the transaction holds only until its end
+}
+
+// An Isolation is what the beginning of a transaction says of its snapshot.
+type Isolation uint8
+
+// The isolations.
+const (
+	DefaultIsolation Isolation = iota
+	ReadCommitted
+	Snapshot
+)
+
+// Began is called when the driver has begun a transaction.
+func (s *Session) Began(ctx context.Context, isolation Isolation) {
+	s.begin(engine.RunningLoad(ctx), isolation)
+}
+
+func (s *Session) begin(load engine.Running, isolation Isolation) {
+	if s.tx != nil {
+		return // PostgreSQL only warns, and goes on with the one that is open
+	}
+	committed := isolation == ReadCommitted || isolation == DefaultIsolation && s.readsCommitted()
+	s.tx = &transaction{load: load, snapshot: !committed || s.t.cfg.Dialect.isSQLite()}
+}
+
+// Ended is called when the driver has ended the transaction, or has tried to.
+func (s *Session) Ended(ctx context.Context, commit bool) {
+	if s.end(commit) {
+		s.CatchUp(ctx)
+	}
+}
+
+// end reports whether a change may have been committed.
+func (s *Session) end(commit bool) bool {
+	tx := s.tx
+	s.tx = nil
+	s.maybeTx = false
+	if tx != nil && tx.unsettle {
+		s.forgetSettings()
+	}
+	return commit && (tx == nil || tx.wrote)
+}
+
+// InTransaction corrects the session, for a driver that knows whether a transaction is open.
+// It reports whether a change may have been committed.
+func (s *Session) InTransaction(open bool) (committed bool) {
+	s.maybeTx = false
+	switch {
+	case open && s.tx == nil:
+		s.tx = &transaction{wrote: true, unsettle: true}
+	case !open && s.tx != nil:
+		return s.end(true)
+	}
+	return false
+}
+
+// followTransaction notes what a statement did to the transaction, and reports whether it committed a change.
+func (s *Session) followTransaction(st *Statement, err error) (committed bool) {
+	if err != nil && s.t.cfg.Dialect.isSQLite() {
+		return false // there an error leaves the transaction as it was, even that of a commit
+	}
+	switch st.control {
+	case commits, aborts:
+		return s.end(st.control == commits)
+	case commitsAndChains, abortsAndChains:
+		committed = s.end(st.control == commitsAndChains)
+	}
+	if err != nil {
+		if s.tx != nil {
+			s.tx.failed = true
+		}
+		return committed
+	}
+	switch st.control {
+	case begins:
+		s.begin(st.load, st.isolation)
+	case commitsAndChains, abortsAndChains:
+		s.begin(st.load, Snapshot)
+	case marksSavepoint, releasesSavepoint:
+		return s.t.cfg.Dialect.isSQLite() && s.followSavepoint(st)
+	default:
+		s.changeTransaction(st)
+	}
+	return committed
+}
+
+func (s *Session) changeTransaction(st *Statement) {
+	if s.tx == nil {
+		return
+	}
+	switch st.control {
+	case abortsInPart:
+		s.tx.failed = false
+		if s.tx.set != nil || s.tx.unsettle {
+			s.forgetSettings()
+		}
+	case setsTransaction:
+		s.tx.snapshot = s.tx.snapshot || st.isolation == Snapshot
+	case importsSnapshot:
+		s.tx.load = engine.Running{}
+	}
+}
+
+func (s *Session) followSavepoint(st *Statement) (committed bool) {
+	if s.tx == nil && st.control == marksSavepoint {
+		s.begin(st.load, Snapshot)
+		s.tx.savepoint = st.savepoint
+	}
+	if s.tx == nil || !strings.EqualFold(s.tx.savepoint, st.savepoint) {
+		return false
+	}
+	if st.control == marksSavepoint {
+		s.tx.savepoints++
+		return false
+	}
+	s.tx.savepoints--
+	return s.tx.savepoints == 0 && s.end(true)
+}
+
+// followSeveral notes what a string of statements may have done to the transaction.
+func (s *Session) followSeveral(st *Statement, err error) {
+	switch {
+	case st.control == commits && err == nil:
+		s.end(true)
+	case s.tx != nil:
+		s.tx.wrote = true
+	case st.control != noControl:
+		s.maybeTx = true
+	}
+}

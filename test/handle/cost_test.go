@@ -1,0 +1,137 @@
+package handle_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/redis"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/testserver"
+)
+
+// A countedBackend counts its round trips.
+type countedBackend struct {
+	*redis.Backend
+	trips *atomic.Int64
+}
+
+func (b countedBackend) Do(ctx context.Context, ops []backend.Op) {
+	b.trips.Add(1)
+	b.Backend.Do(ctx, ops)
+}
+
+func (b countedBackend) Ping(ctx context.Context) error {
+	b.trips.Add(1)
+	return b.Backend.Ping(ctx)
+}
+
+// A metered instance counts its round trips, the watcher's too.
+type metered struct {
+	*instance
+	queries counter
+	trips   atomic.Int64
+}
+
+func (s *site) metered() *metered {
+	m, server := new(metered), testserver.Redis(s.t)
+	config := must(pgx.ParseConfig(s.location))
+	config.Tracer = &m.queries
+	counted := *s
+	counted.location = stdlib.RegisterConnConfig(config)
+	m.instance = counted.start(func(s *setup) {
+		s.Backend = countedBackend{must(redis.Open(server.URL(), nil)), &m.trips}
+		s.Busy = []string{"users.seen"}
+	})
+	return m
+}
+
+// cost returns the round trips of f. It takes the least of several runs, since polls and heartbeats count too.
+func (m *metered) cost(f func(run int)) (database, redis int64) {
+	database, redis = math.MaxInt64, math.MaxInt64
+	for run := range 20 {
+		queries, trips := m.queries.Load(), m.trips.Load()
+		f(run)
+		database, redis = min(database, m.queries.Load()-queries), min(redis, m.trips.Load()-trips)
+	}
+	return database, redis
+}
+
+func (in *instance) names(name string, db *sql.DB) *cache.Entity[int, string] {
+	return must(cache.Define(in.cache, cache.Spec[int, string]{
+		Name: name, TTL: time.Hour,
+		Load: func(ctx context.Context, id int) (string, error) {
+			return text(ctx, db, `SELECT count(*) FROM users WHERE id = $1`, id)
+		},
+	}))
+}
+
+func TestRoundTrips(t *testing.T) {
+	m := newSite(t, "pgx").metered()
+	wantCost := func(what string, database, redis int64, f func(int)) {
+		t.Helper()
+		if gotDatabase, gotRedis := m.cost(f); gotDatabase > database || gotRedis > redis {
+			t.Errorf("%s: %d to the database and %d to Redis; want at most %d and %d", what, gotDatabase, gotRedis, database, redis)
+		}
+	}
+	wantCost("a write", 2, 3, func(i int) { must(m.db.Exec(rename, fmt.Sprint(i))) })
+	wantCost("a write to no row", 1, 0, func(int) { must(m.db.Exec(`DELETE FROM notes WHERE id = 0`)) })
+	wantCost("a write to a Busy column", 1, 0, func(i int) { must(m.db.Exec(`UPDATE users SET seen = $1 WHERE id = 1`, i)) })
+	wantCost("a query outside a load", 1, 0, func(int) { must(text(t.Context(), m.db, nameOf, 1)) })
+	wantCost("a transaction that only reads", 3, 0, func(int) {
+		tx := must(m.db.Begin())
+		must(text(t.Context(), tx, nameOf, 1))
+		check(tx.Commit())
+	})
+
+	plain, tracked := m.names("plain", m.outside), m.names("tracked", m.db)
+	_, plainFill := m.cost(func(i int) { must(plain.Get(t.Context(), i)) })
+	wantCost("a fill", 1, plainFill+2, func(i int) { must(tracked.Get(t.Context(), i)) })
+}
+
+// BenchmarkHandle runs the same work through a plain handle of an unwatched database, and through a watcher's.
+// Each round does both, so that the ratio holds on a busy machine.
+func BenchmarkHandle(b *testing.B) {
+	m := newSite(b, "pgx").metered()
+	plain := newSite(b, "pgx").outside
+	entities := map[*sql.DB]*cache.Entity[int, string]{plain: m.names("plain", plain), m.db: m.names("tracked", m.db)}
+	n := 0
+	for _, work := range []struct {
+		name string
+		do   func(*sql.DB)
+	}{
+		{"query", func(db *sql.DB) { must(text(context.Background(), db, nameOf, 1)) }},
+		{"fill", func(db *sql.DB) { must(entities[db].Get(context.Background(), n)) }},
+		{"write", func(db *sql.DB) { must(db.Exec(rename, fmt.Sprint(n))) }},
+		{"busy", func(db *sql.DB) { must(db.Exec(`UPDATE users SET seen = $1 WHERE id = 1`, n)) }},
+	} {
+		b.Run(work.name, func(b *testing.B) {
+			took := make(map[*sql.DB][]time.Duration)
+			for b.Loop() {
+				n++
+				for db := range entities {
+					start := time.Now()
+					work.do(db)
+					took[db] = append(took[db], time.Since(start))
+				}
+			}
+			b.ReportMetric(median(took[plain]), "plain-µs")
+			b.ReportMetric(median(took[m.db]), "watched-µs")
+			b.ReportMetric(median(took[plain])/median(took[m.db]), "rate")
+		})
+	}
+}
+
+func median(times []time.Duration) (microseconds float64) {
+	slices.Sort(times)
+	return times[len(times)/2].Seconds() * 1e6
+}

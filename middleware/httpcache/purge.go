@@ -59,6 +59,9 @@ func (s *store) appendLocations(pages []page, at address, target *url.URL, respo
 // The purge must come after the handler, which may commit its change last, and before the client sees
 // the status, since it may ask for the page at once. So the response is held back until the handler has
 // returned, and one purge does for both. A response that is flushed or large cannot wait, and takes two.
+//
+// It also catches up with the watched databases: before the handler, so that an edit never starts from a stale row,
+// and after it, for a write that did not go through a watcher's handle.
 func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 	ctx, at, target := r.Context(), address{r.Host, forwarded.Host(r.Header), forwardedPrefix(r.Header)}, *requested(r)
 	pages := h.appendChanged(nil, at, &target)
@@ -72,12 +75,16 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 		}
 		pages = h.appendLocations(pages, at, &target, out.header)
 		if !out.returned {
-			held.beforeSending = sync.OnceFunc(func() { _ = h.table.Invalidate(ctx, pages...) }) // the last one reports
+			held.beforeSending = sync.OnceFunc(func() {
+				h.catchUp(ctx)
+				_ = h.table.Invalidate(ctx, pages...) // the last one reports
+			})
 			withdraw = h.pending.add(pages, held.beforeSending)
 		}
 	}
 	out.onStatus = onStatus
 	defer func() { // also after a panic, or if the client has left, when nobody knows what has changed
+		h.catchUp(ctx)
 		var err error
 		if out.status < http.StatusBadRequest || ctx.Err() != nil {
 			err = h.table.Invalidate(ctx, pages...)
@@ -87,6 +94,7 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 		held.beforeSending = nil
 		_ = held.release() // nothing more can be said to a client that has left
 	}()
+	h.catchUp(ctx)
 	out.serve(h.next, r)
 	if out.status == 0 && !out.hijacked {
 		onStatus()

@@ -21,7 +21,8 @@ type store struct {
 	opts     Options
 	outbound bool // it belongs to a Transport
 	table    *engine.Table[page, *response]
-	variant  *keyspace.Dimension // tells apart the entries of one page
+	catchUp  func(context.Context) // with the watched databases
+	variant  *keyspace.Dimension   // tells apart the entries of one page
 
 	// trusted says that a response cannot reach the wrong user: it is the same for all, or the key says who asks.
 	trusted bool
@@ -74,6 +75,7 @@ func (s *store) define(c *cache.Cache) error {
 	if !o.NoVerify {
 		def.Diff, def.CanCompare = diff, canCompare
 	}
+	s.catchUp = core.CatchUpWatchers
 	s.table, err = engine.Define(core, def)
 	if err == nil {
 		s.table.SetNaming(s.naming())

@@ -34,45 +34,47 @@ type Category struct {
 	Products []Product `json:"products"`
 }
 
-// A Catalog is one instance of the service. It never invalidates: each entry says which rows it
-// reads, and the database reports every change to them.
+// A Catalog is one instance of the service. It never invalidates: the watcher's handle sees which rows
+// each entry reads, and the database reports every change to them.
 type Catalog struct {
 	Products   *cache.Entity[int64, Product]
 	Categories *cache.Entity[string, Category]
 
-	db      database
+	db      *sql.DB
 	cache   *cache.Cache
 	watcher *sqlwatch.Watcher
-
-	productByID, productsByCategory, saleByName *sqlwatch.Rows
 }
 
-// newCatalog returns a catalogue that is ready to be read. Close it before the cache and the database.
+// newCatalog returns a catalogue that is ready to be read. Close it before the cache.
 func newCatalog(ctx context.Context, db database, shared *cache.Cache) (*Catalog, error) {
-	w, err := sqlwatch.New(shared, db.DB, sqlwatch.Options{Dialect: db.dialect})
+	c, err := connect(ctx, db, shared)
 	if err != nil {
 		return nil, err
 	}
-	c := &Catalog{
-		db: db, cache: shared, watcher: w,
-		productByID:        w.Rows("products", "tenant", "id"),
-		productsByCategory: w.Rows("products", "tenant", "category"),
-		saleByName:         w.Rows("sales", "name"),
-	}
 	if err := c.define(); err != nil {
-		return nil, err
-	}
-	// A service with a migration tool gives it w.Schema() instead.
-	if err := w.Install(ctx); err != nil {
-		return nil, err
-	}
-	if err := w.Start(ctx); err != nil {
-		return nil, errors.Join(err, w.Close())
+		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
-// Close stops relaying the database's changes.
+// connect opens the database through a watcher. The catalogue has no entities yet.
+func connect(ctx context.Context, db database, shared *cache.Cache) (*Catalog, error) {
+	w, err := sqlwatch.Open(shared, db.driver, db.dataSource, sqlwatch.Options{})
+	if err != nil {
+		return nil, err
+	}
+	w.WatchAll()
+	err = w.Install(ctx) // a service with a migration tool gives it w.Schema() instead
+	if err == nil {
+		err = w.Start(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+	return &Catalog{db: w.DB(), cache: shared, watcher: w}, nil
+}
+
+// Close stops relaying the database's changes, and closes the handle.
 func (c *Catalog) Close() error { return c.watcher.Close() }
 
 func (c *Catalog) define() (err error) {
@@ -83,7 +85,6 @@ func (c *Catalog) define() (err error) {
 		NotFoundTTL: time.Minute,
 		Scope:       []*keyspace.Dimension{tenant},
 		Vary:        []*keyspace.Dimension{locale},
-		Tags:        c.productTags,
 		Load:        c.loadProduct,
 	})
 	if err != nil {
@@ -95,36 +96,21 @@ func (c *Catalog) define() (err error) {
 		TTL:     time.Hour,
 		Scope:   []*keyspace.Dimension{tenant},
 		Vary:    []*keyspace.Dimension{locale},
-		Tags:    c.categoryTags,
 		Load:    c.loadCategory,
 	})
 	return err
-}
-
-func (c *Catalog) productTags(ctx context.Context, id int64) []string {
-	tenantID, _ := tenant.Value(ctx)
-	return c.productByID.Tags(tenantID, id)
-}
-
-func (c *Catalog) categoryTags(ctx context.Context, name string) []string {
-	tenantID, _ := tenant.Value(ctx)
-	return c.productsByCategory.Tags(tenantID, name)
 }
 
 func (c *Catalog) loadProduct(ctx context.Context, id int64) (Product, error) {
 	tenantID, _ := tenant.Value(ctx)
 	language, _ := locale.Value(ctx)
 	p := Product{ID: id}
-	var sale sql.NullString
 	err := c.conn(ctx).QueryRowContext(ctx, `
-		SELECT CASE $1 WHEN 'de' THEN name_de ELSE name_en END, cents * (100 - coalesce(percent, 0)) / 100, sale
+		SELECT CASE $1 WHEN 'de' THEN name_de ELSE name_en END, cents * (100 - coalesce(percent, 0)) / 100
 		FROM products LEFT JOIN sales ON sales.name = sale
-		WHERE tenant = $2 AND id = $3`, language, tenantID, id).Scan(&p.Name, &p.Cents, &sale)
+		WHERE tenant = $2 AND id = $3`, language, tenantID, id).Scan(&p.Name, &p.Cents)
 	if errors.Is(err, sql.ErrNoRows) {
 		return Product{}, cache.ErrNotFound
-	}
-	if sale.Valid {
-		cache.Tag(ctx, c.saleByName.Tags(sale.String)...) // only the product's row says which sale
 	}
 	return p, err
 }
@@ -153,7 +139,8 @@ func (c *Catalog) loadCategory(ctx context.Context, name string) (Category, erro
 
 func (c *Catalog) productsIn(ctx context.Context, category string) (ids []int64, err error) {
 	tenantID, _ := tenant.Value(ctx)
-	rows, err := c.conn(ctx).QueryContext(ctx, `SELECT id FROM products WHERE tenant = $1 AND category = $2 ORDER BY id`, tenantID, category)
+	const query = `SELECT id FROM products WHERE tenant = $1 AND category = $2 ORDER BY id`
+	rows, err := c.conn(ctx).QueryContext(ctx, query, tenantID, category)
 	if err != nil {
 		return nil, err
 	}
@@ -178,20 +165,19 @@ func (c *Catalog) SetPrice(ctx context.Context, id, cents int64) error {
 	if cents < 1 || cents > maxCents {
 		return errBadPrice
 	}
-	result, err := c.conn(ctx).ExecContext(ctx, `UPDATE products SET cents = $1 WHERE tenant = $2 AND id = $3`, cents, tenantID, id)
+	const update = `UPDATE products SET cents = $1 WHERE tenant = $2 AND id = $3`
+	result, err := c.conn(ctx).ExecContext(ctx, update, cents, tenantID, id)
 	if err != nil {
 		return err
 	}
 	if n, err := result.RowsAffected(); err == nil && n == 0 {
 		return cache.ErrNotFound
 	}
-	return c.showWrites(ctx)
+	return nil
 }
 
 // EndSale restores the prices of a sale's products, whichever tenants they belong to.
 func (c *Catalog) EndSale(ctx context.Context, sale string) error {
-	if _, err := c.conn(ctx).ExecContext(ctx, `UPDATE sales SET percent = 0 WHERE name = $1`, sale); err != nil {
-		return err
-	}
-	return c.showWrites(ctx)
+	_, err := c.conn(ctx).ExecContext(ctx, `UPDATE sales SET percent = 0 WHERE name = $1`, sale)
+	return err
 }

@@ -13,7 +13,6 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/sqlwatch"
 )
 
 //go:embed schema.sql
@@ -21,20 +20,23 @@ var sampleData string
 
 // A database is SQLite or PostgreSQL. The catalogue's SQL suits both.
 type database struct {
-	*sql.DB
-	dialect sqlwatch.Dialect
+	*sql.DB // stands for another program, which knows nothing of the cache
+
+	driver, dataSource string
 }
 
 // openSQLite opens a file, and adds the sample data that it lacks.
 func openSQLite(ctx context.Context, path string) (database, error) {
-	db, err := sql.Open("sqlite", "file:"+url.PathEscape(path)+"?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_txlock=immediate")
+	const options = "?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_txlock=immediate"
+	dataSource := "file:" + url.PathEscape(path) + options
+	db, err := sql.Open("sqlite", dataSource)
 	if err != nil {
 		return database{}, err
 	}
 	if _, err := db.ExecContext(ctx, sampleData); err != nil {
 		return database{}, errors.Join(fmt.Errorf("database %q: %w", path, err), db.Close())
 	}
-	return database{db, sqlwatch.SQLite}, nil
+	return database{db, "sqlite", dataSource}, nil
 }
 
 // openPostgres keeps the sample data in a schema of its own, away from the database's other tables.
@@ -46,10 +48,11 @@ func openPostgres(ctx context.Context, url, schema string) (database, error) {
 	config.RuntimeParams["search_path"] = schema
 	db := stdlib.OpenDB(*config)
 	// The lock lets several instances start at once.
-	if _, err := db.ExecContext(ctx, "SELECT pg_advisory_xact_lock(915); CREATE SCHEMA IF NOT EXISTS "+schema+";"+sampleData); err != nil {
+	setUp := "SELECT pg_advisory_xact_lock(915); CREATE SCHEMA IF NOT EXISTS " + schema + ";" + sampleData
+	if _, err := db.ExecContext(ctx, setUp); err != nil {
 		return database{}, errors.Join(fmt.Errorf("check DATABASE_URL, or unset it: %w", err), db.Close())
 	}
-	return database{db, sqlwatch.Postgres}, nil
+	return database{db, "pgx", stdlib.RegisterConnConfig(config)}, nil
 }
 
 // A querier is a database or a transaction.
@@ -78,19 +81,5 @@ func (c *Catalog) InTx(ctx context.Context, f func(context.Context) error) error
 	if err := f(cache.Bypass(context.WithValue(ctx, txKey{}, tx))); err != nil {
 		return errors.Join(err, tx.Rollback())
 	}
-	if err := tx.Commit(); err != nil {
-		return err
-	}
-	return c.showWrites(ctx)
-}
-
-// showWrites lets the caller read what it has committed. Without it, that would take some tens of milliseconds.
-func (c *Catalog) showWrites(ctx context.Context) error {
-	if ctx.Value(txKey{}) != nil {
-		return nil // nothing is committed yet
-	}
-	if err := c.watcher.Sync(ctx); !errors.Is(err, cache.ErrQueued) {
-		return err
-	}
-	return nil // Redis is down: this instance sees the write now, and the others when it is back
+	return tx.Commit()
 }

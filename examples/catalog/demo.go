@@ -40,21 +40,23 @@ func runDemo(ctx context.Context, db database, open func() (backend.Backend, err
 	if err := caches[0].Health(ctx); err != nil {
 		return fmt.Errorf("check REDIS_URL, or unset it: %w", err)
 	}
-	var instances [2]*Catalog
+	var instances [3]*Catalog
 	for i := range instances {
 		var err error
-		if instances[i], err = newCatalog(ctx, db, caches[i]); err != nil {
+		if instances[i], err = connect(ctx, db, caches[i]); err != nil {
 			return err
 		}
 		defer instances[i].Close()
 	}
-	a, b := instances[0], instances[1]
-	next, err := cache.Define(caches[2], cache.Spec[int64, productWithCurrency]{
+	a, b, c := instances[0], instances[1], instances[2]
+	if err := errors.Join(a.define(), b.define()); err != nil {
+		return err
+	}
+	next, err := cache.Define(c.cache, cache.Spec[int64, productWithCurrency]{
 		Name: "product", Version: 1, TTL: time.Hour,
 		Scope: []*keyspace.Dimension{tenant}, Vary: []*keyspace.Dimension{locale},
-		Tags: a.productTags,
 		Load: func(ctx context.Context, id int64) (productWithCurrency, error) {
-			p, err := a.loadProduct(ctx, id)
+			p, err := c.loadProduct(ctx, id)
 			return productWithCurrency{p.ID, p.Name, p.Cents, "EUR"}, err
 		},
 	})
@@ -66,13 +68,14 @@ func runDemo(ctx context.Context, db database, open func() (backend.Backend, err
 	s.quiet(ctx)
 	onA := view[int64, Product]{s, "A", a.cache, "product", a.Products}
 	onB := view[int64, Product]{s, "B", b.cache, "product", b.Products}
-	onC := view[int64, productWithCurrency]{s, "C", caches[2], "product", next}
+	onC := view[int64, productWithCurrency]{s, "C", c.cache, "product", next}
 	pageOnB := view[string, Category]{s, "B", b.cache, "category", b.Categories}
 	shop, otherShop := tenant.With(ctx, "42"), tenant.With(ctx, "7")
 	german := locale.With(shop, "de")
 
-	s.scene("Instances A and B read one product")
+	s.scene("Instances A and B each load a product, and B then reads A's")
 	onA.get(shop, kettle)
+	onB.get(shop, pan)
 	onB.get(shop, kettle)
 	onB.get(shop, kettle)
 
@@ -104,10 +107,11 @@ func runDemo(ctx context.Context, db database, open func() (backend.Backend, err
 	s.scene("A product on sale also depends on the sale's row")
 	onB.get(shop, parasol)
 
-	s.scene("A ends the sale, which drops only what depends on that row")
+	s.scene("A ends the sale, which drops the product too")
 	s.check(a.EndSale(ctx, "summer-sale"))
 	onB.getOnceDropped(shop, parasol)
-	onB.get(shop, kettle)
+	_, err = b.Products.Get(shop, kettle) // SQLite is watched by whole tables, so there this one went too
+	s.check(err)
 
 	s.scene("A changes a price inside a SQL transaction, and only A sees it")
 	s.check(a.InTx(shop, func(inTx context.Context) error {

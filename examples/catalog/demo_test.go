@@ -11,6 +11,7 @@ import (
 )
 
 const wantReads = `A miss {915 Kettle 2900}
+B miss {916 Pan 4500}
 B L2 hit {915 Kettle 2900}
 B L1 hit {915 Kettle 2900}
 B miss {915 Wasserkocher 2900}
@@ -24,7 +25,6 @@ A miss {916 Skillet 3900}
 B miss {kitchen [{915 Kettle 2500} {916 Skillet 3900} {918 Whisk 700}]}
 B miss {917 Parasol 4000}
 B miss {917 Parasol 5000}
-B L1 hit {915 Kettle 2500}
 A bypass {915 Kettle 1900}
 B L1 hit {915 Kettle 2500}
 B miss {915 Kettle 1900}

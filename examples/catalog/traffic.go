@@ -21,7 +21,7 @@ const (
 
 func shopName(n int) string { return fmt.Sprint("shop-", n+1) }
 
-func stockShops(ctx context.Context, db database) error {
+func stockShops(ctx context.Context, db querier) error {
 	var rows []string
 	for shop := range shops {
 		for id := range productsPerShop {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
-	"github.com/lamina/lamina/sqlwatch"
 )
 
 var org = keyspace.NewDimension("org", nil)
@@ -22,9 +21,8 @@ type user struct{ Name, Email string }
 
 // A directory reads users through the cache.
 type directory struct {
-	db      *sql.DB
-	cache   *cache.Cache
-	watcher *sqlwatch.Watcher
+	db    *sql.DB
+	cache *cache.Cache
 
 	users  *cache.Entity[int64, user]
 	emails *cache.Entity[string, int64]
@@ -39,14 +37,12 @@ func notFound(err error) error {
 }
 
 func (d *directory) defineUsers() (err error) {
-	byID := d.watcher.Rows("users", "id")
 	d.users, err = cache.Define(d.cache, cache.Spec[int64, user]{
 		Name: "user", TTL: time.Hour, NotFoundTTL: time.Hour,
 		Scope: []*keyspace.Dimension{org},
-		Tags:  func(_ context.Context, id int64) []string { return byID.Tags(id) },
 		Load: func(ctx context.Context, id int64) (u user, err error) {
-			row := d.db.QueryRowContext(ctx, `SELECT name, email FROM users WHERE org = $1 AND id = $2`, orgOf(ctx), id)
-			err = row.Scan(&u.Name, &u.Email)
+			const query = `SELECT name, email FROM users WHERE org = $1 AND id = $2`
+			err = d.db.QueryRowContext(ctx, query, orgOf(ctx), id).Scan(&u.Name, &u.Email)
 			return u, notFound(err) // turns sql.ErrNoRows into cache.ErrNotFound
 		},
 	})
@@ -54,13 +50,12 @@ func (d *directory) defineUsers() (err error) {
 }
 
 func (d *directory) defineEmails() (err error) {
-	byEmail := d.watcher.Rows("users", "org", "email")
 	d.emails, err = cache.Define(d.cache, cache.Spec[string, int64]{
 		Name: "user-id", TTL: time.Hour, NotFoundTTL: time.Hour,
 		Scope: []*keyspace.Dimension{org},
-		Tags:  func(ctx context.Context, email string) []string { return byEmail.Tags(orgOf(ctx), email) },
 		Load: func(ctx context.Context, email string) (id int64, err error) {
-			err = d.db.QueryRowContext(ctx, `SELECT id FROM users WHERE org = $1 AND email = $2`, orgOf(ctx), email).Scan(&id)
+			const query = `SELECT id FROM users WHERE org = $1 AND email = $2`
+			err = d.db.QueryRowContext(ctx, query, orgOf(ctx), email).Scan(&id)
 			return id, notFound(err)
 		},
 	})
@@ -76,11 +71,9 @@ func (d *directory) userByEmail(ctx context.Context, email string) (user, error)
 }
 
 func (d *directory) defineTeams() (err error) {
-	byTeam := d.watcher.Rows("users", "org", "team")
 	d.teams, err = cache.Define(d.cache, cache.Spec[string, []int64]{
 		Name: "team", TTL: time.Hour,
 		Scope: []*keyspace.Dimension{org},
-		Tags:  func(ctx context.Context, team string) []string { return byTeam.Tags(orgOf(ctx), team) },
 		Load:  d.memberIDs, // SELECT id FROM users WHERE org = $1 AND team = $2
 	})
 	return err

@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"log"
 	"net/http"
@@ -35,21 +34,10 @@ func main() {
 	log.Fatal(err)
 }
 
-func openDatabase(file string) (*sql.DB, error) {
-	return sql.Open("sqlite", file+"?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_txlock=immediate")
-}
+const sqliteOptions = "?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_txlock=immediate"
 
 // run sets the service up, and takes it down again when serve returns.
-func run(ctx context.Context, file string, serve func(api, status http.Handler) error) error {
-	db, err := openDatabase(file)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	if _, err := db.ExecContext(ctx, schema); err != nil {
-		return err
-	}
-
+func run(ctx context.Context, file string, serve func(api, status http.Handler) error) (err error) {
 	config := cache.Config{Service: "directory"}
 	if url := os.Getenv("REDIS_URL"); url != "" {
 		if config.Backend, err = redis.Open(url, nil); err != nil {
@@ -62,16 +50,17 @@ func run(ctx context.Context, file string, serve func(api, status http.Handler) 
 	}
 	defer c.Close()
 
-	watcher, err := sqlwatch.New(c, db, sqlwatch.Options{Dialect: sqlwatch.SQLite})
+	watcher, err := sqlwatch.Open(c, "sqlite", file+sqliteOptions, sqlwatch.Options{})
 	if err != nil {
 		return err
 	}
 	defer watcher.Close()
+	db := watcher.DB()
 
-	d := &directory{db: db, cache: c, watcher: watcher}
-	if err := errors.Join(d.defineUsers(), d.defineEmails(), d.defineTeams()); err != nil {
+	if _, err := db.ExecContext(ctx, schema); err != nil {
 		return err
 	}
+	watcher.WatchAll()
 	if err := watcher.Install(ctx); err != nil { // creates the triggers
 		return err
 	}
@@ -79,6 +68,10 @@ func run(ctx context.Context, file string, serve func(api, status http.Handler) 
 		return err
 	}
 
+	d := &directory{db: db, cache: c}
+	if err := errors.Join(d.defineUsers(), d.defineEmails(), d.defineTeams()); err != nil {
+		return err
+	}
 	api, err := d.routes()
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"database/sql"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -37,7 +38,7 @@ func TestAChangeFromAnotherConnectionReachesThePages(t *testing.T) {
 		wantHit(t, api, "/acme/users/bo@example.com", bo)
 		wantHit(t, api, "/other/teams/sales", `{}`)
 
-		other, err := openDatabase(file)
+		other, err := sql.Open("sqlite", file+sqliteOptions)
 		if err != nil {
 			return err
 		}

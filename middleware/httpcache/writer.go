@@ -66,7 +66,8 @@ func (w *writer) endUnwritten() {
 		w.run.refuse("unwritten")
 		w.note = w.run.sentStatus(0)
 		w.run.q.table.ExplainOnce(
-			"httpcache: a handler wrote nothing to the ResponseWriter that it was given, so its response is not stored", "unwritten")
+			"httpcache: a handler wrote nothing to the ResponseWriter that it was given, so its response is not stored",
+			"unwritten")
 	}
 	w.onStatus = nil
 	if w.client != nil && !w.direct {

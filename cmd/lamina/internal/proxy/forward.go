@@ -23,6 +23,8 @@ import (
 const (
 	dialTimeout = 10 * time.Second
 	idleConns   = 256
+	// readBufferBytes lets most responses come from the upstream in one read.
+	readBufferBytes = 16 << 10
 	// flushInterval is how long a piece of a body of known length may wait in a buffer. Others do not wait.
 	flushInterval = 50 * time.Millisecond
 )
@@ -111,12 +113,14 @@ func (s *settings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.Re
 		ExpectContinueTimeout: time.Second,
 		IdleConnTimeout:       idleTimeout,
 		MaxIdleConnsPerHost:   idleConns,
+		ReadBufferSize:        readBufferBytes,
 		ForceAttemptHTTP2:     true,
 		DisableCompression:    true, // the encoding is between the client and the upstream
 	}
 	return &httputil.ReverseProxy{
 		Transport:     transport,
 		FlushInterval: flushInterval,
+		BufferPool:    &buffers,
 		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
@@ -128,7 +132,9 @@ func (s *settings) reverseProxy(target *url.URL, log *slog.Logger) (*httputil.Re
 			r.Out.Header.Add("Via", strings.TrimPrefix(r.In.Proto, "HTTP/")+" lamina")
 		},
 		ModifyResponse: func(res *http.Response) error {
-			newRewriter(target, s.preserveHost, res.Request.Header).rewrite(res.Header)
+			if hasAddresses(res.Header) {
+				newRewriter(target, s.preserveHost, res.Request.Header).rewrite(res.Header)
+			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {

@@ -58,9 +58,7 @@ func (t trustedProxies) mayForward(name string) bool {
 // key holds those already, so the headers are added behind the cache.
 func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		out := r.Clone(r.Context())
-		out.Trailer = r.Trailer // the server fills this map in at the end of the body
-		h := out.Header
+		h := r.Header // nothing outside reads it again, so it needs no copy
 		for name := range strings.SplitSeq(strings.Join(r.Header["Connection"], ","), ",") {
 			name = http.CanonicalHeaderKey(strings.TrimSpace(name))
 			if name != "Upgrade" && name != "Te" {
@@ -76,27 +74,28 @@ func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
 				}
 			}
 		}
-		h.Set(forwardedFor, strings.Join(append(h[forwardedFor], peer.String()), ", "))
-		for name, own := range ownForwarding(out) {
-			if slices.Equal(h[name], []string{own}) {
+		h[forwardedFor] = []string{strings.Join(append(h[forwardedFor], peer.String()), ", ")}
+		for _, name := range ownNames {
+			if len(h[name]) == 1 && h[name][0] == ownForwarding(r, name) {
 				delete(h, name)
 			}
 		}
-		next.ServeHTTP(w, out)
+		next.ServeHTTP(w, r)
 	})
 }
 
-// ownForwarding returns what the proxy says of a request for which no trusted proxy has set those
-// headers. It follows Forwarded (RFC 7239), which only a trusted one can have sent.
-func ownForwarding(r *http.Request) map[string]string {
-	scheme := "http"
-	if r.TLS != nil {
-		scheme = "https"
+var ownNames = []string{forwardedHost, forwardedProto}
+
+// ownForwarding returns what the proxy says in one of ownNames, of a request for which no trusted proxy has set
+// that. It follows Forwarded (RFC 7239), which only a trusted one can have sent.
+func ownForwarding(r *http.Request, name string) string {
+	switch {
+	case name == forwardedHost:
+		return cmp.Or(forwarded.Parameter(r.Header, "host"), r.Host)
+	case r.TLS != nil:
+		return cmp.Or(forwarded.Parameter(r.Header, "proto"), "https")
 	}
-	return map[string]string{
-		forwardedHost:  cmp.Or(forwarded.Parameter(r.Header, "host"), r.Host),
-		forwardedProto: cmp.Or(forwarded.Parameter(r.Header, "proto"), scheme),
-	}
+	return cmp.Or(forwarded.Parameter(r.Header, "proto"), "http")
 }
 
 // setForwarding gives the upstream's request the forwarding headers of in, which asForwarded has made.
@@ -106,9 +105,9 @@ func setForwarding(out http.Header, in *http.Request) {
 			out[name] = values
 		}
 	}
-	for name, own := range ownForwarding(in) {
+	for _, name := range ownNames {
 		if len(out[name]) == 0 {
-			out.Set(name, own)
+			out[name] = []string{ownForwarding(in, name)}
 		}
 	}
 }

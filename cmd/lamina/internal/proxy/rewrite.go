@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -42,23 +43,39 @@ var (
 	urlParts = regexp.MustCompile(`^((?:[^:/?#]+:)?//[^/?#]*)?([^?#]*)(.*)$`)
 )
 
+// addressFields are the fields that may hold the upstream's address.
+var addressFields = []string{"Location", "Content-Location", "Set-Cookie", "Link", "Refresh"}
+
+func hasAddresses(h http.Header) bool {
+	return slices.ContainsFunc(addressFields, func(name string) bool { return len(h[name]) > 0 })
+}
+
 func (rw *rewriter) rewrite(h http.Header) {
-	within := func(pattern *regexp.Regexp) func(string) string {
-		return func(value string) string {
-			return pattern.ReplaceAllStringFunc(value, func(match string) string {
-				parts := pattern.FindStringSubmatch(match)
-				return parts[1] + rw.url(parts[2])
-			})
-		}
-	}
-	for name, change := range map[string]func(string) string{
-		"Location": rw.url, "Content-Location": rw.url, "Set-Cookie": rw.cookie,
-		"Link": within(linkTarget), "Refresh": within(refreshTarget),
-	} {
+	for _, name := range addressFields {
 		for i, value := range h[name] {
-			h[name][i] = change(value)
+			h[name][i] = rw.field(name, value)
 		}
 	}
+}
+
+func (rw *rewriter) field(name, value string) string {
+	switch name {
+	case "Set-Cookie":
+		return rw.cookie(value)
+	case "Link":
+		return rw.within(linkTarget, value)
+	case "Refresh":
+		return rw.within(refreshTarget, value)
+	}
+	return rw.url(value)
+}
+
+// within rewrites the references in value that the second group of pattern matches.
+func (rw *rewriter) within(pattern *regexp.Regexp, value string) string {
+	return pattern.ReplaceAllStringFunc(value, func(match string) string {
+		parts := pattern.FindStringSubmatch(match)
+		return parts[1] + rw.url(parts[2])
+	})
 }
 
 // url returns a reference as the client must follow it. One that leads elsewhere, or outside the

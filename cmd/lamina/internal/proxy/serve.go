@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -26,6 +27,10 @@ const (
 
 // gcPercent is half of Go's default. The heap is mostly bodies, which the collector need not scan.
 const gcPercent = 50
+
+// leastHeap is how large the collector takes the heap to be at least. With little stored it would
+// otherwise run after every few hundred requests. The bytes are never touched, and so are not resident.
+const leastHeap = 32 << 20
 
 // run serves until ctx ends.
 func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
@@ -56,6 +61,7 @@ func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	if os.Getenv("GOGC") == "" {
 		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
+		defer runtime.KeepAlive(make([]byte, leastHeap))
 	}
 	s.options.MaxBytesInFlight = int64(s.inFlightMiB) << 20
 	c, err := s.openCache(log)
@@ -93,7 +99,7 @@ func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
 		log.Info("admin", "url", url)
 	}
 	server := newServer(streaming(s.clientTimeout, trusted.asForwarded(pages.Handler(forwardTo(target, upstream)))))
-	server.TLSConfig = tlsConfig
+	server.TLSConfig, server.ConnContext = tlsConfig, withConn
 	url, err := startServer(server, "--listen", s.listen, stopped)
 	if err != nil {
 		return err
@@ -117,10 +123,11 @@ func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
 
 // startServer serves on the address that a flag gave, and returns its URL. stopped gets the server's end.
 func startServer(server *http.Server, flag, address string, stopped chan<- error) (url string, err error) {
-	listener, err := net.Listen("tcp", strings.TrimSpace(address))
+	tcp, err := net.Listen("tcp", strings.TrimSpace(address))
 	if err != nil {
 		return "", fmt.Errorf("%s takes a free address, such as 127.0.0.1:8080: %w", flag, err)
 	}
+	listener := clientListener{tcp.(*net.TCPListener)}
 	if server.TLSConfig != nil {
 		go func() { stopped <- server.ServeTLS(listener, "", "") }()
 		return "https://" + listener.Addr().String(), nil

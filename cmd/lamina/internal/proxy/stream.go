@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"sync"
@@ -12,7 +13,8 @@ import (
 // for ever, and be idle at the upstream's end.
 func streaming(stallLimit time.Duration, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		out := &download{ResponseWriter: w, deadlines: deadlines{http.NewResponseController(w), stallLimit}}
+		out := &download{ResponseWriter: w, conn: connOf(r)}
+		out.deadlines = deadlines{*http.NewResponseController(w), stallLimit}
 		if r.ContentLength != 0 {
 			// Otherwise an HTTP/1.1 server closes the body at the response's first bytes, and the
 			// connection to an upstream that is still reading it fails. HTTP/2 needs nothing.
@@ -33,7 +35,7 @@ func streaming(stallLimit time.Duration, next http.Handler) http.Handler {
 // deadlines limit each read and write of one request. They are lifted in between, because under HTTP/2
 // they would end an idle stream. Their errors are dropped: the read or write reports a dead connection.
 type deadlines struct {
-	control *http.ResponseController
+	control http.ResponseController
 	limit   time.Duration
 }
 
@@ -53,7 +55,8 @@ func (d deadlines) liftWrite()  { _ = d.control.SetWriteDeadline(time.Time{}) }
 type download struct {
 	http.ResponseWriter
 	deadlines
-	upload *upload // the request's body, if it shares an HTTP/1.1 connection with later requests
+	conn   *clientConn // nil under HTTP/2
+	upload *upload     // the request's body, if it shares an HTTP/1.1 connection with later requests
 }
 
 func (w *download) WriteHeader(status int) {
@@ -73,10 +76,23 @@ func (w *download) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		w.limitWrite()
 		var n int
-		n, err = w.ResponseWriter.Write(p[written:min(written+piece, len(p))])
+		n, err = w.writePiece(p[written:min(written+piece, len(p))])
 		written += n
 	}
 	return written, err
+}
+
+// writePiece sends p in one system call, with what the server holds, unless the server has room for it.
+func (w *download) writePiece(p []byte) (int, error) {
+	if w.conn == nil {
+		return w.ResponseWriter.Write(p)
+	}
+	w.conn.gather()
+	n, err := w.ResponseWriter.Write(p)
+	if err == nil && w.conn.written() {
+		err = w.control.Flush()
+	}
+	return n, cmp.Or(w.conn.send(), err)
 }
 
 func (w *download) FlushError() error {

@@ -100,6 +100,7 @@ var (
 	ErrRefused = errors.New("backend: refused by the server")
 
 	// ErrWrongType means that Get or Watch found something other than bytes, such as a Redis list.
+	// A backend that reads many keys with one command may report those as missing, unless they follow an Add.
 	ErrWrongType = errors.New("backend: key holds another type")
 
 	// ErrAuth means that the server rejected the credentials, or wants some.

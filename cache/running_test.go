@@ -104,3 +104,19 @@ func TestOtherRequestsQueriesDoNotSpoilALoad(t *testing.T) {
 	wantGet(ctx, t, e, 1, 0)
 	o.wantLoads(t, 2)
 }
+
+func TestCapturedTagsCostOneRoundTrip(t *testing.T) {
+	ctx, o, n := t.Context(), new(origin), onRedis(t).node()
+	plain := defineOn(n, revSpec{Name: "plain", Load: o.load})
+	queried := defineOn(n, revSpec{Name: "queried", Load: o.query})
+	trips := func(e *revEntity, id int) int64 {
+		n.hear()
+		before := n.trips.Load()
+		wantGet(ctx, t, e, id, 0)
+		return n.trips.Load() - before
+	}
+	trips(plain, 0)
+	trips(queried, 0)
+	wantEqual(t, "round trips of a fill", trips(queried, 1), trips(plain, 1)+1)
+	wantEqual(t, "round trips of the next read", trips(queried, 1), 0)
+}

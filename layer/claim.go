@@ -23,7 +23,8 @@ const (
 )
 
 // Claim captures what the records' loads will rest on, and asks for their leases. That takes one
-// round trip, and another if someone else makes a record's generation at the same moment.
+// round trip, and another if someone else makes a record's generation at the same moment. It takes
+// none if Lookup has made the claims early.
 // The session holds the leases that it gets until Abandon, or until Begin hands them to a Fill.
 func (s *Session) Claim(ctx context.Context, records []*Record) []Claim {
 	return s.claim(ctx, records, 3)
@@ -38,10 +39,13 @@ func (s *Session) Poll(ctx context.Context, records []*Record) []Claim {
 }
 
 func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []Claim {
-	allTags := s.view(s.t.tagsKey)
-	s.t.Mirror.Pin(allTags.state)
+	allTags := s.allTags()
 	for _, r := range records {
-		s.request(r, allTags)
+		r.entryOp, r.leaseOp, r.holderOp = 0, 0, 0
+		if !s.isClaimed(r) {
+			s.request(r)
+		}
+		r.claimedEarly = false
 	}
 	spent := s.budget.Spent
 	reached := s.send(ctx, remote.StepClaim)
@@ -79,9 +83,15 @@ func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []
 	return claims
 }
 
+// allTags returns the view of gen:tags, which every load captures.
+func (s *Session) allTags() *view {
+	v := s.view(s.t.tagsKey)
+	s.t.Mirror.Pin(v.state)
+	return v
+}
+
 // request adds the operations that claim one record.
-func (s *Session) request(r *Record, allTags *view) {
-	r.entryOp, r.leaseOp, r.holderOp = 0, 0, 0
+func (s *Session) request(r *Record) {
 	if r.subject.NotAdmitted {
 		r.key = ""
 		return
@@ -94,7 +104,7 @@ func (s *Session) request(r *Record, allTags *view) {
 	if r.key == "" {
 		return
 	}
-	s.capture(allTags, serviceTTL)
+	s.capture(s.allTags(), serviceTTL)
 	existed := r.own.value != 0
 	r.captured = r.own.value
 	if !existed {

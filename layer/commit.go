@@ -139,7 +139,9 @@ func (c *commit) prepareGenerations(ctx context.Context, results []Result, outco
 		}
 	})
 	each(func(d generation.Dependency, short bool, ttl time.Duration) {
-		if pushed := d.State.Value() == 0 && d.State.ChangedSince(c.began); !short && !pushed {
+		// A push from before the load came to rest on a generation is most often that of making it.
+		pushed := d.State.Value() == 0 && d.State.ChangedSince(max(c.began, c.collector.InheritedAt(d.State)))
+		if !short && !pushed {
 			return
 		}
 		v := s.view(d.State.Key())

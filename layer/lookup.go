@@ -44,9 +44,10 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 	found := append(s.foundRoom[:0], make([]Found, len(records))...)
 	again := slices.ContainsFunc(records, func(r *Record) bool { return r.key != "" })
 	// The wide generations that the process last saw are nearly always right.
-	fetched := s.fetch(ctx, records)
+	early := !again && s.plan.Forecast != nil
+	fetched := s.fetch(ctx, records, early)
 	if !fetched && !s.budget.Ended() && s.captureWide(ctx) {
-		fetched = s.fetch(ctx, records)
+		fetched = s.fetch(ctx, records, early)
 	}
 	if !fetched || s.plan.LocalOnly {
 		return found
@@ -84,39 +85,70 @@ func (s *Session) Lookup(ctx context.Context, records []*Record) []Found {
 }
 
 // fetch reads the entries under the wide generations that are known, and reports whether those proved right.
-func (s *Session) fetch(ctx context.Context, records []*Record) bool {
+// With early, it may make the records' claims too.
+func (s *Session) fetch(ctx context.Context, records []*Record, early bool) bool {
 	var room [2 + grammar.MaxDimensions]uint64
-	if wide, ok := s.wideValues(room[:0]); ok && len(records) > 0 && !s.budget.Ended() {
-		for _, v := range s.wide {
-			if !s.known(v) {
-				s.watch(v)
-			}
-		}
-		s.setKeys(records, wide)
-		for _, r := range records {
-			if !s.plan.LocalOnly {
-				r.entryOp = s.trip.add(backend.Op{Kind: backend.Get, Key: r.key})
-			}
-			if r.subject.NotAdmitted {
-				s.read(r.own, backend.Get)
-				continue
-			}
-			s.watch(r.own)
-			for _, key := range r.subject.Known {
-				if v := s.view(key); !s.known(v) {
-					s.watch(v)
-				}
-			}
-		}
-		unchanged := func(v *view, value uint64) bool { return v.value == value }
-		if s.sendPart(ctx, remote.StepLookup) && slices.EqualFunc(s.wide, wide, unchanged) {
-			return true
+	wide, ok := s.wideValues(room[:0])
+	if !ok || len(records) == 0 || s.budget.Ended() {
+		forgetKeys(records)
+		return len(records) == 0
+	}
+	for _, v := range s.wide {
+		if !s.known(v) {
+			s.watch(v)
 		}
 	}
+	s.setKeys(records, wide)
+	for _, r := range records {
+		r.leaseOp = 0
+		if early && s.mayClaimEarly(r) {
+			s.request(r)
+		}
+		s.ask(r)
+	}
+	spent := s.budget.Spent
+	reached := s.sendPart(ctx, remote.StepLookup)
+	if reached && slices.EqualFunc(s.wide, wide, func(v *view, value uint64) bool { return v.value == value }) {
+		for _, r := range records {
+			if early {
+				s.readEarlyClaim(r)
+			}
+		}
+		return true
+	}
+	// An early claim may have arrived, though its reply did not. One under other wide generations holds up nobody.
+	var maybeHeld []string
+	for _, r := range records {
+		if r.leaseOp != 0 && !reached && s.budget.Spent > spent {
+			maybeHeld = append(maybeHeld, r.lease)
+		}
+	}
+	s.t.keepLeases(maybeHeld).yield(false)
+	forgetKeys(records)
+	return false
+}
+
+func forgetKeys(records []*Record) {
 	for _, r := range records {
 		r.key, r.seen = "", nil
 	}
-	return len(records) == 0
+}
+
+// ask adds the operations that look one record up.
+func (s *Session) ask(r *Record) {
+	if !s.plan.LocalOnly {
+		r.entryOp = s.trip.add(backend.Op{Kind: backend.Get, Key: r.key})
+	}
+	if r.subject.NotAdmitted {
+		s.read(r.own, backend.Get)
+		return
+	}
+	s.watch(r.own)
+	for _, key := range r.subject.Known {
+		if v := s.view(key); !s.known(v) {
+			s.watch(v)
+		}
+	}
 }
 
 // unpack decodes the entry that fetch read. It calls the entry Valid before its dependencies are checked.

@@ -31,11 +31,15 @@ type Record struct {
 	own     *view    // the record's generation
 	hints   []string // generations of tags that an earlier load named
 
+	mayBeLocal bool // the local tier has a result that can be valid though own is missing
+
 	// Lookup sets these.
 	key     string   // of the entry; "" if the wide generations are not known
 	wide    []uint64 // their values in key
 	seen    []byte   // what was under key
 	damaged bool     // that is not an entry
+
+	claimedEarly bool // it has made the claim too, and Claim has not been called since
 
 	// Claim sets these.
 	captured uint64 // the value of own
@@ -75,6 +79,7 @@ func (r *Record) Reject() { r.damaged = true }
 
 // Hint has the claim of r capture the tags of an earlier result, which the next will probably name too.
 func (s *Session) Hint(r *Record, earlier *generation.Basis) {
+	r.mayBeLocal = earlier.Proof == generation.ByTick
 	for _, d := range earlier.Dependencies {
 		s.hint(r, d.State.Key())
 	}

@@ -21,7 +21,8 @@ type Plan struct {
 	Codec     envelope.Codec
 	ScopeMark envelope.Mark // for the entity's generation
 	Observer  remote.Observer
-	LocalOnly bool // the backend has their generations, but no entries and no leases
+	Forecast  *Forecast // the entity's, if a miss will be loaded at once; otherwise nil
+	LocalOnly bool      // the backend has their generations, but no entries and no leases
 
 	Spent            time.Duration // of the budget, by the same read's earlier sessions
 	UnderAlwaysCheck bool          // the entity or a load around the read has it: the mirror's word is not enough

@@ -1,9 +1,10 @@
 package redis
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/rueidis"
@@ -18,17 +19,41 @@ type exchange struct {
 	route
 	conn    *redisconn.Conn
 	watched bool // the server will announce changes to the keys of the Watches
-	cmds    []rueidis.Completed
+	start   int  // how much of a value may be read on this connection; 0 for no limit
+	trip    redisconn.Trip
+	places  []place // one for each operation
 
-	again []int // the Gets that must be sent again, to read their values whole
+	again []int // the reads that must be sent again
 	large bool  // one of those has a large value
 }
 
-// A place says where an operation's reply is.
-type place struct {
-	reply  int // its index, or -1 if nothing was sent
-	exists int // if that reply is only the start of a value, the index of the reply to its PTTL; otherwise 0
+// exchanges recycles exchanges, for the room in their slices.
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+
+func (x *exchange) recycle() {
+	*x = exchange{trip: redisconn.Trip{Cmds: x.trip.Cmds[:0], Keys: x.trip.Keys[:0]}, places: x.places[:0]}
+	exchanges.Put(x)
 }
+
+// A place says how an operation was sent, and where its reply is.
+type place struct {
+	way way
+
+	followed bool // a later operation has the same key, so this one cannot be moved or sent again
+	added    int  // if the one before it on that key is an Add, its index plus one; otherwise 0
+
+	reply  int // its index among the trip's commands, or among its keys
+	exists int // for a start, the index of the reply to its PTTL
+}
+
+type way uint8
+
+const (
+	unsent  way = iota
+	command     // as a command of its own
+	asKey       // as one of the trip's keys
+	asStart     // as a read of the start of its value
+)
 
 // run sends ops along the route, once, and fills in their results.
 func (r route) run(ctx context.Context, ops []backend.Op) {
@@ -40,23 +65,24 @@ func (r route) run(ctx context.Context, ops []backend.Op) {
 }
 
 // exchange sends ops on the connection of r's node. With careful, it keeps large values off that
-// connection. Each operation gets its own error; it also returns one if some replies did not come.
+// connection, and reads small ones together. Each operation gets its own error, and it returns one
+// if some replies did not come.
 func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) error {
 	c, err := r.node.connect(ctx, false)
 	if err != nil {
 		fail(ops, err)
 		return err
 	}
-	x := &exchange{route: r, conn: c, cmds: make([]rueidis.Completed, 0, len(ops)+1)}
+	x := exchanges.Get().(*exchange)
+	defer x.recycle()
+	x.route, x.conn = r, c
 	if err := x.watch(ctx, ops); err != nil {
 		x.heed(err)
 		fail(ops, err)
 		return err
 	}
-	done, err := x.bulk(ctx, ops)
-	if !done {
-		err = x.singly(ctx, ops, careful && !r.asking && !r.node.b.noGetrange.Load())
-	}
+	x.plan(ops, careful && !r.asking)
+	err = x.send(ctx, ops)
 	if len(x.again) > 0 {
 		r.readAgain(ctx, ops, x.again, x.large)
 	}
@@ -95,65 +121,128 @@ func (x *exchange) watch(ctx context.Context, ops []backend.Op) error {
 	return nil
 }
 
-// singly sends a command for each operation. With starts, a Get asks only for the start of its value.
-func (x *exchange) singly(ctx context.Context, ops []backend.Op, starts bool) (lost error) {
-	size := startSize(ops)
-	places := make([]place, 0, 8)
-	written := make([]string, 0, 8)
-	for i := range ops {
-		if kind := ops[i].Kind; kind != backend.Get && kind != backend.Watch && kind != backend.Remaining {
-			written = append(written, ops[i].Key)
-		}
+// plan puts the trip together.
+func (x *exchange) plan(ops []backend.Op, careful bool) {
+	b, c := x.node.b, x.conn
+	if careful && !b.noGetrange.Load() {
+		x.start = startSize(ops)
 	}
-	slices.Sort(written)
+	// Only a server with tracking and outside a cluster is known to accept any mix of keys in an MGET.
+	together := careful && c.Tracked && !c.Cluster && !b.noMget.Load()
+	x.trip.Aside = x.node.use == redisconn.Tracked && !c.TracksReads()
+	x.relate(ops)
+	bytes := 0
 	for i := range ops {
-		op := &ops[i]
+		op, at := &ops[i], &x.places[i]
 		contract.Reset(op, contract.Check(op))
-		_, isWritten := slices.BinarySearch(written, op.Key) // a Get of such a key cannot be sent again, out of its turn
+		generation := generationPrefix(op.Key) != ""
+		small := true
 		switch {
 		case op.Err != nil:
-			places = append(places, place{reply: -1})
-		case op.Kind == backend.Get && starts && !isWritten && generationPrefix(op.Key) == "":
-			at := place{reply: x.add(true, "GETRANGE", op.Key, "0", lastIndex(size))}
+			continue
+		case generation:
+			x.trip.Aside = x.trip.Aside && (contract.IsRead(op) || op.Kind == backend.Remaining)
+		case op.Kind == backend.Get && at.added == 0:
+			size, known := b.sizes.expect(op.Key)
+			small = known && size < cmp.Or(x.start, largeValue)
+			bytes += size
+		case op.Kind == backend.Set || op.Kind == backend.Add:
+			b.sizes.note(op.Key, len(op.Value))
+			bytes += len(op.Value)
+		}
+		movable := contract.IsRead(op) && !at.followed
+		switch {
+		case movable && small && together && (op.Kind == backend.Watch || !c.TracksReads()):
+			at.way, at.reply = asKey, len(x.trip.Keys)
+			x.trip.Keys = append(x.trip.Keys, op.Key)
+		case movable && !small && x.start > 0:
+			at.way = asStart
+			at.reply = x.add(true, "GETRANGE", op.Key, "0", strconv.Itoa(x.start-1))
 			at.exists = x.add(true, "PTTL", op.Key) // GETRANGE gives the same for an empty value as for none
-			places = append(places, at)
 		default:
-			places = append(places, place{reply: x.addWhole(op)})
+			at.way, at.reply = command, x.addWhole(op)
 		}
 	}
-	if len(x.cmds) == 0 {
+	x.trip.Heavy = bytes > heavyBatch
+}
+
+// relate gives each operation a place that says what the others do to its key.
+func (x *exchange) relate(ops []backend.Op) {
+	var latest map[string]int // by key, an index plus one; a few operations need no map
+	if len(ops) > 16 {
+		latest = make(map[string]int, len(ops))
+	}
+	for i := range ops {
+		before := i - 1
+		if latest != nil {
+			before = latest[ops[i].Key] - 1
+			latest[ops[i].Key] = i + 1
+		}
+		for before >= 0 && ops[before].Key != ops[i].Key {
+			before--
+		}
+		var at place
+		if before >= 0 {
+			x.places[before].followed = true
+			if ops[before].Kind == backend.Add {
+				at.added = before + 1
+			}
+		}
+		x.places = append(x.places, at)
+	}
+}
+
+// send runs the trip, and fills in the results of ops.
+func (x *exchange) send(ctx context.Context, ops []backend.Op) (lost error) {
+	if len(x.trip.Cmds)+len(x.trip.Keys) == 0 {
 		return nil
 	}
-	results, err := x.conn.DoMulti(ctx, x.cmds)
-	if err != nil {
-		lost = x.conn.Explain(err)
-	}
-	for i, at := range places {
+	replies, err := x.conn.Send(ctx, x.trip)
+	for i, at := range x.places {
+		op := &ops[i]
+		var result rueidis.RedisResult
 		switch {
-		case at.reply < 0:
-		case lost != nil && (results == nil || results[max(at.reply, at.exists)].NonRedisError() != nil):
-			ops[i].Err = lost
+		case at.way == unsent:
+			continue
+		case err != nil:
+			result = rueidis.NewErrorResult(err)
+		case at.way == asKey:
+			result = replies.Key(at.reply)
 		default:
-			x.read(&ops[i], &results[at.reply])
-			if at.exists > 0 && !x.isWhole(&ops[i], size, &results[at.exists]) {
-				x.again = append(x.again, i)
-			}
+			result = replies.Cmd(at.reply)
+		}
+		if err := result.NonRedisError(); err != nil {
+			op.Err = x.conn.Explain(err)
+			lost = op.Err
+			continue
+		}
+		x.read(op, &result)
+		if op.OK && op.Kind == backend.Get {
+			x.node.b.sizes.note(op.Key, len(op.Value))
+		}
+		if at.way == asKey && !x.isSure(ops, i) || at.way == asStart && !x.isWhole(op, replies.Cmd(at.exists)) {
+			x.again = append(x.again, i)
 		}
 	}
 	return lost
 }
 
-var lastOfLargeValue = strconv.Itoa(largeValue - 1)
-
-func lastIndex(size int) string {
-	if size == largeValue {
-		return lastOfLargeValue
+// isSure reports whether the i-th operation, which may have been part of an MGET, has its final result.
+// One forbidden key fails a whole MGET. And it takes a key of the wrong type for a missing one, which
+// shows if an Add has just found the key.
+func (x *exchange) isSure(ops []backend.Op, i int) bool {
+	if err := ops[i].Err; err != nil {
+		if redisconn.Unsupported(err) || redisconn.Code(err) == "CROSSSLOT" {
+			x.node.b.noMget.Store(true)
+		}
+		return x.conn.Ended()
 	}
-	return strconv.Itoa(size - 1)
+	added := x.places[i].added
+	return ops[i].OK || added == 0 || ops[added-1].OK || ops[added-1].Err != nil
 }
 
-// isWhole reports whether op, which asked for the first size bytes of its value, has its final result.
-func (x *exchange) isWhole(op *backend.Op, size int, pttl *rueidis.RedisResult) bool {
+// isWhole reports whether op, which asked for the start of its value, has its final result.
+func (x *exchange) isWhole(op *backend.Op, pttl rueidis.RedisResult) bool {
 	const missing = -2 // what PTTL answers
 	err := op.Err
 	if err == nil && len(op.Value) == 0 {
@@ -171,8 +260,8 @@ func (x *exchange) isWhole(op *backend.Op, size int, pttl *rueidis.RedisResult) 
 		x.node.b.noGetrange.Store(true)
 		return false
 	}
-	x.large = x.large || len(op.Value) >= size
-	return op.Err != nil || 0 < len(op.Value) && len(op.Value) < size
+	x.large = x.large || len(op.Value) >= x.start
+	return op.Err != nil || 0 < len(op.Value) && len(op.Value) < x.start
 }
 
 // addWhole appends the command for op, and returns the index of its reply.
@@ -199,19 +288,18 @@ func (x *exchange) add(untracked bool, words ...string) int {
 	b := x.conn.B()
 	// Each of these holds for the very next command, so only one can be had.
 	if x.asking {
-		x.cmds = append(x.cmds, b.Asking().Build())
+		x.trip.Cmds = append(x.trip.Cmds, b.Asking().Build())
 	} else if untracked && x.conn.TracksReads() {
-		x.cmds = append(x.cmds, b.ClientCaching().No().Build())
+		x.trip.Cmds = append(x.trip.Cmds, b.ClientCaching().No().Build())
 	}
-	// Arbitrary spares the hashing of the key, which the typed builders do even for one server.
-	cmd := b.Arbitrary(words...).Build()
+	cmd := x.conn.Command(words...)
 	if len(words) > 2 && len(words[2]) >= largeValue {
 		// The server may refuse a value that is still being sent. rueidis reuses a command once it
 		// has a reply, unless it is pinned.
 		cmd = cmd.Pin()
 	}
-	x.cmds = append(x.cmds, cmd)
-	return len(x.cmds) - 1
+	x.trip.Cmds = append(x.trip.Cmds, cmd)
+	return len(x.trip.Cmds) - 1
 }
 
 // millis rounds a positive TTL up.

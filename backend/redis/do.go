@@ -46,9 +46,9 @@ func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 		}
 		runShares(ctx, ops, shares)
 	}
-	for round := 1; round < maxRounds && ctx.Err() == nil; round++ {
+	for round := 1; round < maxRounds; round++ {
 		shares := b.reroute(ops)
-		if len(shares) == 0 {
+		if len(shares) == 0 || ctx.Err() != nil {
 			return
 		}
 		runShares(ctx, ops, shares)

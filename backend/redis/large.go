@@ -11,11 +11,12 @@ import (
 )
 
 // A connection serves its commands and pushes in order, so large values travel on connections of
-// their own. A read does not know its value's size. It asks for the start of the value, and if that
-// is not all, it reads the value again on the other connection.
+// their own. A read does not know its value's size. Unless its entity's values have all been small, it
+// asks for the start of the value, and if that is not all, reads it again on the other connection.
 const (
 	largeValue = 128 << 10
-	largeBatch = 4 << 20 // the most that the values of one batch may take on the main connection
+	largeBatch = 4 << 20  // the most that the values of one batch may take on the main connection
+	heavyBatch = 16 << 10 // a batch whose values take more shares no round trip with other callers
 
 	// Redis can be set to hang up on a value of this size, but not on a smaller one.
 	riskyValue = 1 << 20
@@ -28,7 +29,7 @@ type lanes struct {
 	turn   chan struct{} // holds an element while trial is in use
 
 	accepted atomic.Int64 // the largest value that the server is known to take
-	seen     atomic.Bool  // the node holds large values, so a read of many keys must be careful
+
 }
 
 func (b *Backend) newLanes(addr string) *lanes {
@@ -89,7 +90,7 @@ func largeWrites(ops []backend.Op) (indexes []int) {
 // only when the entry that it was held for is there.
 func (r route) runLarge(ctx context.Context, ops []backend.Op, large []int) {
 	l := r.node.lanes
-	l.seen.Store(true)
+
 	var safe, rest []int
 	for i := range ops {
 		if _, isLarge := slices.BinarySearch(large, i); !isLarge {
@@ -148,10 +149,10 @@ func (r route) onLane(ctx context.Context, lane *node) route {
 	return r
 }
 
-// readAgain reads whole the values whose starts did not tell enough.
+// readAgain reads whole, and each by itself, the values for which the first reply did not tell enough.
 func (r route) readAgain(ctx context.Context, ops []backend.Op, indexes []int, large bool) {
 	if large {
-		r.node.lanes.seen.Store(true)
+
 		r = r.onLane(ctx, r.node.lanes.shared)
 	}
 	onPart(ops, indexes, func(part []backend.Op) { _ = r.exchange(ctx, part, false) })

@@ -49,7 +49,8 @@ func TestLargeValueHoldsUpNothingElse(t *testing.T) {
 			}
 			c := open(t, s.URL(), tapping(func(c *tap) { c.read, c.write = meter(), meter() }))
 			if name == "in a batch" {
-				c.do(get("shop:large")) // the first batch with a large value is read by MGET
+				c.do(each(20, "shop:large:", setOwnName)...)
+				c.do(get("shop:large")) // an entity whose values have all been small holds others up once
 			}
 			c.do(set("shop:small", "v"))
 			c.watch(gen)

@@ -52,6 +52,8 @@ type Backend struct {
 	noGetrange, noMget atomic.Bool
 	noPublishUntil     atomic.Pointer[time.Time]
 
+	sizes sizes
+
 	sender     string   // names this backend in its pub/sub messages, so that it can skip them
 	subscribed sync.Map // the prefixes whose channels it listens to
 

@@ -143,10 +143,13 @@ func TestCommandsOnTheWire(t *testing.T) {
 		want string
 	}{
 		{[]backend.Op{get("shop:product:1"), watch(gen)}, "GETRANGE PTTL GET"},
-		{[]backend.Op{add(gen, "1"), watch(gen), add("lease", "1"), get("lease")}, "SET GET SET GET"},
-		{[]backend.Op{set("e", "1"), watch(gen), del("lease")}, "SET GET DEL"},
+		{[]backend.Op{add(gen, "1"), watch(gen), add("lease", "1"), get("lease")}, "SET SET GET GET"},
+		{[]backend.Op{set("e", "1"), watch(gen), del("lease")}, "SET DEL GET"},
 		{[]backend.Op{del(gen)}, "DEL"},
-		{append(each(500, "e", get), each(500, gen, watch)...), "MGET MGET"},
+		{each(16, "shop:product:", setOwnName), strings.TrimSpace(strings.Repeat("SET ", 16))}, // they are small
+		{[]backend.Op{get("shop:product:1"), watch(gen)}, "GET GET"},
+		{append(each(500, "shop:product:", get), each(500, gen, watch)...), "MGET MGET"},
+		{[]backend.Op{get("shop:product:1"), del("shop:product:1"), get("shop:product:1")}, "GET DEL GET"},
 	} {
 		m.Reset()
 		c.do(test.ops...)

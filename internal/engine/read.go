@@ -181,8 +181,13 @@ func (c *call[K, V]) mayGoOn(w *want[K, V]) bool {
 // open starts a session with the backend for about so many records, with some of its budget spent.
 func (c *call[K, V]) open(records int, spent time.Duration) *layer.Session {
 	t := c.t
+	var forecast *layer.Forecast
+	if !c.req.Peek && t.turns == nil { // the turn comes before the lease
+		forecast = &t.forecast
+	}
 	return t.core.Open(layer.Plan{
-		Wide: c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, ScopeMark: t.scopeMark, Observer: t.meter,
+		Forecast: forecast,
+		Wide:     c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, ScopeMark: t.scopeMark, Observer: t.meter,
 		Life: t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError), LoadTime: t.def.LoadTimeout,
 		Spent: spent, UnderAlwaysCheck: c.check, AlwaysCheck: t.def.AlwaysCheck, LocalOnly: t.def.LocalOnly,
 	})

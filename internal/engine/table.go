@@ -20,6 +20,7 @@ import (
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/keyspace/grammar"
+	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/local"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -144,6 +145,7 @@ type entity struct {
 	unscoped   atomic.Uint32 // a bit for each dimension of Vary that was nobody's scope at the time of some load
 	variants   variants
 	tickets    atomic.Uint64 // orders callers and flights (ordering 6)
+	forecast   layer.Forecast
 	turns      chan struct{} // a token for each running load; nil: no cap
 	newKeys    *rate.Limiter // nil: no cap
 	backoff    backoff       // of background refreshes, while all of them fail

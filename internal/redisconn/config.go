@@ -87,7 +87,7 @@ func (c *Config) clientOption(addr string, use Use) rueidis.ClientOption {
 		ForceSingleClient: true,
 		PipelineMultiplex: -1,
 		BlockingPipeline:  -1,
-		AlwaysPipelining:  true,
+		AlwaysPipelining:  use != lone,
 		DisableRetry:      true,
 	}
 	if o.ClientSetInfo == nil {

@@ -22,17 +22,17 @@ type Conn struct {
 	Replica bool // the server said that it is a replica
 	Fragile bool // the server hangs up on a command that it does not know, as twemproxy does
 
+	config   *Config
 	client   rueidis.Client
 	socket   *socket
 	probe    []string // the command that Probe sends
 	sentinel bool
-	primary  string // the name to ask a sentinel for
-	byKey    bool   // never track a prefix
 	tracking tracking
+	sharing  sharing
+	twinning twinning
 
-	inFlight  chan struct{}     // one element, or place, for each call that may hold a slot of the ring
-	abandoned atomic.Int32      // how many of those have no caller any more
-	waiting   chan *waitingCall // unbuffered: the calls that found no place are blocked on it
+	inFlight  chan struct{} // one element, or place, for each call that may hold a slot of the ring
+	abandoned atomic.Int32  // how many of those have no caller any more
 
 	mu      sync.Mutex // orders the start of a worker with Close
 	workers sync.WaitGroup
@@ -62,13 +62,8 @@ func (c *Conn) Do(ctx context.Context, cmd rueidis.Completed) rueidis.RedisResul
 // DoMulti runs commands in order, with no other caller's in between. It returns as soon as ctx
 // ends. After an error, which means that some replies are missing, cmds may still be in use.
 func (c *Conn) DoMulti(ctx context.Context, cmds []rueidis.Completed) ([]rueidis.RedisResult, error) {
-	if err := ctx.Err(); err != nil {
+	if err := c.enter(ctx); err != nil {
 		return nil, err
-	}
-	select {
-	case c.inFlight <- struct{}{}:
-	default:
-		return c.doShared(ctx, cmds)
 	}
 	results := c.client.DoMulti(ctx, cmds...)
 	err := results[len(results)-1].NonRedisError()

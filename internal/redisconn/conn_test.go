@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -19,7 +20,7 @@ import (
 	"github.com/redis/rueidis"
 )
 
-// echoServer answers ECHO with its argument and all else with an error, each after delay.
+// echoServer answers ECHO, GET and MGET with their arguments and all else with an error, each after delay.
 func echoServer(conn net.Conn, delay time.Duration) {
 	type reply struct {
 		text string
@@ -37,8 +38,11 @@ func echoServer(conn net.Conn, delay time.Duration) {
 	commands.subscribed.Store(true)
 	commands.heard.Store(new(func(p *push) {
 		text := "-ERR unknown command '" + p.words[0] + "'\r\n"
-		if p.words[0] == "ECHO" || p.words[0] == "PING" {
+		switch p.words[0] {
+		case "ECHO", "PING", "GET":
 			text = "+" + p.words[len(p.words)-1] + "\r\n"
+		case "MGET":
+			text = "*" + strconv.Itoa(len(p.words)-1) + "\r\n+" + strings.Join(p.words[1:], "\r\n+") + "\r\n"
 		}
 		replies <- reply{text, time.Now().Add(delay)}
 	}))
@@ -91,10 +95,10 @@ func TestCallsBeyondThePlacesShareThem(t *testing.T) {
 		for i := range 3000 {
 			callers.Go(func() {
 				want := strconv.Itoa(i)
-				results, err := c.DoMulti(t.Context(), []rueidis.Completed{c.B().Ping().Build(), c.B().Echo().Message(want).Build()})
+				replies, err := c.Send(t.Context(), Trip{Cmds: []rueidis.Completed{c.Command("PING"), c.Command("ECHO", want)}})
 				if err != nil {
 					t.Error(err)
-				} else if got, _ := results[1].ToString(); got != want {
+				} else if got, _ := replies.Cmd(1).ToString(); got != want {
 					t.Errorf("call %s got the reply %q", want, got)
 				}
 			})
@@ -104,6 +108,52 @@ func TestCallsBeyondThePlacesShareThem(t *testing.T) {
 			t.Errorf("the calls took %d round trips, want 2", took/roundTrip)
 		}
 	})
+}
+
+// A caller that leaves takes nothing from the others, and each gets the replies to its own commands and keys.
+func TestCallersShareTripsAndKeepTheirOwnReplies(t *testing.T) {
+	for _, roundTrip := range []time.Duration{quickTrip / 2, 10 * quickTrip} {
+		synctest.Test(t, func(t *testing.T) {
+			c := dialEcho(t, roundTrip)
+			var callers sync.WaitGroup
+			var shared atomic.Int32
+			for i := range 1000 {
+				callers.Go(func() {
+					name := strconv.Itoa(i)
+					trip := Trip{Keys: []string{name + "a", name + "b", name + "c"}[:1+i%3]}
+					if i%2 == 0 {
+						trip.Cmds = []rueidis.Completed{c.Command("ECHO", name)}
+					}
+					ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i%10)*time.Hour+roundTrip/2)
+					defer cancel()
+					replies, err := c.Send(ctx, trip)
+					if leaves := i%10 == 0; err != nil || leaves {
+						if !leaves || err == nil && replies.Key(0).Error() == nil {
+							t.Errorf("caller %d got the error %v", i, err)
+						}
+						return
+					}
+					for j, key := range trip.Keys {
+						if got, err := replies.Key(j).ToString(); got != key {
+							t.Errorf("the key %s has the value %q: %v", key, got, err)
+						}
+					}
+					if i%2 == 0 {
+						if got, err := replies.Cmd(0).ToString(); got != name {
+							t.Errorf("caller %d got the reply %q: %v", i, got, err)
+						}
+					}
+					if replies.keys > len(trip.Keys) {
+						shared.Add(1)
+					}
+				})
+			}
+			callers.Wait()
+			if n := shared.Load(); n < 500 {
+				t.Errorf("only %d callers shared a trip", n)
+			}
+		})
+	}
 }
 
 func TestFilterPassesRepliesHoweverTheyAreCut(t *testing.T) {

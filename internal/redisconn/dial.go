@@ -26,6 +26,7 @@ const (
 	Tracked             // the same, with pushes if the server can send them
 	Sentinel            // questions to a sentinel
 	Large               // large values, to and from a primary that also has a Tracked connection
+	lone                // one caller at a time, on its own goroutine
 )
 
 // A dialing is one call of Dial, which may open several sockets to learn what the server accepts.
@@ -189,10 +190,8 @@ func (d *dialing) handshake(ctx context.Context, bare bool) (*Conn, error) {
 		Addr:     o.InitAddress[0],
 		probe:    []string{"PING"},
 		sentinel: d.use == Sentinel,
-		byKey:    d.config.byKey,
-		primary:  d.config.option.Sentinel.MasterSet,
+		config:   d.config,
 		inFlight: make(chan struct{}, maxInFlight),
-		waiting:  make(chan *waitingCall),
 	}
 	c.tracking.requests = map[string]*trackingRequest{}
 	var err error

@@ -145,10 +145,10 @@ func Resolve(from, host, port string) string {
 
 // Primary asks a sentinel where the primary is.
 func (c *Conn) Primary(ctx context.Context) (Layout, error) {
-	addr, err := c.Ask(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", c.primary).AsStrSlice()
+	addr, err := c.Ask(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", c.config.option.Sentinel.MasterSet).AsStrSlice()
 	if rueidis.IsRedisNil(err) || err == nil && len(addr) != 2 {
 		return Layout{}, fmt.Errorf("redis: %s: the sentinel monitors no primary named %q; check the name (%w)",
-			c.Addr, c.primary, backend.ErrRefused)
+			c.Addr, c.config.option.Sentinel.MasterSet, backend.ErrRefused)
 	}
 	if err != nil {
 		return Layout{}, c.Explain(err)
@@ -158,7 +158,7 @@ func (c *Conn) Primary(ctx context.Context) (Layout, error) {
 
 // Epoch asks a sentinel for the number of the last failover it knows of, and is 0 if it will not say.
 func (c *Conn) Epoch(ctx context.Context) uint64 {
-	state, _ := c.Ask(ctx, "SENTINEL", "MASTER", c.primary).AsStrMap()
+	state, _ := c.Ask(ctx, "SENTINEL", "MASTER", c.config.option.Sentinel.MasterSet).AsStrMap()
 	epoch, _ := strconv.ParseUint(state["config-epoch"], 10, 64)
 	return epoch
 }

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"sync/atomic"
+	"time"
 )
 
 // crowd is the number of calls in flight from which writes are worth gathering.
@@ -119,6 +120,9 @@ func (s *socket) Write(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// SetDeadline does nothing. A call ends with its context, and a timer for each would only cost time.
+func (s *socket) SetDeadline(time.Time) error { return nil }
 
 // Close never blocks: it skips TLS's goodbye, which waits for a silent peer.
 func (s *socket) Close() error {

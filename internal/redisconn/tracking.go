@@ -44,7 +44,7 @@ func (c *Conn) Track(ctx context.Context, prefix string) (bool, error) {
 		granted bool
 		err     error
 	)
-	if prefix != "" && !c.byKey {
+	if prefix != "" && !c.config.byKey {
 		granted, err = c.requestTracking(ctx, prefix)
 	}
 	if !granted && err == nil {

@@ -26,6 +26,7 @@ type Found struct {
 	Dependency      // Value is set if it is Inherited
 	Inherited  bool // from an entry that the load read
 	Tagged     bool // the load named it as a tag
+	since      Tick // when it was first inherited
 }
 
 // A Summary says what the entries that a load read mean for its own result.
@@ -52,6 +53,14 @@ func (c *Collector) Found() []Found { return c.found }
 func (c *Collector) Inherited(s *State) bool {
 	f := c.find(s)
 	return f != nil && f.Inherited
+}
+
+// InheritedAt returns when the load first read something that rests on the generation, or 0 if it has not.
+func (c *Collector) InheritedAt(s *State) Tick {
+	if f := c.find(s); f != nil {
+		return f.since
+	}
+	return 0
 }
 
 // Summary sums up the entries so far.
@@ -99,6 +108,7 @@ func (c *Collector) inherit(b *Basis, trusted time.Duration) {
 		}
 		if !f.Inherited {
 			f.Inherited, f.Value = true, d.Value
+			f.since = c.mirror.Tick()
 		} else if f.Value != d.Value && f.Value != 0 && d.Value != 0 {
 			c.Doubt() // one generation was seen with two values, so part of the result is out of date already
 		}

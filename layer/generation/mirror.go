@@ -100,6 +100,9 @@ func (m *Mirror) Len() (n int) {
 // Hold returns the state of the generation at key, and keeps it in the mirror until Release.
 func (m *Mirror) Hold(key string) *State {
 	shard, hash := m.shard(key)
+	if s := shard.find(hash, key); s != nil && s.Retain() { // every read holds the wide ones, so spare it the lock
+		return s
+	}
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	s := shard.find(hash, key)

@@ -19,8 +19,15 @@ func answered(err error) bool {
 // call runs ops within limit, and tells the breaker how it went. It returns an error only if a
 // node was not reached.
 func (l *Link) call(ctx context.Context, ops []backend.Op, limit time.Duration) (failure error) {
-	bounded, cancel := l.withTimeout(ctx, limit)
-	defer cancel()
+	bounded := &tripContext{caller: ctx}
+	defer bounded.release()
+	if limit < 16*deadlineStep { // too short to be cut by a step
+		exact, cancel := context.WithTimeout(context.Background(), limit)
+		defer cancel()
+		bounded.deadline = exact
+	} else {
+		bounded.deadline = l.deadlineAt(l.mirror.Now() + limit)
+	}
 	answers := l.breaker.answers.Load()
 	l.do(bounded, ops)
 	late := bounded.Err() != nil

@@ -1,7 +1,9 @@
 package remote
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -9,8 +11,7 @@ import (
 // deadlineStep is the grain of shared deadlines.
 const deadlineStep = 2 * time.Millisecond
 
-// deadlines lets round trips that must end at about the same time share one timer. It serves
-// contexts that cannot be cancelled, such as that of every load that runs apart from its caller.
+// deadlines lets round trips that must end at about the same time share one timer.
 type deadlines [64]atomic.Pointer[deadline]
 
 type deadline struct {
@@ -19,26 +20,77 @@ type deadline struct {
 	stop context.CancelFunc // never needed: it ends by itself within one budget
 }
 
-// withTimeout is context.WithTimeout, but may end up to deadlineStep early.
-func (l *Link) withTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	if ctx.Done() != nil || limit < 16*deadlineStep {
-		return context.WithTimeout(ctx, limit)
-	}
-	step := int64((l.mirror.Now() + limit) / deadlineStep)
+// deadlineAt returns a context that ends at the given time on the mirror's clock, or up to deadlineStep before.
+func (l *Link) deadlineAt(at time.Duration) context.Context {
+	step := int64(at / deadlineStep)
 	place := &l.deadlines[step%int64(len(l.deadlines))]
 	d := place.Load()
 	if d == nil || d.step != step {
 		d = &deadline{step: step}
-		d.Context, d.stop = context.WithDeadline(context.Background(), l.mirror.Start().Add(time.Duration(step)*deadlineStep))
+		end := l.mirror.Start().Add(time.Duration(step) * deadlineStep)
+		d.Context, d.stop = context.WithDeadline(context.Background(), end)
 		place.Store(d)
 	}
-	return &withValues{d.Context, ctx}, func() {}
+	return d.Context
 }
 
-// withValues is a context with the values of another.
-type withValues struct {
-	context.Context
-	values context.Context
+// A tripContext has its caller's values, and ends with its caller or at a deadline. Joining the two into one
+// Done channel costs a tenth of a read from Redis, so that is left until a backend asks for it.
+type tripContext struct {
+	caller, deadline context.Context
+
+	mu     sync.Mutex // guards what follows
+	joined context.Context
+	cancel context.CancelFunc
 }
 
-func (c *withValues) Value(key any) any { return c.values.Value(key) }
+// Either returns the two contexts, for a backend that can wait for both.
+func (c *tripContext) Either() (_, _ context.Context) { return c.caller, c.deadline }
+
+func (c *tripContext) Deadline() (time.Time, bool) {
+	own, _ := c.deadline.Deadline()
+	if callers, ok := c.caller.Deadline(); ok && callers.Before(own) {
+		return callers, true
+	}
+	return own, true
+}
+
+func (c *tripContext) Done() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.joined != nil:
+	case c.caller.Done() == nil:
+		c.joined = c.deadline
+	default:
+		end, _ := c.deadline.Deadline()
+		c.joined, c.cancel = context.WithDeadline(c.caller, end)
+	}
+	return c.joined.Done()
+}
+
+// ending returns the context whose end Done reports, or the deadline if Done has not been called.
+func (c *tripContext) ending() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cmp.Or(c.joined, c.deadline)
+}
+
+func (c *tripContext) Err() error { return cmp.Or(c.caller.Err(), c.deadline.Err(), c.ending().Err()) }
+
+// Value asks the context behind Done first, so that package context finds that, and needs no goroutine to follow it.
+func (c *tripContext) Value(key any) any {
+	if value := c.ending().Value(key); value != nil {
+		return value
+	}
+	return c.caller.Value(key)
+}
+
+// release frees what Done has set up.
+func (c *tripContext) release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cancel != nil {
+		c.cancel()
+	}
+}

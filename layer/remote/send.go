@@ -82,7 +82,7 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 		l.log.lastFailure.Store(&errNoTime)
 		return l.skip(b, timedOut)
 	}
-	err := l.callIdentified(ctx, v, ops, left)
+	err := l.callIdentified(ctx, v, ops, start, left)
 	took := time.Since(start)
 	b.Spent += took
 	obs.BackendCall(ctx, step, start, took, err)
@@ -160,8 +160,10 @@ func (l *Link) noteRefusal(ops []backend.Op) {
 // callIdentified is call for a read. A new connection may lead to a primary that lacks recent deletes,
 // so a heartbeat must have identified it before an answer from it counts. That includes a connection
 // which the call itself makes.
-func (l *Link) callIdentified(ctx context.Context, v *backendState, ops []backend.Op, limit time.Duration) error {
-	deadline := time.Now().Add(limit)
+func (l *Link) callIdentified(
+	ctx context.Context, v *backendState, ops []backend.Op, start time.Time, limit time.Duration,
+) error {
+	deadline := start.Add(limit)
 	check := func() error {
 		if l.identified(v) {
 			return nil

@@ -1,0 +1,113 @@
+package cache_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lamina/lamina/backend"
+)
+
+// missing returns an entity whose reads have all missed, so that its next lookup makes the claim too.
+func missing(t *testing.T, n *node, spec revSpec) *revEntity {
+	e := defineOn(n, spec)
+	for id := range 40 {
+		wantGet(t.Context(), t, e, 1000+id, 0)
+	}
+	return e
+}
+
+func TestLikelyMissTakesTwoRoundTrips(t *testing.T) {
+	ctx, db, f := t.Context(), new(origin), onRedis(t)
+	n := f.node()
+	for name, spec := range map[string]revSpec{
+		"plain":  {Load: db.load},
+		"tagged": {Load: db.load, Tags: func(_ context.Context, id int) []string { return []string{fmt.Sprint("t", id)} }},
+		"many":   {LoadMany: db.loadMany},
+	} {
+		spec.Name = name
+		e := missing(t, n, spec)
+		n.wantTrips(2, func() { wantGet(ctx, t, e, 1, 0) })
+		n.wantTrips(0, func() { wantGet(ctx, t, e, 1, 0) })
+		wantCached(ctx, t, defineOn(f.node(), spec), 1, true)
+		if spec.LoadMany != nil {
+			n.wantTrips(2, func() { wantMany(ctx, t, e, idsBelow(50), 50) })
+		}
+	}
+	wantEqual(t, "leases left", len(f.keys("shop:lease:*")), 0)
+}
+
+func TestEarlyClaimStopsWhenReadsHit(t *testing.T) {
+	ctx, db, f := t.Context(), new(origin), onRedis(t)
+	x := missing(t, f.node(), revSpec{Load: db.load})
+	y := defineOn(f.node(), revSpec{LoadMany: db.loadMany})
+	wantMany(ctx, t, y, idsBelow(100), 100)
+	loads := db.count()
+	for id := range 100 {
+		wantGet(ctx, t, x, id, 0)
+	}
+	db.wantLoads(t, loads)
+	wantBetween(t, "leases that nobody needed", len(f.keys("shop:lease:*")), 0, 10)
+}
+
+func TestEarlyClaimHoldsTheLease(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fleet) {
+		ctx, db := t.Context(), new(origin)
+		x, y := missing(t, f.node(), revSpec{Load: db.load}), missing(t, f.node(), revSpec{Load: db.load})
+		loads, load := db.count(), db.stall(t)
+		first := goGet(ctx, t, x, 1)
+		load.await()
+		second := goGet(ctx, t, y, 1)
+		elapse(4 * time.Second) // longer than a lease that is not renewed
+		load.open()
+		first.want(0)
+		second.want(0)
+		db.wantLoads(t, loads+1)
+	})
+}
+
+func TestInvalidationAfterAnEarlyClaim(t *testing.T) {
+	ctx, db, f := t.Context(), new(origin), onRedis(t)
+	xn := f.node()
+	x, y := missing(t, xn, revSpec{Load: db.load}), defineOn(f.node(), revSpec{Load: db.load})
+	load := db.stall(t)
+	read := goGet(ctx, t, x, 1)
+	load.await()
+	xn.holdPushes()
+	db.set(1, 1)
+	noErr(t, y.Invalidate(ctx, 1))
+	load.open()
+	read.want(0)
+	wantGet(ctx, t, y, 1, 1)
+	xn.hear()
+	wantGet(ctx, t, x, 1, 1)
+}
+
+func TestEarlyClaimOfACallerThatLeavesHoldsUpNobody(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fleet) {
+		db, xn := new(origin), f.node()
+		x, y := missing(t, xn, revSpec{Load: db.load}), defineOn(f.node(), revSpec{Load: db.load})
+		ctx, leave := context.WithCancel(t.Context())
+		reply := xn.holdReply(opOn(backend.Add, ":lease:"))
+		read := goGet(ctx, t, x, 1)
+		reply.await()
+		leave()
+		reply.open()
+		read.wantErr(context.Canceled)
+		synctest.Wait()
+		start := time.Now()
+		wantGet(t.Context(), t, y, 1, 0)
+		wantEqual(t, "the wait", time.Since(start), 0)
+	})
+}
+
+func TestReadsThatMayNotLoadClaimNothingEarly(t *testing.T) {
+	ctx, db, f := t.Context(), new(origin), onRedis(t)
+	wantCached(ctx, t, missing(t, f.node(), revSpec{Load: db.load}), 1, false)
+	wantEqual(t, "generations that a Peek made", len(f.keys("shop:gen:record:item:1")), 0)
+
+	missing(t, f.node(), revSpec{Name: "rare", Load: db.load, StoreOnSecondUse: true})
+	wantEqual(t, "generations of keys that were not admitted", len(f.keys("shop:gen:record:rare:*")), 0)
+}

@@ -145,9 +145,10 @@ func (q *query) resultColumn(e expr) sqltext.Tokens {
 	return subplan.exprs["Output"][0].tokens
 }
 
+// isInUnion looks no higher than the subplan that the scan is in, outside which only its result is used.
 func (s *scan) isInUnion() bool {
-	for n := s.top.parent; n != nil; n = n.parent {
-		if !keepsSource(n) {
+	for n := s.top; n.parent != nil && !n.isSubplan(); n = n.parent {
+		if !keepsSource(n.parent) {
 			return true
 		}
 	}

@@ -94,6 +94,8 @@ func testJoins(t *testing.T, f *fixture) {
 		"issues by project_id, labels by issue_id (join)",
 		`SELECT 1 FROM issues WHERE user_id = (SELECT id FROM users WHERE name = $1)`,
 		"issues by user_id (join), users by name",
+		`SELECT 1 FROM events WHERE issue_id = (SELECT parent_id FROM issues WHERE id = $1)`,
+		"events by issue_id (join), issues by id",
 		`SELECT n FROM projects p LEFT JOIN (SELECT project_id, count(*) n FROM issues GROUP BY 1) c ON project_id = p.id
 			WHERE p.user_id = $1`, "issues by user_id (owner), projects by user_id",
 

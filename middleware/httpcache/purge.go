@@ -55,40 +55,39 @@ func (s *store) appendLocations(pages []page, at address, target *url.URL, respo
 }
 
 // serveUnsafe forwards a request that may change its target, and purges that unless the request fails.
+// Where a watcher runs, the instance also catches up with the database: before the handler, so that an
+// edit does not start from a stale row, and after it, so that the client sees its own write.
 //
-// The purge must come after the handler, which may commit its change last, and before the client sees
-// the status, since it may ask for the page at once. So the response is held back until the handler has
-// returned, and one purge does for both. A response that is flushed or large cannot wait, and takes two.
-//
-// It also catches up with the watched databases: before the handler, so that an edit never starts from a stale row,
-// and after it, for a write that did not go through a watcher's handle.
+// Both must come after the handler, which may commit its change last, and before the client sees the
+// status, since it may ask for the page at once. So the response is held back until the handler has
+// returned. A response that is flushed or large cannot wait, and has them done twice.
 func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
-	ctx, at, target := r.Context(), address{r.Host, forwarded.Host(r.Header), forwardedPrefix(r.Header)}, *requested(r)
+	ctx, target := r.Context(), *requested(r)
+	at := address{r.Host, forwarded.Host(r.Header), forwardedPrefix(r.Header)}
 	pages := h.appendChanged(nil, at, &target)
 	held := &heldResponse{ResponseWriter: w}
 	out := &writer{client: held, ctx: ctx, header: w.Header(), direct: true}
+	settle := func() error {
+		h.catchUp(ctx)
+		if out.status >= http.StatusBadRequest && ctx.Err() == nil {
+			return nil
+		}
+		return h.table.Invalidate(ctx, pages...)
+	}
 	withdraw := func() {}
 	onStatus := func() {
 		appendField(out.header, "Cache-Status", cacheStatus("method", ""))
-		if out.status >= http.StatusBadRequest {
-			return
+		if out.status < http.StatusBadRequest {
+			pages = h.appendLocations(pages, at, &target, out.header)
 		}
-		pages = h.appendLocations(pages, at, &target, out.header)
 		if !out.returned {
-			held.beforeSending = sync.OnceFunc(func() {
-				h.catchUp(ctx)
-				_ = h.table.Invalidate(ctx, pages...) // the last one reports
-			})
+			held.beforeSending = sync.OnceFunc(func() { _ = settle() }) // the last one reports a failure
 			withdraw = h.pending.add(pages, held.beforeSending)
 		}
 	}
 	out.onStatus = onStatus
 	defer func() { // also after a panic, or if the client has left, when nobody knows what has changed
-		h.catchUp(ctx)
-		var err error
-		if out.status < http.StatusBadRequest || ctx.Err() != nil {
-			err = h.table.Invalidate(ctx, pages...)
-		}
+		err := settle()
 		withdraw()
 		h.table.Skip(ctx, err)
 		held.beforeSending = nil

@@ -62,10 +62,13 @@ var (
 var (
 	Credentials = reason("credentials", Guard,
 		"the request has cookies or credentials, and the response does not say that it is for everyone",
-		"If it is, set Public or send Cache-Control: public. If not, add an Identity dimension, or send private. "+
-			"If the header or cookie says nothing of who asks, add it to UnkeyedHeaders or IgnoreCookies.")
+		"If authentication runs before the cache, and all who pass it may have the same response, set Public; "+
+			"if each user has their own, add an Identity dimension. If anyone may see it, send Cache-Control: public; "+
+			"if not, private. List a header or cookie that says nothing of who asks in UnkeyedHeaders or IgnoreCookies.")
 	CallCredentials = reason("call_credentials", Guard,
-		"the call has cookies or credentials", "Put an Identity dimension in Scope or Vary.")
+		"the call has cookies or credentials", "Put an Identity dimension in Scope or Vary. "+
+			`For one fixed account: keyspace.NewDimension("account", &keyspace.DimensionOptions{Identity: true, From: …}), `+
+			"with a From that returns a constant.")
 	InnerTransport = reason("inner_transport", Guard,
 		"the next transport adds something to the call that the key lacks",
 		"Put what adds it outside the caching transport. "+

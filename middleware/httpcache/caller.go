@@ -81,8 +81,8 @@ func (s *store) namesOf(names []string, h http.Header, kind fieldname.Kind) []st
 
 // makesVariant reports whether a header of the request makes a variant of a response that states no lifetime.
 func (q *lookup) makesVariant(name string, kind fieldname.Kind) bool {
-	// A Transport's Identity often stands for one token that serves many tenants, so it vouches for no header.
-	if kind != fieldname.Negotiation && (kind != fieldname.Unknown || q.trusted && !q.outbound) {
+	// An Identity vouches for no header: one user or token may serve many tenants.
+	if kind != fieldname.Negotiation && (kind != fieldname.Unknown || q.opts.Public) {
 		return false
 	}
 	lines := q.r.Header[name]

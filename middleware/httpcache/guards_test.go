@@ -51,6 +51,10 @@ func TestWhichHeadersKeepRequestsApart(t *testing.T) {
 		maxAge  = "Cache-Control: max-age=60"
 	)
 	public := httpcache.Options{TTL: time.Minute, Public: true}
+	ann := keyspace.NewDimension("user", &keyspace.DimensionOptions{
+		Identity: true, From: func(context.Context) (string, bool) { return "ann", true },
+	})
+	identity := httpcache.Options{TTL: time.Minute, Vary: []*keyspace.Dimension{ann}}
 	guessing := httpcache.Options{MaxHeuristicTTL: time.Hour}
 	unkeyed := httpcache.Options{TTL: time.Minute, UnkeyedHeaders: []string{" x-* ", "X-Page-Token", "accept-language"}}
 	for _, tt := range []struct {
@@ -71,6 +75,8 @@ func TestWhichHeadersKeepRequestsApart(t *testing.T) {
 		{guessing, "Last-Modified: " + aYearAgo, "X-Tenant: a", "X-Tenant: a", true},
 		{minute, maxAge, "X-Tenant: a|Accept: a/b", "X-Tenant: b", true},
 		{public, "", "X-Tenant: a|Cookie: a=1", "X-Tenant: b|X-Auth-Token: b", true},
+		{identity, "", "X-Tenant: a|Cookie: a=1", "X-Tenant: b|Cookie: a=1", false},
+		{identity, "", "X-Tenant: a|Cookie: a=1", "X-Tenant: a|Cookie: a=2", true},
 
 		{unkeyed, "", "X-Tenant: a|X-Page-Token: 1|Accept-Language: de", "", true},
 		{unkeyed, "", "X-Auth-Token: a", "", false},

@@ -44,10 +44,14 @@ func (q *lookup) begin() bypass {
 	// A HEAD has no body to store, so on a miss it is passed on as it is.
 	q.peek = q.r.Method == http.MethodHead || q.requested.onlyIfCached
 	q.search.further = q.opts.MaxVariants - 1
-	if detail := q.obstacle(); detail != "" {
-		return bypass{forward: "bypass", detail: detail}
+	detail := q.obstacle()
+	switch {
+	case detail == "":
+		return bypass{}
+	case detail == "userinfo" && q.outbound:
+		return bypass{"bypass", detail, errors.New("the URL holds a user; give it to Request.SetBasicAuth instead")}
 	}
-	return bypass{}
+	return bypass{forward: "bypass", detail: detail}
 }
 
 func (q *lookup) obstacle() (detail string) {

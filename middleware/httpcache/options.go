@@ -54,8 +54,8 @@ type Options struct {
 
 	// UnkeyedHeaders names request headers that do not affect a response. Where a response states no
 	// lifetime of its own, any other header makes a variant, unless it is known to be harmless, as
-	// User-Agent and tracing headers are, or a binder has put it in the key. Under a Middleware's Public
-	// or Identity dimension only Accept and Accept-Language do.
+	// User-Agent and tracing headers are, or a binder has put it in the key. Under Public, only Accept
+	// and Accept-Language do.
 	//
 	// A name that ends in * is a prefix. A whole name also excuses a header that only looks like a
 	// credential. The handler still sees them all. Changing the list gives the middleware new keys.

@@ -121,7 +121,7 @@ func (q *lookup) decide(h head, now time.Time) decision {
 	if name := q.barredBy(r.Audience, s.isOpen(&d), vary); name != "" {
 		return decision{refusal: credentials, saw: name}
 	}
-	if !s.outbound && (s.trusted || d.forCaches()) {
+	if !s.outbound && (s.opts.Public || d.forCaches()) {
 		r.unkeyed = q.unknownHeaderBeyond(vary)
 	}
 

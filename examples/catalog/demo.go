@@ -40,6 +40,9 @@ func runDemo(ctx context.Context, db database, open func() (backend.Backend, err
 	if err := caches[0].Health(ctx); err != nil {
 		return fmt.Errorf("check REDIS_URL, or unset it: %w", err)
 	}
+	if _, err := db.ExecContext(ctx, sampleOrders); err != nil {
+		return err
+	}
 	var instances [3]*Catalog
 	for i := range instances {
 		var err error
@@ -140,5 +143,7 @@ func runDemo(ctx context.Context, db database, open func() (backend.Backend, err
 	s.check(a.SetPrice(shop, kettle, 2100))
 	onC.getOnceDropped(shop, kettle)
 	onB.getOnceDropped(shop, kettle)
+
+	s.playReports(ctx, db.DB, a)
 	return s.err
 }

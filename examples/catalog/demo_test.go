@@ -39,6 +39,8 @@ B miss {915 Kettle 2100}
 
 var readLine = regexp.MustCompile(`(?m)^  (\w)  (.+?) +catalog-demo:\S+ +(.+)$`)
 
+var reports = regexp.MustCompile(`(?s)sql.Open +Parasol .*sqlcache.Open +Parasol .*sqlcache.Open +Kettle `)
+
 func checkDemo(t *testing.T, opts options) {
 	var out, reads strings.Builder
 	must(t, run(t.Context(), opts, &out))
@@ -47,6 +49,9 @@ func checkDemo(t *testing.T, opts options) {
 	}
 	if reads.String() != wantReads {
 		t.Errorf("the demo printed:\n%s\nwant these reads:\n%s", out.String(), wantReads)
+	}
+	if !reports.MatchString(out.String()) {
+		t.Errorf("the demo's reports are wrong:\n%s", out.String())
 	}
 }
 

@@ -84,6 +84,11 @@ var (
 		"the rows that one of its queries reads cannot be told", "See the statement's reason, in the log.")
 	WroteToDatabase = reason("wrote", Routine,
 		"its loader wrote to the database", "Move the write out of the loader.")
+	UnsafeStatement = reason("unsafe_statement", Routine,
+		"the query may give another result with no row changed, or its connection has session state",
+		"See the statement's reason.")
+	DoesNotPay = reason("does_not_pay", Routine,
+		"the statement's hits save less than its fills cost", "See which changes drop its results.")
 )
 
 // MaxReasons is more than the greatest Reason.

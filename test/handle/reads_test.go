@@ -24,7 +24,6 @@ import (
 	"github.com/lamina/lamina/middleware/grpccache"
 	"github.com/lamina/lamina/middleware/httpcache"
 	"github.com/lamina/lamina/sqlwatch"
-	"github.com/lamina/lamina/statuspage"
 )
 
 func TestAResultDependsOnWhatItsLoaderQueried(t *testing.T) {
@@ -316,10 +315,9 @@ func TestExplainAndTheStatusPageSayWhatAStatementDependsOn(t *testing.T) {
 
 	in.query(join, 10).want("Ada")
 	in.query(`SELECT seen FROM users WHERE id = 1`).want("0")
-	w := httptest.NewRecorder()
-	must(statuspage.New(in.cache, statuspage.Options{})).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	page := in.statusPage()
 	for _, words := range []string{"JOIN users u", "which is a Busy column"} {
-		if !strings.Contains(w.Body.String(), words) {
+		if !strings.Contains(page, words) {
 			t.Errorf("the status page does not say %q", words)
 		}
 	}

@@ -1,0 +1,129 @@
+package sqlcache
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lamina/lamina/internal/metrics"
+)
+
+// A trackedConn is a connection of a watcher's handle.
+type trackedConn interface {
+	driver.ExecerContext
+	driver.QueryerContext
+	driver.ConnPrepareContext
+	driver.ConnBeginTx
+	driver.NamedValueChecker
+	driver.Pinger
+
+	// Baseline returns a digest of the database, the role and the settings that change results. ok is false if
+	// those have changed since the connection was opened, or a transaction is open.
+	Baseline(context.Context) (digest string, ok bool)
+	// Judge says what a query depends on, or why its result may differ from one run to the next.
+	// lasting reports whether that holds whatever the arguments.
+	Judge(context.Context, string, []driver.NamedValue) (_ metrics.Statement, lasting bool, err error)
+	// Spent returns how long the connection has taken so far to make loads depend on its queries.
+	Spent() time.Duration
+	// Closed may be called at any time.
+	Closed() bool
+	WithDriverConn(context.Context, func(driverConn any) error) error
+}
+
+// A pool lends the connections of a watcher's handle.
+type pool struct {
+	db *sql.DB
+
+	baseline atomic.Pointer[string] // of the connection that was last given back unaltered
+
+	// A program with one connection may set that up, or begin a transaction on it, through the pool. So while any
+	// has been given back altered, a query has to see its connection before it may take a cached result.
+	anyAltered atomic.Bool
+	mu         sync.Mutex // guards altered
+	altered    map[trackedConn]bool
+}
+
+// A loan is a connection that has been taken from the pool.
+type loan struct {
+	trackedConn
+	lent   *sql.Conn
+	used   bool // something of the service's has run on it
+	broken bool
+}
+
+var errNotTracked = errors.New("sqlcache: field DB is not a watcher's handle; make it from the connector of Track")
+
+func (p *pool) borrow(ctx context.Context) (*loan, error) {
+	lent, err := p.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l := &loan{lent: lent}
+	// The connection is used after Raw has returned. Nothing else touches it until lent is closed.
+	err = lent.Raw(func(driverConn any) error {
+		var ok bool
+		if l.trackedConn, ok = driverConn.(trackedConn); !ok {
+			return errNotTracked
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, errors.Join(err, lent.Close())
+	}
+	return l, nil
+}
+
+// askPatience bounds asking a connection that is given back whether it has been altered.
+const askPatience = 5 * time.Second
+
+// giveBack reports whether the connection is as it was opened.
+func (p *pool) giveBack(l *loan) (unaltered bool) {
+	if l.broken {
+		_ = l.lent.Raw(func(any) error { return driver.ErrBadConn }) // which closes it
+		return false
+	}
+	defer l.lent.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), askPatience)
+	defer cancel()
+	baseline, unaltered := l.Baseline(ctx)
+	if known := p.baseline.Load(); unaltered && (known == nil || *known != baseline) {
+		p.baseline.Store(&baseline)
+	}
+	if unaltered && !p.anyAltered.Load() {
+		return true
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.altered[l.trackedConn] = !unaltered
+	maps.DeleteFunc(p.altered, func(c trackedConn, altered bool) bool { return !altered || c.Closed() })
+	p.anyAltered.Store(len(p.altered) > 0)
+	return unaltered
+}
+
+// convert does to a query's arguments what database/sql would have done for the driver.
+func (l *loan) convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
+	converted := make([]driver.NamedValue, 0, len(args))
+	for _, arg := range args {
+		arg.Ordinal = len(converted) + 1
+		err := l.CheckNamedValue(&arg)
+		if errors.Is(err, driver.ErrSkip) {
+			arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
+		}
+		switch {
+		case err == nil:
+			converted = append(converted, arg)
+		case errors.Is(err, driver.ErrRemoveArgument):
+		case arg.Name != "":
+			return nil, fmt.Errorf("sql: converting argument with name %q type: %w", arg.Name, err)
+		default:
+			return nil, fmt.Errorf("sql: converting argument $%d type: %w", arg.Ordinal, err)
+		}
+	}
+	return converted, nil
+}

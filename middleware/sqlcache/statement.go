@@ -1,0 +1,156 @@
+package sqlcache
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql/driver"
+	"hash/maphash"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/middleware/sqlcache/internal/budget"
+)
+
+const (
+	maxStatements     = 2000     // beyond that, one that has not been used lately is forgotten
+	maxStatementBytes = 64 << 10 // a longer one goes to the database
+
+	// A new statement costs an analysis, which never pays if a program writes its values into the text.
+	// So there is a limit on them, and the last half of the burst is for texts that have been seen before.
+	newStatementsPerSecond = 5
+	newStatementsBurst     = 600
+
+	judgeAgainAfter = time.Second // a statement that was refused
+)
+
+// A statement is what the handle knows of one text.
+type statement struct {
+	text   string
+	digest [sha256.Size]byte
+	part   metrics.Part
+	budget budget.Budget
+
+	used    atomic.Bool               // since the last search for one to forget
+	verdict atomic.Pointer[judgement] // nil until it has been run here
+}
+
+type judgement struct {
+	metrics.Statement
+	at time.Time
+}
+
+// refused reports whether the statement's results may not be stored, whatever its arguments.
+func (st *statement) refused() bool {
+	verdict := st.verdict.Load()
+	return verdict != nil && verdict.Refusal != ""
+}
+
+// judge reports whether the result of running the statement on conn may be stored.
+func (st *statement) judge(ctx context.Context, conn trackedConn, args []driver.NamedValue) bool {
+	found, lasting, err := conn.Judge(ctx, st.text, args)
+	if err == nil && lasting {
+		st.verdict.Store(&judgement{found, time.Now()})
+	}
+	return err == nil && found.Refusal == ""
+}
+
+// reconsider judges a refused statement again now and then, since the schema may have changed.
+func (st *statement) reconsider(ctx context.Context, conn trackedConn, args []driver.NamedValue) {
+	if !st.refused() || time.Since(st.verdict.Load().at) < judgeAgainAfter {
+		return
+	}
+	if _, ok := conn.Baseline(ctx); ok {
+		st.judge(ctx, conn, args)
+	}
+}
+
+// statements holds those that the handle caches.
+type statements struct {
+	byText sync.Map
+	admit  *rate.Limiter
+	seed   maphash.Seed
+	seen   sightings
+
+	mu    sync.Mutex // for adding to byText, and guards count
+	count int
+}
+
+func (s *statements) init() {
+	s.admit = rate.NewLimiter(newStatementsPerSecond, newStatementsBurst)
+	s.seed = maphash.MakeSeed()
+}
+
+// startsAsQuery only spares writes a trip to the cache. The analysis says what a statement is.
+var startsAsQuery = regexp.MustCompile(`(?i)^(?:[\s(]|--[^\n]*\n|/\*(?s:.*?)\*/)*(?:select|with|values|table)\b`)
+
+// find returns nil for a statement that is not to be cached.
+func (s *statements) find(text string) *statement {
+	if known, ok := s.byText.Load(text); ok {
+		st := known.(*statement)
+		if !st.used.Load() {
+			st.used.Store(true)
+		}
+		return st
+	}
+	if len(text) > maxStatementBytes || !startsAsQuery.MatchString(text) {
+		return nil
+	}
+	seen := s.seen.add(maphash.String(s.seed, text))
+	if !seen && s.admit.Tokens() < newStatementsBurst/2 || !s.admit.Allow() {
+		return nil
+	}
+	return s.add(&statement{text: strings.Clone(text), digest: sha256.Sum256([]byte(text))})
+}
+
+func (s *statements) add(st *statement) *statement {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.count >= maxStatements {
+		for text, other := range s.byText.Range {
+			if !other.(*statement).used.Swap(false) {
+				s.byText.Delete(text)
+				s.count--
+				break
+			}
+		}
+	}
+	known, loaded := s.byText.LoadOrStore(st.text, st)
+	if !loaded {
+		s.count++
+	}
+	return known.(*statement)
+}
+
+// list describes the statements for the status page.
+func (s *statements) list(entity string) (all []metrics.Statement) {
+	for _, value := range s.byText.Range {
+		st := value.(*statement)
+		var shown metrics.Statement
+		if verdict := st.verdict.Load(); verdict != nil {
+			shown = verdict.Statement
+		}
+		shown.SQL = st.text
+		shown.Entity = entity
+		shown.Part = &st.part
+		if shown.Refusal == "" {
+			shown.Skipped = st.budget.Verdict()
+		}
+		all = append(all, shown)
+	}
+	return all
+}
+
+// sightings remembers the hashes of what has been asked for lately.
+type sightings [1 << 17]atomic.Uint32
+
+// add reports whether the hash was there already.
+func (s *sightings) add(hash uint64) bool {
+	mark := uint32(hash>>32) | 1
+	return s[hash%uint64(len(s))].Swap(mark) == mark
+}

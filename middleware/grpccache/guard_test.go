@@ -100,6 +100,34 @@ func TestCacheBeforeAuthenticationAnswersNoStranger(t *testing.T) {
 	}
 }
 
+// The log's remedy for a handler that reads its request id must not let a stranger past authentication.
+func TestListedMetadataAnswersNoStranger(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		config := cache.Config{UnkeyedContextValues: incomingMetadata}
+		x := start(t, setup{kind: k, service: new(service), inner: step(requireToken).options(), config: config})
+		x.call(t.Context(), "authorization", "secret-ann", "x-request-id", "1").want(t, "1", "miss")
+		x.call(t.Context(), "authorization", "secret-ann", "x-request-id", "2").want(t, "1", "hit")
+		wantCode(t, x.call(t.Context()), codes.Unauthenticated)
+	})
+}
+
+func TestOneUserOfTwoShopsGetsTheReplyOfEach(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		var log logbook
+		identify := step(func(ctx context.Context) (context.Context, error) { return member.With(ctx, "ann"), nil })
+		s := &service{before: func(ctx context.Context, _ int) error {
+			metadata.ValueFromIncomingContext(ctx, "x-shop")
+			return nil
+		}}
+		m := grpccache.Method{TTL: time.Hour, Vary: dims{member}}
+		x := start(t, setup{kind: k, service: s, outer: identify.options(), method: m, config: log.config()})
+		x.call(t.Context(), "authorization", "secret-1", "x-shop", "berlin").want(t, "1", "miss")
+		x.call(t.Context(), "authorization", "secret-1", "x-shop", "paris").want(t, "2", "miss")
+		x.call(t.Context(), "authorization", "secret-2", "x-shop", "berlin").want(t, "1", "hit")
+		log.want(t, "x-shop", "UnkeyedMetadata")
+	})
+}
+
 func TestWaiterDoesNotSkipAuthentication(t *testing.T) {
 	each(t, serverKinds, func(t *testing.T, k kind) {
 		s, resume := stalled(succeed)

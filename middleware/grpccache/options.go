@@ -51,7 +51,8 @@ type Method struct {
 
 	// UnkeyedMetadata names metadata that replies do not depend on: "x-call-id", or "x-debug-*".
 	// The server still gets it. All other metadata is in a client's key, except that of common tracers and balancers.
-	// So it is in a server's, if the From function of one of its dimensions reads the metadata.
+	// So it is in a server's, if a dimension's From reads the metadata or cache.Config.UnkeyedContextValues lists it.
+	// Under an Identity that no Binding sets, a server's key holds all of that but the credentials and ":authority".
 	UnkeyedMetadata []string
 
 	// IgnoreCredentials says that a client gets the same reply whatever credentials it presents. Without it, or an

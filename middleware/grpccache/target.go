@@ -12,6 +12,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
 )
 
 const credentialsRemedy = "put an Identity dimension in Scope or Vary, " +
@@ -56,13 +57,28 @@ func (c *clientCall) target(ctx context.Context) (string, error) {
 	return withDigest(target, c.sentFields.Append(rest, md, skipCredentials)), nil
 }
 
-// target returns what stands for a server in a key.
+// incomingKey is the name by which Config.UnkeyedContextValues lists the incoming metadata.
+const incomingKey = "google.golang.org/grpc/metadata.mdIncomingKey"
+
+// target returns what stands for a server in a key. Where a read of the metadata would not keep a reply
+// from being stored, it holds the metadata. An identity stands for the credentials, but for nothing else:
+// one user may ask for several tenants.
 func (c *serverCall) target(ctx context.Context) string {
-	if !c.fromMetadata {
+	excused := c.fromMetadata || c.table.Lists(incomingKey)
+	if !excused && !fieldkey.Identified(ctx, c.serverDims) {
 		return serverTarget
 	}
 	md, _ := metadata.FromIncomingContext(ctx)
-	return withDigest(serverTarget, c.receivedFields.Append(nil, md, false))
+	if !excused {
+		// A plain call keeps the plain target, under which the status page looks for its reply.
+		delete(md, ":authority")
+		delete(md, "content-type")
+		delete(md, StatusKey)
+		for _, d := range c.serverDims {
+			delete(md, ambient.From(ctx).BoundFrom(d))
+		}
+	}
+	return withDigest(serverTarget, c.receivedFields.Append(nil, md, !excused))
 }
 
 func withDigest(target string, rest []byte) string {

@@ -76,6 +76,6 @@ func (s *Selector) watch(name string, hash uint64) {
 		s.watched.Add(1)
 		s.first.LoadOrStore(strings.Clone(name), hash) // a framework may reuse the name's bytes
 	case seen && first != logged && first != hash && s.first.CompareAndSwap(name, first, logged):
-		s.Warn("calls that differ in "+name, "if replies do not depend on it, add it to "+s.Option)
+		s.Warn("calls that differ in "+name, "if nothing after the cache checks it or depends on it, add it to "+s.Option)
 	}
 }

@@ -21,17 +21,11 @@ import (
 
 // startFleet starts instances that share a Redis, and returns the last one's view of items.
 func startFleet(b *testing.B, d *database, url string, size int, opts sqlwatch.Options) (last *instance, items *view) {
-	var fleet []*instance
 	for range size {
 		last = d.instance(cache.Config{Backend: openRedis(b, url)}, opts)
-		items, fleet = last.items(), append(fleet, last)
+		items = last.items()
 	}
-	eventually(b, "all to join", func() bool {
-		return d.dialect == sqlwatch.SQLite || d.text("SELECT count(*) FROM lamina_app_relays") == fmt.Sprint(size)
-	})
-	for _, in := range fleet {
-		in.sync()
-	}
+	d.awaitFleet(size)
 	return last, items
 }
 
@@ -95,6 +89,60 @@ func benchmarkSync(b *testing.B, url string) {
 	reportTimes(b, times)
 }
 
+// The time is that of the call that follows a write through the watcher's handle, or of Sync.
+func BenchmarkCatchUp(b *testing.B) {
+	for _, tables := range []int{1, 201} {
+		b.Run(fmt.Sprint("tables=", tables), func(b *testing.B) {
+			d := newPostgres(b, testserver.Postgres(b, "fsync=on"))
+			d.createItems()
+			for i := 1; i < tables; i++ {
+				d.exec(fmt.Sprintf("CREATE TABLE t%d (id bigint PRIMARY KEY, item integer REFERENCES items, a text, b text, c text)", i))
+			}
+			in := d.instance(cache.Config{Backend: openRedis(b, testserver.Redis(b).URL())}, sqlwatch.Options{})
+			in.WatchAll()
+			items := in.items()
+			for name, after := range map[string]func(){"catch-up": in.catchUp, "sync": in.sync} {
+				b.Run(name, func(b *testing.B) {
+					var times []time.Duration
+					for b.Loop() {
+						name := rename(d, items, len(times))
+						times = append(times, timeUntil(func() bool { after(); return true }))
+						items.want("1", name)
+					}
+					reportTimes(b, times)
+				})
+			}
+		})
+	}
+}
+
+// The updates are of 30,000 rows, with and without a trigger in turn.
+func BenchmarkBulkUpdate(b *testing.B) {
+	for _, tenants := range []int{1, 60, 450, 30_000} {
+		b.Run(fmt.Sprint("tenants=", tenants), func(b *testing.B) {
+			d := newPostgres(b, testserver.Postgres(b))
+			for _, table := range []string{"plain", "watched"} {
+				d.exec("CREATE TABLE "+table+" (id integer PRIMARY KEY, tenant uuid, n integer)", fmt.Sprintf(
+					"INSERT INTO %s SELECT i, md5((i %% %d)::text)::uuid, 0 FROM generate_series(1, 30000) AS i", table, tenants))
+			}
+			in := d.plainInstance()
+			in.Rows("watched", "tenant")
+			must(b, in.Install(b.Context()))
+			update := func(table string) float64 {
+				d.exec("VACUUM " + table)
+				return timeUntil(func() bool { d.exec("UPDATE " + table + " SET n = n + 1"); return true }).Seconds()
+			}
+			var ratios []float64
+			for b.Loop() {
+				ratios = append(ratios, update("watched")/update("plain"))
+			}
+			slices.Sort(ratios)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(ratios[len(ratios)/2], "median-ratio")
+		})
+	}
+}
+
 // The time runs from when the replica has the change. A reader keeps the old name cached until then.
 func BenchmarkLateReplica(b *testing.B) {
 	d := newPostgres(b, testserver.Postgres(b, "fsync=on"))
@@ -135,7 +183,9 @@ func benchmarkPgbench(b *testing.B, server *testserver.PostgresServer) {
 	pgbench(plain, "--initialize", "--scale", "5")
 	pgbench(watched, "--initialize", "--scale", "5")
 	in := watched.instance(cache.Config{Backend: openRedis(b, testserver.Redis(b).URL())}, sqlwatch.Options{})
-	in.Rows("pgbench_accounts", "aid")
+	for _, key := range []string{"aid", "bid", "abalance"} {
+		in.Rows("pgbench_accounts", key)
+	}
 	in.start()
 
 	var ratios []float64

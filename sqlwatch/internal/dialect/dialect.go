@@ -134,7 +134,6 @@ type Batch struct {
 	To      Cursor
 	Receipt Receipt
 	More    bool // the span has more rows
-	Skipped bool // other relays have noted changes beyond Span.After
 }
 
 // A Fingerprint changes whenever a table's rows may have changed without a trigger's firing.

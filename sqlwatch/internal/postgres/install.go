@@ -26,6 +26,13 @@ type script struct {
 	names
 	dialect.Trigger
 	Keyed bool
+	Link  dialect.Link // the one that is being written out
+}
+
+// For returns s with a Link.
+func (s script) For(link dialect.Link) script {
+	s.Link = link
+	return s
 }
 
 // Tag quotes a statement's body, and starts the words that stand for its missing parts. No name holds it.
@@ -53,7 +60,7 @@ func (s script) Replaced() string {
 
 // render returns a statement that finds the watcher's schema for itself, if home is empty.
 func (d *Database) render(name, home string, t dialect.Trigger) string {
-	return templates.Render(name, script{names{d.cfg.Prefix, home}, t, d.cfg.Keyed})
+	return templates.Render(name, script{names: names{d.cfg.Prefix, home}, Trigger: t, Keyed: d.cfg.Keyed})
 }
 
 // Script implements [dialect.Installer]. It does no I/O.

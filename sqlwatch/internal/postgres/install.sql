@@ -119,23 +119,17 @@ END ${{.Tag}}$;
 --
 -- A session that applies replication reports nothing until a watcher has run on this database.
 DECLARE
-  reported pg_catalog.text := coalesce(pg_catalog.current_setting('lamina.{{.Function}}', true), '');
-  writable pg_catalog.bool;
+  reported pg_catalog.text := pg_catalog.current_setting('lamina.{{.Function}}', true);
   change pg_catalog.text;
   digest pg_catalog.text;
   {{- if .Busy}}
   quiet record;
-  {{- end}}
-  {{- if .Links}}
-  crossed pg_catalog.text[];
   {{- end}}
 BEGIN
   {{- if not .Links}}
   IF reported OPERATOR(pg_catalog.=) 'table' THEN RETURN NULL; END IF;
   {{- end}}
   BEGIN
-    writable := pg_catalog.has_table_privilege({{.Tag}}_outbox, 'INSERT')
-      AND NOT pg_catalog.row_security_active({{.Tag}}_outbox);
     {{- if .Busy}}
     IF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
       quiet := NEW;
@@ -147,6 +141,26 @@ BEGIN
     {{- else}}
     IF OLD OPERATOR(pg_catalog.*=) NEW THEN RETURN NULL; END IF;
     {{- end}}
+    {{- range .Parents}}
+    {{template "check parent" ($.For .)}}
+    {{- end}}
+    {{- range .Children}}
+    {{template "check children" ($.For .)}}
+    {{- end}}
+    {{- if .Links}}
+    IF reported OPERATOR(pg_catalog.=) 'table' THEN RETURN NULL; END IF;
+    {{- end}}
+    change := {{.Tag}}_change;
+    digest := pg_catalog.encode(pg_catalog.int8send(pg_catalog.hashtextextended(change, 0)), 'hex');
+    IF reported OPERATOR(pg_catalog.<>) '' THEN
+      IF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.<=) 512
+        AND pg_catalog.strpos(reported, digest) OPERATOR(pg_catalog.>) 0 THEN
+        RETURN NULL;
+      ELSIF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.>=) 8000 THEN
+        change := '';
+      END IF;
+    END IF;
+    IF {{template "unwritable" .}} THEN RETURN NULL; END IF;
     IF pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.=) 'replica' THEN
       FOR attempt IN 1..2 LOOP
         EXIT WHEN EXISTS (SELECT FROM {{.Tag}}_home.{{.P}}progress
@@ -155,59 +169,52 @@ BEGIN
         PERFORM pg_catalog.pg_advisory_xact_lock_shared(pg_catalog.hashtextextended('{{.P}}outbox', 2));
       END LOOP;
     END IF;
-    {{- range .Parents}}
-    IF {{range $i, $c := .Columns}}{{if $i}} AND {{end}}NEW.{{ident $c}} IS NOT NULL{{end}} AND {{template "moved" (.ChildKey)}} THEN
-      IF NOT EXISTS (SELECT FROM {{.Parent}} AS other WHERE other.{{ident .Owner}} OPERATOR(pg_catalog.=) NEW.{{ident .Owner}}
-        {{- $link := .}}{{range $i, $c := .Columns}}
-          AND other.{{ident (index $link.References $i)}} OPERATOR(pg_catalog.=) NEW.{{ident $c}}{{end}}) THEN
-        crossed := pg_catalog.array_append(crossed, '{{.ID}}');
-      END IF;
-    END IF;
-    {{- end}}
-    {{- range .Children}}
-    IF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' AND {{template "moved" (.ParentKey)}} THEN
-      crossed := pg_catalog.array_append(crossed, '{{.ID}}');
-    ELSIF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
-      IF EXISTS (SELECT FROM {{.Parent}} AS other
-        WHERE (other.{{ident .Owner}} OPERATOR(pg_catalog.=) OLD.{{ident .Owner}}) IS NOT TRUE
-        {{- range .References}}
-          AND other.{{ident .}} OPERATOR(pg_catalog.=) OLD.{{ident .}}{{end}}) THEN
-        crossed := pg_catalog.array_append(crossed, '{{.ID}}');
-      END IF;
-    END IF;
-    {{- end}}
-    change := {{.Tag}}_change;
   EXCEPTION WHEN OTHERS THEN
     change := '';
-    {{- if .Links}}
-    crossed := '{ {{- range $i, $l := .Links}}{{if $i}},{{end}}{{$l.ID}}{{end -}} }';
+    {{- range .Links}}
+    BEGIN {{template "crossed" ($.For .)}} EXCEPTION WHEN OTHERS THEN NULL; END;
     {{- end}}
-  END;
-  {{- if .Links}}
-  IF crossed IS NOT NULL THEN
     BEGIN
-      INSERT INTO {{.Tag}}_home.{{.P}}crossed SELECT pg_catalog.unnest(crossed);
+      IF reported OPERATOR(pg_catalog.=) 'table' OR {{template "unwritable" .}} THEN RETURN NULL; END IF;
     EXCEPTION WHEN OTHERS THEN
-      NULL;
-    END;
-  END IF;
-  IF reported OPERATOR(pg_catalog.=) 'table' THEN RETURN NULL; END IF;
-  {{- end}}
-  IF writable IS NOT TRUE THEN RETURN NULL; END IF;
-  digest := pg_catalog.encode(pg_catalog.int8send(pg_catalog.hashtextextended(change, 0)), 'hex');
-  IF reported OPERATOR(pg_catalog.<>) '' THEN
-    IF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.>=) 8000 THEN
-      change := '';
-    ELSIF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.<=) 1024
-      AND pg_catalog.strpos(reported, digest) OPERATOR(pg_catalog.>) 0 THEN
       RETURN NULL;
-    END IF;
-  END IF;
+    END;
+  END;
   INSERT INTO {{.Tag}}_home.{{.P}}outbox (table_name, column_names) VALUES ({{text .Table.Label}}, change);
   reported := pg_catalog.set_config('lamina.{{.Function}}',
-    CASE WHEN change OPERATOR(pg_catalog.=) '' THEN 'table' ELSE pg_catalog.textcat(reported, digest) END, true);
+    CASE WHEN change OPERATOR(pg_catalog.=) '' THEN 'table' ELSE pg_catalog.concat(reported, digest) END, true);
   RETURN NULL;
 END
+
+-- name: unwritable
+NOT pg_catalog.has_table_privilege({{.Tag}}_outbox, 'INSERT') OR pg_catalog.row_security_active({{.Tag}}_outbox)
+
+-- name: crossed
+INSERT INTO {{.Tag}}_home.{{.P}}crossed VALUES ('{{.Link.ID}}');
+
+-- name: check parent
+-- A row that comes to refer to a parent must find it, with its own owner.
+IF {{range .Link.Columns}}NEW.{{ident .}} IS NOT NULL AND {{end}}{{template "moved" .Link.ChildKey}} THEN
+      IF NOT EXISTS (SELECT FROM {{.Link.Parent}} AS other WHERE
+        {{- range $i, $c := .Link.ParentKey}}{{if $i}} AND{{end}}
+        other.{{ident $c}} OPERATOR(pg_catalog.=) NEW.{{ident (index $.Link.ChildKey $i)}}{{end}}) THEN
+        {{template "crossed" .}}
+      END IF;
+    END IF;
+
+-- name: check children
+-- A parent that changes its owner or key counts as crossing, since another transaction may be adding a child. So does
+-- one that the same statement replaces by another owner's.
+IF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' AND {{template "moved" .Link.ParentKey}} THEN
+      {{template "crossed" .}}
+    ELSIF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
+      IF EXISTS (SELECT FROM {{.Link.Parent}} AS other
+        WHERE (other.{{ident .Link.Owner}} OPERATOR(pg_catalog.=) OLD.{{ident .Link.Owner}}) IS NOT TRUE
+        {{- range .Link.References}}
+          AND other.{{ident .}} OPERATOR(pg_catalog.=) OLD.{{ident .}}{{end}}) THEN
+        {{template "crossed" .}}
+      END IF;
+    END IF;
 
 -- name: moved
 -- Whether some columns differ between OLD and NEW.
@@ -218,7 +225,7 @@ NOT pg_catalog.record_image_eq(
 -- name: install trigger
 -- The function's first line says what it reports, so that another build can add to that.
 --
--- The trigger's WHEN makes it depend on the outbox. So the outbox cannot be dropped, or else takes the trigger along.
+-- The WHEN of the trigger on TRUNCATE makes that depend on the outbox, which then cannot be dropped without CASCADE.
 DO ${{.Tag}}$
 DECLARE
   home text := {{template "home" .}};
@@ -268,7 +275,7 @@ BEGIN
     RAISE EXCEPTION 'column % of % does not exist, or its type cannot be watched', quote_ident(item), watched;
   END IF;
   change := format('pg_catalog.concat(TG_OP, %L%s)', chr(9) || keys::text || chr(9), change);
-  body := replace(replace(body, '{{.Tag}}_outbox', quote_literal(outbox) || '::pg_catalog.text'),
+  body := replace(replace(body, '{{.Tag}}_outbox', quote_literal(outbox) || '::pg_catalog.regclass'),
     '{{.Tag}}_home', quote_ident(home));
   body := '-- lamina 2 ' || jsonb_set(wanted, '{keys}', keys)::text || chr(10) || replace(body, '{{.Tag}}_change', change);
   EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS %L', func, body);
@@ -291,7 +298,7 @@ BEGIN
   END LOOP;
 
   EXECUTE format('CREATE OR REPLACE TRIGGER {{.Function}} AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW '
-    'WHEN (%L::regclass IS NOT NULL) EXECUTE FUNCTION %s', watched, outbox, func);
+    'EXECUTE FUNCTION %s', watched, func);
   EXECUTE format('CREATE OR REPLACE TRIGGER {{.Truncate}} AFTER TRUNCATE ON %s FOR EACH STATEMENT '
     'WHEN (%L::regclass IS NOT NULL) EXECUTE FUNCTION %s', watched, outbox, func);
   EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER {{.Function}}, ENABLE ALWAYS TRIGGER {{.Truncate}}', watched);

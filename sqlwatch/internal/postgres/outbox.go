@@ -22,10 +22,6 @@ type position struct {
 
 func (p position) has(id int64) bool { return id < p.Below && !slices.Contains(p.Except, id) }
 
-func (p position) includes(other position) bool {
-	return p.Below >= other.Below && !slices.ContainsFunc(p.Except, other.has)
-}
-
 // A cursor is an epoch and a list of numbers: Below, and then Except. A receipt has the ids of transactions.
 // Ids are used again after a crash or a failover, which each begin a new epoch.
 func join(epoch string, ids []int64) string { return epoch + " " + formatIDs(ids) }
@@ -115,7 +111,6 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	running := parseIDs(h.Snapshot[strings.LastIndexByte(h.Snapshot, ':')+1:])
 	running = slices.DeleteFunc(running, func(id int64) bool { return id >= below })
 	b.Head = h.Head
-	b.Skipped = !after.includes(h.Relayed)
 	b.To = dialect.Cursor(join(h.Epoch, append([]int64{below}, running...)))
 	b.Receipt = dialect.Receipt(join(h.Epoch, slices.Compact(ids)))
 	return b, nil

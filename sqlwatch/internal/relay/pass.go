@@ -51,8 +51,8 @@ type reader struct {
 	owned   dialect.Cursor // their rows have left the outbox, or are in this relay's queues
 	last    *batch         // the newest in the queues
 
-	owesPushes bool   // it has gone past changes that others relayed, and has not waited for their pushes since
-	healed     uint64 // how many of the sight's losses have been made up for
+	pushes chan error // gives the result of a wait for pushes that began after the last read; nil if none did
+	healed uint64     // how many of the sight's losses have been made up for
 
 	outage struct {
 		tried     dialect.Cursor // the changes up to here have been invalidated on this instance, or their tables are held
@@ -96,13 +96,11 @@ func (r *Relay) pass(why purpose) error {
 	if failed(err) {
 		return err
 	}
-	// Waiting for the pushes costs all local entries while the backend is out, so then it is done only if need be.
-	if (why != poll || losses != r.healed) && (err == nil || r.owesPushes) {
-		err = cmp.Or(r.Cache.AwaitPushes(r.running), err)
+	if why != poll || losses != r.healed {
+		err = cmp.Or(r.awaitPushes(), err)
 		if failed(err) {
 			return err
 		}
-		r.owesPushes = false
 	}
 	r.healed = losses
 	if more && why != poll {
@@ -112,6 +110,14 @@ func (r *Relay) pass(why purpose) error {
 		r.sight.saw(began, losses)
 	}
 	return err
+}
+
+// awaitPushes has this instance see the invalidations of the changes that other relays had taken before the last read.
+func (r *Relay) awaitPushes() error {
+	if r.pushes != nil {
+		return <-r.pushes
+	}
+	return r.Cache.AwaitPushes(r.running)
 }
 
 // failed reports whether err is more than an invalidation that had to be queued.
@@ -153,7 +159,8 @@ func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
 	}
 	out, queued := r.Cache.BackendOut()
 	if out {
-		span = dialect.Span{After: cmp.Or(r.outage.tried, r.relayed), Limit: span.Limit}
+		// What other relays have sent may not be pushed to this instance either.
+		span = dialect.Span{After: cmp.Or(r.outage.tried, r.relayed), Again: true, Limit: span.Limit}
 	} else {
 		r.outage.tried = ""
 	}
@@ -162,7 +169,12 @@ func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
 		return false, fmt.Errorf("reading the outbox: %w", err)
 	}
 	b := newBatch(read, r.Namer)
-	r.owesPushes = r.owesPushes || read.Skipped
+	r.pushes = nil
+	if why != poll && len(b.tags) > 0 && !read.More { // its round trip then takes no time of its own
+		pushes := make(chan error, 1)
+		r.work.Go(func() { pushes <- r.Cache.AwaitPushes(r.running) })
+		r.pushes = pushes
+	}
 	if b.rows > 0 {
 		r.activeAt = b.read
 	}

@@ -109,7 +109,6 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	if len(b.Rows) == span.Limit {
 		b.More, below = id+1 < below, id+1
 	}
-	b.Skipped = relayedBelow > after
 	b.To = dialect.Cursor(fmt.Sprint(below, " ", now.epoch))
 	b.Receipt = dialect.Receipt(fmt.Sprint(first, " ", id, " ", now.epoch))
 	return b, nil

@@ -107,6 +107,19 @@ func (p *PostgresServer) run(program string, args ...string) {
 	}
 }
 
+// ColdBackup restarts the server, and copies its files while it is down. restore does the same to put them back.
+func (p *PostgresServer) ColdBackup() (restore func()) {
+	p.t.Helper()
+	replace := func(to, from string) {
+		p.Shutdown()
+		must(p.t, os.RemoveAll(to))
+		must(p.t, exec.Command("cp", "-Rp", from, to).Run())
+		p.Start()
+	}
+	replace(p.file("backup"), p.file("data"))
+	return func() { replace(p.file("data"), p.file("backup")) }
+}
+
 // Crash stops the server without a checkpoint, so that the next Start recovers from the log.
 func (p *PostgresServer) Crash() { p.end(syscall.SIGQUIT) }
 

@@ -215,12 +215,17 @@ type instance struct {
 	log   *logBuffer
 }
 
+// noBackend asks for an instance whose cache has none.
+var noBackend backend.Backend = new(struct{ backend.Backend })
+
 // instance returns one that has not started. With no backend in cfg, it has the database's.
 func (d *database) instance(cfg cache.Config, opts sqlwatch.Options) *instance {
 	d.t.Helper()
 	in := &instance{t: d.t, db: d.at(d.url).DB, log: new(logBuffer)}
 	if cfg.Backend == nil {
 		cfg.Backend = d.store.Open()
+	} else if cfg.Backend == noBackend {
+		cfg.Backend = nil
 	}
 	if cfg.BackendTimeout == 0 {
 		cfg.BackendTimeout = patience

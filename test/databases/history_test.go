@@ -6,6 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -78,40 +80,76 @@ func (h *history) moreWrites(t *testing.T) {
 // withoutPushes hides a backend's pushes, but not its failovers.
 type withoutPushes struct{ backend.Replicated }
 
+const historyStaleness = 2 * time.Second
+
+// A reader checks what its cache serves against the history.
+type reader struct {
+	*instance
+	versions *cache.Entity[int, int64]
+}
+
+// wantAtLeast reads every row, and checks that none is older than what had committed.
+func (r reader) wantAtLeast(ctx context.Context, committed [historyRows]int64, when string) {
+	for id, least := range committed {
+		if got, err := r.versions.Get(ctx, id); err == nil && got < least {
+			r.t.Errorf("a reader got version %d of row %d %s, though %d had committed", got, id, when, least)
+		}
+	}
+}
+
+// keepChecking has each reader sync and check, again and again until stop.
+func (h *history) keepChecking(t *testing.T, readers []reader) (stop func()) {
+	var reading sync.WaitGroup
+	ctx, cancel := context.WithCancel(t.Context())
+	for i, r := range readers {
+		reading.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+				if committed := h.snapshot(); r.Sync(ctx) == nil {
+					r.wantAtLeast(ctx, committed, "after Sync")
+					h.syncs[i].Add(1)
+				}
+			}
+		})
+	}
+	return func() { cancel(); reading.Wait() }
+}
+
+// storedVersions returns those in the database.
+func (d *database) storedVersions() (versions [historyRows]int64) {
+	for id, text := range strings.Fields(d.text("SELECT version FROM versions ORDER BY id")) {
+		versions[id], _ = strconv.ParseInt(text, 10, 64)
+	}
+	return versions
+}
+
 // Processes write, read and relay, while two readers check that they see after Sync all that was
 // committed before it. In the end every entry must come to equal its row, without Sync.
 func TestHistory(t *testing.T) {
 	t.Parallel()
 	d, sentinel := newPostgres(t, testserver.Postgres(t)), testserver.Sentinel(t)
+	d.SetMaxIdleConns(0) // the server restarts
 	d.exec("CREATE TABLE versions (id integer PRIMARY KEY, version bigint)",
 		fmt.Sprintf("INSERT INTO versions SELECT generate_series(0, %d), 0", historyRows-1))
 
 	var h history
-	var readers []*cache.Entity[int, int64]
-	var reading sync.WaitGroup
-	ctx, stopReading := context.WithCancel(t.Context())
-	defer reading.Wait()
-	defer stopReading()
-	for i, b := range []backend.Backend{openRedis(t, sentinel.URL()), withoutPushes{openRedis(t, sentinel.URL()).(backend.Replicated)}} {
-		in := d.instance(cache.Config{Backend: b, BackendTimeout: time.Second}, sqlwatch.Options{})
-		versions, err := defineVersions(in.cache, in.Watcher, in.db)
-		must(t, err)
-		in.start()
-		readers = append(readers, versions)
-		reading.Go(func() {
-			for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-				committed := h.snapshot()
-				if in.Sync(ctx) != nil {
-					continue
-				}
-				for id, least := range committed {
-					if got, err := versions.Get(ctx, id); err == nil && got < least {
-						t.Errorf("reader %d got version %d of row %d after Sync, though %d had committed", i, got, id, least)
-					}
-				}
-				h.syncs[i].Add(1)
-			}
-		})
+	startReaders := func() (readers []reader) {
+		for _, b := range []backend.Backend{openRedis(t, sentinel.URL()), withoutPushes{openRedis(t, sentinel.URL()).(backend.Replicated)}} {
+			in := d.instance(cache.Config{Backend: b, BackendTimeout: time.Second, MaxStaleness: historyStaleness}, sqlwatch.Options{})
+			versions, err := defineVersions(in.cache, in.Watcher, in.db)
+			must(t, err)
+			in.start()
+			readers = append(readers, reader{in, versions})
+		}
+		return readers
+	}
+	readers := startReaders()
+	stopChecking := h.keepChecking(t, readers)
+	defer func() { stopChecking() }()
+	migrate := func(statement string) {
+		d.migrate(statement)
+		for id, version := range d.storedVersions() {
+			h.committed(id, version)
+		}
 	}
 
 	random := rand.New(rand.NewPCG(15, 0))
@@ -120,12 +158,54 @@ func TestHistory(t *testing.T) {
 	}
 	children := []func(){start(), start()}
 	replace := func(i int) { children[i](); children[i] = start() }
+	paused := func(f func()) {
+		stopChecking()
+		children[0]()
+		children[1]()
+		f()
+		children, stopChecking = []func(){start(), start()}, h.keepChecking(t, readers)
+	}
 	faults := []struct {
 		name string
 		do   func()
 	}{
 		{"PostgreSQL crashes", func() { d.server.Crash(); d.server.Start() }},
-		{"PostgreSQL restarts", func() { d.server.Shutdown(); d.server.Start() }},
+		{"PostgreSQL restarts, and is later restored to that moment", func() {
+			restore := d.server.ColdBackup()
+			h.progress(t)
+			paused(func() {
+				restore()
+				h.versions = d.storedVersions()
+				for _, r := range readers {
+					r.awaitSync()
+					for id, want := range h.versions {
+						if got, err := r.versions.Get(t.Context(), id); err == nil && got != want {
+							t.Errorf("a reader got version %d of row %d, which was restored to %d", got, id, want)
+						}
+					}
+				}
+			})
+		}},
+		{"a migration rewrites the table", func() { migrate("ALTER TABLE versions ALTER version TYPE bigint USING version + 1") }},
+		{"a migration leaves the triggers off", func() {
+			migrate("ALTER TABLE versions DISABLE TRIGGER USER; UPDATE versions SET version = version + 1")
+			h.progress(t)
+			must(t, readers[0].Install(t.Context()))
+		}},
+		{"every watcher is closed", func() {
+			paused(func() {
+				for _, r := range readers {
+					must(t, r.Close())
+					r.wantAtLeast(t.Context(), [historyRows]int64{}, "")
+				}
+				migrate("UPDATE versions SET version = version + 1")
+				time.Sleep(historyStaleness)
+				for _, r := range readers {
+					r.wantAtLeast(t.Context(), h.snapshot(), "after MaxStaleness")
+				}
+				readers = startReaders()
+			})
+		}},
 		{"a process is killed", func() { replace(0) }},
 		{"Redis is frozen, and a process is killed with deletes queued", func() {
 			sentinel.Primary().Freeze()
@@ -150,19 +230,18 @@ func TestHistory(t *testing.T) {
 			h.progress(t)
 		}
 	}
-	stopReading()
-	reading.Wait()
+	stopChecking()
 	h.moreWrites(t)
 	for _, kill := range children {
 		kill()
 	}
 
-	d = d.at(d.url)
+	d.SetMaxIdleConns(1)
 	d.awaitEmptyOutbox()
 	for id := range historyRows {
-		for i, versions := range readers {
+		for i, r := range readers {
 			eventually(t, fmt.Sprintf("reader %d to see the last change to row %d", i, id), func() bool {
-				got, err := versions.Get(t.Context(), id)
+				got, err := r.versions.Get(t.Context(), id)
 				return err == nil && fmt.Sprint(got) == d.text("SELECT version FROM versions WHERE id = $1", id)
 			})
 		}

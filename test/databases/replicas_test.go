@@ -5,6 +5,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -28,6 +30,9 @@ func (d *database) standby(settings ...string) standby {
 	s.server = server
 	return s
 }
+
+// asReplica returns the database as a list of its own replicas.
+func (d *database) asReplica() []*sql.DB { return []*sql.DB{d.at(d.url).DB} }
 
 func (s standby) pause() {
 	s.admin.exec("SELECT pg_wal_replay_pause()")
@@ -66,9 +71,14 @@ func (in *instance) wantSyncToWait(awaited string) {
 	})
 }
 
+func cached(v *view, id string) bool {
+	_, found, _ := v.Peek(v.t.Context(), id)
+	return found
+}
+
 func TestReplicas(t *testing.T) {
 	t.Parallel()
-	d := newPostgres(t, testserver.Postgres(t))
+	d := newPostgres(t, testserver.Postgres(t, "autovacuum=off"))
 	d.createItems()
 	replica, store := d.standby(), memory.NewStore()
 	start := func(t *testing.T, replicas ...*sql.DB) (*instance, *view) {
@@ -146,6 +156,48 @@ func TestReplicas(t *testing.T) {
 		replica.server.Crash()
 		replica.server.Start()
 		eventually(t, "the table to be dropped", func() bool { _, cached, _ := items.Peek(t.Context(), "2"); return !cached })
+	})
+
+	t.Run("recovered from a crashed backend", func(t *testing.T) {
+		in, items := start(t, replica.DB)
+		const started = "SELECT pg_postmaster_start_time()::text"
+		before := replica.admin.text(started)
+		session, err := replica.admin.Conn(t.Context())
+		must(t, err)
+		defer session.Close()
+		var pid int
+		must(t, session.QueryRowContext(t.Context(), "SELECT pg_backend_pid()").Scan(&pid))
+		process, err := os.FindProcess(pid)
+		must(t, err)
+		must(t, process.Kill())
+		eventually(t, "the crash to end the other sessions", func() bool { return replica.Ping() != nil || !cached(items, "2") })
+		eventually(t, "the replica to be back", func() bool {
+			after, err := queryText(t.Context(), replica.admin.DB, started)
+			return err == nil && after == before && replica.Ping() == nil
+		})
+		in.sync()
+		if cached(items, "2") {
+			t.Error("an entry outlived the replica's recovery")
+		}
+	})
+
+	t.Run("inserts leave nothing to clean up", func(t *testing.T) {
+		in, _ := start(t, replica.DB)
+		const position = "SELECT pg_current_wal_insert_lsn()::text"
+		admin := d.asSuperuser()
+		admin.exec("CREATE EXTENSION pg_walinspect")
+		from := d.text(position)
+		for i := range 20 {
+			d.exec(fmt.Sprintf("INSERT INTO items VALUES (%d, 'inserted')", 100+i))
+			in.catchUp()
+		}
+		in.sync()
+		// Only the clean-up of rows that were updated or deleted conflicts with a standby's queries.
+		if records := admin.text("SELECT record_type FROM pg_get_wal_records_info($1::text::pg_lsn, $2::text::pg_lsn) "+
+			"WHERE record_type ~ 'UPDATE|DELETE' GROUP BY 1", from, d.text("SELECT pg_current_wal_flush_lsn()::text")); records != "" {
+			t.Errorf("inserts alone wrote %s to the log", records)
+		}
+		d.exec("DELETE FROM items WHERE id >= 100")
 	})
 
 	t.Run("not listed", func(t *testing.T) {

@@ -142,10 +142,10 @@ BEGIN
     IF OLD OPERATOR(pg_catalog.*=) NEW THEN RETURN NULL; END IF;
     {{- end}}
     {{- range .Parents}}
-    {{template "check parent" ($.For .)}}
+    {{template "check parent" ($.For .)}};
     {{- end}}
     {{- range .Children}}
-    {{template "check children" ($.For .)}}
+    {{template "check children" ($.For .)}};
     {{- end}}
     {{- if .Links}}
     IF reported OPERATOR(pg_catalog.=) 'table' THEN RETURN NULL; END IF;
@@ -172,7 +172,7 @@ BEGIN
   EXCEPTION WHEN OTHERS THEN
     change := '';
     {{- range .Links}}
-    BEGIN {{template "crossed" ($.For .)}} EXCEPTION WHEN OTHERS THEN NULL; END;
+    BEGIN {{template "crossed" ($.For .)}}; EXCEPTION WHEN OTHERS THEN NULL; END;
     {{- end}}
     BEGIN
       IF reported OPERATOR(pg_catalog.=) 'table' OR {{template "unwritable" .}} THEN RETURN NULL; END IF;
@@ -198,7 +198,7 @@ IF {{range .Link.Columns}}NEW.{{ident .}} IS NOT NULL AND {{end}}{{template "mov
       IF NOT EXISTS (SELECT FROM {{.Link.Parent}} AS other WHERE
         {{- range $i, $c := .Link.ParentKey}}{{if $i}} AND{{end}}
         other.{{ident $c}} OPERATOR(pg_catalog.=) NEW.{{ident (index $.Link.ChildKey $i)}}{{end}}) THEN
-        {{template "crossed" .}}
+        {{template "crossed" .}};
       END IF;
     END IF;
 
@@ -206,13 +206,13 @@ IF {{range .Link.Columns}}NEW.{{ident .}} IS NOT NULL AND {{end}}{{template "mov
 -- A parent that changes its owner or key counts as crossing, since another transaction may be adding a child. So does
 -- one that the same statement replaces by another owner's.
 IF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' AND {{template "moved" .Link.ParentKey}} THEN
-      {{template "crossed" .}}
+      {{template "crossed" .}};
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
       IF EXISTS (SELECT FROM {{.Link.Parent}} AS other
         WHERE (other.{{ident .Link.Owner}} OPERATOR(pg_catalog.=) OLD.{{ident .Link.Owner}}) IS NOT TRUE
         {{- range .Link.References}}
           AND other.{{ident .}} OPERATOR(pg_catalog.=) OLD.{{ident .}}{{end}}) THEN
-        {{template "crossed" .}}
+        {{template "crossed" .}};
       END IF;
     END IF;
 

@@ -45,31 +45,35 @@ linters:
       line-length: 120
     depguard:
       # Imports point down this list, in all but test code:
-      # cmd > middleware, statuspage > sqlwatch > cache > internal/engine > layer > layer/remote, layer/local >
+      # cmd > middleware, statuspage > sqlwatch > cache > internal/engine > internal/instance > layer > layer/remote, layer/local >
       # layer/generation > backend > codec > keyspace > internal/ambient
       # Each rule keeps one step of the list from all that is below it.
       rules:
         below-cmd:
-          files: ["!$test", "${base-path}/{middleware,statuspage,sqlwatch,cache,internal/engine,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{middleware,statuspage,sqlwatch,cache,internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
         below-middleware:
-          files: ["!$test", "${base-path}/{sqlwatch,cache,internal/engine,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{sqlwatch,cache,internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
             - { pkg: github.com/lamina/lamina/statuspage, desc: imports point down }
         below-sqlwatch:
-          files: ["!$test", "${base-path}/{cache,internal/engine,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{cache,internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/sqlwatch, desc: imports point down }
         below-cache:
-          files: ["!$test", "${base-path}/{internal/engine,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
         below-engine:
+          files: ["!$test", "${base-path}/{internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          deny:
+            - { pkg: github.com/lamina/lamina/internal/engine,internal/instance, desc: imports point down }
+        below-instance:
           files: ["!$test", "${base-path}/{layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
           deny:
-            - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/internal/instance, desc: imports point down }
         below-layer:
           files: ["!$test", "${base-path}/{layer/remote,layer/local,layer/generation,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
           deny:

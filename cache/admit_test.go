@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 func (f *fleet) trackedKeys() int {
@@ -42,7 +42,7 @@ func TestSearchesThatNeverRepeatLeaveNothing(t *testing.T) {
 	searches.Wait()
 	wantBetween(t, "keys", f.redis.Do("DBSIZE").Int, 0, 20)
 	wantBetween(t, "tracked keys", f.trackedKeys(), 0, 20)
-	wantBetween(t, "counters", engine.Of(n.Cache).Status().Generations, 0, 20)
+	wantBetween(t, "counters", instance.Of(n.Cache).Status().Generations, 0, 20)
 
 	wantGet(ctx, t, e, "kettle", 6)
 	wantGet(ctx, t, e, "kettle", 6)

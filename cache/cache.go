@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -83,7 +85,7 @@ type Config struct {
 	Encryption *Encryption
 }
 
-type handle = engine.Handle
+type handle = instance.Handle
 
 // A Cache is one instance of a service's cache. It is safe for concurrent use.
 //
@@ -101,7 +103,7 @@ func New(cfg Config) (*Cache, error) {
 			return nil, errors.New("cache: field Encryption has neither Keys nor an IDKey")
 		}
 	}
-	core, err := engine.New(engine.Config{
+	core, err := instance.New(instance.Config{
 		Service: cfg.Service, Backend: cfg.Backend, LocalBytes: cfg.LocalBytes, MaxStaleness: cfg.MaxStaleness,
 		Logger: cfg.Logger, BackendTimeout: cfg.BackendTimeout, MaxValueBytes: cfg.MaxValueBytes,
 		MeterProvider: cfg.MeterProvider, TracerProvider: cfg.TracerProvider,
@@ -109,25 +111,25 @@ func New(cfg Config) (*Cache, error) {
 		UnkeyedContextValues: cfg.UnkeyedContextValues,
 	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cache: %w", err)
 	}
-	return &Cache{engine.Wrap(core)}, nil
+	return &Cache{instance.Wrap(core)}, nil
 }
 
 // InvalidateScope drops every entry under one value of a scope, such as one tenant, in all
 // entities that have it in Scope or Vary, and all that was built from them. It deletes one key, however many entries there are.
 func (c *Cache) InvalidateScope(ctx context.Context, d *keyspace.Dimension, value string) error {
-	return engine.Of(c).InvalidateScope(ctx, d, value)
+	return instance.Of(c).InvalidateScope(ctx, d, value)
 }
 
 // InvalidateTags drops every entry whose load named one of the tags with [Tag], and all that was
 // built from them. An empty tag is an error, and the others are still invalidated.
 func (c *Cache) InvalidateTags(ctx context.Context, tags ...string) error {
-	return engine.Of(c).InvalidateTags(ctx, tags...)
+	return instance.Of(c).InvalidateTags(ctx, tags...)
 }
 
 // InvalidateAll drops every entry of the service.
-func (c *Cache) InvalidateAll(ctx context.Context) error { return engine.Of(c).InvalidateAll(ctx) }
+func (c *Cache) InvalidateAll(ctx context.Context) error { return instance.Of(c).InvalidateAll(ctx) }
 
 // Defer is for a database transaction. Under the returned context, until commit, reads go straight to
 // the loader, unshared and unstored. Invalidations return nil and take effect at commit, and
@@ -138,25 +140,25 @@ func (c *Cache) InvalidateAll(ctx context.Context) error { return engine.Of(c).I
 // effect at its commit, and again at the outer one's. The context defers for every Cache that is
 // used under it, not only c.
 func (c *Cache) Defer(ctx context.Context) (_ context.Context, commit func() error) {
-	return engine.Defer(ctx)
+	return instance.Defer(ctx)
 }
 
 // Drain waits until the invalidations so far no longer need this process: none is queued, each has
 // been repeated after ReplicaLag, and the backend's replicas have them. If ctx ends first, the error
 // matches both [ErrQueued] and ctx's. It also matches ErrQueued if the replicas take over 3 seconds.
-func (c *Cache) Drain(ctx context.Context) error { return engine.Of(c).Drain(ctx) }
+func (c *Cache) Drain(ctx context.Context) error { return instance.Of(c).Drain(ctx) }
 
 // Health asks the backend, and returns nil if it answers or there is none. If it rejects the
 // credentials, the error matches [backend.ErrAuth]. Reads work either way, so this suits a status
 // page or a check at start-up better than a readiness probe.
-func (c *Cache) Health(ctx context.Context) error { return engine.Of(c).Health(ctx) }
+func (c *Cache) Health(ctx context.Context) error { return instance.Of(c).Health(ctx) }
 
 // Close cancels the running loads, stops the cache's goroutines and closes the backend. It is safe
 // at any moment, and more than once. If a last attempt does not deliver the queued invalidations,
 // they are lost, and the error matches [ErrQueued]. It waits up to 3 seconds for the invalidations
 // that are to be repeated after ReplicaLag, and up to 3 more for the backend's replicas. With a longer
 // ReplicaLag, call [Cache.Drain] first.
-func (c *Cache) Close() error { return engine.Of(c).Close() }
+func (c *Cache) Close() error { return instance.Of(c).Close() }
 
 // Invalidate is [Entity.Invalidate] for a worker that writes records but does not have their value
 // type. scope is the entity's Spec.Scope, with values from ctx, and the ids are already normalized.
@@ -165,5 +167,5 @@ func (c *Cache) Close() error { return engine.Of(c).Close() }
 // the entity's are. Otherwise the backend is asked: a wrong scope drops the whole entity, and is an error.
 // Nothing can check its name or id type then, so keep them in a package that both programs import.
 func Invalidate[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
-	return engine.Invalidate(ctx, engine.Of(c), entity, scope, false, ids)
+	return instance.Invalidate(ctx, instance.Of(c), entity, scope, false, ids)
 }

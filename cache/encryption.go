@@ -3,7 +3,7 @@ package cache
 import (
 	"context"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -30,5 +30,5 @@ func (e Encryption) MarshalText() ([]byte, error) { return []byte(e.String()), n
 
 // InvalidateHidden is [Invalidate] for an entity that sets Spec.HideIDs. c needs the same Encryption.IDKey.
 func InvalidateHidden[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
-	return engine.Invalidate(ctx, engine.Of(c), entity, scope, true, ids)
+	return instance.Invalidate(ctx, instance.Of(c), entity, scope, true, ids)
 }

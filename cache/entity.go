@@ -35,13 +35,14 @@ func (e *Entity[K, V]) GetOrLoad(ctx context.Context, id K, load func(context.Co
 func (e *Entity[K, V]) GetMany(ctx context.Context, ids []K) (map[K]V, error) {
 	values := make(map[K]V, len(ids))
 	var first error
-	if err := e.table.ReadMany(ctx, ids, engine.Request[K, V]{}, func(id K, res engine.Result[V], err error) {
+	err := e.table.ReadMany(ctx, ids, engine.Reading, func(id K, res *engine.Result[V], err error) {
 		if err == nil {
 			values[id] = res.Value
 		} else if first == nil && !errors.Is(err, ErrNotFound) {
 			first = err
 		}
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	return values, first
@@ -50,7 +51,7 @@ func (e *Entity[K, V]) GetMany(ctx context.Context, ids []K) (map[K]V, error) {
 // Peek returns the value of id if either tier has a fresh one. It never loads.
 // A cached absence is a miss, like any other. A load that goes on after such a miss is not stored.
 func (e *Entity[K, V]) Peek(ctx context.Context, id K) (V, bool, error) {
-	res, err := e.table.Read(ctx, id, engine.Request[K, V]{Peek: true})
+	res, err := e.table.Read(ctx, id, engine.Peeking)
 	if errors.Is(err, ErrNotFound) {
 		return res.Value, false, nil
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -74,7 +74,7 @@ func entityStats(e *metrics.Entity) EntityStats {
 		Reads: fieldsOf[Reads](metrics.Reads, &n), Misses: fieldsOf[Misses](metrics.Misses, &n),
 		NotStored: fieldsOf[NotStored](metrics.NotStored, &n), Verified: fieldsOf[Verified](metrics.Verified, &n),
 		Rechecks: n.Rechecks, Loads: n.Loads, LoadErrors: n.LoadErrors, Invalidations: metrics.Sum(n.Invalidations[:]),
-		Mode: Mode(slices.Index(engine.ModeNames[:], e.Mode)),
+		Mode: Mode(slices.Index(instance.ModeNames[:], e.Mode)),
 	}
 }
 

@@ -27,8 +27,8 @@ type Info struct {
 }
 
 // GetWithInfo is like [Entity.Get], and also says where the result came from. It does so for
-// [ErrNotFound] and a loader's error too. A local hit takes a few times as long as it does with Get.
+// [ErrNotFound] and a loader's error too.
 func (e *Entity[K, V]) GetWithInfo(ctx context.Context, id K) (V, Info, error) {
-	res, err := e.table.Read(ctx, id, engine.Request[K, V]{})
+	res, err := e.table.Read(ctx, id, engine.Reading)
 	return res.Value, Info{Source(res.Source.String()), res.Age}, err
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -113,7 +113,7 @@ func TestLocalTierKeepsToItsBudget(t *testing.T) {
 			}
 			wantBetween(t, "LocalBytes", n.Stats().LocalBytes, budget/2, budget)
 			wantBetween(t, "growth of the heap", heapBytes()-before, budget/4, budget*5/4+fixedTables)
-			wantBetween(t, "counters", engine.Of(n.Cache).Status().Generations, 100, budget/512)
+			wantBetween(t, "counters", instance.Of(n.Cache).Status().Generations, 100, budget/512)
 		})
 	}
 }
@@ -196,7 +196,7 @@ func TestReadsThatStoreNothingLeaveNoCounter(t *testing.T) {
 					noErr(t, err)
 					noErr(t, e.Invalidate(ctx, i))
 					// The service's, the two entities' and gen:tags.
-					wantBetween(t, "counters", engine.Of(n.Cache).Status().Generations, 0, 4)
+					wantBetween(t, "counters", instance.Of(n.Cache).Status().Generations, 0, 4)
 				}
 			})
 		})

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 // A Mode says how far an instance trusts the cache. Invalidations go on in every mode, so it is
@@ -14,12 +14,12 @@ type Mode uint8
 
 const (
 	// ModeOn answers from the cache. It is the default.
-	ModeOn = Mode(engine.ModeOn)
+	ModeOn = Mode(instance.ModeOn)
 	// ModeShadow answers from the source, but also looks up, fills and compares. [EntityStats] then
 	// shows the hits that ModeOn would have had, and those that would have been wrong.
-	ModeShadow = Mode(engine.ModeShadow)
+	ModeShadow = Mode(instance.ModeShadow)
 	// ModeOff answers from the source, and reads and stores nothing. [Entity.Warm] still fills.
-	ModeOff = Mode(engine.ModeOff)
+	ModeOff = Mode(instance.ModeOff)
 )
 
 // SetMode sets the mode of an entity, an HTTP middleware or transport, a gRPC method or a callcache
@@ -29,15 +29,15 @@ const (
 // While an entity's mode is not [ModeOn], an entry that depends on it, such as a page built from its
 // records, is not served from the cache either.
 func (c *Cache) SetMode(name string, mode Mode) error {
-	return engine.Of(c).SetMode(name, engine.Mode(mode))
+	return instance.Of(c).SetMode(name, instance.Mode(mode))
 }
 
 // String returns "on", "shadow" or "off".
 func (m Mode) String() string {
-	if int(m) >= len(engine.ModeNames) {
+	if int(m) >= len(instance.ModeNames) {
 		return fmt.Sprintf("Mode(%d)", m)
 	}
-	return engine.ModeNames[m]
+	return instance.ModeNames[m]
 }
 
 // MarshalText returns what String does.
@@ -45,7 +45,7 @@ func (m Mode) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
 
 // UnmarshalText reads "on", "shadow" or "off", in any letter case, as from a flag or a configuration file.
 func (m *Mode) UnmarshalText(text []byte) error {
-	i := slices.Index(engine.ModeNames[:], strings.ToLower(strings.TrimSpace(string(text))))
+	i := slices.Index(instance.ModeNames[:], strings.ToLower(strings.TrimSpace(string(text))))
 	if i < 0 {
 		return fmt.Errorf("cache: %q is not a mode; use on, shadow or off", text)
 	}

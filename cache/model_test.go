@@ -11,7 +11,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 const (
@@ -159,7 +159,7 @@ func (m *model) run(f *fleet) {
 	elapse(time.Minute)
 	for _, n := range nodes {
 		// The records, the tag, and the service's, the entities', the tenant's and gen:tags.
-		wantBetween(m.t, "counters", engine.Of(n.Cache).Status().Generations, 0, 2*modelIDs+6)
+		wantBetween(m.t, "counters", instance.Of(n.Cache).Status().Generations, 0, 2*modelIDs+6)
 	}
 }
 

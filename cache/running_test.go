@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 // query reads a record as a database handle would: it captures the record's tags first.
 func (o *origin) query(ctx context.Context, id int) (int, error) {
-	engine.RunningLoad(ctx).Capture(ctx, rowTags(ctx, id))
+	instance.RunningLoad(ctx).Capture(ctx, rowTags(ctx, id))
 	return o.load(ctx, id)
 }
 
@@ -40,7 +40,7 @@ func TestCapturedTagsAreSpoiledOnlyByTheirOwnInvalidation(t *testing.T) {
 }
 
 func TestAQueryWithoutItsLoadersContextBelongsToItsGoroutine(t *testing.T) {
-	engine.FollowGoroutines()
+	instance.FollowGoroutines()
 	inChild := func(f func()) {
 		done := make(chan struct{})
 		go func() {
@@ -77,7 +77,7 @@ func TestAQueryWithoutItsLoadersContextBelongsToItsGoroutine(t *testing.T) {
 }
 
 func TestAQueryUnderAnOuterLoadsContextBelongsToTheInnerLoad(t *testing.T) {
-	engine.FollowGoroutines()
+	instance.FollowGoroutines()
 	ctx, o, n := t.Context(), new(origin), (&fleet{t: t}).node()
 	inner := defineOn(n, revSpec{Name: "inner"})
 	read := func(ctx context.Context, id int) (int, error) {
@@ -90,7 +90,7 @@ func TestAQueryUnderAnOuterLoadsContextBelongsToTheInnerLoad(t *testing.T) {
 }
 
 func TestOtherRequestsQueriesDoNotSpoilALoad(t *testing.T) {
-	engine.FollowGoroutines()
+	instance.FollowGoroutines()
 	ctx, o, n := t.Context(), new(origin), (&fleet{t: t}).node()
 	e := defineOn(n, revSpec{Load: o.query})
 	g := o.stall(t)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -158,7 +159,7 @@ func (s *Spec[K, V]) define(c *Cache) (*engine.Table[K, V], error) {
 		return nil, errors.New("field TTL is required: every key must expire")
 	}
 	def := engine.Definition[K, V]{
-		Policy: engine.Policy{
+		Policy: instance.Policy{
 			Kind: "entity", Name: s.Name, Version: s.Version, VersionNote: s.VersionNote,
 			Scope: slices.Clone(s.Scope), Vary: slices.Clone(s.Vary),
 			TTL: s.TTL, Jitter: s.Jitter, NotFoundTTL: s.NotFoundTTL,
@@ -174,7 +175,7 @@ func (s *Spec[K, V]) define(c *Cache) (*engine.Table[K, V], error) {
 		return nil, err
 	}
 	def.Diff = s.diff(def.Diff)
-	return engine.Define(engine.Of(c), def)
+	return engine.Define(instance.Of(c), def)
 }
 
 // chooseCoder sets the fields of def that say how values are stored.
@@ -190,7 +191,7 @@ func (s *Spec[K, V]) chooseCoder(def *engine.Definition[K, V]) error {
 	case s.Codec == nil:
 		s.Codec = codec.Msgpack{}
 	}
-	if err := engine.CheckNotNilPointer("Codec", s.Codec); err != nil {
+	if err := instance.CheckNotNilPointer("Codec", s.Codec); err != nil {
 		return err
 	}
 	plan, err := codec.For[V](s.Codec)

@@ -1,7 +1,7 @@
 package cache
 
 import (
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -30,7 +30,7 @@ type WithoutBackend struct {
 
 // Stats returns the cache's counts and state.
 func (c *Cache) Stats() Stats {
-	s := engine.Of(c).Metrics.Snapshot()
+	s := instance.Of(c).Metrics.Snapshot()
 	stats := Stats{
 		Entities: make(map[string]EntityStats), Invalidations: metrics.Sum(s.Total().Invalidations[:]),
 		BreakerOpen: s.BreakerOpen, QueueLength: s.Queued, LocalBytes: s.LocalBytes,

@@ -11,7 +11,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -155,7 +155,7 @@ func TestNothingDiffersWhileAFeedIsBehind(t *testing.T) {
 	for _, watcher := range []metrics.Watcher{{Lag: time.Minute}, {Err: errSource}} {
 		inBubble(t, func(t *testing.T, f *fleet) {
 			ctx, n, src := t.Context(), f.node(verifyAll), new(origin)
-			if _, err := engine.Of(n.Cache).Metrics.AddWatcher("outbox", func() metrics.Watcher { return watcher }); err != nil {
+			if _, err := instance.Of(n.Cache).Metrics.AddWatcher("outbox", func() metrics.Watcher { return watcher }); err != nil {
 				t.Fatal(err)
 			}
 			items := defineOn(n, revSpec{Load: src.load})

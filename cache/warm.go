@@ -101,14 +101,13 @@ type warming[K comparable, V any] struct {
 }
 
 func (w *warming[K, V]) read(ctx context.Context, ids []K) error {
-	req := engine.Request[K, V]{Warm: true}
 	var err error
 	if w.table.Batches() {
-		err = w.table.ReadMany(ctx, ids, req, w.count)
-	} else if res, failure := w.table.Read(ctx, ids[0], req); res.Source == engine.None && failure != nil {
+		err = w.table.ReadMany(ctx, ids, engine.Warming, w.count)
+	} else if res, failure := w.table.Read(ctx, ids[0], engine.Warming); res.Source == engine.None && failure != nil {
 		err = failure
 	} else {
-		w.count(ids[0], res, failure)
+		w.count(ids[0], &res, failure)
 	}
 	if err == nil && w.progress != nil {
 		w.mu.Lock()
@@ -118,7 +117,7 @@ func (w *warming[K, V]) read(ctx context.Context, ids []K) error {
 	return err
 }
 
-func (w *warming[K, V]) count(id K, res engine.Result[V], err error) {
+func (w *warming[K, V]) count(id K, res *engine.Result[V], err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch r := &w.report; {

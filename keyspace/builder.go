@@ -71,7 +71,7 @@ func (b *Builder[K]) Append(ctx context.Context, dst []byte, generation string, 
 		values = new([grammar.MaxDimensions]string)[:]
 	}
 	values = values[:len(t.Dims)]
-	if _, err := t.Resolve(ctx, state, values); err != nil {
+	if _, err := t.Resolve(ctx, state, values, nil); err != nil {
 		return dst, err
 	}
 	key, err := b.ids.Append(grammar.AppendIDMark(append(t.AppendHead(dst, values), generation...)), id)

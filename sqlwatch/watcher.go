@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
@@ -70,7 +70,7 @@ const startPatience = 10 * time.Second // for Start's Sync, beyond ReplicaLag
 
 // A Watcher relays a database's changes to one cache. It is safe for concurrent use.
 type Watcher struct {
-	core     *engine.Core
+	core     *instance.Core
 	log      *slog.Logger
 	opts     Options
 	db       *sql.DB
@@ -97,7 +97,7 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 	case db == nil:
 		return nil, errors.New("sqlwatch: the DB is nil")
 	}
-	core := engine.Of(c)
+	core := instance.Of(c)
 	opts.Name = cmp.Or(opts.Name, core.Service())
 	wants, err := opts.check()
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/statuspage"
 )
@@ -171,7 +171,7 @@ func TestUsersTextStaysText(t *testing.T) {
 func TestExplainKnowsThatTheDatabaseIsOutOfSight(t *testing.T) {
 	inBubble(t, statuspage.Options{}, func(t *testing.T, s *site) {
 		database := rowtag.Database("first")
-		sight := engine.Of(s.Cache).Mirror.NewSight("db")
+		sight := instance.Of(s.Cache).Mirror.NewSight("db")
 		sight.Follow([]string{"test:gen:tag:" + database})
 		sight.Saw(time.Now())
 		read(t.Context(), t, define(s, tagged(func(int) string { return database })), 1, 1)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/statuspage"
 )
@@ -119,7 +119,7 @@ func TestEveryHotKeyLeadsToItsEntry(t *testing.T) {
 
 func TestWatchers(t *testing.T) {
 	inBubble(t, statuspage.Options{}, func(t *testing.T, s *site) {
-		_, err := engine.Of(s.Cache).Metrics.AddWatcher("shop", func() metrics.Watcher {
+		_, err := instance.Of(s.Cache).Metrics.AddWatcher("shop", func() metrics.Watcher {
 			return metrics.Watcher{Lag: 12 * time.Second, Backlog: 3, Err: errors.New("a trigger is missing")}
 		})
 		noErr(t, err)

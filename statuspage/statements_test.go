@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/internal/rowtag"
 	"github.com/lamina/lamina/statuspage"
@@ -15,7 +15,7 @@ import (
 
 func siteWith(t *testing.T, statements ...metrics.Statement) *site {
 	s := newSite(t, cache.Config{}, statuspage.Options{})
-	engine.Of(s.Cache).Metrics.AddStatements(func() []metrics.Statement { return statements })
+	instance.Of(s.Cache).Metrics.AddStatements(func() []metrics.Statement { return statements })
 	return s
 }
 
@@ -69,7 +69,7 @@ func TestTheColumnThatChangesIsNamed(t *testing.T) {
 		s := siteWith(t)
 		tag := rowtag.Rows("users", "id", "31")
 		e := define(s, tagged(func(int) string { return tag }))
-		registry := engine.Of(s.Cache).Metrics
+		registry := instance.Of(s.Cache).Metrics
 		registry.Wrote("UPDATE users SET email = $1")
 		for range 20 {
 			read(t.Context(), t, e, 1, 1)

@@ -16,7 +16,7 @@ import (
 	"strings"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 // Options configure a page. The zero value makes one that changes nothing and shows no cached value.
@@ -41,7 +41,7 @@ func New(c *cache.Cache, opts Options) (http.Handler, error) {
 	if c == nil {
 		return nil, errors.New("statuspage: the Cache is nil")
 	}
-	core := engine.Of(c)
+	core := instance.Of(c)
 	m, err := monitorOf(core, core.Metrics, core.Catalog)
 	if err != nil {
 		return nil, fmt.Errorf("statuspage: %w", err)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/ambient"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/keyspace/grammar"
 )
@@ -62,11 +62,11 @@ func cutWord(line string) (word, rest string) {
 }
 
 func describe(c *cache.Cache) manifest {
-	core := engine.Of(c)
+	core := instance.Of(c)
 	m := manifest{service: core.Service()}
-	for _, d := range core.Describe() {
+	for _, d := range core.Entities() {
 		s := section{kind: d.Kind, name: d.Name}
-		s.add("key", d.Template)
+		s.add("key", d.Keys.String())
 		s.add("version", strconv.Itoa(d.Version))
 		if d.VersionNote != "" {
 			s.add("note", strconv.Quote(d.VersionNote))
@@ -77,7 +77,7 @@ func describe(c *cache.Cache) manifest {
 		s.addLifetime("stale-if-error", d.StaleIfError)
 		s.addDimensions("scope", d.Scope)
 		s.addDimensions("vary", d.Vary)
-		s.add("id", d.ID)
+		s.add("id", d.IDShape)
 		if d.Codec != "" {
 			s.add("codec", d.Codec)
 		}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cmd/lamina/internal/usage"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/remote"
 	"github.com/lamina/lamina/layer/remote/failover"
@@ -126,7 +126,7 @@ func (o *invalidateOptions) run(cmd *cobra.Command, kind metrics.Target, targets
 
 	result := invalidation{Service: o.service, kind: kind, hidden: o.idKey.wanted()}
 	for i, t := range targets {
-		outcome, err := t.invalidate(cmd.Context(), engine.Of(c), kind)
+		outcome, err := t.invalidate(cmd.Context(), instance.Of(c), kind)
 		if errors.Is(err, failover.ErrRecovering) {
 			// The delete may be sent again, to another server, so its first answer does not show that nothing matched.
 			outcome.Matched = true
@@ -158,7 +158,7 @@ func (o *invalidateOptions) awaitRecovery(ctx context.Context, c *cache.Cache) e
 	return nil
 }
 
-func (t target) invalidate(ctx context.Context, core *engine.Core, kind metrics.Target) (targetOutcome, error) {
+func (t target) invalidate(ctx context.Context, core *instance.Core, kind metrics.Target) (targetOutcome, error) {
 	if err := ctx.Err(); err != nil {
 		return targetOutcome{}, err
 	}

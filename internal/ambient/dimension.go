@@ -27,6 +27,7 @@ type Dimension struct {
 	Name     string
 	Identity bool
 	Secret   bool
+	Own      int         // if positive, a middleware passes its value with each read, at this place from 1
 	Scoped   atomic.Bool // some key has it as a scope
 
 	from      func(context.Context) (string, bool)
@@ -124,4 +125,10 @@ func UnwrapAll[T any, P interface {
 		}
 	}
 	return dims
+}
+
+// AsOwn makes h a middleware's own dimension, whose value it passes with each read at that place, from 1.
+func AsOwn[H Holder](h H, place int) H {
+	h.dimension().Own = place
+	return h
 }

@@ -42,10 +42,14 @@ func keyName(key any) string {
 	if v.Kind() == reflect.Struct && v.NumField() == 1 {
 		v = v.Field(0)
 	}
-	if v.Kind() == reflect.String {
+	switch {
+	case v.Kind() == reflect.String:
 		name += "(" + v.String() + ")"
-	} else if !isPointer && (v.CanInt() || v.CanUint()) { // a number behind a pointer may change
-		name += fmt.Sprintf("(%d)", v)
+	case isPointer: // a number behind it may change
+	case v.CanInt():
+		name += fmt.Sprintf("(%d)", v.Int())
+	case v.CanUint():
+		name += fmt.Sprintf("(%d)", v.Uint())
 	}
 	return strings.ToValidUTF8(name[:min(len(name), maxKeyName)], "")
 }

@@ -92,7 +92,7 @@ func Bind(ctx context.Context, d *Dimension, text, source string) context.Contex
 	return s
 }
 
-// Select is With for a dimension of a middleware's own, which says nothing about the load around it.
+// Select is With for a middleware, whose value says nothing about the load around it.
 func Select(ctx context.Context, d *Dimension, text string) context.Context {
 	ctx, outer := Of(ctx)
 	return &State{Context: ctx, dim: d, value: d.Settle(text), outer: outer, env: outer.Env()}

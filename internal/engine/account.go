@@ -1,98 +1,135 @@
 package engine
 
 import (
+	"context"
+	"errors"
+
 	"github.com/lamina/lamina/internal/inspect"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
 )
 
-// This file tells package metrics why each read went to the source. It decides nothing about a read.
+// This file tells packages metrics and inspect what reads do. It decides nothing about a read.
 
-// Note says why the load was needed or is not stored, for the status page. It changes nothing else.
-func (l *Load[V]) Note(note metrics.Note) { l.active.note(note) }
-
-// CountIn counts the load in a part of the table too, such as a statement's.
-func (l *Load[V]) CountIn(p *metrics.Part) { l.active.account.CountIn(p) }
-
-// Note says what keeps the load from being stored, for the status page. It changes nothing else.
-func (r Running) Note(note metrics.Note) { r.a.note(note) }
-
-func (a *activeLoad) note(note metrics.Note) {
-	if a != nil {
-		a.account.Note(note)
+// countRead counts a read that takes an item, unless the caller only looks at it, and reports whether it did.
+func (c *call[K, V]) countRead(w *want[K, V], it *item[K, V], from Source, err error) bool {
+	t := c.t
+	if c.purpose == refreshing || from != Loaded && err == nil && c.req.Terms != nil && c.terms(it).Uncounted {
+		return false
 	}
+	t.Meter.Reads[from].Add(1)
+	sampler := t.Core.Sampler.Load()
+	observe, verify := sampler.Pick(&t.Entity, from)
+	if observe {
+		subject, _ := c.subject(w.id) // the id has been written before
+		key := c.variant.Head + "*" + subject.Tail
+		sampler.Observe(t.inspector.Sample(t.OwnID(w.id), c.variant.Values, key, from, 1/sampler.Observed))
+	}
+	if verify {
+		c.verify(w.id, it)
+	}
+	return true
 }
 
-// readUncached keeps the result to its own caller, since it was built from a result of e that no tier holds.
-func (a *activeLoad) readUncached(e *entity) {
-	a.keepPrivate(metrics.NoStore)
-	if e.Mode() == ModeOn {
-		a.note(metrics.Note{Reason: metrics.ReadsUncached, Saw: e.keys.Entity})
-	} else {
-		a.note(metrics.Note{Reason: metrics.ReadsNotOn, Saw: e.keys.Entity})
+// countInShadow counts a lookup in shadow mode as what it would have been.
+func (c *call[K, V]) countInShadow(f *flight[K, V], it *item[K, V], source Source, acceptable bool) {
+	if !acceptable {
+		c.t.Meter.Misses[f.miss].Add(1)
+		return
 	}
+	f.shadowed = it
+	c.t.Meter.ShadowHits.Add(1) // first, so that no report takes the read for a hit that was served
+	c.t.Meter.Reads[source].Add(1)
 }
 
-// countBypassed counts reads that went around the cache. A mode that is off outranks the note.
-func (e *entity) countBypassed(reads int, note metrics.Note) {
-	if e.Mode() == ModeOff {
-		note = metrics.Note{Reason: metrics.ModeOff}
-	}
-	e.meter.Bypassed(reads, note)
-}
-
-// accountForLookup notes what a flight's lookup found, in case a load follows. valid is the newest valid entry, or nil.
-func (c *call[K, V]) accountForLookup(f *flight[K, V], valid *item[K, V], found *layer.Found) {
-	core := c.t.core
-	f.miss = metrics.Note{}
+// explainMiss says what a search found, in case a load follows. valid is the newest valid entry, or nil.
+func (c *call[K, V]) explainMiss(se *search[K, V], valid *item[K, V], found *layer.Found) (note metrics.Note) {
 	switch {
 	case valid != nil:
-		c.t.meter.Held(f.who.hash, valid.Fresh)
-		f.miss.Reason = metrics.TTLEnded
-		if core.Mirror.Now() < valid.Fresh {
-			f.miss.Reason = metrics.Declined
+		c.t.Meter.Held(se.who.hash, valid.Fresh)
+		note.Reason = metrics.TTLEnded
+		if c.now() < valid.Fresh {
+			note.Reason = metrics.Declined
 		}
-	case f.missCause == Damaged:
-		f.miss.Reason = metrics.WasDamaged
-	case f.old != nil && f.old.Basis.Proof == generation.Unverified:
-		f.miss.Reason = metrics.Unverified
-	case f.missCause == Invalidated:
-		f.miss.Reason = metrics.Invalidation
-		switch {
-		case len(found.Basis.Dependencies) > 0:
-			f.miss.Saw = core.Catalog.Blame(&found.Basis)
-		case f.old != nil:
-			f.miss.Saw = core.Catalog.Blame(&f.old.Basis)
-		default:
-			f.miss.Saw = inspect.OwnRecord // the lookup went no further than that
+	case se.miss == metrics.Damaged:
+		note.Reason = metrics.WasDamaged
+	case se.old != nil && se.old.Basis.Proof == generation.Unverified:
+		note.Reason = metrics.Unverified
+	case se.miss == metrics.Invalidated:
+		note = metrics.Note{Reason: metrics.Invalidation, Saw: inspect.OwnRecord}
+		if len(found.Basis.Dependencies) > 0 {
+			note.Saw = c.t.Core.Catalog.Blame(&found.Basis)
+		} else if se.old != nil {
+			note.Saw = c.t.Core.Catalog.Blame(&se.old.Basis)
 		}
-	case f.old != nil:
-		f.miss.Reason = metrics.Unconfirmed
+	case se.old != nil:
+		note.Reason = metrics.Unconfirmed
 	}
+	return note
 }
 
 // countInRoute gives a load that is about to begin to its route, while a status page is there to show it.
-func (t *Table[K, V]) countInRoute(a *activeLoad, id K) {
-	if route := t.inspector.Naming.Route; route != nil && t.core.sampler.Load().observe != nil {
-		a.account.CountIn(t.meter.Route(route(id)))
+func (t *Table[K, V]) countInRoute(r *instance.Run, id K) {
+	if route := t.inspector.Naming.Route; route != nil && t.Core.Sampler.Load().Observe != nil {
+		r.CountIn(t.Meter.Route(route(id)))
 	}
 }
 
-// accountForLoad counts a flight's load, once the tiers have dealt with its result.
-func (c *call[K, V]) accountForLoad(s *layer.Session, f *flight[K, V], result *layer.Result, o *layer.Outcome) {
+// countLoad counts a flight's load, once the tiers have dealt with its result.
+func (b *batch[K, V]) countLoad(f *flight[K, V], result *layer.Result, o *layer.Outcome) {
 	if result.Abandoned {
 		return
 	}
-	t := c.t
 	outcome := metrics.Outcome{
-		Entry: f.who.hash, Miss: f.miss, Unasked: c.background || c.req.Warm, Shadowed: f.shadowed != nil,
-		Failed: result.Failed, NotStored: o.NotStored,
+		Entry: f.hash, Miss: f.missNote, Unasked: b.purpose == refreshing || b.purpose == Warming,
+		Shadowed: f.shadowed != nil, Failed: result.Failed, NotStored: o.NotStored,
 		Kept: o.Local == layer.StoreValue && o.NotStored != metrics.TooLarge,
-		Now:  result.Life.Written, Fresh: result.Life.Fresh, Backend: s.Spent(),
+		Now:  result.Life.Written, Fresh: result.Life.Fresh, Backend: f.session.Spent(),
 	}
-	if len(t.keys.Dims) > t.keys.Scopes {
-		outcome.Record, outcome.Vary = f.record.Generation(), t.inspector.Vary
+	if t := b.t; len(t.Keys.Dims) > t.Keys.Scopes {
+		outcome.Record, outcome.Vary = f.record().Generation(), t.inspector.Vary
 	}
-	t.meter.Loaded(&f.load.Load().account, &outcome)
+	b.load.Count(&outcome)
+}
+
+// SetNaming sets the way in which an operator names the table's records. Call it before the first read.
+func (t *Table[K, V]) SetNaming(naming inspect.Naming[K, V]) {
+	t.inspector = &inspect.Table[K, V]{
+		Records: inspected[K, V]{t}, Catalog: t.Core.Catalog, Meter: t.Meter, Keys: t.Keys, IDs: t.ids, Naming: naming,
+		HideIDs: t.HideIDs, LocalOnly: t.LocalOnly,
+	}
+	t.inspector.Register()
+}
+
+// inspected is a table as inspect.Records.
+type inspected[K comparable, V any] struct{ *Table[K, V] }
+
+func (t inspected[K, V]) Locate(ctx context.Context, id K) (at inspect.Location[V], err error) {
+	c, subject, who, err := t.locate(ctx, id)
+	switch {
+	case c.t == nil:
+		return at, err
+	case err != nil && subject.Generation == "": // the cause may quote a hidden id
+		return at, errors.New("the id cannot be written in a key")
+	case err != nil:
+		return at, errors.New("the entity's Tags function fails for this record")
+	}
+	at = inspect.Location[V]{Subject: subject, Hash: who.hash, Wide: c.variant.Wide, Head: c.variant.Head}
+	if it := local.Peek(t.Core.Local, &t.owner, who.hash); matches(it, &who, c.variant.Values) {
+		at.Local, at.Value = &it.Entry, it.Content.value
+	}
+	return at, nil
+}
+
+func (t inspected[K, V]) Normalize(id K) K { return t.normalize(id) }
+
+func (t inspected[K, V]) Decode(payload []byte) (V, error) { return t.decode(payload) }
+
+func (t inspected[K, V]) FailsValidate(v V) bool { return t.failsValidate(v) }
+
+func (t inspected[K, V]) WithCopy(v V, f func(V) error) error {
+	return t.Protect("showing a value", func() error { return f(t.copy(v)) })
 }

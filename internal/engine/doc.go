@@ -1,18 +1,15 @@
-// Package engine decides what to serve and when to load. Entities, HTTP and gRPC all read through it.
+// Package engine decides what to serve and when to load. Entities, HTTP, gRPC and SQL all read through it.
 //
-// A read, from top to bottom:
+// read.go tells a read from top to bottom. The other files hold the detail of its steps, in this order:
 //
-//	hit.go     Table.Get serves a fresh, valid local entry, and is done.
-//	read.go    Otherwise it makes a call, which goes in rounds until each id that it wants has an answer.
-//	local.go   Each round first serves what the local tier can. judgeLocal decides that, for hit.go too.
-//	flight.go  Each id joins the flight of its key, or leads a new one. Callers that miss together share a flight.
-//	lookup.go  The leader looks in the backend, on its own goroutine.
-//	fill.go    On a miss it claims the key's lease, or waits for another process's load.
-//	loader.go  It runs the loader, which package-level functions such as Tag reach through an activeLoad.
-//	commit.go  It stores the result, and finishes the flight.
-//	wait.go    Each caller then takes the flight's outcome, or goes round again if that may be stale.
+//	hit.go     a fresh, valid local entry
+//	flight.go  callers that miss together share one lookup and load
+//	lookup.go  what the two tiers have
+//	claim.go   the turn, and the lease that other processes wait for
+//	runner.go  the two ways to run a loader: detached, and inline
+//	commit.go  what becomes of its results
+//	wait.go    what each caller takes from a flight
 //
-// A middleware's loader is given a Load (load.go), through which it can end the others' wait early.
-// Package tiers does the round trips, and package generation says what is valid.
-// Comments cite the orderings of docs/architecture.md by number.
+// A middleware calls [Table.Serve], and its loader is given a [Load]. Package instance holds all that does not
+// depend on a table's types, package layer does the round trips, and package generation says what is valid.
 package engine

@@ -1,36 +1,32 @@
 package engine
 
 import (
-	"hash/maphash"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/layer"
-	"github.com/lamina/lamina/layer/local"
 )
 
 // maxOverlap limits the loads of one key that run at once because each was invalidated in turn.
 const maxOverlap = 4
 
-// unsharedFor is how long callers of a key do not wait for each other, after a result that could not be shared.
-const unsharedFor = 10 * time.Second
-
 // A flight is one lookup of one key, and the load that follows a miss. Callers share it.
 type flight[K comparable, V any] struct {
-	flightState
-	shard  *flightShard[K, V]
-	store  *local.Store
-	key    flightKey
-	ticket uint64 // taken before it read anything
-	check  bool   // it believes nothing that only the mirror says
+	instance.Flight
+	core             *instance.Core
+	shard            *flightShard[K, V]
+	variant, tail    string // its entry's key, less what all of a table's keys have in common
+	hash             uint64
+	ticket           uint64 // taken before it read anything
+	underAlwaysCheck bool   // it believes nothing that only the mirror says
 
 	users       atomic.Int32               // its leader's batch, and each want that is on it
-	stale       atomic.Pointer[item[K, V]] // an entry that is too old to serve, but may stand in for the load
 	fill        atomic.Pointer[layer.Fill] // set when the load begins, after indexInFill
 	indexInFill int
-	hurry       atomic.Pointer[chan struct{}] // wakes the leader when loadBy is lowered
+	wakeLeader  atomic.Pointer[chan struct{}] // signalled when LoadBy is lowered
 
 	// The shard's lock guards these.
 	woken   bool
@@ -41,34 +37,16 @@ type flight[K comparable, V any] struct {
 	next next
 	outcome[K, V]
 
-	// The rest is the leader's.
-	id        K // its own copy, from the first miss on
-	sharesID  bool
-	who       identity[K]
-	record    *layer.Record
-	old       *item[K, V]    // what the local tier held
-	made      [2]*item[K, V] // from the backend and from the load; released when the last user leaves
-	shadowed  *item[K, V]    // what would have been served, but for shadow mode
-	staleOK   bool           // stale is known to be valid
-	askedFor  bool           // the id has been asked for before
-	missed    bool           // a lookup has missed
-	waiting   bool           // for another process's lease
-	finished  bool
-	missCause Miss
-	miss      metrics.Note // says more, for the statistics
-}
-
-// A flightState is the part of a flight that the loads around and inside it look at.
-type flightState struct {
-	load atomic.Pointer[activeLoad] // set once it has a turn and a lease
-	// loadBy is when it stops waiting for another process's lease. Callers that join may lower it.
-	loadBy atomic.Int64
-}
-
-// A flightKey is an entry's key, less what all of a table's keys have in common.
-type flightKey struct {
-	variant string
-	tail    string
+	// The rest is the leader's, except that anyone may read stale.
+	search[K, V]
+	id       K           // its own copy, from the first miss on
+	sharesID bool        // that copy is not whole
+	loaded   *item[K, V] // released, like fetched, when the last user leaves
+	shadowed *item[K, V] // what would have been served, but for shadow mode
+	askedFor bool        // the id has been asked for before
+	missed   bool        // a lookup has missed
+	waiting  bool        // for another process's lease
+	finished bool
 }
 
 // A next tells the waiters of a flight what to do when they wake.
@@ -82,41 +60,93 @@ const (
 
 // An outcome is how a flight ended.
 type outcome[K comparable, V any] struct {
-	item        *item[K, V] // the value, or what the error rests on; nil after a Peek's miss, or if the leader gave up
-	err         error       // the load's, even if a stale item stands in
-	source      Source      // as its leader sees it
-	decision    layer.Decision
-	private     bool          // nor may a load around the leader be stored
-	passThrough bool          // unless this is set: see Load.PassThrough
-	counted     bool          // the read has been counted, as the hit that it would have been
-	unsure      bool          // a stale item stands in, and the backend could not confirm it
-	spent       time.Duration // waiting on the backend
+	item     *item[K, V] // the value, or what the error rests on; nil if the leader gave up
+	err      error       // the load's, even if a stale item stands in
+	source   Source      // as its leader sees it
+	decision layer.Decision
+	spent    time.Duration // waiting on the backend
+
+	called      bool // the loader was
+	private     bool // the result is for the leader only, and so is that of a load around the leader
+	passThrough bool // a load around the leader inherits nothing: see Load.PassThrough
+	counted     bool // the read has been counted, as the hit that it would have been
+	unsure      bool // a stale item stands in, and the backend could not confirm it
 }
 
 type flightShard[K comparable, V any] struct {
 	mu     sync.Mutex
-	active map[flightKey]*flight[K, V] // those that may be joined
+	active map[uint64]*flight[K, V] // those that may be joined, by hash
 }
 
-// join puts w on its key's flight. If there is none that it can share, it leads a new one, in ch.
-func (c *call[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
-	t := c.t
-	subject, err := c.subject(w.id)
-	if err == nil {
-		subject.Known, err = c.knownGenerations(w.id)
+// flights are some of a batch's, in the order of its sessions.
+type flights[K comparable, V any] []*flight[K, V]
+
+// chunks yields the flights of each session in turn.
+func (fs flights[K, V]) chunks(yield func(flights[K, V]) bool) {
+	for len(fs) > 0 {
+		n := 1
+		for n < len(fs) && fs[n].session == fs[0].session {
+			n++
+		}
+		if !yield(fs[:n]) {
+			return
+		}
+		fs = fs[n:]
 	}
+}
+
+func (fs flights[K, V]) records() []*layer.Record {
+	if len(fs) == 1 {
+		return fs[0].records[:]
+	}
+	records := make([]*layer.Record, len(fs))
+	for i, f := range fs {
+		records[i] = f.record()
+	}
+	return records
+}
+
+// where returns those of the flights that are not finished, and pass the test.
+func (fs flights[K, V]) where(test func(*flight[K, V]) bool) (some flights[K, V]) {
+	for _, f := range fs {
+		if !f.finished && test(f) {
+			some = append(some, f)
+		}
+	}
+	return some
+}
+
+func (b *batch[K, V]) dropFinished() {
+	b.flights = slices.DeleteFunc(b.flights, func(f *flight[K, V]) bool { return f.finished })
+}
+
+// giveUp ends those of the flights that are not finished, and their leases. Their callers go round again.
+func (b *batch[K, V]) giveUp(fs flights[K, V]) {
+	for chunk := range fs.where(func(*flight[K, V]) bool { return true }).chunks {
+		chunk[0].session.Abandon(b.tripCtx, chunk.records())
+		for _, f := range chunk {
+			f.finish(tryAgain, outcome[K, V]{})
+		}
+	}
+}
+
+// join puts w on its key's flight. If there is none that it can share, it leads a new one, in session s.
+func (b *batch[K, V]) join(s *layer.Session, w *want[K, V], ticket uint64) {
+	t := b.t
+	subject, err := b.knownSubject(w.id)
 	if err != nil {
-		c.fail(w, err)
+		b.fail(w, err)
 		return
 	}
-	key, loadBy := flightKey{*c.variant.packed, subject.Tail}, c.loadBy(w)
-	w.alone = w.alone || c.mode == ModeShadow || t.core.unshared.has(w.who.hash, t.core.Mirror.Now())
-	shard := &t.flights[maphash.String(t.seed, key.tail)%uint64(len(t.flights))]
+	now := b.now()
+	loadBy := b.loadBy(w, now)
+	w.alone = w.alone || b.mode == instance.ModeShadow || t.Core.Unshared(w.who.hash, now)
+	shard := &t.flights[w.who.hash%uint64(len(t.flights))]
 	shard.mu.Lock()
 	var overlap *int
-	switch f := shard.active[key]; {
-	case f == nil || w.alone || c.req.Peek:
-	case t.turns != nil && f.load.Load() == nil && c.env.running().within(&t.entity):
+	switch f := shard.active[w.who.hash]; {
+	case f == nil || w.alone || f.tail != subject.Tail || f.variant != *b.variant.Packed:
+	case t.turns != nil && f.Run.Load() == nil && b.env.Running().Within(&t.Entity):
 		w.alone = true // the flight may be waiting for the turn that this caller's load has
 	case f.overtaken() && *f.running() < maxOverlap:
 		overlap = f.overlap // its result would be refused, so do not wait for it
@@ -128,47 +158,58 @@ func (c *call[K, V]) join(ch *chunk[K, V], w *want[K, V], ticket uint64) {
 		w.flight, w.leads = f, false
 		return
 	}
-	f := &flight[K, V]{shard: shard, store: t.core.Local, key: key, ticket: ticket, check: c.check, overlap: overlap}
+	f := &b.room.flight
+	if f.shard != nil {
+		f = new(flight[K, V])
+	}
+	f.core, f.shard, f.overlap = t.Core, shard, overlap
+	f.variant, f.tail, f.hash = *b.variant.Packed, subject.Tail, w.who.hash
+	f.ticket, f.underAlwaysCheck = ticket, b.underAlwaysCheck
 	f.users.Store(2)
-	f.loadBy.Store(int64(loadBy))
-	if !w.alone && !c.req.Peek {
-		shard.active[key] = f
+	f.LoadBy.Store(int64(loadBy))
+	if !w.alone {
+		shard.active[f.hash] = f
 	}
 	shard.mu.Unlock()
-	w.flight, w.leads, ch.flights = f, true, append(ch.flights, f)
+	w.flight, w.leads = f, true
+	f.id = w.id
+	subject.NoLease = w.alone
+	f.askedFor = b.beginSearch(&f.search, s, w, subject)
+	b.flights = append(b.flights, f)
+}
 
-	// A flight that has ended since the caller looked has left its result in the local tier.
-	if f.id, f.who, f.old = w.id, w.who, c.findLocal(&w.who, true); f.old == nil {
-		f.old = w.old
-	}
-	subject.NoLease, subject.NotAdmitted = w.alone, c.mayBeTurnedAway(f)
-	if f.record = c.session(ch).Add(subject); f.old != nil {
-		ch.session.Hint(f.record, &f.old.Basis)
+// ownID gives the flight its own copy of its id, since the load may outlive the caller.
+func (b *batch[K, V]) ownID(f *flight[K, V]) {
+	var whole bool
+	f.id, _, whole = b.t.ids.Own(f.id)
+	f.sharesID = !whole
+	if !b.t.ids.ByText() {
+		f.who.id = f.id
 	}
 }
 
-// loadBy returns until when w can wait for another process's load, and still have time for its own (P11).
-func (c *call[K, V]) loadBy(w *want[K, V]) time.Duration {
+// loadBy returns until when w can wait for another process's load, and still have time for its own.
+func (c *call[K, V]) loadBy(w *want[K, V], now time.Duration) time.Duration {
 	if w.refused > 0 {
 		return 0 // it has waited for one load that was invalidated, and the next may be too
 	}
-	parent := c.env.running()
-	wait := parent.longestWait(&c.t.entity)
+	parent := c.env.Running()
+	wait := parent.LongestWait(&c.t.Entity)
 	if deadline, ok := c.ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline)/2)
 	}
-	return min(parent.loadBy(), c.t.core.Mirror.Now()+wait)
+	return min(parent.LoadBy(), now+wait)
 }
 
-// waitNoLongerThan lowers loadBy. The caller holds the shard's lock.
+// waitNoLongerThan lowers LoadBy. The caller holds the shard's lock.
 func (f *flight[K, V]) waitNoLongerThan(loadBy time.Duration) {
-	if int64(loadBy) >= f.loadBy.Load() {
+	if int64(loadBy) >= f.LoadBy.Load() {
 		return
 	}
-	f.loadBy.Store(int64(loadBy))
-	if hurry := f.hurry.Load(); hurry != nil {
+	f.LoadBy.Store(int64(loadBy))
+	if wake := f.wakeLeader.Load(); wake != nil {
 		select {
-		case *hurry <- struct{}{}:
+		case *wake <- struct{}{}:
 		default:
 		}
 	}
@@ -195,8 +236,8 @@ func (f *flight[K, V]) wake(n next) {
 	if f.woken {
 		return
 	}
-	if f.shard.active[f.key] == f {
-		delete(f.shard.active, f.key)
+	if f.shard.active[f.hash] == f {
+		delete(f.shard.active, f.hash)
 	}
 	if f.overlap != nil {
 		*f.overlap--
@@ -205,6 +246,15 @@ func (f *flight[K, V]) wake(n next) {
 	if f.done != nil {
 		close(f.done)
 	}
+}
+
+// release wakes the waiters and gives up the lease before the load has ended.
+func (f *flight[K, V]) release(n next) {
+	if n == loadAlone {
+		f.core.NoteUnshared(f.hash)
+	}
+	f.wake(n)
+	f.fill.Load().Yield(n == loadAlone)
 }
 
 // pending returns nil if the flight has woken its waiters, and otherwise a channel that is closed when it does.
@@ -228,13 +278,9 @@ func (f *flight[K, V]) finish(n next, out outcome[K, V]) {
 }
 
 func (f *flight[K, V]) leave() {
-	if f.users.Add(-1) != 0 {
-		return
-	}
-	for _, it := range f.made {
-		if it != nil {
-			f.store.Release(&it.Entry)
-		}
+	if f.users.Add(-1) == 0 {
+		release(f.core, f.fetched)
+		release(f.core, f.loaded)
 	}
 }
 

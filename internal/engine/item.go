@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
@@ -16,7 +17,7 @@ import (
 // A content is what a local entry, or a load's result, holds.
 type content[K comparable, V any] struct {
 	id        K               // as in identity
-	variant   *string         // the dimensions' values, packed, and then the identity's text; items share it if they can
+	variant   *string         // Variant.Packed, and then the identity's text; items share it if they can
 	refreshAt time.Duration   // when it expires, or is due a refresh if that is sooner
 	absent    *ambient.Absent // context keys that its callers may not have
 	value     V
@@ -57,7 +58,7 @@ func (t *Table[K, V]) identify(who *identity[K], id K, variant uint64) error {
 func (t *Table[K, V]) identifyByText(who *identity[K], id K, variant uint64) error {
 	text, err := t.ids.Append(make([]byte, 0, 128), id)
 	if err != nil {
-		return t.wrap(err)
+		return t.Wrap(err)
 	}
 	who.text, who.hash = string(text), grammar.Mix(variant, maphash.Bytes(t.seed, text))
 	return nil
@@ -68,7 +69,7 @@ func matches[K comparable, V any](it *item[K, V], who *identity[K], values []str
 	if it == nil || it.Content.id != who.id {
 		return false
 	}
-	text, ok := cutValues(*it.Content.variant, values)
+	text, ok := instance.CutValues(*it.Content.variant, values)
 	return ok && text == who.text
 }
 
@@ -76,15 +77,23 @@ func matches[K comparable, V any](it *item[K, V], who *identity[K], values []str
 func (c *call[K, V]) newItem(who *identity[K], life local.Life, basis *generation.Basis, absent bool) *item[K, V] {
 	it := local.NewItem(&c.t.owner, who.hash, life, basis)
 	content := &it.Content
-	content.id, content.variant, it.Absent, content.refreshAt = who.id, c.variant.packed, absent, life.Fresh
+	it.Absent = absent
+	content.id, content.variant, content.refreshAt = who.id, c.variant.Packed, life.Fresh
 	if who.text != "" {
 		content.variant = new(*content.variant + who.text)
 	}
-	if ahead := c.t.def.RefreshAhead; ahead > 0 && !absent {
+	if ahead := c.t.RefreshAhead; ahead > 0 && !absent {
 		// Not before half its life, or an entry with a short one would be refreshed on every read.
 		content.refreshAt = min(life.Fresh, max(life.Fresh-ahead, life.Written+(life.Fresh-life.Written)/2))
 	}
 	return it
+}
+
+// release gives up a reference to an item, if there is one.
+func release[K comparable, V any](core *instance.Core, it *item[K, V]) {
+	if it != nil {
+		core.Local.Release(&it.Entry)
+	}
 }
 
 // put offers an item that nobody else has seen yet to the local tier, and reports whether it fits there.
@@ -98,14 +107,14 @@ func (t *Table[K, V]) put(it *item[K, V]) (fits bool) {
 	}
 	size += local.Allocated(int(unsafe.Sizeof(*it))) + len(*content.variant)
 	if !it.Absent {
-		_ = t.guard("Size", func() error { // a panic is logged
+		_ = t.Protect("Size", func() error { // a panic is logged
 			size += max(t.def.Coder.Size(content.value)-int(unsafe.Sizeof(content.value)), 0) // the item holds that much of it
 			return nil
 		})
 	}
-	fits = t.core.Local.Put(&it.Entry, size)
+	fits = t.Core.Local.Put(&it.Entry, size)
 	if !fits {
-		t.logOnce(slog.LevelWarn, "cache: a value is larger than the whole local tier, so the process does not keep it",
+		t.LogOnce(slog.LevelWarn, "cache: a value is larger than the whole local tier, so the process does not keep it",
 			"remedy", "raise Config.LocalBytes")
 	}
 	return fits
@@ -121,7 +130,7 @@ func (t *Table[K, V]) valueOf(it *item[K, V]) (v V, err error) {
 
 // copy returns a caller's own copy of a stored value.
 func (t *Table[K, V]) copy(v V) V {
-	if t.def.Shared {
+	if t.Shared {
 		return v
 	}
 	return t.def.Coder.Copy(v)
@@ -134,5 +143,5 @@ func (t *Table[K, V]) rejects(it *item[K, V]) bool {
 
 // failsValidate runs Validate, if there is one, on a copy. A panic counts as a failure.
 func (t *Table[K, V]) failsValidate(v V) bool {
-	return t.def.Validate != nil && t.guard("Validate", func() error { return t.def.Validate(t.copy(v)) }) != nil
+	return t.def.Validate != nil && t.Protect("Validate", func() error { return t.def.Validate(t.copy(v)) }) != nil
 }

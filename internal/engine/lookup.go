@@ -1,175 +1,259 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/lamina/lamina/internal/instance"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/generation"
-	"github.com/lamina/lamina/layer/remote"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // sameEntry is how far apart two readings of one entry's deadline can be: the backend has it in
 // milliseconds of wall-clock time.
 const sameEntry = 2 * time.Millisecond
 
-// A chunk is the flights that a call leads for some of its wants. They share a session.
-type chunk[K comparable, V any] struct {
-	session *layer.Session  // nil until it is needed
-	flights []*flight[K, V] // that are not finished
-	size    int
-	spent   time.Duration // of the budget, before the session
+// findLocal returns the local item with that identity, valid or not, if the call may have it.
+func (c *call[K, V]) findLocal(who *identity[K]) *item[K, V] {
+	it := local.Peek(c.t.Core.Local, &c.t.owner, who.hash)
+	if !matches(it, who, c.variant.Values) || !c.mayHave(&it.Basis, it.Content.absent) {
+		return nil
+	}
+	return it
 }
 
-// take returns as many of the wants as one round trip can serve, not counting those that are done.
-func (ch *chunk[K, V]) take(wants []want[K, V]) []want[K, V] {
-	n := 0
-	for ; n < len(wants) && ch.size < remote.ChunkSize; n++ {
-		if !wants[n].done {
-			ch.size, ch.spent = ch.size+1, max(ch.spent, wants[n].spent)
-		}
-	}
-	return wants[:n]
-}
-
-func (c *call[K, V]) session(ch *chunk[K, V]) *layer.Session {
-	if ch.session == nil {
-		ch.session = c.open(ch.size, ch.spent)
-	}
-	return ch.session
-}
-
-func recordsOf[K comparable, V any](flights []*flight[K, V]) []*layer.Record {
-	records := make([]*layer.Record, len(flights))
-	for i, f := range flights {
-		records[i] = f.record
-	}
-	return records
-}
-
-// lookUp finishes the chunk's flights that a tier can answer, and readies the others for their load.
-func (c *call[K, V]) lookUp(ch *chunk[K, V]) {
-	if len(ch.flights) > 0 {
-		c.serveFromTiers(c.ctx, ch, ch.flights)
-	}
-	if len(ch.flights) > 0 && (c.req.Peek || c.ctx.Err() != nil) {
-		ch.close(c.ctx)
-	}
-	for _, f := range ch.flights {
-		c.admit(f)
-		var whole bool
-		f.id, _, whole = c.t.ids.Own(f.id) // the load may outlive the caller
-		if f.sharesID = !whole; !c.t.ids.ByText() {
-			f.who.id = f.id
-		}
-	}
-}
-
-// serveFromTiers reads the entries of some of the chunk's flights from the backend. It finishes
-// the flights that either tier has an acceptable entry for, and takes them out of the chunk.
-func (c *call[K, V]) serveFromTiers(ctx context.Context, ch *chunk[K, V], flights []*flight[K, V]) {
-	var claimed []*flight[K, V]
-	found := ch.session.Lookup(ctx, recordsOf(flights))
-	for i, f := range flights {
-		it, source := c.newest(ch.session, f, &found[i])
-		c.accountForLookup(f, it, &found[i])
-		acceptable := it != nil && c.acceptable(it, c.t.core.Mirror.Now())
-		if c.mode == ModeShadow && (!acceptable || !c.terms(it).Uncounted) {
-			c.shadowLookup(f, it, source, acceptable)
+// serveLocal serves wants from the local tier. Entries that only lack a recent check share one round trip.
+func (c *call[K, V]) serveLocal(s *layer.Session, wants []want[K, V]) {
+	core := c.t.Core
+	var unsure []int
+	var bases []*generation.Basis
+	for i := range wants {
+		w := &wants[i]
+		if w.done {
 			continue
 		}
-		if acceptable {
+		w.old = c.findLocal(&w.who)
+		switch {
+		case w.old == nil || c.mode == instance.ModeShadow || !c.acceptable(w.old, c.now()):
+		case !c.underAlwaysCheck && core.Local.Valid(&w.old.Entry, c.now()):
+			if !c.t.rejects(w.old) {
+				c.serve(w, w.old, Local, false)
+			}
+		case core.Mirror.WorthChecking(&w.old.Basis) && !c.knownTagWasPushed(w):
+			unsure = append(unsure, i)
+			bases = append(bases, &w.old.Basis)
+		}
+	}
+	if len(unsure) > 0 {
+		s.Recheck(c.ctx, bases...)
+	}
+	for _, i := range unsure {
+		if w := &wants[i]; s.Judge(&w.old.Basis) == generation.Valid && !c.t.rejects(w.old) {
+			c.serve(w, w.old, Local, true)
+		}
+	}
+}
+
+// knownTagWasPushed reports whether the local entry of w is in doubt over one of its Spec.Tags. That nearly
+// always means an invalidation, and the lookup reads those tags anyway, so a check would waste a round trip.
+func (c *call[K, V]) knownTagWasPushed(w *want[K, V]) bool {
+	deps := w.old.Basis.Dependencies
+	pushed := func(d generation.Dependency) bool { return d.State.Value() == 0 }
+	if c.t.def.Tags == nil || !slices.ContainsFunc(deps, pushed) {
+		return false
+	}
+	subject, _ := c.knownSubject(w.id) // the next step reports an error
+	return slices.ContainsFunc(deps, func(d generation.Dependency) bool {
+		return pushed(d) && slices.Contains(subject.Known, d.State.Key())
+	})
+}
+
+// A search looks for one entry in both tiers.
+type search[K comparable, V any] struct {
+	who     identity[K]
+	session *layer.Session
+	records [1]*layer.Record
+	old     *item[K, V] // what the local tier held
+	fetched *item[K, V] // from the backend; whoever began the search releases it
+
+	stale      atomic.Pointer[item[K, V]] // an entry that is too old to serve, but may stand in for the load
+	staleValid bool                       // it is known to be valid
+	miss       Miss
+	missNote   metrics.Note // says more, for the statistics
+}
+
+func (se *search[K, V]) record() *layer.Record { return se.records[0] }
+
+// beginSearch adds the record of w to s. If the limits on new keys might keep its result from being stored, the
+// lookup must leave nothing in the backend, and askedFor says whether StoreOnSecondUse would let it in.
+func (c *call[K, V]) beginSearch(
+	se *search[K, V], s *layer.Session, w *want[K, V], subject layer.Subject,
+) (askedFor bool) {
+	t := c.t
+	se.who, se.session = w.who, s
+	// A flight that has ended since the caller looked has left its result in the local tier.
+	se.old = cmp.Or(c.findLocal(&w.who), w.old)
+	if se.old == nil && c.purpose != Warming && (t.StoreOnSecondUse || t.newKeys != nil) {
+		askedFor = !t.StoreOnSecondUse || !c.req.Peek && t.Core.AskedFor().Put(w.who.hash, 0)
+		subject.NotAdmitted = !askedFor || t.newKeys != nil
+	}
+	se.records[0] = s.Add(subject)
+	if se.old != nil {
+		s.Hint(se.record(), &se.old.Basis)
+	}
+	return askedFor
+}
+
+// admit comes after a miss, and lets the result be stored if the key is not new or the limits allow it.
+func (b *batch[K, V]) admit(f *flight[K, V]) {
+	r := f.record()
+	if t := r.Treatment(); t.NotAdmitted && (r.Exists() || f.askedFor && b.t.newKeys.Allow()) {
+		r.SetTreatment(layer.Treatment{NoLease: t.NoLease})
+	}
+}
+
+// serveFromTiers reads the entries of one chunk's flights from the backend, and finishes the flights
+// that either tier has an acceptable entry for.
+func (b *batch[K, V]) serveFromTiers(ctx context.Context, chunk flights[K, V]) {
+	s := chunk[0].session
+	var claimed flights[K, V]
+	found := s.Lookup(ctx, chunk.records())
+	for i, f := range chunk {
+		it, source := b.newest(&f.search, &found[i])
+		acceptable := b.acceptable(it, b.now())
+		switch {
+		case b.mode == instance.ModeShadow && (!acceptable || !b.terms(it).Uncounted):
+			b.countInShadow(f, it, source, acceptable)
+			f.stale.Store(nil) // the flight goes on to the loader, and no old entry may stand in for that
+		case acceptable:
 			if f.missed {
 				claimed = append(claimed, f)
 			}
-			f.finish(takeOutcome, outcome[K, V]{item: it, source: source, spent: ch.session.Spent()})
-			continue
+			f.finish(takeOutcome, outcome[K, V]{item: it, source: source, spent: s.Spent()})
+		default:
+			f.staleValid = it != nil
+			if it != nil {
+				f.stale.Store(it)
+			}
+			if !f.missed && b.purpose != refreshing {
+				b.t.Meter.Misses[f.miss].Add(1)
+			}
+			f.missed = true
 		}
-		if f.staleOK = it != nil; it != nil {
-			f.stale.Store(it)
-			f.missCause = Expired
-		}
-		if !f.missed && !c.probe && !c.background {
-			c.t.meter.Misses[f.missCause].Add(1)
-		}
-		f.missed = true
 	}
 	if len(claimed) > 0 {
-		ch.session.Abandon(ctx, recordsOf(claimed))
+		s.Abandon(ctx, claimed.records())
 	}
-	ch.flights = slices.DeleteFunc(ch.flights, isFinished)
 }
 
-// newest returns the later of the flight's valid entries, local and remote. If there is none, it
-// sets f.missCause, and f.stale if the local one may yet stand in for a failed load.
-func (c *call[K, V]) newest(s *layer.Session, f *flight[K, V], found *layer.Found) (*item[K, V], Source) {
-	t := c.t
-	f.missCause = Absent
-	f.stale.Store(nil)
-	var old *item[K, V]
-	if f.old != nil {
-		switch verdict, rejected := t.judgeLocal(f.old, t.core.Mirror.Now(), s); {
-		case rejected:
-			f.missCause = Damaged
+// newest returns the later of the valid entries, local and remote, that a search has found. It notes why the
+// read misses if that will not do. If there is none, it sets se.stale to a local one that may yet stand in for a load.
+func (c *call[K, V]) newest(se *search[K, V], found *layer.Found) (it *item[K, V], from Source) {
+	se.miss = metrics.Absent
+	se.stale.Store(nil)
+	if se.old != nil {
+		switch verdict := se.session.Judge(&se.old.Basis); {
 		case verdict == generation.Invalid || verdict == generation.Doubtful:
-			f.missCause = Invalidated
+			se.miss = metrics.Invalidated
+		case c.t.rejects(se.old):
+			se.miss = metrics.Damaged
 		case verdict == generation.Unconfirmed:
-			f.stale.Store(f.old)
+			se.stale.Store(se.old)
 		default:
-			old = f.old
+			it, from = se.old, Local
 		}
 	}
-	absent, allowed := c.mayHaveFound(found)
 	switch life := found.Life; {
+	case found.Finding == layer.Nothing:
 	case found.Finding == layer.Invalidated:
-		f.missCause = Invalidated
+		se.miss = metrics.Invalidated
 	case found.Finding == layer.Damaged:
-		f.missCause = Damaged
-	case found.Finding == layer.Nothing || !allowed || old != nil && life.Written <= old.Written+sameEntry && life.Fresh <= old.Fresh+sameEntry:
-	default:
-		it := c.newItem(&f.who, life, &found.Basis, found.Absent)
-		it.Content.absent = absent
-		if f.made[0] != nil {
-			t.core.Local.Release(&f.made[0].Entry)
-		}
-		var err error
-		if f.made[0] = it; !found.Absent {
-			it.Content.value, err = t.decode(found.Payload)
-		}
-		if err == nil && !t.rejects(it) {
-			t.put(it)
-			return it, Remote
-		}
-		f.missCause = Damaged
-		f.record.Reject()
+		se.miss = metrics.Damaged
+	case it != nil && life.Written <= it.Written+sameEntry && life.Fresh <= it.Fresh+sameEntry:
+	case c.fetch(se, found):
+		it, from = se.fetched, Remote
 	}
-	return old, Local
+	se.missNote = c.explainMiss(se, it, found)
+	if it != nil {
+		se.miss = metrics.Expired
+	}
+	return it, from
 }
 
-func isFinished[K comparable, V any](f *flight[K, V]) bool { return f.finished }
-
-// giveUp ends some of the chunk's flights, and their leases. Their callers go round again.
-func (ch *chunk[K, V]) giveUp(ctx context.Context, flights []*flight[K, V]) {
-	for _, f := range flights {
-		defer f.finish(tryAgain, outcome[K, V]{})
+// fetch makes se.fetched from a valid entry of the backend, and puts it in the local tier.
+// It returns false if the call may not have the entry, or the entry is damaged.
+func (c *call[K, V]) fetch(se *search[K, V], found *layer.Found) bool {
+	t := c.t
+	absent, known := bySet, true
+	if !slices.Contains(found.AbsentKeys, setName) {
+		absent, known = t.ContextKeys.Named(found.AbsentKeys)
 	}
-	if len(flights) > 0 {
-		ch.session.Abandon(ctx, recordsOf(flights))
+	if !known || !c.mayHave(&found.Basis, absent) {
+		return false
+	}
+	it := c.newItem(&se.who, found.Life, &found.Basis, found.Absent)
+	it.Content.absent = absent
+	release(t.Core, se.fetched)
+	se.fetched = it
+	var err error
+	if !found.Absent {
+		it.Content.value, err = t.decode(found.Payload)
+	}
+	if err != nil || t.rejects(it) {
+		se.miss = metrics.Damaged
+		se.record().Reject()
+		return false
+	}
+	t.put(it)
+	return true
+}
+
+// peek serves what the tiers have, and loads nothing. So it needs no flight.
+func (c *call[K, V]) peek(wants []want[K, V]) {
+	for len(wants) > 0 {
+		c.peekChunk(nextChunk(&wants))
 	}
 }
 
-// close ends all that is left of the chunk, and empties it.
-func (ch *chunk[K, V]) close(ctx context.Context) {
-	left := *ch
-	*ch = chunk[K, V]{}
-	if left.giveUp(ctx, slices.DeleteFunc(left.flights, isFinished)); left.session != nil {
-		left.session.Close()
+func (c *call[K, V]) peekChunk(ch chunk[K, V]) {
+	s := c.open(ch.size, ch.spent)
+	defer s.Close()
+	c.serveLocal(s, ch.wants)
+	var records []*layer.Record
+	searches := make([]search[K, V], len(ch.wants))
+	for i := range ch.wants {
+		w := &ch.wants[i]
+		if w.done || !c.mayGoOn(w) {
+			continue
+		}
+		if subject, err := c.knownSubject(w.id); err != nil {
+			c.fail(w, err)
+		} else {
+			c.beginSearch(&searches[i], s, w, subject)
+			records = append(records, searches[i].record())
+		}
 	}
-}
-
-func closeAll[K comparable, V any](ctx context.Context, chunks []chunk[K, V]) {
-	for i := range chunks {
-		chunks[i].close(ctx)
+	if len(records) == 0 {
+		return
+	}
+	found := s.Lookup(c.ctx, records)
+	for i := range searches {
+		w, se := &ch.wants[i], &searches[i]
+		if se.session == nil {
+			continue
+		}
+		if it, source := c.newest(se, &found[0]); c.acceptable(it, c.now()) {
+			c.serve(w, it, source, true)
+		} else if c.mayGoOn(w) && !c.many { // a batch goes on to load what it has missed
+			c.t.Meter.Misses[se.miss].Add(1)
+			c.env.Running().Doubt() // nothing is invalidated when an entry appears
+		}
+		release(c.t.Core, se.fetched)
+		found = found[1:]
 	}
 }

@@ -3,33 +3,76 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
-	"go.opentelemetry.io/otel/trace"
-
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/instance"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/remote"
 )
 
+// This file tells a read from top to bottom.
+
+// Get returns the value of id, loading it with load, or else the table's loader.
+func (t *Table[K, V]) Get(ctx context.Context, id K, load func(context.Context) (V, error)) (v V, err error) {
+	id = t.normalize(id)
+	var around *metrics.Note
+	if load != nil {
+		around = t.MayCapture(ctx)
+	}
+	if around != nil {
+		return t.get(ctx, id, load, around)
+	}
+	it, parent, _ := t.hit(ctx, id, nil, load != nil)
+	switch { // as valueOf would, but without passing a large value from one function to the next
+	case it == nil:
+		return t.get(ctx, id, load, nil)
+	case it.Absent:
+		err = ErrNotFound
+	case t.Shared:
+		v = it.Content.value
+	default:
+		v = t.def.Coder.Copy(it.Content.value)
+	}
+	t.countHit(&it.Entry, parent) // last: an atomic add holds up the fetch of the value
+	return v, err
+}
+
+// get is Get when the local tier has no fresh entry. If around is not nil, it says why the cache is left out.
+func (t *Table[K, V]) get(
+	ctx context.Context, id K, load func(context.Context) (V, error), around *metrics.Note,
+) (V, error) {
+	c := call[K, V]{around: around}
+	if load != nil {
+		c.req.Load = func(ctx context.Context, _ K, _ *Load[V]) (V, error) { return load(ctx) }
+		c.req.Refresh, c.req.Verify = c.req.Load, c.req.Load
+	}
+	w := [1]want[K, V]{{id: id}}
+	t.readOne(ctx, &c, nil, &w)
+	return w[0].Value, w[0].err
+}
+
 // A call is one caller's read of one or more ids. Only the caller's goroutine uses it, and its wants.
 type call[K comparable, V any] struct {
+	req     Request[K, V]
+	purpose Purpose
+	many    bool          // it reads a batch, and so prefers LoadMany to Load
+	around  *metrics.Note // if not nil, why it goes around the cache
+
 	t       *Table[K, V]
 	ctx     context.Context
-	req     Request[K, V]
-	env     *env
-	variant *variant
+	env     *instance.Env
+	variant *instance.Variant
+	runner  runner[K, V]
+	mode    instance.Mode
 	start   time.Duration
 
-	check      bool // AlwaysCheck applies (ordering 8)
-	mode       Mode
-	single     bool // it reads one id, and so prefers Load to LoadMany
-	background bool // it is a refresh, for which nobody waits
-	probe      bool // it is a Peek whose misses will be read again
-
-	arrived uint64      // its first ticket (ordering 6)
-	due     []due[K, V] // served, and due a refresh
+	underAlwaysCheck bool        // the entity or a load around the read has AlwaysCheck
+	arrived          uint64      // its first ticket; see mayTake
+	due              []due[K, V] // served, and due a refresh
 }
 
 // A want is one id of a call.
@@ -40,173 +83,304 @@ type want[K comparable, V any] struct {
 	err  error
 	done bool
 
-	countedRead bool          // its flight has counted it
-	uncopied    bool          // Value is the loader's own, since the codec cannot copy it
-	counted     bool          // the local tier has counted this use
-	rechecked   bool          // the mirror's word was not enough for the local tier's entry
-	old         *item[K, V]   // what the local tier holds, valid or not
-	flight      *flight[K, V] // that it is on
-	leads       bool          // it started that flight
-	alone       bool          // it may share no flight
-	refused     int           // outcomes of others' flights that it could not take
-	spent       time.Duration // of its budget, by earlier rounds
+	old     *item[K, V]   // what the local tier holds, valid or not
+	flight  *flight[K, V] // that it is on
+	leads   bool          // it started that flight
+	alone   bool          // it may share no flight
+	refused int           // outcomes of others' flights that it could not take
+	spent   time.Duration // of its budget, by earlier rounds
 }
 
-// Read returns the value of id. If a dimension is missing, nothing is loaded and the error matches
-// keyspace.ErrMissingDimension.
-func (t *Table[K, V]) Read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
-	return t.read(ctx, t.normalize(id), req)
-}
-
-// read is Read for a normalized id.
-func (t *Table[K, V]) read(ctx context.Context, id K, req Request[K, V]) (Result[V], error) {
-	c, err := t.newCall(ctx, req)
-	if err != nil {
-		return Result[V]{}, err
-	}
-	wants := [1]want[K, V]{{counted: req.AfterHit}}
+// readOne reads one normalized id that hit could not serve.
+func (t *Table[K, V]) readOne(ctx context.Context, c *call[K, V], own []string, wants *[1]want[K, V]) {
 	w := &wants[0]
-	c.single = true
-	c.want(w, id)
-	c.run(wants[:])
-	w.Refresh = c.refreshDue()
-	return w.Result, w.err
-}
-
-// newCall reads the dimensions.
-func (t *Table[K, V]) newCall(ctx context.Context, req Request[K, V]) (call[K, V], error) {
-	var room [grammar.MaxDimensions]string
-	values := room[:len(t.keys.Dims)]
-	ctx, state := ambient.Of(ctx)
-	t.keys.Report(ctx, state)
-	hash, err := t.keys.Resolve(ctx, state, values)
-	if t.core.closed() {
-		return call[K, V]{}, remote.ErrClosed
-	} else if err != nil {
-		return call[K, V]{}, t.wrap(err)
+	w.err = t.begin(ctx, c, own)
+	if w.err == nil {
+		c.identify(w)
+		c.read(wants[:])
+		w.Refresh = c.refreshDue()
 	}
-	env, _ := state.Env().(*env)
-	return t.callFor(ambient.Steady(ctx), req, t.variant(values, hash), env), nil
 }
 
-func (t *Table[K, V]) callFor(ctx context.Context, req Request[K, V], v *variant, env *env) call[K, V] {
-	check := t.core.Link.HasBackend() && (t.def.AlwaysCheck || env.running().checks())
-	c := call[K, V]{t: t, ctx: ctx, req: req, env: env, variant: v, start: t.core.Mirror.Now(), check: check}
-	if !req.Warm { // which serves nothing
+// begin readies a call, whose request is set. It reads the dimensions, and fails if one is missing.
+func (t *Table[K, V]) begin(ctx context.Context, c *call[K, V], own []string) error {
+	if t.Core.Closed() {
+		return remote.ErrClosed
+	}
+	values := new([grammar.MaxDimensions]string)[:len(t.Keys.Dims)]
+	ctx, state := ambient.Of(ctx)
+	t.Keys.Report(ctx, state)
+	hash, err := t.Keys.Resolve(ctx, state, values, own)
+	if err != nil {
+		return t.Wrap(err)
+	}
+	c.t = t
+	c.ctx = ambient.Steady(ctx)
+	c.env, _ = state.Env().(*instance.Env)
+	c.variant = t.Variant(values, hash)
+	c.runner = runnerFor(&c.req)
+	c.start = c.now()
+	c.underAlwaysCheck = t.Core.Link.HasBackend() && (t.AlwaysCheck || c.env.Running().UnderAlwaysCheck())
+	if c.purpose != Warming { // which serves nothing
 		c.mode = t.Mode()
 	}
-	return c
+	return nil
 }
 
-// want makes w the call's want of a normalized id. If the id cannot be written, it ends w.
-func (c *call[K, V]) want(w *want[K, V], id K) {
-	w.id = id
-	if err := c.t.identify(&w.who, id, c.variant.hash); err != nil {
-		c.fail(w, err)
-	}
-}
+func (c *call[K, V]) now() time.Duration { return c.t.Core.Mirror.Now() }
 
-// run gives every want an answer.
-func (c *call[K, V]) run(wants []want[K, V]) {
-	if c.mode != ModeOn {
-		c.reportModeToParent()
+// read gives every want an answer. It goes in rounds, since a want may be unable to take what its flight ends with.
+func (c *call[K, V]) read(wants []want[K, V]) {
+	if c.mode != instance.ModeOn {
+		c.env.Running().ReadNotOn(&c.t.Entity, c.mode)
 	}
-	if c.mode == ModeOff || c.mode == ModeShadow && c.req.Peek || c.env.bypassed() || c.req.direct {
+	switch {
+	case c.mode == instance.ModeOff || c.mode == instance.ModeShadow && c.req.Peek || c.env.Bypassed() || c.around != nil:
 		c.bypass(wants)
-		return
+	case c.req.Peek:
+		c.peek(wants)
+	case c.unstorable(&wants[0]):
+		c.pass(wants)
 	}
 	defer leaveAll(wants) // after a panic
-	for again := true; again; {
-		c.round(wants)
-		again = false
+	for !c.req.Peek && slices.ContainsFunc(wants, func(w want[K, V]) bool { return !w.done }) {
+		if b := c.round(wants); len(b.flights) > 0 {
+			c.runner.start(b) // which runs b.fill
+		}
 		for i := range wants {
 			if wants[i].flight != nil {
 				c.await(&wants[i])
 			}
-			again = again || !wants[i].done
 		}
 	}
 }
 
-// round serves what the local tier can, and gives every other want a flight or an error.
-// The flights that it leads are finished or under way when it returns.
-func (c *call[K, V]) round(wants []want[K, V]) {
-	var ch chunk[K, V]
-	var missed []chunk[K, V]
-	defer func() { // there is something left only if the application's code has panicked
-		ch.close(c.ctx)
-		closeAll(c.ctx, missed)
+// A batch loads the flights that one round of a call leads, in one run of the loader. It has its own copy
+// of the call, since it may outlive the caller.
+type batch[K comparable, V any] struct {
+	call[K, V]
+	flights  flights[K, V]    // that are not finished
+	sessions []*layer.Session // one for each chunk of them
+	tripCtx  context.Context  // for round trips after the lookup; it is never cancelled
+	load     Load[V]
+	ids      []K           // that the loader is called for
+	wakeUp   chan struct{} // signalled when a caller joins that cannot wait as long for a lease
+	then     func()        // if not nil, is called when the batch has ended
+	endsWork bool          // Spawn has started it, and waits for its end
+
+	room struct { // for a batch of one, which is then one allocation
+		flight   flight[K, V]
+		flights  [1]*flight[K, V]
+		sessions [1]*layer.Session
+		ids      [1]K
+		hashes   [1]uint64
+		results  [1]loaded[V]
+	}
+}
+
+// round serves what the tiers have, and puts every other want on a flight. It returns the flights that it leads.
+func (c *call[K, V]) round(wants []want[K, V]) *batch[K, V] {
+	b, returned := c.newBatch(), false
+	defer func() {
+		if !returned { // the application's code has panicked
+			b.close()
+		}
 	}()
 	for len(wants) > 0 {
-		some := ch.take(wants)
-		wants = wants[len(some):]
-		// The ticket is taken before anything is read that a flight could rest on (ordering 6).
+		ch := nextChunk(&wants)
+		// The ticket is taken before anything is read that a flight could rest on.
 		ticket := c.t.tickets.Add(1)
 		c.arrived = cmp.Or(c.arrived, ticket)
-		c.serveLocal(&ch, some)
-		for i := range some {
-			if w := &some[i]; !w.done && c.mayGoOn(w) {
-				c.join(&ch, w, ticket)
+		b.sessions = append(b.sessions, c.open(ch.size, ch.spent))
+		s, before := b.sessions[len(b.sessions)-1], len(b.flights)
+		c.serveLocal(s, ch.wants)
+		for i := range ch.wants {
+			if w := &ch.wants[i]; !w.done && c.mayGoOn(w) {
+				b.join(s, w, ticket)
 			}
 		}
-		if c.lookUp(&ch); len(ch.flights) > 0 {
-			missed, ch = append(missed, ch), chunk[K, V]{}
+		b.lookUp(b.flights[before:])
+		if len(b.flights) == before {
+			b.sessions = b.sessions[:len(b.sessions)-1]
+			s.Close()
 		}
-		ch.close(c.ctx)
 	}
-	if len(missed) > 0 {
-		b := &batch[K, V]{call: *c, chunks: missed}
-		missed = nil
-		b.launch()
-	}
+	returned = true
+	return b
 }
 
-// mayGoOn reports whether w may go on to the backend and the loader. If not, it ends w.
-func (c *call[K, V]) mayGoOn(w *want[K, V]) bool {
-	err := c.ctx.Err()
-	if c.t.core.closed() {
-		err = remote.ErrClosed
-	} else if err == nil && !c.req.Peek {
-		inBatch, cycle := c.env.running().mayRead(&c.t.entity, w.who.hash)
-		if w.alone = w.alone || inBatch; cycle != nil {
-			err = c.t.wrap(cycle)
+// lookUp finishes those of one chunk's flights that a tier can answer, and readies the others for their load.
+func (b *batch[K, V]) lookUp(chunk flights[K, V]) {
+	if len(chunk) == 0 {
+		return
+	}
+	b.serveFromTiers(b.ctx, chunk)
+	if b.ctx.Err() != nil {
+		b.giveUp(chunk)
+	}
+	for _, f := range chunk {
+		if !f.finished {
+			b.admit(f)
+			b.ownID(f)
 		}
 	}
+	b.dropFinished()
+}
+
+// fill claims the batch's flights, loads them and commits the results. Then it closes the batch.
+func (b *batch[K, V]) fill() {
+	loading := false
+	defer func() {
+		if !loading {
+			b.load.FreeTurn()
+			b.close()
+		}
+	}()
+	ready, err := b.claim()
+	if !ready {
+		return
+	}
+	b.beginLoad()
+	loading = true
 	if err != nil {
-		c.fail(w, err)
+		b.commit(b.failAll(err))
+		return
 	}
-	return err == nil
+	b.runner.load(b) // which runs b.invoke, and then b.commit
 }
 
-// open starts a session with the backend for about so many records, with some of its budget spent.
-func (c *call[K, V]) open(records int, spent time.Duration) *layer.Session {
-	t := c.t
-	var forecast *layer.Forecast
-	if !c.req.Peek && t.turns == nil { // the turn comes before the lease
-		forecast = &t.forecast
+// beginLoad marks the start of the load. What the sessions know now counts as captured before it.
+func (b *batch[K, V]) beginLoad() {
+	first := b.flights[0]
+	b.describeLoad(first)
+	hashes := b.room.hashes[:0]
+	for _, f := range b.flights {
+		b.ids = append(b.ids, f.id)
+		hashes = append(hashes, f.who.hash)
 	}
-	return t.core.Open(layer.Plan{
-		Forecast: forecast,
-		Wide:     c.variant.wide, Head: c.variant.head, Records: records, Codec: t.codec, ScopeMark: t.scopeMark, Observer: t.meter,
-		Life: t.def.TTL + max(t.def.StaleWhileRevalidate, t.def.StaleIfError), LoadTime: t.def.LoadTimeout,
-		Spent: spent, UnderAlwaysCheck: c.check, AlwaysCheck: t.def.AlwaysCheck, LocalOnly: t.def.LocalOnly,
+	b.initRun(instance.Setting{
+		Flight: &first.Flight, Hashes: hashes, NotAdmitted: len(hashes) == 1 && first.record().Treatment().NotAdmitted,
 	})
-}
-
-// subject returns the keys that follow from an id.
-func (c *call[K, V]) subject(id K) (layer.Subject, error) {
-	encoded, err := c.t.ids.Append(make([]byte, 0, 128), id)
-	if err != nil {
-		return layer.Subject{}, c.t.wrap(err)
+	for chunk := range b.flights.chunks {
+		fill := chunk[0].session.Begin(chunk.records())
+		for i, f := range chunk {
+			f.indexInFill = i
+			f.fill.Store(fill)
+			f.Run.Store(&b.load.Run)
+		}
 	}
-	keys, values := c.t.keys, c.variant.values
-	tail := keys.AppendVariants(append(grammar.AppendIDMark(make([]byte, 0, 128)), encoded...), values)
-	return layer.Subject{Generation: keys.Record(encoded, values), Tail: string(tail)}, nil
+	if b.req.Load != nil {
+		b.load.notStored = first.fill.Load().NotStoredSoFar(first.record())
+	}
 }
 
-// detached returns a context for work that may outlive the caller. It has the caller's values but not
-// its cancellation, and its own copy of all that the cache reads from a context: frameworks reuse theirs.
-func (c *call[K, V]) detached() context.Context {
-	ctx := trace.ContextWithSpan(context.WithoutCancel(c.ctx), trace.SpanFromContext(c.ctx))
-	return ambient.PinAll(ctx, ambient.From(c.ctx), c.env, c.t.keys.Dims, c.variant.values)
+// invoke is the one place that calls a loader. It gives a result for each id.
+func (b *batch[K, V]) invoke(ctx context.Context) []loaded[V] {
+	t, results := b.t, b.room.results[:]
+	t.countInRoute(&b.load.Run, b.ids[0])
+	b.load.called.Store(true)
+	b.load.Call(ctx, len(b.ids), func(ctx context.Context) (failed bool) {
+		switch r := &results[0]; {
+		case b.req.Load != nil:
+			r.value, r.err = b.req.Load(ctx, b.ids[0], &b.load)
+		case t.def.LoadMany != nil && (b.many || t.def.Load == nil):
+			results = t.loadMany(ctx, b.ids)
+		case t.def.Load != nil:
+			r.value, r.err = t.def.Load(ctx, b.ids[0])
+		default:
+			r.err = t.Wrap(errNoLoader)
+		}
+		return results[0].failed()
+	})
+	return results
+}
+
+// commit stores what may be stored of a load's results, finishes its flights, and closes the batch.
+// results is nil if the load was cut short.
+func (b *batch[K, V]) commit(results []loaded[V]) {
+	defer b.close()
+	report := b.load.End()
+	defer report.Collector.Release()
+	// The error of a caller that has left is its own, and not the key's.
+	abandoned := results == nil || results[0].err != nil && (hasEnded(b.ctx) || b.t.Core.Closed())
+	if results == nil {
+		results = b.failAll(remote.ErrClosed)
+	}
+	report.Collector.Spread(len(results))
+	for chunk := range b.flights.chunks {
+		described := append(make([]layer.Result, 0, 1), make([]layer.Result, len(chunk))...)
+		for i, f := range chunk {
+			described[i] = b.describe(report, &results[i])
+			described[i].Abandoned = abandoned
+			described[i].Redundant = f.shadowed != nil && described[i].Life.Written < f.shadowed.Content.refreshAt
+		}
+		outcomes := chunk[0].fill.Load().Commit(b.tripCtx, described, &report.Collector)
+		b.checkStandIns(chunk, described)
+		for i, f := range chunk {
+			b.finishLoad(f, report, &results[i], &described[i], &outcomes[i])
+		}
+		results = results[len(chunk):]
+	}
+}
+
+// close ends all that is left of the batch.
+func (b *batch[K, V]) close() {
+	b.giveUp(b.flights)
+	for _, s := range b.sessions {
+		s.Close()
+	}
+	if b.endsWork {
+		defer b.t.Core.EndWork()
+	}
+	if b.then != nil {
+		b.then()
+	}
+}
+
+// await waits for w's flight, and ends w if it may take the outcome. Otherwise w goes round again.
+func (c *call[K, V]) await(w *want[K, V]) {
+	f := w.flight
+	w.flight = nil
+	defer f.leave()
+	if !c.wait(w, f) {
+		return
+	}
+	if w.leads {
+		c.takeOwn(w, f)
+		return
+	}
+	switch moveOf(c.look(f)) {
+	case take:
+		c.take(w, f, Joined)
+	case refuse: // what the flight spent of its budget, this caller has waited for too
+		w.refused++
+		w.alone = w.refused >= maxRefused
+		w.spent += f.spent
+	case goAlone:
+		w.alone = true
+	case goAgain:
+		w.alone = false
+	}
+}
+
+// deliver ends w with an item's value, or with err. The caller's own load, if any, inherits from the item.
+func (c *call[K, V]) deliver(w *want[K, V], it *item[K, V], from Source, err error) {
+	c.env.Running().Inherit(c.t.Core, &it.Entry)
+	now := c.now()
+	w.done, w.err = true, err
+	w.Source, w.TTL, w.Age = from, it.Fresh-now, max(now-it.Written, 0)
+	switch {
+	case err != nil:
+	case w.uncopied():
+		w.Value = it.Content.value // nobody else gets it
+	default:
+		w.Value, w.err = c.t.valueOf(it)
+	}
+}
+
+// fail ends w with an error that rests on no generation. A load that goes on without the value
+// could not be told of its invalidation, so it is unverified.
+func (c *call[K, V]) fail(w *want[K, V], err error) {
+	c.env.Running().Doubt()
+	w.done, w.err = true, err
 }

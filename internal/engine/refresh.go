@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/layer/remote"
 )
 
 const (
-	maxRefreshes = 64          // running at once in one cache; an entry that finds no room waits for its next read
-	reservedFor  = time.Second // how long a read has to start a refresh before another may
+	reservedFor = time.Second // how long a read has to start a refresh before another may
 
 	firstBackoff = 250 * time.Millisecond
 	maxBackoff   = 30 * time.Second
@@ -40,47 +40,51 @@ type due[K comparable, V any] struct {
 	reserved int64 // what this read has set the item's backoff to
 }
 
-func (c *call[K, V]) canRefresh() bool {
-	return c.mode != ModeOff && c.canLoadInBackground(c.req.Refresh)
-}
-
-// canLoadInBackground reports whether the call may start a load that outlives it. An Inline request needs
-// a loader for that purpose, which is forInline.
-func (c *call[K, V]) canLoadInBackground(forInline LoadFunc[K, V]) bool {
-	if c.req.Peek && !c.probe || c.req.Warm {
+// canLoadLater reports whether the call may start a load that outlives it, with load or else the table's loader.
+func (c *call[K, V]) canLoadLater(load LoadFunc[K, V]) bool {
+	if c.req.Peek && !c.many || c.purpose == Warming || c.mode == instance.ModeOff {
 		return false
 	}
-	if c.req.Inline {
-		return forInline != nil
-	}
-	return c.req.Load != nil || c.t.def.Load != nil || c.t.def.LoadMany != nil
+	return load != nil || c.t.def.Load != nil || c.t.def.LoadMany != nil
+}
+
+// later returns a call that runs load in the background. It belongs to no run of the caller's.
+func (c *call[K, V]) later(load LoadFunc[K, V]) *call[K, V] {
+	r := new(*c)
+	r.req.Load, r.req.Inline, r.req.Peek = load, false, false
+	r.purpose, r.runner = refreshing, detached[K, V]{}
+	r.ctx, r.env = ambient.WithEnv(c.detached(), new(instance.Env), true), nil
+	r.underAlwaysCheck = c.underAlwaysCheck && c.t.AlwaysCheck
+	r.arrived, r.due = 0, nil
+	return r
 }
 
 // refreshDue starts background loads of the entries that the call has found due. With
 // Request.RefreshLater it starts none, and returns a function that runs the refresh.
 func (c *call[K, V]) refreshDue() (later func()) {
-	core, size := c.t.core, 1
+	core, size := c.t.Core, 1
 	if c.t.Batches() && c.req.Load == nil {
 		size = remote.ChunkSize
 	}
 	for entries := range slices.Chunk(c.due, size) {
-		if !c.req.RefreshLater && len(core.refreshing) == cap(core.refreshing) {
+		if !c.req.RefreshLater && len(core.Refreshes) == cap(core.Refreshes) {
 			break
 		}
-		if entries = c.reserve(entries); len(entries) == 0 {
+		reserved := c.reserve(entries)
+		if len(reserved) == 0 {
 			continue
 		}
-		r := c.refresher()
+		r := c.later(c.req.Refresh)
 		if c.req.RefreshLater {
-			return func() { r.refresh(entries) }
+			return func() { r.refresh(reserved, func() {}) }
 		}
-		select {
-		case core.refreshing <- struct{}{}:
-			core.spawn(func() {
-				defer func() { <-core.refreshing }()
-				r.refresh(entries)
+		if core.Refreshes.TryTake() {
+			core.Spawn(func() {
+				r.refresh(reserved, func() {
+					core.Refreshes.Return()
+					core.EndWork()
+				})
 			})
-		default:
 		}
 	}
 	return nil
@@ -88,11 +92,12 @@ func (c *call[K, V]) refreshDue() (later func()) {
 
 // reserve returns the entries that no other read is refreshing, and that are not backing off.
 func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
-	now := int64(c.t.core.Mirror.Now())
+	now := int64(c.now())
 	for _, d := range entries {
-		until := d.item.Content.backoff().until.Load()
+		b := d.item.Content.backoff()
+		until := b.until.Load()
 		d.reserved = now + int64(reservedFor)
-		if now >= max(until, c.t.backoff.until.Load()) && d.item.Content.backoff().until.CompareAndSwap(until, d.reserved) {
+		if now >= max(until, c.t.backoff.until.Load()) && b.until.CompareAndSwap(until, d.reserved) {
 			d.id = c.t.OwnID(d.id)
 			reserved = append(reserved, d)
 		}
@@ -100,55 +105,55 @@ func (c *call[K, V]) reserve(entries []due[K, V]) (reserved []due[K, V]) {
 	return reserved
 }
 
-// refresher returns a call that refreshes what c found due. It belongs to no load of the caller's.
-func (c *call[K, V]) refresher() *call[K, V] {
-	req := Request[K, V]{Load: c.req.Load, Terms: c.req.Terms, Aliases: c.req.Aliases, RefreshLater: c.req.RefreshLater}
-	req.Credentials, req.ClaimedIdentity = c.req.Credentials, c.req.ClaimedIdentity
-	if c.req.Inline {
-		req.Load = c.req.Refresh
-	}
-	r := c.t.callFor(ambient.WithEnv(c.detached(), new(env), true), req, c.variant, nil)
-	r.background = true
-	return &r
-}
-
-// refresh loads reserved entries again. It takes a fresher one from the backend if another process
-// has made one, and leaves alone any that is being loaded already, here or there.
-func (c *call[K, V]) refresh(entries []due[K, V]) {
-	t := c.t
-	entries = slices.DeleteFunc(entries, func(d due[K, V]) bool { // unless it was so slow that another read has taken over
-		return !d.item.Content.backoff().until.CompareAndSwap(d.reserved, d.reserved+int64(maxDuration))
+// refresh loads reserved entries again, on this goroutine, and calls done within LoadTimeout. It takes a fresher
+// entry from the backend if another process has made one, and leaves alone any that is being loaded, here or there.
+func (c *call[K, V]) refresh(entries []due[K, V], done func()) {
+	entries = slices.DeleteFunc(entries, func(d due[K, V]) bool { // unless it was so slow that another read took over
+		return !d.item.Content.backoff().until.CompareAndSwap(d.reserved, d.reserved+int64(instance.MaxDuration))
 	})
-	ctx, end := t.meter.StartRefresh(c.ctx)
-	defer end()
-	c.ctx, c.single = ctx, len(entries) == 1
+	var endSpan func()
+	c.ctx, endSpan = c.t.Meter.StartRefresh(c.ctx)
+	c.many = len(entries) > 1
 	wants := make([]want[K, V], len(entries))
 	for i, d := range entries {
-		wants[i].counted = true
-		c.want(&wants[i], d.id)
+		wants[i].id = d.id
+		c.identify(&wants[i])
 	}
-	defer leaveAll(wants)
-	c.round(wants)
+	b := c.round(wants)
+	b.then = func() {
+		b.backOff(entries, wants)
+		leaveAll(wants)
+		endSpan()
+		done()
+	}
+	b.fill()
+}
 
-	now := t.core.Mirror.Now()
+// backOff sets when the entries, and the entity, may next be refreshed.
+func (b *batch[K, V]) backOff(entries []due[K, V], wants []want[K, V]) {
+	now := b.now()
 	var failed, worked bool
 	for i, w := range wants {
-		b, f := entries[i].item.Content.backoff(), w.flight
-		if b.until.Store(int64(now + firstBackoff)); f == nil || !w.leads || f.item == nil {
+		own, f := entries[i].item.Content.backoff(), w.flight
+		own.until.Store(int64(now + firstBackoff))
+		if f == nil || !w.leads || f.item == nil {
 			continue
 		}
-		bad := f.err != nil && !errors.Is(f.err, ErrNotFound)
-		failed, worked = failed || bad, worked || !bad
+		if f.err != nil && !errors.Is(f.err, ErrNotFound) {
+			failed = true
+		} else {
+			worked = true
+		}
 		if !f.decision.Stored() {
-			b.failed(now, 0)
-		} else if f.load.Load().deadline <= now { // it was built from an entry whose own refresh is failing
-			f.item.Content.backoff().failures.Store(b.failures.Load())
+			own.failed(now, 0)
+		} else if b.load.End().Deadline <= now { // it was built from an entry whose own refresh is failing
+			f.item.Content.backoff().failures.Store(own.failures.Load())
 			f.item.Content.backoff().failed(now, 0)
 		}
 	}
 	if worked {
-		t.backoff.failures.Store(0)
+		b.t.backoff.failures.Store(0)
 	} else if failed {
-		t.backoff.failed(now, entityPatience)
+		b.t.backoff.failed(now, entityPatience)
 	}
 }

@@ -101,11 +101,16 @@ func CheckDimension(d *ambient.Dimension, scope bool) error {
 	return nil
 }
 
-// Resolve fills values with what ctx, whose state is given, has for the first so many of Dims.
-// It returns a hash of them, which is the same throughout the process.
-func (t *Template) Resolve(ctx context.Context, state *ambient.State, values []string) (hash uint64, err error) {
+// Resolve fills values with what ctx, whose state is given, has for the first so many of Dims. own, if not nil, has
+// those of a middleware's own dimensions. It returns a hash of the values, which is the same throughout the process.
+func (t *Template) Resolve(ctx context.Context, state *ambient.State, values, own []string) (hash uint64, err error) {
 	for i, d := range t.Dims[:len(values)] {
-		v := state.Fixed(d)
+		var v *ambient.Value
+		if own != nil && d.Own > 0 {
+			v = new(d.Settle(own[d.Own-1]))
+		} else {
+			v = state.Fixed(d)
+		}
 		if v == nil {
 			v = new(state.Lookup(ctx, d))
 		}
@@ -126,7 +131,9 @@ func Mix(h, n uint64) uint64 {
 // Report tells the load that ctx belongs to, if any, that it depends on all of Dims.
 func (t *Template) Report(ctx context.Context, state *ambient.State) {
 	for _, d := range t.Dims {
-		state.Report(ctx, d)
+		if d.Own == 0 {
+			state.Report(ctx, d)
+		}
 	}
 }
 

@@ -14,10 +14,10 @@ func (s *Store) noteMiss(hash uint64) {
 	if m == nil {
 		return
 	}
-	if m.leftWindow.take(hash) {
+	if m.leftWindow.Delete(hash) {
 		s.resizeWindow(1)
 	}
-	if m.leftMain.take(hash) {
+	if m.leftMain.Delete(hash) {
 		s.resizeWindow(-1)
 	}
 }
@@ -107,7 +107,7 @@ func (s *Store) evict(newest *Entry, reprieve bool) {
 	for _, hash := range refused {
 		e := s.find(hash)
 		m.leave(e)
-		m.leftWindow.add(hash)
+		m.leftWindow.Put(hash, 0)
 		s.drop(e)
 	}
 	for _, hash := range evicted {
@@ -119,7 +119,7 @@ func (s *Store) evict(newest *Entry, reprieve bool) {
 			s.enterWindow(e)
 			s.resizeWindow(-0.1) // or a main part that has become too small to drop anything would stay so
 		} else {
-			m.leftMain.add(hash)
+			m.leftMain.Put(hash, 0)
 			s.drop(e)
 		}
 	}

@@ -19,14 +19,14 @@ type mainPart struct {
 	refused, evicted []uint64
 
 	// Keys that were dropped lately, on leaving the window and on leaving the main part.
-	leftWindow, leftMain recentKeys
+	leftWindow, leftMain RecentKeys
 }
 
 const maxUnreported = 256
 
 // newMainPart returns an empty main part for a store of about so many entries.
 func newMainPart(entries int) *mainPart {
-	m := &mainPart{sizedFor: entries, leftWindow: make(recentKeys, entries/4+1), leftMain: make(recentKeys, entries/4+1)}
+	m := &mainPart{sizedFor: entries, leftWindow: NewRecentKeys(entries / 4), leftMain: NewRecentKeys(entries / 4)}
 	var err error
 	m.ristretto, err = ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
 		// It halves its counts after this many uses. It takes memory for the next power of two.
@@ -96,26 +96,4 @@ func (m *mainPart) offer(entries []*Entry, limit int64) (refused, evicted []uint
 	m.flushUses()
 	m.ristretto.Wait()
 	return m.refused, m.evicted
-}
-
-// recentKeys remembers about as many keys as it is long, by 15 bits of their hashes.
-type recentKeys []uint16
-
-func (r recentKeys) place(hash uint64) (_ *uint16, mark uint16) {
-	return &r[uint64(uint32(hash))*uint64(len(r))>>32], uint16(hash>>40) | 1
-}
-
-func (r recentKeys) add(hash uint64) {
-	place, mark := r.place(hash)
-	*place = mark
-}
-
-// take forgets a key, and reports whether it was there.
-func (r recentKeys) take(hash uint64) bool {
-	place, mark := r.place(hash)
-	if *place != mark {
-		return false
-	}
-	*place = 0
-	return true
 }

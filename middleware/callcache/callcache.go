@@ -23,6 +23,7 @@ import (
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/internal/fieldkey"
@@ -101,9 +102,9 @@ func define(c *cache.Cache, o Options) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	table, err := engine.Define(engine.Of(c), engine.Definition[requestID, []byte]{
+	table, err := engine.Define(instance.Of(c), engine.Definition[requestID, []byte]{
 		Coder: plan,
-		Policy: engine.Policy{
+		Policy: instance.Policy{
 			Kind: "entity", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
 			Scope: slices.Clone(o.Scope), Vary: slices.Clone(o.Vary), TTL: o.TTL, LoadTimeout: o.LoadTimeout,
 		},
@@ -149,33 +150,38 @@ func (t *Table) DoWithHeader(
 		sum := sha512.Sum512_256(append(fields, id[:]...)) // not idOf's hash, so that no request can stand for this
 		id = requestID(sum[:])
 	}
-	if reply, ok, err := t.table.Hit(ctx, id); ok && err == nil {
-		return reply, nil
-	}
-	var ran bool
-	var reply []byte
-	var handlerErr error
-	result, err := t.table.Read(ctx, id, engine.Request[requestID, []byte]{
-		Inline: true, AfterHit: true, Aliases: aliases, Credentials: true, ClaimedIdentity: !identified,
-		Load: func(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
-			ran = true
-			reply, handlerErr = handler(ctx)
-			if handlerErr != nil && ctx.Err() == nil {
-				l.DoNotStore(metrics.NoStore) // it may be about this caller's credentials or quota
-			}
-			return reply, cmp.Or(ctx.Err(), handlerErr) // with no caller, the handler may have given up halfway
-		},
+	var own *ownReply
+	result, err := t.table.Serve(ctx, id, nil, func() (engine.Request[requestID, []byte], bool) {
+		own = &ownReply{handler: handler}
+		return engine.Request[requestID, []byte]{
+			Load: own.load, Inline: true, Aliases: aliases, Credentials: true, ClaimedIdentity: !identified,
+		}, true
 	})
 	switch {
-	case ran:
-		return reply, handlerErr
+	case result.Outcome == engine.Ran:
+		return own.reply, own.err
+	case result.Outcome == engine.Cancelled:
+		return nil, cmp.Or(ctx.Err(), context.DeadlineExceeded)
 	case err == nil:
 		return result.Value, nil
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
 	}
 	t.table.Skip(ctx, err)
 	return handler(ctx)
+}
+
+// An ownReply is what a request's own handler has returned.
+type ownReply struct {
+	handler Handler
+	reply   []byte
+	err     error
+}
+
+func (o *ownReply) load(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
+	o.reply, o.err = o.handler(ctx)
+	if o.err != nil && ctx.Err() == nil {
+		l.DoNotStore(metrics.NoStore) // it may be about this caller's credentials or quota
+	}
+	return o.reply, cmp.Or(ctx.Err(), o.err) // with no caller, the handler may have given up halfway
 }
 
 // Invalidate drops the replies to the requests, in all their variants and versions. It needs only the

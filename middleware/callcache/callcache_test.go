@@ -14,7 +14,7 @@ import (
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cache/cachetest"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/callcache"
@@ -138,11 +138,11 @@ func TestStoredKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := cachetest.New(t, cache.Config{Service: "shop", Backend: memory.NewStore().Open()})
 		newServer(t, c, public).expect(t.Context(), "1")
-		if got, want := engine.Of(c).Describe()[0].Template, "shop:queries:v0-4nc0deoe:g<generation>:<id>"; got != want {
+		if got, want := instance.Of(c).Entities()[0].Keys.String(), "shop:queries:v0-4nc0deoe:g<generation>:<id>"; got != want {
 			t.Errorf("the key is %s, want %s", got, want)
 		}
 		const generation = "shop:gen:record:queries:42896ad58fa857b97a8906a9092940da"
-		if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), metrics.TargetRecord, generation); existed != 1 || err != nil {
+		if existed, err := instance.Of(c).InvalidateGenerations(t.Context(), metrics.TargetRecord, generation); existed != 1 || err != nil {
 			t.Errorf("%s did not exist: %v", generation, err)
 		}
 	})

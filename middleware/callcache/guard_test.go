@@ -72,6 +72,7 @@ func TestHandlerThatDependsOnItsCallerIsNotShared(t *testing.T) {
 		runs int
 	}{
 		"it reads a value":        {verified, nil, read, 2},
+		"the key has an identity": {verified, []*keyspace.Dimension{user}, read, 1},
 		"it sets a dimension":     {verified, nil, set, 2},
 		"the identity is a claim": {claimed, []*keyspace.Dimension{user}, read, 2},
 	} {

@@ -2,6 +2,7 @@ package grpccache
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,10 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
-	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/internal/fieldkey"
 )
 
@@ -96,24 +95,22 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 	if err != nil {
 		return c.bypass(ctx, req, resp, err)
 	}
-	selected := k.selecting(ctx, target)
-	if r, ok, err := c.table.Hit(selected, k.record); ok && err == nil {
-		return c.deliver(r, engine.Local, msg)
-	}
-	c.req, err = copyMessage(req.(proto.Message))
-	if err != nil {
-		return c.bypass(ctx, req, resp, fmt.Errorf("the request cannot be copied: %w", err))
-	}
-	md, _ := metadata.FromOutgoingContext(ctx)
-	c.md = copyMetadata(md)
-	c.respType = msg.ProtoReflect().Type()
-	c.sendOpts = copySendOptions(c.opts)
-	res, err := c.table.Read(selected, k.record, request{Load: c.load, AfterHit: true, ClaimedIdentity: !c.identified})
+	var uncopied error
+	res, err := c.table.Serve(ctx, k.record, nil, func() (request, bool) {
+		c.req, uncopied = copyMessage(req.(proto.Message))
+		md, _ := metadata.FromOutgoingContext(ctx)
+		c.md = copyMetadata(md)
+		c.respType = msg.ProtoReflect().Type()
+		c.sendOpts = copySendOptions(c.opts)
+		return request{Load: c.load, Refresh: c.load, Verify: c.load, ClaimedIdentity: !c.identified}, uncopied == nil
+	}, hex.EncodeToString(k.digest[:]), target)
 	r := replyOf(res, err)
 	switch {
 	case r != nil:
 		return c.deliver(r, res.Source, msg)
-	case errors.Is(err, keyspace.ErrMissingDimension) || errors.Is(err, cache.ErrClosed):
+	case uncopied != nil:
+		return c.bypass(ctx, req, resp, fmt.Errorf("the request cannot be copied: %w", uncopied))
+	case res.Outcome == engine.Skipped:
 		return c.bypass(ctx, req, resp, err)
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
 		return c.finish(&receipt{}, statusMiss, status.FromContextError(err).Err())

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 // Interceptors cache the methods of one [Options]. They are safe for concurrent use, and may serve
@@ -38,7 +38,7 @@ func New(c *cache.Cache, opts Options) (*Interceptors, error) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Methods)) {
-		m, err := newMethod(engine.Of(c), fullName(name), opts.Methods[name], i.incoming, i.outgoing)
+		m, err := newMethod(instance.Of(c), fullName(name), opts.Methods[name], i.incoming, i.outgoing)
 		if err != nil {
 			for _, defined := range i.methods {
 				defined.table.Undefine()
@@ -74,7 +74,7 @@ func (i *Interceptors) Invalidate(ctx context.Context, method string, requests .
 			records = append(records, k.record)
 		}
 	}
-	return engine.WithFailure(m.table.Invalidate(ctx, records...), errors.Join(errs...))
+	return instance.WithFailure(m.table.Invalidate(ctx, records...), errors.Join(errs...))
 }
 
 // InvalidateAll drops all the method's replies, in every scope, and everything built from them.

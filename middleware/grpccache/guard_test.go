@@ -93,7 +93,7 @@ func TestCacheBeforeAuthenticationAnswersNoStranger(t *testing.T) {
 					x.call(t.Context(), "user", "ann", "authorization", "secret-ann", "x-request-id", "2").want(t, "1", "hit")
 					log.want(t)
 				} else {
-					log.want(t, "mdIncomingKey")
+					log.want(t, "mdIncomingKey", "put that before the cache")
 				}
 			})
 		})

@@ -1,10 +1,8 @@
 package grpccache
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"strings"
 	"sync"
@@ -20,8 +18,8 @@ import (
 
 // Every method varies by these, so that invalidating a record covers all their values.
 var (
-	requestDimension = keyspace.NewDimension("grpc.request", nil)
-	targetDimension  = keyspace.NewDimension("grpc.target", nil)
+	requestDimension = ambient.AsOwn(keyspace.NewDimension("grpc.request", nil), 1)
+	targetDimension  = ambient.AsOwn(keyspace.NewDimension("grpc.target", nil), 2)
 )
 
 const (
@@ -88,12 +86,6 @@ func messageOf(v any, want protoreflect.MessageType) (proto.Message, error) {
 		return nil, fmt.Errorf("is a %s, not a %s", got, want)
 	}
 	return msg, nil
-}
-
-// selecting returns a context that selects the key's variant for a target.
-func (k key) selecting(ctx context.Context, target string) context.Context {
-	ctx = ambient.Select(ctx, ambient.Unwrap(requestDimension), hex.EncodeToString(k.digest[:]))
-	return ambient.Select(ctx, ambient.Unwrap(targetDimension), target)
 }
 
 // fieldSum hashes wire with no descriptor, whatever the order of its fields, and leaving out those

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/middleware/internal/fieldkey"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
@@ -44,7 +45,7 @@ type (
 	request = engine.Request[record, *reply]
 )
 
-func newMethod(core *engine.Core, name string, opts Method, incoming, outgoing bindings) (*method, error) {
+func newMethod(core *instance.Core, name string, opts Method, incoming, outgoing bindings) (*method, error) {
 	desc, err := describe(name)
 	if err != nil {
 		return nil, err
@@ -85,7 +86,7 @@ func newMethod(core *engine.Core, name string, opts Method, incoming, outgoing b
 	// The table is not told NotFoundTTL: a status has a message and details, so it is stored as a reply.
 	def := engine.Definition[record, *reply]{
 		Coder: coder{m},
-		Policy: engine.Policy{
+		Policy: instance.Policy{
 			Kind: "grpc", Name: entityName(desc.FullName()), OtherName: name, Codec: "grpc", Shared: true,
 			Version: opts.Version, VersionNote: opts.VersionNote,
 			Scope: slices.Clone(opts.Scope), Vary: append(slices.Clone(opts.Vary), requestDimension, targetDimension),
@@ -150,7 +151,7 @@ func (m *Method) check() error {
 	case len(dims) > limit:
 		return fmt.Errorf("fields Scope and Vary hold %d dimensions; the limit is %d", len(dims), limit)
 	}
-	return engine.CheckDuration("NotFoundTTL", m.NotFoundTTL)
+	return instance.CheckDuration("NotFoundTTL", m.NotFoundTTL)
 }
 
 // describe finds a method that can be cached.

@@ -2,6 +2,7 @@ package grpccache
 
 import (
 	"context"
+	"encoding/hex"
 	"fmt"
 
 	"google.golang.org/grpc"
@@ -54,17 +55,37 @@ type serverCall struct {
 	err      error     // the handler's
 }
 
-// selecting returns the context under which the call reads k.
-func (c *serverCall) selecting(ctx context.Context, k key) context.Context {
+// read serves k from the cache. On a miss it calls miss, which returns the call that the handler is to run for,
+// and its request. It returns the reply to replay and its status. It returns neither a reply nor an error when
+// the handler has answered, and an error when it is yet to be run, around the cache.
+func (c *serverCall) read(ctx context.Context, k key, miss func() (*serverCall, request)) (*reply, string, error) {
 	if c.opts.AllowBypass && incoming.asksBypass(ctx) {
 		ctx = cache.Bypass(ctx)
 	}
-	return k.selecting(ctx, c.target(ctx))
+	var own *serverCall
+	res, err := c.table.Serve(ctx, k.record, nil, func() (req request, ok bool) {
+		own, req = miss()
+		return own.complete(ctx, req), true
+	}, hex.EncodeToString(k.digest[:]), c.target(ctx))
+	switch r := replyOf(res, err); {
+	case res.Outcome == engine.Ran && (res.Source != engine.Stale || !own.recorder.holding()):
+		_ = own.recorder.release()
+		if res.Source == engine.Bypassed {
+			c.report(statusBypass)
+		} else {
+			c.report(statusMiss)
+		}
+		return nil, "", nil
+	case r != nil:
+		return r, statusOf(res.Source), nil
+	case res.Outcome == engine.Cancelled:
+		return &reply{err: ended(ctx)}, statusMiss, nil
+	}
+	return nil, "", err
 }
 
-// read returns the reply to replay and its status. It returns neither a reply nor an error when
-// the handler has answered, and an error when it is yet to be run, around the cache.
-func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, string, error) {
+// complete adds to req what all of a server's requests have.
+func (c *serverCall) complete(ctx context.Context, req request) request {
 	req.Inline = true
 	req.Verify = req.Refresh
 	req.Credentials = true // they may be in any metadata, or in the connection
@@ -72,25 +93,9 @@ func (c *serverCall) read(ctx context.Context, k key, req request) (*reply, stri
 	if req.Refresh != nil {
 		// The copy goes outside the load, so that the cache sees it being read.
 		md, _ := metadata.FromIncomingContext(ctx)
-		ctx = metadata.NewIncomingContext(ctx, copyMetadata(md))
+		req.Context = metadata.NewIncomingContext(ctx, copyMetadata(md))
 	}
-	res, err := c.table.Read(ctx, k.record, req)
-	if c.recorder != nil && (res.Source != engine.Stale || !c.recorder.holding()) {
-		_ = c.recorder.release()
-		if res.Source == engine.Bypassed {
-			c.report(statusBypass)
-		} else {
-			c.report(statusMiss)
-		}
-		return nil, "", nil
-	}
-	if r := replyOf(res, err); r != nil {
-		return r, statusOf(res.Source), nil
-	}
-	if err := ended(ctx); err != nil {
-		return &reply{err: err}, statusMiss, nil
-	}
-	return nil, "", err
+	return req
 }
 
 // backgroundRequest returns a copy of req for a refresh or a verification, or nil if the method does neither.
@@ -164,26 +169,20 @@ func (c *unaryCall) serve(ctx context.Context) (any, error) {
 	if err != nil {
 		return c.bypass(ctx, err)
 	}
-	selected := c.selecting(ctx, k)
-	if r, ok, err := c.table.Hit(selected, k.record); ok && err == nil {
-		return c.replay(ctx, r, statusHit)
-	}
-	slow := *c // a load makes the call escape to the heap, which a hit is spared
-	return slow.miss(ctx, selected, k)
-}
-
-// miss serves a call that has no fresh reply in the local tier.
-func (c *unaryCall) miss(ctx, selected context.Context, k key) (any, error) {
-	req := request{Load: c.load, AfterHit: true}
-	if own := c.backgroundRequest(c.req.(proto.Message)); own != nil {
-		req.Refresh = (&unaryCall{serverCall: serverCall{method: c.method}, req: own, handler: c.handler}).load
-	}
-	r, status, err := c.read(selected, k, req)
+	var own *unaryCall
+	r, status, err := c.read(ctx, k, func() (*serverCall, request) {
+		own = new(*c) // a load makes the call escape to the heap, which a hit is spared
+		req := request{Load: own.load}
+		if copied := c.backgroundRequest(c.req.(proto.Message)); copied != nil {
+			req.Refresh = (&unaryCall{serverCall: serverCall{method: c.method}, req: copied, handler: c.handler}).load
+		}
+		return &own.serverCall, req
+	})
 	switch {
 	case err != nil:
 		return c.bypass(ctx, err)
 	case r == nil:
-		return c.resp, c.err
+		return own.resp, own.err
 	}
 	return c.replay(ctx, r, status)
 }

@@ -76,11 +76,13 @@ func (c *streamCall) serve(ctx context.Context) error {
 	if err != nil {
 		return c.bypass(ctx, err)
 	}
-	req := request{Load: c.load}
-	if own := c.backgroundRequest(c.req); own != nil {
-		req.Refresh = (&streamCall{serverCall: serverCall{method: c.method}, srv: c.srv, handler: c.handler, req: own}).load
-	}
-	r, status, err := c.read(c.selecting(ctx, k), k, req)
+	r, status, err := c.read(ctx, k, func() (*serverCall, request) {
+		req := request{Load: c.load}
+		if own := c.backgroundRequest(c.req); own != nil {
+			req.Refresh = (&streamCall{serverCall: serverCall{method: c.method}, srv: c.srv, handler: c.handler, req: own}).load
+		}
+		return &c.serverCall, req
+	})
 	switch {
 	case err != nil:
 		return c.bypass(ctx, err)
@@ -112,7 +114,7 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	endless := time.AfterFunc(c.opts.TTL, func() { l.DoNotStore(metrics.NoStore) })
 	defer endless.Stop()
 	// Just before the engine would hand the waiters on to another stream, which would not end either.
-	slow := time.AfterFunc(c.opts.LoadTimeout-c.opts.LoadTimeout/100, func() { l.Outlast(); l.FreeTurn() })
+	slow := time.AfterFunc(c.opts.LoadTimeout-c.opts.LoadTimeout/100, func() { l.StopWaiters(); l.FreeTurn() })
 	defer slow.Stop()
 	c.err = c.handler(c.srv, s)
 	if err := ended(ctx); err != nil {

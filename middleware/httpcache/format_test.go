@@ -12,7 +12,7 @@ import (
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -29,11 +29,11 @@ func TestStoredKeys(t *testing.T) {
 	}
 	m.Handler(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/items?page=2", nil))
 
-	if got, want := engine.Of(c).Describe()[0].Template, "shop:pages:v0-i10pgksu:g<generation>:<id>:http.variant=<http.variant>"; got != want {
+	if got, want := instance.Of(c).Entities()[0].Keys.String(), "shop:pages:v0-i10pgksu:g<generation>:<id>:http.variant=<http.variant>"; got != want {
 		t.Errorf("the key is %s, want %s", got, want)
 	}
 	const generation = "shop:gen:record:pages:http,example.com,/items,page%3D2"
-	if existed, err := engine.Of(c).InvalidateGenerations(t.Context(), metrics.TargetRecord, generation); existed != 1 || err != nil {
+	if existed, err := instance.Of(c).InvalidateGenerations(t.Context(), metrics.TargetRecord, generation); existed != 1 || err != nil {
 		t.Errorf("%s did not exist: %v", generation, err)
 	}
 }

@@ -40,7 +40,7 @@ func (q *lookup) miss(req readRequest) outcome {
 		return outcome{status: own.sentStatus(result.NotStored)}
 	case q.loaded:
 		return outcome{pass: bypassOverBudget}
-	case err != nil && q.r.Context().Err() != nil:
+	case result.Outcome == engine.Cancelled:
 		return outcome{cancelled: true}
 	case err != nil || !q.mayHave(res):
 		return outcome{pass: q.whyNoResponse(result, err)}

@@ -1,7 +1,6 @@
 package httpcache
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -9,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -56,7 +55,7 @@ func (q *lookup) begin() bypass {
 
 func (q *lookup) obstacle() (detail string) {
 	switch r, h := q.r, q.r.Header; {
-	case q.table.Mode() == engine.ModeOff:
+	case q.table.Mode() == instance.ModeOff:
 		return "off"
 	case len(h["Upgrade"]) > 0:
 		return "upgrade"
@@ -76,29 +75,26 @@ func (q *lookup) obstacle() (detail string) {
 	return ""
 }
 
-// context returns the request's context, set to read the entry that s has reached.
-func (q *lookup) context(s *search) context.Context {
-	ctx := q.r.Context()
-	// Inside another load the dimension is always set, or that load would seem to depend on it.
-	if q.spelling != "" || s.slot > 0 || q.caller.state.Env() != nil {
-		ctx = ambient.Select(ctx, ambient.Unwrap(q.variant), s.variant(q.spelling))
-	}
-	return ctx
+// serve reads the entry that s has reached.
+func (q *lookup) serve(
+	s *search, accept func(*response, time.Duration) bool, miss func() (readRequest, bool),
+) (readResult, error) {
+	return q.table.Serve(q.r.Context(), q.id, accept, miss, s.variant(q.spelling))
 }
 
 // hit returns a fresh response from the local tier and how long it stays so, or nil.
 func (q *lookup) hit() (*response, time.Duration) {
 	for s := q.search; ; {
 		var other *response // a variant for other requests
-		res, ttl, ok := q.table.HitIf(q.context(&s), q.id, func(res *response, ttl time.Duration) bool {
+		result, _ := q.serve(&s, func(res *response, ttl time.Duration) bool {
 			if !q.selects(res) {
 				other = res
 				return false
 			}
 			return q.allowed(res) && -ttl < q.freshness(res).Grace
-		})
-		if ok {
-			return res, ttl
+		}, nil)
+		if result.Outcome == engine.Served {
+			return result.Value, result.TTL
 		}
 		if other == nil || s.last() {
 			return nil, 0
@@ -110,14 +106,15 @@ func (q *lookup) hit() (*response, time.Duration) {
 // read goes through the page's entries until it finds this request's, or has loaded it. A nil Value
 // with no error is a miss that loaded nothing.
 func (q *lookup) read(req readRequest) (readResult, error) {
-	req.Inline, req.Terms, req.Peek, req.AfterHit = true, q.terms, q.peek, true
+	req.Inline, req.Terms, req.Peek = true, q.terms, q.peek
 	req.Credentials, req.ClaimedIdentity = q.caller.credential != "" && !q.outbound, q.identityIsClaimed()
 	// A hit is checked after its request has ended, and a HEAD or a range would not give the whole response.
 	if !req.RefreshLater && !q.peek && len(q.r.Header["Range"]) == 0 {
 		req.Verify = req.Refresh
 	}
 	for {
-		result, err := q.table.Read(q.context(&q.search), q.id, req)
+		result, err := q.serve(&q.search, func(*response, time.Duration) bool { return false },
+			func() (readRequest, bool) { return req, true })
 		res := result.Value
 		if q.loaded || err != nil || res == nil || q.selects(res) {
 			return result, err
@@ -126,7 +123,6 @@ func (q *lookup) read(req readRequest) (readResult, error) {
 			return readResult{}, nil
 		}
 		q.search.advance(q, res)
-		req.AfterHit = false
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -141,7 +141,7 @@ type Options struct {
 
 // validate checks the options that the engine does not, fills in defaults, and copies the lists.
 func (o *Options) validate(localBytes int64) error {
-	if err := engine.CheckDuration("MaxHeuristicTTL", o.MaxHeuristicTTL); err != nil {
+	if err := instance.CheckDuration("MaxHeuristicTTL", o.MaxHeuristicTTL); err != nil {
 		return err
 	}
 	sizes := map[string]int64{

@@ -12,6 +12,7 @@ import (
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
@@ -45,15 +46,15 @@ func (s *store) define(c *cache.Cache) error {
 	if c == nil {
 		return errors.New("the Cache is nil")
 	}
-	o, core := &s.opts, engine.Of(c)
-	if err := o.validate(core.LocalBudget()); err != nil {
+	o, core := &s.opts, instance.Of(c)
+	if err := o.validate(core.LocalBytes); err != nil {
 		return err
 	}
 	if err := s.readHeaderLists(); err != nil {
 		return err
 	}
 	s.inFlight.limit = o.MaxBytesInFlight
-	s.variant = keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"})
+	s.variant = ambient.AsOwn(keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"}), 1)
 	s.dimensions = ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary))
 	s.trusted = o.Public || ambient.HasIdentity(s.dimensions)
 	plan, err := codec.For[stored](codec.Msgpack{})
@@ -61,7 +62,7 @@ func (s *store) define(c *cache.Cache) error {
 		return err
 	}
 	def := engine.Definition[page, *response]{
-		Policy: engine.Policy{
+		Policy: instance.Policy{
 			Keyed: func(name string) bool { return !s.outbound && ambient.IsRouteKey(name) },
 			Kind:  "http", Name: o.Name, Version: o.Version, VersionNote: o.VersionNote, Codec: codec.Msgpack{}.Name(),
 			Scope: o.Scope, Vary: append(o.Vary, s.variant), TTL: o.TTL,
@@ -118,7 +119,7 @@ func (s *store) invalidate(ctx context.Context, urls []string) error {
 		}
 		pages = s.appendPurged(pages, u.Host, u)
 	}
-	return engine.WithFailure(s.table.Invalidate(ctx, pages...), bad)
+	return instance.WithFailure(s.table.Invalidate(ctx, pages...), bad)
 }
 
 // parseAbsolute reads an http or https URL as a person writes it.

@@ -13,7 +13,7 @@ import (
 	"strconv"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
@@ -91,7 +91,7 @@ func (t *Transport) forward(req *http.Request) (*http.Response, error) {
 		if err == nil {
 			pages = t.appendLocations(pages, address{host: u.Host, publicHost: req.Host}, u, res.Header)
 		}
-		purgeErr = t.table.Invalidate(engine.Undeferred(req.Context()), pages...) // a rollback does not undo the call
+		purgeErr = t.table.Invalidate(instance.Undeferred(req.Context()), pages...) // a rollback does not undo the call
 	}
 	t.table.Skip(context.Background(), purgeErr) // not the call's context: a loader that POSTs may still be cached
 	return withStatus(res, cacheStatus("method", "")), err

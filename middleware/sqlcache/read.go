@@ -9,9 +9,12 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/middleware/sqlcache/internal/result"
 )
+
+type request = engine.Request[id, result.Result]
 
 // A read is one query.
 type read struct {
@@ -34,7 +37,7 @@ func (r *read) answer(ctx context.Context) (driver.Rows, error) {
 	switch {
 	case r.statement == nil:
 		return r.send(ctx)
-	case h.table.Mode() == engine.ModeOff:
+	case h.table.Mode() == instance.ModeOff:
 		return r.bypass(ctx, metrics.ModeOff)
 	case r.statement.refused():
 		return r.bypass(ctx, metrics.UnsafeStatement)
@@ -48,17 +51,29 @@ func (r *read) answer(ctx context.Context) (driver.Rows, error) {
 		return r.bypass(ctx, metrics.UnsafeStatement)
 	}
 
-	ctx = engine.RunningLoad(ctx).Enter(ctx)
-	if rows, ok, _ := h.table.Hit(ctx, id); ok {
-		r.statement.part.Read(metrics.Local)
-		r.statement.budget.Hit(0)
-		return rows.Rows(), nil
-	}
-	seen := h.statements.seen.add(binary.LittleEndian.Uint64(id[:]))
-	if !r.statement.budget.Allow(seen) {
+	ctx = instance.RunningLoad(ctx).Enter(ctx)
+	var f *fill
+	found, err := h.table.Serve(ctx, id, nil, func() (request, bool) {
+		seen := h.statements.seen.add(binary.LittleEndian.Uint64(id[:]))
+		if !r.statement.budget.Allow(seen) {
+			return request{}, false
+		}
+		f = &fill{read: *r, seen: seen, start: time.Now()}
+		req := request{Inline: true, Load: f.load}
+		if h.table.Verifies() {
+			req.Verify = r.verifier()
+		}
+		return req, true
+	})
+	switch {
+	case f != nil:
+		return f.end(ctx, found, err)
+	case found.Outcome == engine.Missed:
 		return r.bypass(ctx, metrics.DoesNotPay)
 	}
-	return r.throughCache(ctx, id, seen)
+	r.statement.part.Read(metrics.Local)
+	r.statement.budget.Hit(0)
+	return found.Value.Rows(), nil
 }
 
 // findBaseline reports whether the connection that the query would get is as it was opened. If not, the conn keeps it.
@@ -79,7 +94,8 @@ func (r *read) findBaseline(ctx context.Context) (unaltered bool, err error) {
 }
 
 // bypass is send for a statement that has figures.
-func (r *read) bypass(ctx context.Context, _ metrics.Reason) (driver.Rows, error) {
+func (r *read) bypass(ctx context.Context, why metrics.Reason) (driver.Rows, error) {
+	r.conn.h.table.CountBypassed(1, metrics.Note{Reason: why})
 	r.statement.part.Read(metrics.Bypassed)
 	return r.send(ctx)
 }
@@ -101,24 +117,15 @@ func (r *read) send(ctx context.Context) (driver.Rows, error) {
 	})
 }
 
-// throughCache answers a read that the local tier alone could not.
-func (r *read) throughCache(ctx context.Context, key id, seen bool) (driver.Rows, error) {
-	h, st := r.conn.h, r.statement
-	f := &fill{read: *r}
-	request := engine.Request[id, result.Result]{Inline: true, AfterHit: true, Load: f.load}
-	if h.table.Verifies() {
-		request.Verify = r.verifier()
-	}
-	start := time.Now()
-	found, err := h.table.Read(ctx, key, request)
-	took := time.Since(start)
-
+// end answers a read that the local tier alone could not, from what the cache has found.
+func (f *fill) end(ctx context.Context, found engine.Result[result.Result], err error) (driver.Rows, error) {
+	st, took := f.statement, time.Since(f.start)
 	switch {
 	case f.bypassed:
 	case f.shadowed:
 		st.budget.Hit(0)
 	case f.began:
-		st.budget.Filled(seen, f.inQuery, took-f.inQuery-f.inPool)
+		st.budget.Filled(f.seen, f.inQuery, took-f.inQuery-f.inPool)
 	case err == nil && found.Source == metrics.Remote:
 		st.budget.Hit(took)
 	case err == nil:
@@ -134,15 +141,17 @@ func (r *read) throughCache(ctx context.Context, key id, seen bool) (driver.Rows
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case !f.began:
-		h.table.Skip(ctx, err) // the cache is closed
+		f.conn.h.table.Skip(ctx, err) // the cache is closed
 	}
 	st.part.Read(metrics.Bypassed)
-	return r.send(ctx)
+	return f.send(ctx)
 }
 
 // A fill is a read's turn to run its query for the cache.
 type fill struct {
 	read
+	start                     time.Time
+	seen                      bool // its id has been asked for before
 	began, bypassed, shadowed bool
 	inPool, inQuery           time.Duration
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/middleware/sqlcache/internal/result"
 	"github.com/lamina/lamina/sqlwatch"
@@ -92,10 +93,10 @@ func newHandle(c *cache.Cache, w *sqlwatch.Watcher, o Options) (*handle, error) 
 	case o.MaxBytes < 0:
 		return nil, fmt.Errorf("field MaxBytes is %d; it may not be negative", o.MaxBytes)
 	}
-	core, db := engine.Of(c), cmp.Or(o.DB, w.DB())
+	core, db := instance.Of(c), cmp.Or(o.DB, w.DB())
 	table, err := engine.Define(core, engine.Definition[id, result.Result]{
 		Coder: coder{fmt.Sprintf("%T", db.Driver())},
-		Policy: engine.Policy{
+		Policy: instance.Policy{
 			Kind: "entity", Name: o.Name, Codec: "raw", TTL: cmp.Or(o.TTL, time.Hour), Jitter: 0.1,
 			AlwaysCheck: o.AlwaysCheck, HideIDs: o.HideIDs, Shared: true,
 		},

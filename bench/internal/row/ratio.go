@@ -10,7 +10,7 @@ import (
 
 	"github.com/lamina/lamina/bench/internal/contender"
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -113,5 +113,5 @@ func otterHits(t testserver.TB, entries int, trace []int) float64 {
 
 // localEntries returns how many entries of the entity "value" c holds.
 func localEntries(c *cache.Cache) int {
-	return int(engine.Of(c).Metrics.Snapshot().Entities["value"].LocalEntries)
+	return int(instance.Of(c).Metrics.Snapshot().Entities["value"].LocalEntries)
 }

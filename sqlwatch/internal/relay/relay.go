@@ -28,7 +28,7 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 )
 
-// A Cache is what a relay needs of one. engine.Host documents the methods.
+// A Cache is what a relay needs of one. instance.Host documents the methods.
 type Cache interface {
 	Attach(name string, w layer.Watcher, figures func() metrics.Watcher) (*generation.Sight, func(), error)
 	TagKey(tag string) string

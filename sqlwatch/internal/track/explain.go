@@ -4,7 +4,6 @@ import (
 	"context"
 	"strings"
 
-	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 )
@@ -37,7 +36,7 @@ func (s *Session) Explain(ctx context.Context, text string, args []any) (e Expla
 	case !ok:
 		r = foreignRewriter
 	default:
-		e.analysis, r, err = s.analyze(ctx, engine.Running{}, sent, args)
+		e.analysis, r, err = s.analyze(ctx, nil, sent, args)
 	}
 	e.Statement = record{text, e.analysis, r}.statement()
 	e.args = args

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 )
@@ -167,7 +167,7 @@ func (s *Session) depend(ctx context.Context, st *Statement, text string, args [
 
 // analyze returns the analysis of a query of that load, if it can be had, and what keeps it from being stored.
 func (s *Session) analyze(
-	ctx context.Context, load engine.Running, text string, args []any,
+	ctx context.Context, load *instance.Run, text string, args []any,
 ) (*plan.Analysis, refusal, error) {
 	if r := s.checkConnection(load); r != (refusal{}) {
 		return nil, r, nil
@@ -194,7 +194,7 @@ func (s *Session) analyze(
 }
 
 // checkConnection returns what keeps any query of that load from being stored on this connection.
-func (s *Session) checkConnection(load engine.Running) refusal {
+func (s *Session) checkConnection(load *instance.Run) refusal {
 	known := s.t.cfg.Catalog()
 	switch {
 	case known == nil:

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 )
@@ -31,7 +31,7 @@ type Session struct {
 
 	// On SQLite, a statement shares the snapshot of any that has not ended.
 	unended     int
-	firstOfThem engine.Running
+	firstOfThem *instance.Run
 }
 
 // NewSession returns the session of a connection that has just been opened. If the connection cannot
@@ -45,7 +45,7 @@ func (t *Tracker) NewSession(ctx context.Context, conn plan.Conn) *Session {
 // A Statement is one that is about to run, or is running.
 type Statement struct {
 	*shape
-	load engine.Running
+	load *instance.Run
 
 	writes         bool
 	counts         bool // if it affects no row, it has changed nothing
@@ -76,7 +76,7 @@ var (
 //
 // The error is the context's, if that ended while the connection was in use. After is then not called.
 func (s *Session) Before(ctx context.Context, text string, args []any) (Statement, error) {
-	st := Statement{shape: s.t.shapeOf(text), load: engine.RunningLoad(ctx)}
+	st := Statement{shape: s.t.shapeOf(text), load: instance.RunningLoad(ctx)}
 	var err error
 	verb := st.Verb
 	switch {
@@ -205,7 +205,7 @@ var unseen = &shape{text: "(the driver's own connection)"}
 
 // Unseen stands for Before and After, once something has used the connection behind the session's back.
 func (s *Session) Unseen(ctx context.Context) {
-	s.refuse(&Statement{shape: unseen, load: engine.RunningLoad(ctx)}, rawConnection)
+	s.refuse(&Statement{shape: unseen, load: instance.RunningLoad(ctx)}, rawConnection)
 	s.forgetSettings()
 	if s.tx != nil {
 		s.tx.wrote = true

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 // settings say how a connection differs from when it was opened.
@@ -26,7 +26,7 @@ type settings struct {
 	unsettled bool
 	changed   []string // the names that differed from baseline when the database was last asked
 
-	setter engine.Running
+	setter *instance.Run
 	own    map[string]string // what setter has set outside a transaction
 }
 
@@ -57,7 +57,7 @@ func (s *Session) readBaseline(ctx context.Context) {
 }
 
 // settle brings s.changed up to date, for a statement of that load.
-func (s *Session) settle(ctx context.Context, load engine.Running) error {
+func (s *Session) settle(ctx context.Context, load *instance.Run) error {
 	s.handOver(load)
 	if !s.unsettled || s.unknown != nil {
 		return nil
@@ -83,7 +83,7 @@ func (s *Session) settle(ctx context.Context, load engine.Running) error {
 }
 
 // handOver makes what another load has set count as nobody's.
-func (s *Session) handOver(load engine.Running) {
+func (s *Session) handOver(load *instance.Run) {
 	if s.setter != load && s.own != nil {
 		s.unsettled = true
 		s.own = nil
@@ -102,8 +102,8 @@ func (s *Session) forgetSettings() {
 }
 
 // set notes the settings that a statement of that load, or of none, has made.
-func (s *Session) set(load engine.Running, sets []setting) {
-	var none engine.Running
+func (s *Session) set(load *instance.Run, sets []setting) {
+	var none *instance.Run
 	for _, set := range sets {
 		tx := s.tx
 		switch {
@@ -180,7 +180,7 @@ func (s *Session) Baseline(ctx context.Context) (digest string, ok bool) {
 	if s.tx != nil || s.maybeTx || s.unended > 0 {
 		return "", false
 	}
-	if !s.asOpened() && s.settle(ctx, engine.RunningLoad(ctx)) != nil {
+	if !s.asOpened() && s.settle(ctx, instance.RunningLoad(ctx)) != nil {
 		return "", false
 	}
 	return s.digest, s.asOpened() && s.own == nil

@@ -16,7 +16,7 @@ import (
 	"hash/maphash"
 	"log/slog"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
@@ -24,7 +24,7 @@ import (
 
 // Config is what a Tracker needs of the watcher of its database.
 type Config struct {
-	Core    *engine.Core
+	Core    *instance.Core
 	Log     *slog.Logger
 	Dialect *Dialect
 

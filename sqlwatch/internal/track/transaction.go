@@ -4,13 +4,13 @@ import (
 	"context"
 	"strings"
 
-	"github.com/lamina/lamina/internal/engine"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 // A transaction is the one that is open on a connection.
 type transaction struct {
-	load     engine.Running // that began it; none if no load can vouch for it
-	snapshot bool           // its queries may see the database as it was before they were sent
+	load     *instance.Run // that began it; none if no load can vouch for it
+	snapshot bool          // its queries may see the database as it was before they were sent
 	wrote    bool
 	failed   bool
 
@@ -24,7 +24,7 @@ type transaction struct {
 
 // BeforeBegin is called before a transaction is begun. The error is that of the connection or the context.
 func (s *Session) BeforeBegin(ctx context.Context) error {
-	load := engine.RunningLoad(ctx)
+	load := instance.RunningLoad(ctx)
 	if s.tx != nil || !load.Shareable() {
 		return nil
 	}
@@ -43,10 +43,10 @@ const (
 
 // Began is called when the driver has begun a transaction.
 func (s *Session) Began(ctx context.Context, isolation Isolation) {
-	s.begin(engine.RunningLoad(ctx), isolation)
+	s.begin(instance.RunningLoad(ctx), isolation)
 }
 
-func (s *Session) begin(load engine.Running, isolation Isolation) {
+func (s *Session) begin(load *instance.Run, isolation Isolation) {
 	if s.tx != nil {
 		return // PostgreSQL only warns, and goes on with the one that is open
 	}
@@ -128,7 +128,7 @@ func (s *Session) changeTransaction(st *Statement) {
 	case setsTransaction:
 		s.tx.snapshot = s.tx.snapshot || st.isolation == Snapshot
 	case importsSnapshot:
-		s.tx.load = engine.Running{}
+		s.tx.load = nil
 	}
 }
 

@@ -1,4 +1,4 @@
-package engine
+package instance
 
 import (
 	"context"
@@ -27,7 +27,7 @@ type deferral struct {
 
 // Defer is cache.Cache.Defer. It covers every cache that is used under the context.
 func Defer(ctx context.Context) (_ context.Context, commit func() error) {
-	e := envOf(ctx).clone()
+	e := EnvOf(ctx).clone()
 	d := &deferral{outer: e.deferral, keys: make(map[*Core]grammar.Folding)}
 	e.deferral = d
 	return ambient.WithEnv(ctx, e, false), func() error { return d.commit(ctx) }
@@ -35,8 +35,8 @@ func Defer(ctx context.Context) (_ context.Context, commit func() error) {
 
 // Undeferred returns a context whose invalidations wait for no commit.
 func Undeferred(ctx context.Context) context.Context {
-	e := envOf(ctx).clone()
-	e.bypass = e.bypassed()
+	e := EnvOf(ctx).clone()
+	e.bypass = e.Bypassed()
 	e.deferral = nil
 	return ambient.WithEnv(ctx, e, false)
 }

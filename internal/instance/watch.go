@@ -1,4 +1,4 @@
-package engine
+package instance
 
 import (
 	"context"
@@ -38,7 +38,7 @@ func (h Host) TagKey(tag string) string { return h.c.service.Tag(tag) }
 
 // Invalidate is InvalidateTags with no repeat after ReplicaLag, since a watcher makes its own.
 func (h Host) Invalidate(tags []string) error {
-	if h.c.closed() {
+	if h.c.Closed() {
 		return remote.ErrClosed
 	}
 	keys := make([]string, len(tags))
@@ -52,7 +52,7 @@ func (h Host) Invalidate(tags []string) error {
 // AwaitPushes makes this instance see every invalidation that the backend had acknowledged, to anyone,
 // before the call. If the backend is out, that costs all local entries, and the error matches ErrQueued.
 func (h Host) AwaitPushes(ctx context.Context) error {
-	if h.c.closed() {
+	if h.c.Closed() {
 		return remote.ErrClosed
 	}
 	return h.c.Link.CatchUp(ctx)

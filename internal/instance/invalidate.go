@@ -1,4 +1,4 @@
-package engine
+package instance
 
 import (
 	"context"
@@ -18,11 +18,11 @@ import (
 
 // invalidate deletes generations, now or at the commit of the transaction that ctx belongs to.
 func (c *Core) invalidate(ctx context.Context, m *metrics.Meter, kind metrics.Target, keys []string) (existed int, err error) {
-	if c.closed() {
+	if c.Closed() {
 		return 0, remote.ErrClosed
 	}
 	m.Invalidations[kind].Add(uint64(len(keys)))
-	if e := envOf(ctx); len(keys) == 0 || e != nil && e.deferral.hold(c, keys) {
+	if e := EnvOf(ctx); len(keys) == 0 || e != nil && e.deferral.hold(c, keys) {
 		return 0, nil
 	}
 	return c.Link.Invalidate(ctx, m, keys)
@@ -61,30 +61,18 @@ func (c *Core) InvalidateScope(ctx context.Context, scope *keyspace.Dimension, t
 	}
 	keys := []string{c.service.Scope(d.Name, value.Text, d.Secret)}
 	var mistake error
-	for _, e := range c.entities() {
-		switch i := slices.Index(e.keys.Dims, d); {
+	for _, e := range c.Entities() {
+		switch i := slices.Index(e.Keys.Dims, d); {
 		case i < 0:
 		case !d.Scoped.Load():
 			mistake = fmt.Errorf("cache: InvalidateScope: %q is in no Scope, only in the Vary of entity %q, whose entries stay",
-				d.Name, e.keys.Entity)
+				d.Name, e.Name)
 		case e.unscoped.Load()&(1<<i) != 0:
-			keys = append(keys, e.wide[1]) // some of its entries do not rest on the scope
+			keys = append(keys, e.generation) // some of its entries do not rest on the scope
 		}
 	}
 	_, err := c.invalidate(ctx, c.Metrics.Meter, metrics.TargetScope, keys)
 	return WithFailure(err, mistake)
-}
-
-// variedScopes returns the keys of the generations of those dimensions of Vary that are another entity's scope.
-func (e *entity) variedScopes(values []string) (keys []string) {
-	for i := e.keys.Scopes; i < len(values); i++ {
-		if d := e.keys.Dims[i]; d.Scoped.Load() {
-			keys = append(keys, e.core.service.Scope(d.Name, values[i], d.Secret))
-		} else if e.unscoped.Load()&(1<<i) == 0 {
-			e.unscoped.Or(1 << i)
-		}
-	}
-	return keys
 }
 
 // InvalidateTags drops everything that has one of the tags. An empty tag is an error, but the others go.
@@ -98,8 +86,8 @@ func (c *Core) InvalidateTags(ctx context.Context, tags ...string) error {
 func (c *Core) tagKeys(tags []string) (keys []string, bad error) {
 	keys = make([]string, 0, len(tags))
 	for i, tag := range tags {
-		if err := checkTag(tag); err != nil {
-			bad = fmt.Errorf("cache: InvalidateTags: tags[%d]: %w", i, err)
+		if tag == "" {
+			bad = fmt.Errorf("cache: InvalidateTags: tags[%d]: %w", i, errEmptyTag)
 		} else {
 			keys = append(keys, c.service.Tag(tag))
 		}
@@ -107,30 +95,24 @@ func (c *Core) tagKeys(tags []string) (keys []string, bad error) {
 	return keys, bad
 }
 
-// InvalidateAll drops the table's entries, in every scope and version.
-func (e *entity) InvalidateAll(ctx context.Context) error {
-	_, err := e.core.invalidate(ctx, e.meter, metrics.TargetEntity, e.wide[1:])
+// InvalidateAll drops the entity's entries, in every scope and version.
+func (e *Entity) InvalidateAll(ctx context.Context) error {
+	_, err := e.Core.invalidate(ctx, e.Meter, metrics.TargetEntity, []string{e.generation})
 	return err
 }
 
-// Invalidate drops records, with all their variants. ctx needs the scopes only.
-func (t *Table[K, V]) Invalidate(ctx context.Context, ids ...K) error {
-	if t.def.Normalize != nil {
-		ids = slices.Clone(ids)
-		for i, id := range ids {
-			ids[i] = t.def.Normalize(id)
-		}
-	}
-	return invalidateRecords(ctx, t.core, t.meter, t.keys, t.ids, ids)
+// InvalidateIDs drops records of e, with all their variants. ctx needs the scopes only.
+func InvalidateIDs[K comparable](ctx context.Context, e *Entity, encoder *grammar.IDEncoder[K], ids []K) error {
+	return invalidateRecords(ctx, e.Core, e.Meter, e.Keys, encoder, ids)
 }
 
 // Invalidate is cache.Invalidate, or with hidden set, cache.InvalidateHidden.
 func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope []*keyspace.Dimension, hidden bool, ids []K) error {
 	c.mu.RLock()
-	e := c.tables[name]
+	e := c.entities[name]
 	c.mu.RUnlock()
 	if e != nil {
-		hidden = e.policy.HideIDs
+		hidden = e.HideIDs
 	}
 	if err := grammar.CheckEntity(name); err != nil {
 		return fmt.Errorf("cache: Invalidate: entity %w", err)
@@ -146,15 +128,15 @@ func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope [
 	var mismatch error
 	m := c.Metrics.Meter
 	if e != nil {
-		if !slices.EqualFunc(e.keys.Dims[:e.keys.Scopes], keys.Dims, func(a, b *ambient.Dimension) bool {
+		if !slices.EqualFunc(e.Keys.Dims[:e.Keys.Scopes], keys.Dims, func(a, b *ambient.Dimension) bool {
 			return a.Name == b.Name && a.Secret == b.Secret
 		}) {
-			return e.wrap(errors.New("the scope given to Invalidate is not the entity's Scope"))
+			return e.Wrap(errors.New("the scope given to Invalidate is not the entity's Scope"))
 		}
-		m = e.meter
+		m = e.Meter
 		for i := 0; i < len(ids) && mismatch == nil; i++ {
 			if err := encoder.CheckAgainst(e.idForm, ids[i]); err != nil {
-				mismatch = e.wrap(err)
+				mismatch = e.Wrap(err)
 			}
 		}
 	}
@@ -193,7 +175,7 @@ func (c *Core) checkScopes(ctx context.Context, keys *grammar.Template) error {
 func invalidateRecords[K comparable](ctx context.Context, c *Core, m *metrics.Meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K) error {
 	scopes := make([]string, keys.Scopes)
 	ctx, state := ambient.Of(ctx)
-	_, bad := keys.Resolve(ctx, state, scopes)
+	_, bad := keys.Resolve(ctx, state, scopes, nil)
 	var records []string
 	if bad == nil {
 		var buf []byte

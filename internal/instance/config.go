@@ -1,4 +1,4 @@
-package engine
+package instance
 
 import (
 	"cmp"
@@ -25,9 +25,12 @@ const (
 	defaultLoadTimeout   = 30 * time.Second
 
 	minMaxStaleness = 10 * time.Millisecond
-	maxDuration     = 10 * 365 * 24 * time.Hour
+	maxRefreshes    = 64          // running at once; an entry that finds no room waits for its next read
 	closeGrace      = time.Second // for loaders to notice that they are cancelled
 )
+
+// MaxDuration is the longest that any option may be.
+const MaxDuration = 10 * 365 * 24 * time.Hour
 
 // Config is cache.Config.
 type Config struct {
@@ -67,7 +70,8 @@ func (cfg *Config) check() error {
 	case cfg.MaxValueBytes < 0 || cfg.MaxValueBytes > envelope.MaxPayload:
 		return fmt.Errorf("field MaxValueBytes is %d; it must be from 0 to %d", cfg.MaxValueBytes, envelope.MaxPayload)
 	case cfg.MaxStaleness > 0 && cfg.MaxStaleness < minMaxStaleness:
-		return fmt.Errorf("field MaxStaleness is %v; the least is %v, and Spec.AlwaysCheck allows none", cfg.MaxStaleness, minMaxStaleness)
+		return fmt.Errorf("field MaxStaleness is %v; the least is %v, and Spec.AlwaysCheck allows none",
+			cfg.MaxStaleness, minMaxStaleness)
 	}
 	return cmp.Or(
 		CheckDuration("MaxStaleness", cfg.MaxStaleness), CheckDuration("BackendTimeout", cfg.BackendTimeout),
@@ -78,7 +82,7 @@ func (cfg *Config) check() error {
 
 // CheckDuration checks the option of that name.
 func CheckDuration(field string, d time.Duration) error {
-	if d < 0 || d > maxDuration {
+	if d < 0 || d > MaxDuration {
 		return fmt.Errorf("field %s is %v; it may be neither negative nor over ten years", field, d)
 	}
 	return nil

@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/instance"
+)
+
+// A runner says where a loader runs, and under which limits.
+type runner[K comparable, V any] interface {
+	// start has the batch filled.
+	start(b *batch[K, V])
+	// load calls the batch's loader, frees its turn, and commits the results.
+	load(b *batch[K, V])
+	// call calls the loader of a batch without flights, on this goroutine.
+	call(ctx context.Context, b *batch[K, V]) []loaded[V]
+	// limit returns the context of a wait or a load that the runner may limit to LoadTimeout.
+	limit(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc)
+	// waitsFrom returns from when a wait for leases counts, for a call that began at start.
+	waitsFrom(start, now time.Duration) time.Duration
+	// patience returns how long a caller waits for a flight, or 0, and whether it then loads alone or takes a stand-in.
+	patience(p *instance.Policy) (_ time.Duration, thenAlone bool)
+}
+
+func runnerFor[K comparable, V any](req *Request[K, V]) runner[K, V] {
+	if req.Inline {
+		return inline[K, V]{}
+	}
+	return detached[K, V]{}
+}
+
+// inline runs a handler as if there were no cache: on its caller's goroutine and under its context, so that it
+// can stream to the caller. A panic frees the waiters and goes on up the stack.
+type inline[K comparable, V any] struct{}
+
+func (inline[K, V]) start(b *batch[K, V]) {
+	b.tripCtx = context.WithoutCancel(b.ctx)
+	b.fill()
+}
+
+func (r inline[K, V]) load(b *batch[K, V]) {
+	var results []loaded[V]
+	defer func() {
+		b.load.FreeTurn()
+		b.commit(results)
+	}()
+	defer time.AfterFunc(b.t.LoadTimeout, b.load.Yield).Stop()
+	results = r.call(b.ctx, b)
+}
+
+func (inline[K, V]) call(ctx context.Context, b *batch[K, V]) []loaded[V] {
+	results := b.invoke(ctx)
+	if len(b.flights) > 0 && b.load.Storable() { // the caller has it already, so only others need it encoded
+		b.t.recodeAll(results)
+	}
+	return results
+}
+
+func (inline[K, V]) limit(ctx context.Context, _ time.Duration) (context.Context, context.CancelFunc) {
+	return ctx, func() {}
+}
+
+func (inline[K, V]) waitsFrom(start, _ time.Duration) time.Duration { return start }
+
+func (inline[K, V]) patience(p *instance.Policy) (time.Duration, bool) { return p.LoadTimeout, true }
+
+// detached runs a loader apart from its caller, whose cancellation then fails nobody else. The loader
+// gets LoadTimeout, and its panic becomes an error.
+type detached[K comparable, V any] struct{}
+
+var errGoexit = errors.New("the loader ended its goroutine without returning")
+
+func (detached[K, V]) start(b *batch[K, V]) {
+	b.ctx = b.detached()
+	b.tripCtx = b.ctx
+	b.endsWork = true
+	if !b.t.Core.Spawn(b.fillOnNewStack) {
+		b.endsWork = false
+		b.close()
+	}
+}
+
+func (b *batch[K, V]) fillOnNewStack() {
+	growStack(b == nil)
+	b.fill()
+}
+
+// growStack makes a new goroutine's stack as large as a fill needs, at once and while there is little to copy.
+// Left to itself it would grow three times, which took a quarter of a miss's time.
+//
+//go:noinline
+func growStack(never bool) byte {
+	if never {
+		var frame [10 << 10]byte
+		return frame[rand.N(len(frame))]
+	}
+	return 0
+}
+
+// load runs the loader on this goroutine. If that overruns or the cache is closed, another goroutine
+// commits the failure, so that the flights end on time whatever the loader does.
+func (r detached[K, V]) load(b *batch[K, V]) {
+	t := b.t
+	ctx, cancel := context.WithTimeout(ambient.Until(b.ctx, t.Core.Life), t.LoadTimeout)
+	defer cancel()
+	inTime := context.AfterFunc(ctx, b.overrun)
+	var results []loaded[V]
+	defer func() {
+		b.load.FreeTurn() // only now: a loader that overruns still weighs on the source
+		switch {
+		case !inTime():
+		case ctx.Err() != nil:
+			b.overrun()
+		case results == nil:
+			b.commit(b.failAll(t.Wrap(errGoexit)))
+		default:
+			b.refuseChangedIDs(results)
+			b.commit(results)
+		}
+	}()
+	results = r.call(ctx, b)
+}
+
+func (b *batch[K, V]) overrun() {
+	err := fmt.Errorf("the load took longer than LoadTimeout, %v: %w", b.t.LoadTimeout, context.DeadlineExceeded)
+	if b.t.Core.Closed() {
+		b.commit(nil)
+	} else {
+		b.commit(b.failAll(b.t.Wrap(err)))
+	}
+}
+
+func (detached[K, V]) call(ctx context.Context, b *batch[K, V]) (results []loaded[V]) {
+	err := b.t.Protect("the loader", func() error {
+		results = b.invoke(ctx)
+		return nil
+	})
+	if err != nil {
+		return b.failAll(b.t.Wrap(err))
+	}
+	misuse := b.load.Err()
+	for i := range results {
+		if r := &results[i]; misuse != nil && r.err == nil {
+			*r = loaded[V]{err: misuse}
+		}
+	}
+	b.t.recodeAll(results)
+	return results
+}
+
+func (detached[K, V]) limit(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, timeout)
+}
+
+func (detached[K, V]) waitsFrom(_, now time.Duration) time.Duration { return now }
+
+func (detached[K, V]) patience(p *instance.Policy) (time.Duration, bool) { return p.SoftTimeout, false }
+
+var errIDChanged = errors.New("what the id points to changed during its load, and cannot be copied")
+
+// refuseChangedIDs fails the results of flights whose ids the caller has changed since it left.
+func (b *batch[K, V]) refuseChangedIDs(results []loaded[V]) {
+	for i, f := range b.flights {
+		var now identity[K]
+		if f.sharesID && results[i].err == nil && (b.t.identify(&now, f.id, b.variant.Hash) != nil || now.text != f.who.text) {
+			results[i] = loaded[V]{err: b.t.Wrap(errIDChanged)}
+		}
+	}
+}

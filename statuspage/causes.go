@@ -112,6 +112,8 @@ func (c cause) Headline() string {
 		return sentence(c.What)
 	case c.Name == metrics.Invalidation.String():
 		return sentence(c.What + " by " + c.Saw())
+	case c.Name == metrics.Split.String():
+		return sentence("its entries are split by " + c.Saw())
 	}
 	return sentence(c.What + ": " + c.Saw())
 }

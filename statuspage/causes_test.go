@@ -60,6 +60,8 @@ func TestTheCommonestCauseIsFound(t *testing.T) {
 		"never repeated": {spec: plain(spec{}), stride: 5, cause: "new_key", remedy: "StoreOnSecondUse"},
 		"expired": {spec: plain(spec{TTL: time.Second}), cause: "ttl_ended", remedy: "Lengthen the TTL",
 			between: func(context.Context, *site, entity) error { elapse(2 * time.Second); return nil }},
+		"long expired": {spec: plain(spec{TTL: time.Second}), cause: "ttl_ended", // and so have its generations
+			between: func(context.Context, *site, entity) error { elapse(time.Minute); return nil }},
 		"its record": {spec: plain(spec{}), cause: "invalidation", detail: "its own record",
 			between: func(ctx context.Context, _ *site, e entity) error { return e.Invalidate(ctx, ids...) }},
 		"its entity": {spec: plain(spec{}), cause: "invalidation", detail: "all of item at once",

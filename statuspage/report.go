@@ -115,8 +115,29 @@ func (m *monitor) report(only string, sinceStart bool, statements int) *report {
 			})
 		}
 	}
-	slices.SortStableFunc(r.Entities, func(a, b entity) int { return cmp.Compare(b.badness(), a.badness()) })
+	slices.SortStableFunc(r.Entities, func(a, b entity) int { return cmp.Compare(b.rank(), a.rank()) })
 	return r
+}
+
+// rank is an entity's badness. A bad route among good ones counts for half.
+func (e entity) rank() float64 {
+	if route := e.WorstRoute(); route != nil {
+		return max(e.badness(), route.badness()/2)
+	}
+	return e.badness()
+}
+
+// alwaysInRows is how many entities have a row of the table, however well they do.
+const alwaysInRows = 6
+
+// InRows returns the entities that the overview's table has a row for, or else the others, which do well.
+func (r *report) InRows(want bool) (some []entity) {
+	for i, e := range r.Entities {
+		if (i < alwaysInRows || e.rank() > 0.2 || e.Mode != "on" || e.HeldBy != "" || e.Net() < 0) == want {
+			some = append(some, e)
+		}
+	}
+	return some
 }
 
 func (s span) routes(entity string, meter *metrics.Meter) (routes []route) {

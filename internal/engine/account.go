@@ -58,6 +58,8 @@ func (c *call[K, V]) explainMiss(se *search[K, V], valid *item[K, V], found *lay
 		note.Reason = metrics.WasDamaged
 	case se.old != nil && se.old.Basis.Proof == generation.Unverified:
 		note.Reason = metrics.Unverified
+	case se.old != nil && c.now() >= se.old.Fresh+c.t.def.StaleWhileRevalidate:
+		note.Reason = metrics.TTLEnded // whatever has become of its generations, which expire too
 	case se.miss == metrics.Invalidated:
 		note = metrics.Note{Reason: metrics.Invalidation, Saw: inspect.OwnRecord}
 		if len(found.Basis.Dependencies) > 0 {

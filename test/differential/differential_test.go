@@ -32,8 +32,9 @@ func explore(t *testing.T, open func(t *testing.T, seed uint64) (driver, source 
 			t.FailNow()
 		}
 	}
-	t.Logf("%d reads; %d%% of the loaders' were hits, and %d%% of those that name the table just written",
-		sum.reads, 100*sum.hits/sum.direct, 100*sum.nearHit/sum.near)
+	t.Logf("%d reads; hits: %d%% through sqlcache, %d%% in loaders, and %d%% there of the table just written",
+		sum.reads, 100*sum.handleHits/sum.direct, 100*sum.hits/sum.direct, 100*sum.nearHit/sum.near)
+	expectShare(t, "reads through sqlcache", sum.handleHits, sum.direct, 40)
 	return sum
 }
 
@@ -60,7 +61,7 @@ func TestPostgres(t *testing.T) {
 		return []string{"postgres", "pgx"}[seed%2], server.URLFor("postgres", name)
 	})
 	expectShare(t, "reads", sum.hits, sum.direct, 55)
-	// With whole tables for dependencies, as on SQLite, about one in ten of these is a hit.
+	// With whole tables for dependencies, as on SQLite, hardly any of these is a hit.
 	expectShare(t, "reads of the table just written", sum.nearHit, sum.near, 30)
 }
 

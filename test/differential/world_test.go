@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/middleware/sqlcache"
 	"github.com/lamina/lamina/sqlwatch"
 )
 
@@ -22,6 +23,8 @@ type world struct {
 	t       *testing.T
 	seed    uint64
 	plain   *sql.DB // without the watcher
+	cached  *sql.DB // of sqlcache
+	cache   *cache.Cache
 	watcher *sqlwatch.Watcher
 	reads   []read
 	history []string
@@ -38,6 +41,7 @@ type world struct {
 type tally struct {
 	reads         int
 	direct, hits  int // the reads of the entity direct
+	handleHits    int // of as many reads through sqlcache
 	near, nearHit int // those of them that name the table which has just been written
 }
 
@@ -75,6 +79,10 @@ func newWorld(t *testing.T, seed uint64, driver, source string) *world {
 	w.watcher, err = sqlwatch.Open(c, driver, source, opts)
 	must(t, err)
 	t.Cleanup(func() { w.watcher.Close() })
+	w.cache = c
+	w.cached, err = sqlcache.Open(c, w.watcher, sqlcache.Options{})
+	must(t, err)
+	t.Cleanup(func() { w.cached.Close() })
 	for _, table := range w.tables {
 		w.watcher.Watch(table.name)
 	}
@@ -168,10 +176,13 @@ func (w *world) run(writes int, sum *tally) {
 	for i := range writes {
 		w.crossing = i >= writes*2/3
 		next := w.write()
-		if i == writes-1 {
+		switch i {
+		case writes / 4:
+			next = w.migration()
+		case writes - 1:
 			next = w.truncate()
 		}
-		if i%4 == 3 {
+		if i%4 == 1 {
 			w.applyDuringSnapshot(next)
 			sum.reads++
 		} else {
@@ -179,6 +190,7 @@ func (w *world) run(writes int, sum *tally) {
 		}
 		w.check(next.table, sum)
 	}
+	sum.handleHits += int(w.cache.Stats().Entities["sql"].Reads.L1)
 }
 
 // apply makes a write. Once it returns, no read may show what was there before.
@@ -271,7 +283,9 @@ func (w *world) check(written *table, sum *tally) {
 		got, err := w.direct.Get(w.t.Context(), i)
 		w.compare("in a loader", r, want, got, err)
 		hit := 1 - int(w.loads.Load()-before)
-		sum.reads++
+		got, err = r.run(w.t.Context(), w.cached)
+		w.compare("through sqlcache", r, want, got, err)
+		sum.reads += 2
 		sum.direct++
 		sum.hits += hit
 		if written != nil && strings.Contains(r.text, written.name) {

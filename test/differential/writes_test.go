@@ -15,23 +15,24 @@ type write struct {
 func (g *generator) write() write {
 	t := pick(g, g.tables...)
 	w := write{table: t, outside: g.IntN(10) == 0}
-	switch n := g.IntN(100); {
-	case n < 3:
-		w.statements = []string{t.fill(g.migration(t))}
-		w.outside = true
-	case n < 12:
-		w.statements = []string{g.change(t), g.change(t.parent), g.change(t)}
-	default:
-		w.statements = []string{g.change(t)}
+	w.statements = []string{g.change(t)}
+	if g.IntN(10) == 0 {
+		w.statements = append(w.statements, g.change(t.parent), g.change(t))
 	}
 	return w
 }
 
-func (g *generator) migration(t *table) string {
-	if g.sqlite {
-		return g.view()
+// migration replaces every table's view, or its function.
+func (g *generator) migration() write {
+	w := write{table: g.tables[0], outside: true}
+	define := g.view
+	if !g.sqlite {
+		define = pick(g, g.view, g.inlined)
 	}
-	return pick(g, g.view(), g.inlined())
+	for _, t := range g.tables {
+		w.statements = append(w.statements, t.fill(define()))
+	}
+	return w
 }
 
 // change returns a statement that changes rows.

@@ -2,7 +2,6 @@ package row
 
 import (
 	"context"
-	"fmt"
 	"net"
 
 	"google.golang.org/grpc"
@@ -69,11 +68,8 @@ func grpcCalls(t testserver.TB, size Size, s *site) Runner {
 
 	stub := pb.NewTestServiceClient(conn)
 	ctx := metadata.AppendToOutgoingContext(context.Background(), "tenant", "42")
-	return s.runner(t, size, wireCallers, func(resource int64) error {
+	return s.runner(t, size, wireCallers, len(body), func(resource int64) (int, error) {
 		reply, err := stub.UnaryCall(ctx, &pb.SimpleRequest{ResponseSize: int32(resource)})
-		if n := len(reply.GetPayload().GetBody()); err == nil && n != len(body) {
-			return fmt.Errorf("got a payload of %d bytes", n)
-		}
-		return err
+		return len(reply.GetPayload().GetBody()), err
 	})
 }

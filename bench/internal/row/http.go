@@ -56,7 +56,7 @@ func middlewareCalls(t testserver.TB, size Size, s *site) Runner {
 		handler = m.Handler(handler)
 	}
 	server := serve(t, handler)
-	return s.runner(t, size, wireCallers, getPage(server.Client(), server.URL, len(body)))
+	return s.runner(t, size, wireCallers, len(body), getPage(server.Client(), server.URL))
 }
 
 func transportCalls(t testserver.TB, size Size, s *site) Runner {
@@ -68,24 +68,25 @@ func transportCalls(t testserver.TB, size Size, s *site) Runner {
 		must(t, err)
 		client.Transport = transport
 	}
-	return s.runner(t, size, wireCallers, getPage(&client, server.URL, len(body)))
+	return s.runner(t, size, wireCallers, len(body), getPage(&client, server.URL))
 }
 
-func getPage(client *http.Client, url string, bytes int) func(int64) error {
-	return func(resource int64) error {
-		res, err := client.Get(url + pagePath + strconv.FormatInt(resource, 10))
-		if err != nil {
-			return err
-		}
-		return drain(res, bytes)
+func getPage(client *http.Client, url string) func(int64) (int, error) {
+	return func(resource int64) (int, error) {
+		return drain(client.Get(url + pagePath + strconv.FormatInt(resource, 10)))
 	}
 }
 
-func drain(res *http.Response, bytes int) error {
+// drain returns the length of the body of a response, which must have succeeded.
+func drain(res *http.Response, err error) (int, error) {
+	if err != nil {
+		return 0, err
+	}
 	defer res.Body.Close()
-	n, err := io.Copy(io.Discard, res.Body)
-	if err == nil && n != int64(bytes) {
-		return fmt.Errorf("got %s with %d bytes", res.Status, n)
+	if res.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(res.Body)
+		return 0, fmt.Errorf("got %s: %s", res.Status, text)
 	}
-	return err
+	n, err := io.Copy(io.Discard, res.Body)
+	return int(n), err
 }

@@ -85,6 +85,6 @@ func Races() []Race {
 		l2Race, l2AloneRace, l2TaggedRace, l2EncryptedRace, manyRace, fillRace, fillAloneRace,
 		clusterRace, clusterFillRace, memcachedRace, memcachedFillRace,
 		httpRace, httpMissRace, httpPrivateRace, transportRace, transportMissRace, grpcRace, grpcMissRace,
-		proxyRace, proxyPrivateRace,
+		proxyRace, proxyPrivateRace, applicationRace, noRepeatRace, dropAllRace,
 	}
 }

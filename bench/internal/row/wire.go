@@ -1,6 +1,7 @@
 package row
 
 import (
+	"fmt"
 	"sync/atomic"
 
 	"github.com/lamina/lamina/bench/internal/contender"
@@ -47,19 +48,23 @@ func newCache(t testserver.TB, opts contender.Options) *cache.Cache {
 	return c
 }
 
-// runner times call, which asks for the resource with the given number.
-func (s *site) runner(t testserver.TB, size Size, callers int, call func(resource int64) error) Runner {
+// runner times call, which asks for the resource with the given number and returns its length.
+func (s *site) runner(t testserver.TB, size Size, callers, bytes int, call func(resource int64) (int, error)) Runner {
 	var calls atomic.Int64
 	run := func(n int) error {
-		return share(callers, n, func(_, n int) (err error) {
-			for ; n > 0 && err == nil; n-- {
+		return share(callers, n, func(_, n int) error {
+			for range n {
 				resource := calls.Add(1)
 				if s.outcome != miss {
 					resource %= batch
 				}
-				err = call(resource)
+				if got, err := call(resource); err != nil {
+					return err
+				} else if got != bytes {
+					return fmt.Errorf("got %d bytes, want %d", got, bytes)
+				}
 			}
-			return err
+			return nil
 		})
 	}
 	must(t, run(3*batch))

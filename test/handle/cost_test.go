@@ -19,19 +19,26 @@ import (
 	"github.com/lamina/lamina/internal/testserver"
 )
 
-// A countedBackend counts its round trips.
+// A countedBackend counts its round trips. Those that overlap count as one.
 type countedBackend struct {
 	*redis.Backend
-	trips *atomic.Int64
+	trips, running *atomic.Int64
+}
+
+func (b countedBackend) count() (end func()) {
+	if b.running.Add(1) == 1 {
+		b.trips.Add(1)
+	}
+	return func() { b.running.Add(-1) }
 }
 
 func (b countedBackend) Do(ctx context.Context, ops []backend.Op) {
-	b.trips.Add(1)
+	defer b.count()()
 	b.Backend.Do(ctx, ops)
 }
 
 func (b countedBackend) Ping(ctx context.Context) error {
-	b.trips.Add(1)
+	defer b.count()()
 	return b.Backend.Ping(ctx)
 }
 
@@ -49,7 +56,7 @@ func (s *site) metered() *metered {
 	counted := *s
 	counted.location = stdlib.RegisterConnConfig(config)
 	m.instance = counted.start(func(s *setup) {
-		s.Backend = countedBackend{must(redis.Open(server.URL(), nil)), &m.trips}
+		s.Backend = countedBackend{must(redis.Open(server.URL(), nil)), &m.trips, new(atomic.Int64)}
 		s.Busy = []string{"users.seen"}
 	})
 	return m
@@ -83,7 +90,7 @@ func TestRoundTrips(t *testing.T) {
 			t.Errorf("%s: %d to the database and %d to Redis; want at most %d and %d", what, gotDatabase, gotRedis, database, redis)
 		}
 	}
-	wantCost("a write", 2, 3, func(i int) { must(m.db.Exec(rename, fmt.Sprint(i))) })
+	wantCost("a write", 2, 2, func(i int) { must(m.db.Exec(rename, fmt.Sprint(i))) })
 	wantCost("a write to no row", 1, 0, func(int) { must(m.db.Exec(`DELETE FROM notes WHERE id = 0`)) })
 	wantCost("a write to a Busy column", 1, 0, func(i int) { must(m.db.Exec(`UPDATE users SET seen = $1 WHERE id = 1`, i)) })
 	wantCost("a query outside a load", 1, 0, func(int) { must(text(t.Context(), m.db, nameOf, 1)) })
@@ -95,7 +102,7 @@ func TestRoundTrips(t *testing.T) {
 
 	plain, tracked := m.names("plain", m.outside), m.names("tracked", m.db)
 	_, plainFill := m.cost(func(i int) { must(plain.Get(t.Context(), i)) })
-	wantCost("a fill", 1, plainFill+2, func(i int) { must(tracked.Get(t.Context(), i)) })
+	wantCost("a fill", 1, plainFill+1, func(i int) { must(tracked.Get(t.Context(), i)) })
 }
 
 // BenchmarkHandle runs the same work through a plain handle of an unwatched database, and through a watcher's.
@@ -104,7 +111,7 @@ func BenchmarkHandle(b *testing.B) {
 	m := newSite(b, "pgx").metered()
 	plain := newSite(b, "pgx").outside
 	entities := map[*sql.DB]*cache.Entity[int, string]{plain: m.names("plain", plain), m.db: m.names("tracked", m.db)}
-	n := 0
+	handles, n := []*sql.DB{plain, m.db}, 0
 	for _, work := range []struct {
 		name string
 		do   func(*sql.DB)
@@ -118,7 +125,8 @@ func BenchmarkHandle(b *testing.B) {
 			took := make(map[*sql.DB][]time.Duration)
 			for b.Loop() {
 				n++
-				for db := range entities {
+				handles[0], handles[1] = handles[1], handles[0]
+				for _, db := range handles {
 					start := time.Now()
 					work.do(db)
 					took[db] = append(took[db], time.Since(start))

@@ -3,6 +3,7 @@ package track
 import (
 	"hash/maphash"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
@@ -54,7 +55,7 @@ func (c *shapes) of(text string, d sqltext.Dialect) *shape {
 	if known := slot.Load(); known != nil && known.text == text {
 		return known
 	}
-	sh := readShape(text, d)
+	sh := readShape(strings.Clone(text), d) // some query builders make the string over a buffer that they reuse
 	if len(text) <= maxRememberedText {
 		slot.Store(sh)
 	}

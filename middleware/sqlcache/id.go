@@ -13,7 +13,8 @@ import (
 	"time"
 )
 
-// An id is a digest of all that decides a result, so that no argument appears in a key. It is part of the stored format.
+// An id is a digest of all that decides a result, so that no argument appears in a key.
+// It is part of the stored format.
 type id [16]byte
 
 const maxArgumentDepth = 8 // of pointers, slices and maps

@@ -54,7 +54,7 @@ func (r *read) answer(ctx context.Context) (driver.Rows, error) {
 	ctx = instance.RunningLoad(ctx).Enter(ctx)
 	var f *fill
 	found, err := h.table.Serve(ctx, id, nil, func() (request, bool) {
-		seen := h.statements.seen.add(binary.LittleEndian.Uint64(id[:]))
+		seen := h.statements.seen.Put(binary.LittleEndian.Uint64(id[:]), 0)
 		if !r.statement.budget.Allow(seen) {
 			return request{}, false
 		}
@@ -126,10 +126,10 @@ func (f *fill) end(ctx context.Context, found engine.Result[result.Result], err 
 		st.budget.Hit(0)
 	case f.began:
 		st.budget.Filled(f.seen, f.inQuery, took-f.inQuery-f.inPool)
-	case err == nil && found.Source == metrics.Remote:
-		st.budget.Hit(took)
-	case err == nil:
+	case err == nil && found.Source == metrics.Joined:
 		st.budget.Hit(0) // it waited for the same query, which the database ran once less
+	case err == nil:
+		st.budget.Hit(took)
 	}
 	switch {
 	case f.rows != nil || f.err != nil:

@@ -1,4 +1,4 @@
-// Package sqlcache makes a *sql.DB whose SELECTs are answered from the cache, for a program that is otherwise unchanged.
+// Package sqlcache makes a *sql.DB whose SELECTs are answered from the cache, with no other change to a program.
 //
 // A result is an entry like any other. It is kept in both tiers, one instance runs the query for all, and it is
 // dropped when a row changes that the query could have read. A write through the handle returns once the cache has it.

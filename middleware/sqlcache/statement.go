@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/layer/local"
 	"github.com/lamina/lamina/middleware/sqlcache/internal/budget"
 )
 
@@ -25,6 +26,8 @@ const (
 	// So there is a limit on them, and the last half of the burst is for texts that have been seen before.
 	newStatementsPerSecond = 5
 	newStatementsBurst     = 600
+
+	recentIDs = 1 << 18 // that are remembered as seen, in 2 MiB
 
 	judgeAgainAfter = time.Second // a statement that was refused
 )
@@ -75,7 +78,7 @@ type statements struct {
 	byText sync.Map
 	admit  *rate.Limiter
 	seed   maphash.Seed
-	seen   sightings
+	seen   local.RecentKeys // the texts and the ids that have been asked for lately
 
 	mu    sync.Mutex // for adding to byText, and guards count
 	count int
@@ -84,6 +87,7 @@ type statements struct {
 func (s *statements) init() {
 	s.admit = rate.NewLimiter(newStatementsPerSecond, newStatementsBurst)
 	s.seed = maphash.MakeSeed()
+	s.seen = local.NewRecentKeys(recentIDs)
 }
 
 // startsAsQuery only spares writes a trip to the cache. The analysis says what a statement is.
@@ -101,7 +105,7 @@ func (s *statements) find(text string) *statement {
 	if len(text) > maxStatementBytes || !startsAsQuery.MatchString(text) {
 		return nil
 	}
-	seen := s.seen.add(maphash.String(s.seed, text))
+	seen := s.seen.Put(maphash.String(s.seed, text), 0)
 	if !seen && s.admit.Tokens() < newStatementsBurst/2 || !s.admit.Allow() {
 		return nil
 	}
@@ -144,13 +148,4 @@ func (s *statements) list(entity string) (all []metrics.Statement) {
 		all = append(all, shown)
 	}
 	return all
-}
-
-// sightings remembers the hashes of what has been asked for lately.
-type sightings [1 << 17]atomic.Uint32
-
-// add reports whether the hash was there already.
-func (s *sightings) add(hash uint64) bool {
-	mark := uint32(hash>>32) | 1
-	return s[hash%uint64(len(s))].Swap(mark) == mark
 }

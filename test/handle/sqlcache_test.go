@@ -252,6 +252,20 @@ func TestALoaderInheritsWhatACachedResultDependsOn(t *testing.T) {
 	}
 }
 
+func TestAResultThatWasTooLargeLeavesNoLoaderStale(t *testing.T) {
+	in := newSite(t, "sqlite").start()
+	db := in.cached(sqlcache.Options{MaxBytes: 1000})
+	p, long := in.nameFrom(db.DB), strings.Repeat("a", 2000)
+	must(db.Exec(rename, long))
+	for range 20 { // after which the cache no longer expects to store it
+		p.want(long)
+	}
+	for _, name := range []string{"Eve", "Zoe", long, "Al"} {
+		must(db.Exec(rename, name))
+		p.want(name)
+	}
+}
+
 func TestOneInstanceRunsAQueryForAll(t *testing.T) {
 	s, server := newSite(t, "pgx"), testserver.Redis(t)
 	dbs := []cachedDB{s.start(s.onRedis(server)).cached(sqlcache.Options{}), s.start(s.onRedis(server)).cached(sqlcache.Options{})}

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"encoding/binary"
 	"reflect"
+	"regexp"
 	"time"
 )
 
@@ -74,6 +75,16 @@ func describe(rows driver.Rows) []column {
 		}
 	}
 	return columns
+}
+
+// structured matches the types that pgx, from Go 1.27, can scan straight into a slice, a struct or a map.
+var structured = regexp.MustCompile(`^_|RANGE$|^(JSONB?|XML|RECORD|INET|CIDR|HSTORE)$`)
+
+// canBeStored reports whether a caller can do with the column's stored values all that it could with the driver's.
+func (c *column) canBeStored(rows driver.Rows) bool {
+	_, known := scanTypes[nameOf(c.scanType)]
+	_, scansItself := rows.(interface{ NextRow() error })
+	return known && !(scansItself && structured.MatchString(c.databaseType))
 }
 
 func (c *column) flag(flag int64, set bool) {

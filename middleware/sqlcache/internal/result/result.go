@@ -33,7 +33,7 @@ func Record(rows driver.Rows, limit int) (_ Result, rest driver.Rows, err error)
 	columns := describe(rows)
 	data := binary.AppendVarint(make([]byte, 0, 512), int64(len(columns)))
 	for _, c := range columns {
-		if _, known := scanTypes[nameOf(c.scanType)]; !known {
+		if !c.canBeStored(rows) {
 			return "", rows, ErrUnknownType
 		}
 		data = c.appendTo(data)

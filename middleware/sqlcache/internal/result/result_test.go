@@ -81,6 +81,20 @@ func TestARecordingThatStopsLosesNothing(t *testing.T) {
 	}
 }
 
+// A scanningSource has an array, which it scans itself.
+type scanningSource struct{ source }
+
+func (*scanningSource) NextRow() error { return io.EOF }
+
+func (*scanningSource) ColumnTypeDatabaseTypeName(int) string { return "_INT8" }
+
+func TestWhatOnlyTheDriverCanScanIsLeftToIt(t *testing.T) {
+	s := &scanningSource{source{err: io.EOF}}
+	if _, rest, err := Record(s, 100); rest != driver.Rows(s) || !errors.Is(err, ErrUnknownType) {
+		t.Errorf("got %T and %v", rest, err)
+	}
+}
+
 func TestSameRowsIgnoresOnlyTheOrder(t *testing.T) {
 	of := func(values ...driver.Value) Result {
 		recorded, _, _ := Record(&source{values: values, err: io.EOF}, 1000)

@@ -67,7 +67,8 @@ func (h Host) BackendOut() (out bool, queued int) {
 	return status.BreakerOpen || status.Queued > 0, status.Queued
 }
 
-// BackendIdentity returns a text that two instances share if they share a backend. One that has none takes the proposal.
+// BackendIdentity returns a text that two instances share if they share a backend. One that has none takes the
+// proposal.
 func (h Host) BackendIdentity(ctx context.Context, proposal string) (string, error) {
 	return h.c.Link.Identity(ctx, proposal)
 }

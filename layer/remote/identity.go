@@ -17,7 +17,7 @@ func (l *Link) Identity(ctx context.Context, proposal string) (string, error) {
 	if l.cfg.Backend == nil {
 		return proposal, nil
 	}
-	key := string(l.cfg.Service) + ":identity"
+	key := string(l.cfg.Service) + ":lease:backend0"
 	ops := []backend.Op{
 		{Kind: backend.Add, Key: key, Value: []byte(proposal), TTL: identityTTL},
 		{Kind: backend.Extend, Key: key, TTL: identityTTL},

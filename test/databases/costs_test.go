@@ -34,6 +34,24 @@ func TestAChangeIsOneRowHoweverManyKeys(t *testing.T) {
 	})
 }
 
+func TestBusyColumnsMakeNoRow(t *testing.T) {
+	eachDialect(t, func(t *testing.T, d *database) {
+		d.exec("CREATE TABLE t (id integer PRIMARY KEY, seen integer)", "INSERT INTO t VALUES (1, 0)")
+		in := d.instance(cache.Config{}, sqlwatch.Options{Busy: []string{"t.seen"}})
+		in.Watch("t")
+		must(t, in.Install(t.Context()))
+		for _, step := range [][2]string{
+			{"UPDATE t SET seen = 1", "0"},
+			{"UPDATE t SET seen = 2, id = 2", "1"},
+			{"ALTER TABLE t ADD note text; UPDATE t SET seen = 3, note = 'new'", "2"},
+		} {
+			if d.exec(step[0]); d.text("SELECT count(*) FROM "+outbox) != step[1] {
+				t.Errorf("after %s, the outbox does not have %s rows", step[0], step[1])
+			}
+		}
+	})
+}
+
 // writeRows changes the items from first to last, each in a transaction of its own.
 func (d *database) writeRows(first, last int) {
 	d.exec(fmt.Sprintf("DO $$ BEGIN FOR i IN %d..%d LOOP INSERT INTO items VALUES (i, 'bulk'); COMMIT; END LOOP; END $$", first, last))

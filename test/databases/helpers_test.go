@@ -22,7 +22,7 @@ import (
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/instance"
+	inside "github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/testserver"
 	"github.com/lamina/lamina/sqlwatch"
 )
@@ -271,7 +271,7 @@ func (in *instance) sync() {
 }
 
 // catchUp is what follows a write through the watcher's handle, or an HTTP request that may have written.
-func (in *instance) catchUp() { instance.Of(in.cache).CatchUpWatchers(in.t.Context()) }
+func (in *instance) catchUp() { inside.Of(in.cache).CatchUpWatchers(in.t.Context()) }
 
 func (in *instance) awaitLog(text string) {
 	in.t.Helper()

@@ -123,7 +123,7 @@ DECLARE
   change pg_catalog.text;
   digest pg_catalog.text;
   {{- if .Busy}}
-  quiet record;
+  quiet pg_catalog.record;
   {{- end}}
 BEGIN
   {{- if not .Links}}

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	identifyEvery = time.Minute
+	identifyEvery = 5 * time.Second // so that a full backend does not evict its identity
 	contestLasts  = 2 * time.Second // after another backend's relay last took the outbox
 	contested     = "the cache is being emptied again and again"
 )
@@ -32,7 +32,7 @@ type epochs struct {
 
 // read returns the first batch of a span, in an epoch that belongs to this relay's backend.
 func (r *Relay) read(span dialect.Span) (*dialect.Batch, error) {
-	if time.Since(r.identifiedAt) > identifyEvery {
+	if r.backend == "" && time.Since(r.identifiedAt) > retryPause {
 		r.identify()
 	}
 	for range maxRereads {
@@ -60,12 +60,11 @@ func (r *Relay) identify() {
 		r.identity = rand.Text()
 	}
 	identity, err := r.Cache.BackendIdentity(r.running, r.identity)
-	if err != nil {
-		r.identifiedAt = time.Now().Add(checkEvery - identifyEvery)
-		return
+	r.identifiedAt = time.Now()
+	if err == nil {
+		r.identity = identity
+		r.backend = dialect.Digest(identity, r.Namer.Rows("any", "key", "value"))
 	}
-	r.identity, r.identifiedAt = identity, time.Now()
-	r.backend = dialect.Digest(identity, r.Namer.Rows("any", "key", "value"))
 }
 
 // isForeign reports whether the epoch belongs to another backend, as far as this relay can tell.

@@ -186,7 +186,8 @@ func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
 		return false, err
 	case out || err != nil:
 		r.outage.tried = read.To
-		b.rows, b.receipt = 0, ""
+		b.rows = 0
+		b.receipt = ""
 		r.enqueue(b)
 		return read.More, errBackendOut
 	}
@@ -219,7 +220,8 @@ func (r *Relay) tagsToSend(b *batch, out bool, queued int, why purpose) []string
 	}
 	if len(o.held) > 0 && (!out || why != poll || time.Since(o.droppedAt) > r.Cache.MaxStaleness()*9/10) {
 		tags = slices.Concat(tags, tableTags(o.held))
-		o.held, o.droppedAt = nil, time.Now()
+		o.held = nil
+		o.droppedAt = time.Now()
 	}
 	return tags
 }

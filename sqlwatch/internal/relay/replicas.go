@@ -176,7 +176,8 @@ func (r *Relay) noticeRestart(ctx context.Context, p *replica) error {
 	return err
 }
 
-// awaitReturned is for Sync. It waits until each replica that is up shows what it has missed, and puts that in the outbox.
+// awaitReturned is for Sync. It waits until each replica that is up shows what it has missed, and puts that in the
+// outbox.
 func (r *Relay) awaitReturned(ctx context.Context) error {
 	for _, p := range r.replicas {
 		missed, err := p.LastMissed(ctx)

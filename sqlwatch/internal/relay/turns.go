@@ -79,6 +79,9 @@ func (r *Relay) takeTurn() time.Duration {
 		r.checkDue = true
 	}
 	r.awake = true
+	if now.Sub(r.identifiedAt) > identifyEvery {
+		r.identify()
+	}
 	err := r.pass(poll)
 	r.asleep.Store(false)
 	if err == nil {
@@ -92,8 +95,11 @@ func (r *Relay) takeTurn() time.Duration {
 	if r.used.Swap(false) || r.sight.TakeUsed() || err != nil {
 		r.activeAt = now
 	}
-	if r.server != nil && now.Sub(r.activeAt) > idleStalenesses*staleness && r.fallAsleep() {
-		return longestSleep
+	if r.server != nil && now.Sub(r.activeAt) > idleStalenesses*staleness {
+		if r.fallAsleep() {
+			return longestSleep
+		}
+		r.activeAt = now
 	}
 	after := time.Now()
 	if err != nil && !errors.Is(err, cache.ErrQueued) {
@@ -125,7 +131,7 @@ func (r *Relay) leave(ctx context.Context) error {
 // fallAsleep stops the polling, unless something is unfinished. The next read then finds nothing that it may serve,
 // and wakes the relay.
 func (r *Relay) fallAsleep() bool {
-	if r.pass(resync) != nil || r.queuedRows() > 0 || r.leave(r.running) != nil {
+	if r.queuedRows() > 0 || r.pass(resync) != nil || r.queuedRows() > 0 || r.leave(r.running) != nil {
 		return false
 	}
 	r.joinedAt = time.Time{}

@@ -58,7 +58,9 @@ func (d *Database) Inspect(ctx context.Context, wants *dialect.Wants, last *dial
 	return schema, err
 }
 
-func (d *Database) describe(s dialect.Session, wants *dialect.Wants, schema *dialect.Schema, all []storedTrigger) error {
+func (d *Database) describe(
+	s dialect.Session, wants *dialect.Wants, schema *dialect.Schema, all []storedTrigger,
+) error {
 	var own int
 	if err := s.Scan(d.sql("own tables"), nil, &own); err != nil {
 		return err
@@ -132,7 +134,9 @@ type uniqueKey struct {
 }
 
 // table describes one. It judges the collations only of the given columns.
-func (d *Database) table(s dialect.Session, name dialect.TableName, keys []string, all []storedTrigger) (*table, error) {
+func (d *Database) table(
+	s dialect.Session, name dialect.TableName, keys []string, all []storedTrigger,
+) (*table, error) {
 	t := &table{Table: dialect.Table{Name: name, Caseless: true, Stored: catalog.Name{Schema: "main"}}}
 	var sort string
 	var withoutRowid bool

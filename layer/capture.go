@@ -46,7 +46,7 @@ func (s *Session) captureLatest(v *view) {
 		v.source = noAnswer
 	}
 	s.capture(v, groupTTL)
-	if !v.dated && !v.state.LastsUntil(v.value, s.t.Mirror.Now()+s.plan.Life) {
+	if !v.dated && !v.state.LastsUntil(v.value, s.now+s.plan.Life) {
 		s.date(v)
 	}
 }

@@ -26,8 +26,10 @@ const (
 // round trip, and another if someone else makes a record's generation at the same moment. It takes
 // none if Lookup has made the claims early.
 // The session holds the leases that it gets until Abandon, or until Begin hands them to a Fill.
+// The results are good until the next Claim.
 func (s *Session) Claim(ctx context.Context, records []*Record) []Claim {
-	return s.claim(ctx, records, 3)
+	s.readClock()
+	return s.claim(ctx, records, s.claimRoom[:0], 3)
 }
 
 // Poll is Claim for records that were Busy. Waiting for a lease does not use up the budget.
@@ -38,7 +40,7 @@ func (s *Session) Poll(ctx context.Context, records []*Record) []Claim {
 	return claims
 }
 
-func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []Claim {
+func (s *Session) claim(ctx context.Context, records []*Record, room []Claim, attempts int) []Claim {
 	allTags := s.allTags()
 	for _, r := range records {
 		r.entryOp, r.leaseOp, r.holderOp = 0, 0, 0
@@ -50,7 +52,7 @@ func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []
 	spent := s.budget.Spent
 	reached := s.send(ctx, remote.StepClaim)
 
-	claims := make([]Claim, len(records))
+	claims := append(room, make([]Claim, len(records))...)
 	var again []*Record
 	var maybeHeld []string
 	for i, r := range records {
@@ -64,7 +66,7 @@ func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []
 			again = append(again, r)
 		}
 	}
-	s.t.keepLeases(maybeHeld).yield(false)
+	s.t.giveUp(maybeHeld, false)
 	if allTags.foreign {
 		s.capture(allTags, serviceTTL)
 		s.send(ctx, remote.StepGenerations)
@@ -72,7 +74,7 @@ func (s *Session) claim(ctx context.Context, records []*Record, attempts int) []
 	if len(again) > 0 {
 		retried := make([]Claim, len(again)) // after the last attempt, they load as they are
 		if attempts > 1 {
-			retried = s.claim(ctx, again, attempts-1)
+			retried = s.claim(ctx, again, nil, attempts-1)
 		}
 		for i := range claims {
 			if claims[i] == renamed {
@@ -113,7 +115,7 @@ func (s *Session) request(r *Record) {
 	if r.subject.NoLease {
 		return
 	}
-	if existed && !r.own.state.LastsUntil(r.captured, s.t.Mirror.Now()+s.plan.Life) {
+	if existed && !r.own.state.LastsUntil(r.captured, s.now+s.plan.Life) {
 		s.date(r.own)
 	} else if existed && !s.mirrored(r.own.state, r.captured) {
 		s.watch(r.own)
@@ -184,6 +186,6 @@ func (s *Session) sendLast(ctx context.Context, records []*Record) bool {
 		}
 		r.lease, r.held = "", false
 	}
-	s.t.keepLeases(leases).yield(false)
+	s.t.giveUp(leases, false)
 	return reached
 }

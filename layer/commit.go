@@ -31,12 +31,14 @@ type commit struct {
 
 // Commit ends the load, which gave these results for the fill's records and read what is in collected.
 // It works out what each result rests on, writes to the backend what decide says, and gives up the
-// leases. The local tier is left to the caller.
+// leases. The local tier is left to the caller. The outcomes are good until the session's next Commit.
 //
 // That takes one round trip. Tags that were named late add one or two, and so does a generation
 // that must be extended, or that was pushed during the load.
 func (f *Fill) Commit(ctx context.Context, results []Result, collected *generation.Collector) []Outcome {
-	s, yielded := f.s, f.leases.stop()
+	s := f.s
+	yielded := len(f.leases) > 0 && !f.t.renewer.stop(f)
+	s.readClock()
 	c := commit{Fill: f, collector: collected, summary: collected.Summary()}
 	if !c.summary.Unverified {
 		c.collected = collected.Found()
@@ -49,7 +51,7 @@ func (f *Fill) Commit(ctx context.Context, results []Result, collected *generati
 	}
 	c.captureTags(ctx, provable && !c.byValue.missing)
 
-	outcomes := make([]Outcome, len(results))
+	outcomes := append(s.outcomeRoom[:0], make([]Outcome, len(results))...)
 	for i, r := range f.records {
 		outcomes[i].Basis = generation.Basis{
 			Dependencies: c.dependencies(r), AlwaysCheck: s.plan.AlwaysCheck || c.summary.AlwaysCheck,
@@ -98,9 +100,11 @@ func (c *commit) decide(r *Record, result *Result, o *Outcome, writeRefused bool
 	f.unverified = f.unverified || f.tooMany
 	b.Proof = generation.ByTick
 	f.byTick.invalidated = s.t.Mirror.KnownInvalid(b)
-	b.Proof = generation.ByValue
-	verdict, _ := s.t.Mirror.Judge(b, 0, &generation.Reader{Answer: s.answerBehindMirror})
-	f.byValue.invalidated = verdict == generation.Invalid
+	if f.captured {
+		b.Proof = generation.ByValue
+		verdict, _ := s.t.Mirror.Judge(b, 0, &generation.Reader{Answer: s.answerBehindMirror})
+		f.byValue.invalidated = verdict == generation.Invalid
+	}
 	o.Decision = decide(&f)
 	b.Proof = o.Proof
 }
@@ -147,7 +151,7 @@ func (c *commit) prepareGenerations(ctx context.Context, results []Result, outco
 		v := s.view(d.State.Key())
 		if short && v.readOp == 0 && v.value == d.Value {
 			s.trip.add(backend.Op{Kind: backend.Extend, Key: d.State.Key(), TTL: ttl})
-			d.State.SetExpiry(d.Value, s.t.Mirror.Now()+ttl)
+			d.State.SetExpiry(d.Value, s.now+ttl)
 		} else if short && d.State.Value() != 0 {
 			return // it has another value
 		}

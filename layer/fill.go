@@ -13,41 +13,51 @@ import (
 
 // A Fill is a running load of some of a session's records. It owns their leases, and renews them until Commit.
 type Fill struct {
+	t         *Tiers
 	s         *Session
 	records   []*Record
 	began     generation.Tick
 	seenUntil time.Duration
-	leases    *renewer
+	leases    []string
 	states    []*generation.State // the wide ones, and then each record's; for Overtaken, which may not read the session
+
+	// Room for a fill of one record.
+	leaseRoom [1]string
+	stateRoom [4]*generation.State
 }
 
 // Begin marks the start of the records' load. What the session knows now counts as captured before it.
 func (s *Session) Begin(records []*Record) *Fill {
 	for _, v := range s.views {
-		v.heldEarly, v.earlyValue = true, v.value
+		v.heldAtStart, v.startValue = true, v.value
 	}
-	f := &Fill{s: s, records: records, began: s.t.Mirror.Tick(), seenUntil: generation.Forever}
+	f := &Fill{t: s.t, s: s, records: records, began: s.t.Mirror.Tick(), seenUntil: generation.Forever}
 	if s.t.Link.HasBackend() {
-		f.seenUntil = s.t.Mirror.Now() + s.t.Mirror.MaxStaleness() // a result proved by ticks ages from here
+		f.seenUntil = s.readClock() + s.t.Mirror.MaxStaleness() // a result proved by ticks ages from here
 	}
-	f.states = make([]*generation.State, 0, len(s.wide)+len(records))
+	f.states, f.leases = f.stateRoom[:0], f.leaseRoom[:0]
 	for _, v := range s.wide {
 		f.states = append(f.states, v.state)
 	}
-	var leases []string
 	for _, r := range records {
 		f.states = append(f.states, r.own.state)
 		if r.held {
-			leases = append(leases, r.lease)
+			f.leases = append(f.leases, r.lease)
 		}
 	}
-	f.leases = s.t.keepLeases(leases)
+	if len(f.leases) > 0 {
+		s.t.renewer.start(f)
+	}
 	return f
 }
 
 // Yield gives up the leases before the load has ended. With dontWait, other processes all load at
 // once; otherwise one of them takes over. It does not block, and any goroutine may call it.
-func (f *Fill) Yield(dontWait bool) { f.leases.yield(dontWait) }
+func (f *Fill) Yield(dontWait bool) {
+	if f.t.renewer.stop(f) {
+		f.t.giveUp(f.leases, dontWait)
+	}
+}
 
 // Overtaken reports whether the fill's i-th record has probably been invalidated since the load
 // began. Any goroutine may call it.

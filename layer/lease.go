@@ -31,76 +31,64 @@ func endLease(key string, dontWait bool) backend.Op {
 	return backend.Op{Kind: backend.Delete, Key: key}
 }
 
-// A renewer keeps leases alive from a timer. A nil *renewer has none.
+// giveUp ends leases in the background.
+func (t *Tiers) giveUp(leases []string, dontWait bool) {
+	if len(leases) == 0 {
+		return
+	}
+	ops := make([]backend.Op, len(leases))
+	for i, key := range leases {
+		ops[i] = endLease(key, dontWait)
+	}
+	go t.Link.SendAside(ops)
+}
+
+// A renewer keeps the leases of all running fills alive, from one timer. Most fills end before it fires.
 type renewer struct {
 	link *remote.Link
-	keys []string
 
-	mu      sync.Mutex // guards what follows
-	timer   *time.Timer
-	next    *backend.Op // what the timer does to each key when it next fires; nil for nothing
-	stopped bool
+	mu      sync.Mutex    // guards what follows
+	fills   map[*Fill]int // how often the timer has fired during each
+	ticking bool
 }
 
-var renewal = backend.Op{Kind: backend.Extend, TTL: leaseTTL}
-
-// keepLeases renews the leases at keys until yield or stop.
-func (t *Tiers) keepLeases(keys []string) *renewer {
-	if len(keys) == 0 {
-		return nil
-	}
-	r := &renewer{link: t.Link, keys: keys, next: &renewal}
+// start renews f's leases until stop.
+func (r *renewer) start(f *Fill) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.timer = time.AfterFunc(renewEvery, r.fire)
-	return r
+	r.fills[f] = 0
+	if !r.ticking {
+		r.ticking = true
+		time.AfterFunc(renewEvery/2, r.tick)
+	}
 }
 
-// yield ends the leases in the background.
-func (r *renewer) yield(dontWait bool) {
-	if r == nil {
-		return
-	}
+// stop reports whether f's leases were being renewed until now.
+func (r *renewer) stop(f *Fill) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.stopped {
-		r.next = new(endLease("", dontWait))
-		r.stopped = true
-		r.timer.Reset(0)
-	}
+	_, renewing := r.fills[f]
+	delete(r.fills, f)
+	return renewing
 }
 
-// stop ends the renewals, and reports whether the leases have been yielded already.
-func (r *renewer) stop() (yielded bool) {
-	if r == nil {
-		return false
-	}
+// tick renews each fill's leases at every second firing.
+func (r *renewer) tick() {
+	var ops []backend.Op
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	yielded = r.stopped
-	if !yielded {
-		r.next, r.stopped = nil, true
-		r.timer.Stop()
+	for f := range r.fills {
+		r.fills[f]++
+		if r.fills[f]%2 != 0 {
+			continue
+		}
+		for _, key := range f.leases {
+			ops = append(ops, backend.Op{Kind: backend.Extend, Key: key, TTL: leaseTTL})
+		}
 	}
-	return yielded
-}
-
-func (r *renewer) fire() {
-	r.mu.Lock()
-	op := r.next
-	if r.stopped {
-		r.next = nil
-	} else {
-		r.timer.Reset(renewEvery)
+	r.ticking = len(r.fills) > 0
+	if r.ticking {
+		time.AfterFunc(renewEvery/2, r.tick)
 	}
 	r.mu.Unlock()
-	if op == nil {
-		return
-	}
-	ops := make([]backend.Op, len(r.keys))
-	for i, key := range r.keys {
-		ops[i] = *op
-		ops[i].Key = key
-	}
 	r.link.SendAside(ops) // a lease that lapses costs one more load
 }

@@ -123,7 +123,7 @@ func (s *Session) fetch(ctx context.Context, records []*Record, early bool) bool
 			maybeHeld = append(maybeHeld, r.lease)
 		}
 	}
-	s.t.keepLeases(maybeHeld).yield(false)
+	s.t.giveUp(maybeHeld, false)
 	forgetKeys(records)
 	return false
 }

@@ -17,7 +17,7 @@ type roundTrip struct {
 	views []*view // that the operations read
 	sent  bool
 
-	opRoom   [5]backend.Op
+	opRoom   [6]backend.Op
 	viewRoom [4]*view
 }
 
@@ -93,7 +93,7 @@ func (s *Session) sendPart(ctx context.Context, step remote.Step) bool { return 
 func (s *Session) run(ctx context.Context, step remote.Step, part bool) bool {
 	if rt := &s.trip; rt.pending() {
 		// The tick comes first, before the link even asks whether the backend is usable.
-		reading := generation.Reading{Tick: s.t.Mirror.Tick(), At: s.t.Mirror.Now()}
+		reading := generation.Reading{Tick: s.t.Mirror.Tick(), At: s.readClock()}
 		if part {
 			s.t.Link.SendPart(ctx, &s.budget, s.plan.Observer, step, rt.ops)
 		} else {

@@ -35,6 +35,7 @@ type Session struct {
 	plan      Plan
 	budget    remote.Budget
 	trip      roundTrip
+	now       time.Duration // the mirror's clock, as read for the latest step or round trip
 	seenUntil time.Duration // when the oldest value in its views becomes older than MaxStaleness
 
 	views []*view
@@ -43,10 +44,12 @@ type Session struct {
 	spare []view           // for the next views
 
 	// Room for a read of one record.
-	viewRoom  [6]*view
-	spareRoom [5]view
-	first     Record
-	foundRoom [1]Found
+	viewRoom    [6]*view
+	spareRoom   [5]view
+	first       Record
+	foundRoom   [1]Found
+	claimRoom   [1]Claim
+	outcomeRoom [1]Outcome
 }
 
 // A view is what a session knows of one generation. The session holds its state.
@@ -58,8 +61,8 @@ type view struct {
 	foreign bool // the key holds something that lamina did not write
 	dated   bool // the backend has told this session when the key expires
 
-	heldEarly  bool   // the session held the state when the load began
-	earlyValue uint64 // value at that moment
+	heldAtStart bool   // the session held the state when the load began
+	startValue  uint64 // value at that moment
 
 	readOp, addOp, dateOp position // in the round trip under way
 }
@@ -85,6 +88,7 @@ func (t *Tiers) Open(plan Plan) *Session {
 	if !t.Link.HasBackend() {
 		s.plan.UnderAlwaysCheck, s.plan.AlwaysCheck = false, false // the mirror is all there is
 	}
+	s.readClock()
 	s.views, s.spare = s.viewRoom[:0], s.spareRoom[:]
 	n := len(plan.Wide) + plan.Records
 	s.trip.init(n)
@@ -106,6 +110,14 @@ func (s *Session) Close() {
 	}
 	*s = Session{}
 	sessions.Put(s)
+}
+
+// readClock sets now and returns it, unless there is no backend, and so no use for it.
+func (s *Session) readClock() time.Duration {
+	if s.t.Link.HasBackend() {
+		s.now = s.t.Mirror.Now()
+	}
+	return s.now
 }
 
 // Spent returns how much of the budget this session has used.
@@ -147,7 +159,7 @@ func (s *Session) view(key string) *view {
 // known reports whether the session has an answer for v. It takes the mirror's, if it may.
 func (s *Session) known(v *view) bool {
 	if v.source == noAnswer && !s.plan.UnderAlwaysCheck {
-		if value, until := s.t.Mirror.Trusted(v.state); s.t.Mirror.Now() < until {
+		if value, until := s.t.Mirror.Trusted(v.state); s.now < until {
 			s.t.Mirror.NoteUse(v.state)
 			v.value = value
 			v.source = fromMirror
@@ -160,7 +172,7 @@ func (s *Session) known(v *view) bool {
 // mirrored reports whether the mirror vouches for the generation having that value.
 func (s *Session) mirrored(state *generation.State, value uint64) bool {
 	current, until := s.t.Mirror.Trusted(state)
-	return current == value && s.t.Mirror.Now() < until
+	return current == value && s.now < until
 }
 
 // answer returns the session's value of a generation, and whether it has one.
@@ -172,6 +184,7 @@ func (s *Session) answer(state *generation.State) (uint64, bool) {
 
 // Recheck reads those generations of the bases that the session does not know, in one round trip.
 func (s *Session) Recheck(ctx context.Context, bases ...*generation.Basis) {
+	s.readClock()
 	s.t.wakeWatchers(ctx)
 	for _, b := range bases {
 		s.readUnknown(b)
@@ -196,12 +209,14 @@ func (s *Session) readUnknown(b *generation.Basis) {
 func (s *Session) Judge(b *generation.Basis) generation.Verdict {
 	s.plan.UnderAlwaysCheck = s.plan.UnderAlwaysCheck || b.AlwaysCheck && b.Proof == generation.ByValue
 	reader := &generation.Reader{Answer: s.answer, AlwaysCheck: s.plan.UnderAlwaysCheck, CutOff: s.budget.Ended()}
-	verdict, _ := s.t.Mirror.Judge(b, s.t.Mirror.Now(), reader)
+	s.now = s.t.Mirror.Now()
+	verdict, _ := s.t.Mirror.Judge(b, s.now, reader)
 	return verdict
 }
 
 // Forget drops the session's answers, so that it judges by newer ones. What a claim captured stays.
 func (s *Session) Forget() {
+	s.readClock()
 	for _, v := range s.views {
 		v.value, v.source = 0, noAnswer
 	}

@@ -22,21 +22,21 @@ func (c *commit) captureTags(ctx context.Context, worthIt bool) {
 		if !found.Tagged {
 			continue
 		}
-		if v := s.view(found.State.Key()); v.earlyValue == 0 {
+		if v := s.view(found.State.Key()); v.startValue == 0 {
 			late = append(late, v)
-			c.byTick.lateTag = c.byTick.lateTag || !v.heldEarly
+			c.byTick.lateTag = c.byTick.lateTag || !v.heldAtStart
 		}
 	}
 	if len(late) == 0 {
 		return
 	}
 	allTags := s.view(s.t.tagsKey)
-	c.byTick.lateTag = c.byTick.lateTag && (!allTags.heldEarly || allTags.state.ChangedSince(c.began))
+	c.byTick.lateTag = c.byTick.lateTag && (!allTags.heldAtStart || allTags.state.ChangedSince(c.began))
 	if worthIt {
 		s.captureNow(ctx, late, 1+len(s.wide))
 		s.watch(allTags)
 		reached := s.send(ctx, remote.StepGenerations)
-		c.byValue.lateTag = !reached || generation.Compare(allTags.earlyValue, allTags.value) == generation.Invalid
+		c.byValue.lateTag = !reached || generation.Compare(allTags.startValue, allTags.value) == generation.Invalid
 	}
 }
 
@@ -45,7 +45,7 @@ func (c *commit) dependencies(r *Record) []generation.Dependency {
 	deps := c.s.ownDependencies(r, r.captured)
 	for _, key := range r.subject.Known {
 		v := c.s.view(key)
-		deps = append(deps, generation.Dependency{State: v.state, Value: v.earlyValue})
+		deps = append(deps, generation.Dependency{State: v.state, Value: v.startValue})
 	}
 	own := len(deps)
 	add := func(d generation.Dependency) {
@@ -61,7 +61,7 @@ func (c *commit) dependencies(r *Record) []generation.Dependency {
 			continue
 		}
 		v := c.s.view(found.State.Key())
-		tag := generation.Dependency{State: v.state, Value: v.earlyValue}
+		tag := generation.Dependency{State: v.state, Value: v.startValue}
 		if tag.Value == 0 {
 			tag.Value = v.value
 		}

@@ -38,6 +38,7 @@ type Tiers struct {
 	Local  *local.Store
 	Link   *remote.Link
 
+	renewer       renewer
 	service       grammar.Service
 	tagsKey       string // gen:tags
 	prefix        string // of every generation's key
@@ -49,8 +50,10 @@ type Tiers struct {
 // New starts the tiers. It does not wait for the backend.
 func New(cfg Config) *Tiers {
 	mirror := generation.NewMirror(cfg.MaxStaleness, cfg.LocalBytes)
+	link := remote.New(cfg.Config, mirror)
 	return &Tiers{
-		Mirror: mirror, Local: local.New(cfg.LocalBytes, mirror), Link: remote.New(cfg.Config, mirror),
+		Mirror: mirror, Local: local.New(cfg.LocalBytes, mirror), Link: link,
+		renewer: renewer{link: link, fills: map[*Fill]int{}},
 		service: cfg.Service, tagsKey: cfg.Service.Tags(), prefix: cfg.Service.Generations(),
 		MaxValueBytes: cfg.MaxValueBytes, keyring: cfg.Keyring,
 	}

@@ -31,7 +31,8 @@ type exchange struct {
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
 func (x *exchange) recycle() {
-	*x = exchange{trip: redisconn.Trip{Cmds: x.trip.Cmds[:0], Keys: x.trip.Keys[:0]}, places: x.places[:0]}
+	x.trip.Reset()
+	*x = exchange{trip: x.trip, places: x.places[:0]}
 	exchanges.Put(x)
 }
 

@@ -8,6 +8,8 @@ import (
 	"io"
 	"strconv"
 	"sync/atomic"
+
+	"github.com/redis/rueidis"
 )
 
 // The limits of what a server may send. Past one of them, the connection ends.
@@ -38,6 +40,9 @@ type replyFilter struct {
 	body int    // bytes of a string, and its line end, that have yet to be passed on
 	open []int  // for each array that is open, the elements that have yet to begin
 	err  error
+
+	push     push // the latest, which whoever hears it may not keep
+	wordRoom [4]string
 }
 
 // A push is a message that the server sent unasked.
@@ -106,7 +111,8 @@ func (f *replyFilter) next() error {
 
 // takePush reads the rest of the push that h begins, and hands it over.
 func (f *replyFilter) takePush(h header) (err error) {
-	p := push{failed: h.line[0] == '-', words: make([]string, 0, 3)}
+	p := &f.push
+	*p = push{failed: h.line[0] == '-', words: f.wordRoom[:0]}
 	for read, total := 1, 1; ; read++ {
 		total += h.elements
 		if total > maxElements || h.body > maxPushWord {
@@ -121,7 +127,7 @@ func (f *replyFilter) takePush(h header) (err error) {
 			if _, err := io.ReadFull(f.in, word); err != nil {
 				return err
 			}
-			p.words = append(p.words, string(word[:len(word)-2]))
+			p.words = append(p.words, rueidis.BinaryString(word[:len(word)-2]))
 		}
 		if read == total {
 			break
@@ -132,7 +138,7 @@ func (f *replyFilter) takePush(h header) (err error) {
 		}
 	}
 	if heard := f.heard.Load(); heard != nil && len(p.words) > 0 {
-		(*heard)(&p)
+		(*heard)(p)
 	}
 	return nil
 }

@@ -39,6 +39,15 @@ type Trip struct {
 	Aside bool // it causes no push and asks for none, so it need not use the connection that gets them
 }
 
+// Reset empties t, and keeps its room unless that is large. The commands hold values, which it lets go.
+func (t *Trip) Reset() {
+	if cap(t.Cmds)+cap(t.Keys) > 8*maxShared {
+		*t = Trip{}
+	}
+	clear(t.Cmds)
+	*t = Trip{Cmds: t.Cmds[:0], Keys: t.Keys[:0]}
+}
+
 // Replies are the server's answers to a [Trip]. If the connection ended meanwhile, some hold that error.
 type Replies struct {
 	results  []rueidis.RedisResult // for all who shared the trip: those of the commands, then those of the reads
@@ -89,18 +98,19 @@ type sharing struct {
 	callers atomic.Int32 // inside Send
 	quick   atomic.Bool  // the last shared trip was
 
-	mu    sync.Mutex    // guards what follows, and the Trip and callers of open
-	open  *sharedTrip   // that callers can still join
-	ahead chan struct{} // the done of the latest one
+	mu      sync.Mutex  // guards what follows
+	open    *sharedTrip // that callers can still join
+	pending Trip        // what those who have joined it send
+	joined  int
+	ahead   chan struct{} // the done of the latest one
 }
 
 // A sharedTrip is the trips of several callers, which a goroutine of its own sends as one.
 type sharedTrip struct {
-	Trip
-	callers  int
-	departed chan struct{} // closed when it takes no more callers
-	done     chan struct{} // closed when results is set
-	results  []rueidis.RedisResult
+	departed   chan struct{} // closed when it takes no more callers
+	done       chan struct{} // closed when results is set
+	cmds, keys int           // how many were sent
+	results    []rueidis.RedisResult
 }
 
 // Send runs a trip that is not empty. It returns as soon as ctx ends, and keeps none of t's slices.
@@ -137,7 +147,7 @@ func (c *Conn) Send(ctx context.Context, t Trip) (Replies, error) {
 func (c *Conn) share(ctx context.Context, t Trip) (Replies, error) {
 	s := &c.sharing
 	s.mu.Lock()
-	for s.open != nil && s.open.callers == maxShared {
+	for s.joined == maxShared {
 		full := s.open
 		s.mu.Unlock()
 		select {
@@ -148,10 +158,7 @@ func (c *Conn) share(ctx context.Context, t Trip) (Replies, error) {
 		s.mu.Lock()
 	}
 	if s.open == nil {
-		room := min(int(s.callers.Load()), maxShared)
 		next := &sharedTrip{departed: make(chan struct{}), done: make(chan struct{})}
-		next.Cmds = make([]rueidis.Completed, 0, room*min(len(t.Cmds), 2))
-		next.Keys = make([]string, 0, room*min(len(t.Keys), 2))
 		ahead := s.ahead
 		if !c.background(func() { c.sendShared(next, ahead) }) {
 			s.mu.Unlock()
@@ -160,10 +167,10 @@ func (c *Conn) share(ctx context.Context, t Trip) (Replies, error) {
 		s.open, s.ahead = next, next.done
 	}
 	shared := s.open
-	r := Replies{firstCmd: len(shared.Cmds), firstKey: len(shared.Keys)}
-	shared.callers++
-	shared.Cmds = append(shared.Cmds, t.Cmds...)
-	shared.Keys = append(shared.Keys, t.Keys...)
+	r := Replies{firstCmd: len(s.pending.Cmds), firstKey: len(s.pending.Keys)}
+	s.joined++
+	s.pending.Cmds = append(s.pending.Cmds, t.Cmds...)
+	s.pending.Keys = append(s.pending.Keys, t.Keys...)
 	s.mu.Unlock()
 
 	first, second := parts(ctx)
@@ -177,7 +184,7 @@ func (c *Conn) share(ctx context.Context, t Trip) (Replies, error) {
 	if shared.results == nil {
 		return Replies{}, net.ErrClosed
 	}
-	r.results, r.cmds, r.keys = shared.results, len(shared.Cmds), len(shared.Keys)
+	r.results, r.cmds, r.keys = shared.results, shared.cmds, shared.keys
 	return r, nil
 }
 
@@ -189,16 +196,26 @@ func (c *Conn) sendShared(shared *sharedTrip, ahead <-chan struct{}) {
 	}
 	err := c.enter(context.Background())
 	runtime.Gosched() // callers that are ready to run may still join
-	c.sharing.mu.Lock()
-	c.sharing.open = nil
-	c.sharing.mu.Unlock()
-	close(shared.departed)
+	cmds := c.depart(shared)
 	if err == nil {
 		start := time.Now()
-		shared.results = c.client.DoMulti(context.Background(), c.withReads(shared.Cmds, shared.Keys)...)
+		shared.results = c.client.DoMulti(context.Background(), cmds...)
 		<-c.inFlight
 		c.sharing.quick.Store(time.Since(start) < quickTrip)
 	}
+}
+
+// depart closes the open trip to further callers, and returns its commands.
+func (c *Conn) depart(shared *sharedTrip) []rueidis.Completed {
+	s := &c.sharing
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	cmds := c.withReads(s.pending.Cmds, s.pending.Keys)
+	shared.cmds, shared.keys = len(s.pending.Cmds), len(s.pending.Keys)
+	s.pending.Reset()
+	s.open, s.joined = nil, 0
+	close(shared.departed)
+	return cmds
 }
 
 // parts returns two contexts, of which the first to end ends ctx. A cache gives its caller's and its

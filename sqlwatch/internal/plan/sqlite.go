@@ -47,13 +47,17 @@ type sqliteSchema struct {
 
 // analyzeSQLite reads the statement's program, which opens each table and index by its root page. The savepoint
 // keeps the schema from changing meanwhile.
+//
+// It is not interrupted, since modernc's driver reports an ended context even for a statement that has taken effect.
+// A savepoint that stayed open would keep all later writes on the connection from being committed.
 func analyzeSQLite(ctx context.Context, r *request) error {
 	conn := r.session.Conn
-	if err := conn.Exec(ctx, "SAVEPOINT lamina_plan"); err != nil {
+	uninterrupted := context.WithoutCancel(ctx)
+	if err := conn.Exec(uninterrupted, "SAVEPOINT lamina_plan"); err != nil {
 		return err
 	}
-	failure := r.readProgram(ctx)
-	if err := conn.Exec(context.WithoutCancel(ctx), "RELEASE lamina_plan"); err != nil {
+	failure := r.readProgram(uninterrupted)
+	if err := conn.Exec(uninterrupted, "RELEASE lamina_plan"); err != nil {
 		return err
 	}
 	if failure != nil {

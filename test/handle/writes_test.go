@@ -110,6 +110,18 @@ func TestAWriteReturnsOnceTheCacheHasIt(t *testing.T) {
 	})
 }
 
+func TestTruncatingAPartitionReturnsOnceTheCacheHasIt(t *testing.T) {
+	in := newSite(t, "pgx", `CREATE TABLE events (id bigint) PARTITION BY RANGE (id);
+		CREATE TABLE other_events PARTITION OF events DEFAULT`).start()
+	p := in.query(`SELECT count(*) FROM events`)
+	for range 3 {
+		in.change(`INSERT INTO events VALUES (1)`)
+		p.wantStored("1")
+		must(in.db.Exec(`TRUNCATE other_events`))
+		p.want("0")
+	}
+}
+
 func (s *site) onRedis(server *testserver.RedisServer) func(*setup) {
 	return func(s *setup) { s.Backend = must(redis.Open(server.URL(), nil)) }
 }

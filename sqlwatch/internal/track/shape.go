@@ -62,7 +62,8 @@ func (c *shapes) of(text string, d sqltext.Dialect) *shape {
 	return sh
 }
 
-var schemaVerbs = []string{"create", "alter", "drop", "grant", "revoke", "refresh", "import", "do"}
+// schemaVerbs has "truncate" because the truncation of one partition fires no trigger, and shows only in the catalogue.
+var schemaVerbs = []string{"create", "alter", "drop", "grant", "revoke", "refresh", "import", "do", "truncate"}
 
 func readShape(text string, d sqltext.Dialect) *shape {
 	sh := &shape{Statement: plan.Classify(text), text: text}

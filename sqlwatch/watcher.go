@@ -76,7 +76,8 @@ type Watcher struct {
 	db       *sql.DB
 	database dialect.Database
 	relay    *relay.Relay
-	handle   *sql.DB // nil unless Open made the watcher
+	gate     sync.Locker // for the handle's transactions; nil on PostgreSQL
+	handle   *sql.DB     // nil unless Open made the watcher
 	tracked
 
 	onClose []func() error
@@ -110,7 +111,9 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 	prefix := dialect.PrefixFor(opts.Name)
 	namer := rowtag.Namer{Digester: core.Host().Digester()}
 	if opts.Dialect == SQLite {
-		w.database = sqlite.New(db, prefix)
+		gate := new(sqlite.Gate)
+		w.gate = gate
+		w.database = sqlite.New(db, prefix, gate)
 	} else {
 		w.database = postgres.New(postgres.Config{
 			DB: db, Replicas: slices.Clone(opts.Replicas), Prefix: prefix, Schema: opts.Schema, Keyed: namer.Digester != nil,

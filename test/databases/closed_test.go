@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -267,7 +268,10 @@ func TestADatabaseGoesBackInTime(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "test.db")
 		d := newSQLite(t).at("file:" + file + "?_pragma=busy_timeout(60000)&_pragma=synchronous(OFF)")
 		d.SetMaxIdleConns(0)
-		d.goesBack(func() { d.exec("VACUUM INTO '" + file + ".copy'") }, func() { must(t, os.Rename(file+".copy", file)) })
+		d.goesBack(func() {
+			defer d.begin("DELETE FROM items WHERE false").Rollback() //nolint:errcheck // it only keeps writers out
+			must(t, exec.Command("cp", file, file+".copy").Run())
+		}, func() { must(t, os.Rename(file+".copy", file)) })
 	})
 }
 

@@ -29,6 +29,7 @@ var templates = dialect.NewTemplates(files, dialect.QuoteText)
 // another if it sees the file go back.
 type Database struct {
 	db     *sql.DB
+	gate   *Gate
 	prefix dialect.Prefix
 	sql    func(name string) string
 
@@ -43,8 +44,8 @@ type progress struct {
 }
 
 // New does no I/O.
-func New(db *sql.DB, prefix dialect.Prefix) *Database {
-	return &Database{db: db, prefix: prefix, sql: templates.Bind(prefix)}
+func New(db *sql.DB, prefix dialect.Prefix, gate *Gate) *Database {
+	return &Database{db: db, gate: gate, prefix: prefix, sql: templates.Bind(prefix)}
 }
 
 const busyPause = 5 * time.Millisecond
@@ -57,6 +58,11 @@ func (d *Database) do(ctx context.Context, f func(dialect.Session) error) error 
 	ctx, cancel := context.WithTimeout(ctx, dialect.Timeout)
 	defer cancel()
 	return dialect.WhileBusy(ctx, busyPause, isBusy, func() error { return f(dialect.Session{Ctx: ctx, Conn: d.db}) })
+}
+
+// write is do for an f that writes.
+func (d *Database) write(ctx context.Context, f func(dialect.Session) error) error {
+	return d.do(ctx, func(s dialect.Session) error { return d.gate.between(s.Ctx, func() error { return f(s) }) })
 }
 
 // A cursor is an id and an epoch, and a receipt is two ids and an epoch.
@@ -128,7 +134,7 @@ func (d *Database) advance(now progress) bool {
 // BeginEpoch implements [dialect.Outbox].
 func (d *Database) BeginEpoch(ctx context.Context, last dialect.Head, backend string) error {
 	epoch := fmt.Sprintf("%020d %s", time.Now().UnixNano(), cmp.Or(backend, last.Backend))
-	err := d.do(ctx, func(s dialect.Session) error { return s.Exec(d.sql("begin epoch"), last.Epoch, epoch) })
+	err := d.write(ctx, func(s dialect.Session) error { return s.Exec(d.sql("begin epoch"), last.Epoch, epoch) })
 	if err != nil {
 		return err
 	}
@@ -141,7 +147,7 @@ func (d *Database) BeginEpoch(ctx context.Context, last dialect.Head, backend st
 // NoteRelayed implements [dialect.Outbox].
 func (d *Database) NoteRelayed(ctx context.Context, to dialect.Cursor) error {
 	below, epoch := parseCursor(string(to))
-	return d.do(ctx, func(s dialect.Session) error { return s.Exec(d.sql("note relayed"), epoch, below) })
+	return d.write(ctx, func(s dialect.Session) error { return s.Exec(d.sql("note relayed"), epoch, below) })
 }
 
 // Remove implements [dialect.Outbox]. Receipts that follow each other take one statement.
@@ -160,7 +166,7 @@ func (d *Database) Remove(ctx context.Context, receipts []dialect.Receipt) error
 			runs = append(runs, run{epoch, first, last})
 		}
 	}
-	return d.do(ctx, func(s dialect.Session) error {
+	return d.write(ctx, func(s dialect.Session) error {
 		for _, r := range runs {
 			if err := s.Exec(d.sql("remove"), r.epoch, r.first, r.last); err != nil {
 				return err
@@ -172,7 +178,7 @@ func (d *Database) Remove(ctx context.Context, receipts []dialect.Receipt) error
 
 // Record implements [dialect.Database]. The schema's version is the revision, so that needs no note.
 func (d *Database) Record(ctx context.Context, prints []dialect.Fingerprint) (changed []string, err error) {
-	err = d.do(ctx, func(s dialect.Session) error {
+	err = d.write(ctx, func(s dialect.Session) error {
 		known := make(map[string]string)
 		var id, value string
 		err := s.Each(d.sql("fingerprints"), nil, []any{&id, &value}, func() error {

@@ -28,6 +28,7 @@ type Session struct {
 	tx      *transaction // nil outside one
 	altered bool         // a definition may have changed since the last CatchUp
 	maybeTx bool         // a string of several statements may have left one open
+	inGate  bool         // it holds Config.Gate
 
 	// On SQLite, a statement shares the snapshot of any that has not ended.
 	unended     int
@@ -38,6 +39,9 @@ type Session struct {
 // say how it is set up, nothing that is read from it is stored.
 func (t *Tracker) NewSession(ctx context.Context, conn plan.Conn) *Session {
 	s := &Session{t: t, conn: conn}
+	if t.cfg.Gate != nil {
+		s.waitForLocks(ctx)
+	}
 	s.readBaseline(ctx)
 	return s
 }
@@ -102,6 +106,7 @@ func (s *Session) Before(ctx context.Context, text string, args []any) (Statemen
 		s.refuse(&st, noQuery)
 	}
 	if err != nil && ctx.Err() != nil {
+		s.LeaveGate()
 		return st, ctx.Err()
 	}
 	if s.t.cfg.Dialect.isSQLite() {
@@ -158,6 +163,7 @@ func (s *Session) CatchUp(ctx context.Context) {
 // Note is After for a statement of a batch. It reports whether to call CatchUp at the batch's end.
 func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 	if s.t.cfg.Dialect.isSQLite() {
+		defer s.LeaveGate()
 		s.unended--
 	}
 	if errors.Is(err, driver.ErrSkip) || errors.Is(err, driver.ErrBadConn) {

@@ -15,6 +15,7 @@ import (
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"sync"
 
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
@@ -35,6 +36,8 @@ type Config struct {
 	CatchUp func(ctx context.Context, schema bool)
 	// Wrote is told of each UPDATE that has changed rows.
 	Wrote func(statement string)
+	// Gate, unless it is nil, is held by each transaction.
+	Gate sync.Locker
 }
 
 // A Tracker holds what the connections of one watcher share.

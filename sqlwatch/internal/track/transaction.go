@@ -24,6 +24,7 @@ type transaction struct {
 
 // BeforeBegin is called before a transaction is begun. The error is that of the connection or the context.
 func (s *Session) BeforeBegin(ctx context.Context) error {
+	s.enterGate()
 	load := instance.RunningLoad(ctx)
 	if s.tx != nil || !load.Shareable() {
 		return nil
@@ -66,6 +67,7 @@ func (s *Session) end(commit bool) bool {
 	tx := s.tx
 	s.tx = nil
 	s.maybeTx = false
+	s.LeaveGate()
 	if tx != nil && tx.unsettle {
 		s.forgetSettings()
 	}

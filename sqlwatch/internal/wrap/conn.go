@@ -120,6 +120,7 @@ func (c *Conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 	if !ok {
 		return nil, errors.New("sqlwatch: the driver's connections have no method BeginTx")
 	}
+	defer c.session.LeaveGate()
 	if err := c.session.BeforeBegin(ctx); err != nil && ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -174,6 +175,7 @@ func (c *Conn) ResetSession(ctx context.Context) error {
 // Close implements driver.Conn.
 func (c *Conn) Close() error {
 	c.closed.Store(true)
+	defer c.session.Closed()
 	return c.inner.Close()
 }
 

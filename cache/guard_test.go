@@ -314,3 +314,35 @@ func TestGetOrLoadUnderAScopeThatItsKeyLacks(t *testing.T) {
 		}
 	}
 }
+
+func TestADefaultDoesNotExcuseTheRestOfTheClaims(t *testing.T) {
+	type claims struct{ user, locale string }
+	locale := keyspace.NewDimension("locale", &keyspace.DimensionOptions{Default: "en", From: func(ctx context.Context) (string, bool) {
+		c, ok := ctx.Value(accountKey{}).(claims)
+		return c.locale, ok
+	}})
+	e := defineOn((&fleet{t: t}).node(), textSpec{Vary: dims(locale), Load: func(ctx context.Context, id int) (string, error) {
+		text, _ := locale.Value(ctx)
+		if id == 2 {
+			text = ctx.Value(accountKey{}).(claims).user
+		}
+		return text, nil
+	}})
+	for _, user := range []string{"ann", "bob"} {
+		ctx := context.WithValue(t.Context(), accountKey{}, claims{user: user})
+		wantGet(ctx, t, e, 1, "en")
+		wantCached(ctx, t, e, 1, true)
+		wantGet(ctx, t, e, 2, user)
+	}
+}
+
+func TestANameThatTwoKeysShareIsNotHonoured(t *testing.T) {
+	clock, user := new(int), new(int)
+	e := defineOn((&fleet{t: t}).node(unkeyed("*int")), textSpec{Load: func(ctx context.Context, _ int) (string, error) {
+		ctx.Value(clock)
+		return ctx.Value(user).(string), nil
+	}})
+	for _, name := range []string{"ann", "bob"} {
+		wantGet(context.WithValue(t.Context(), user, name), t, e, 1, name)
+	}
+}

@@ -30,6 +30,7 @@ var cancelKey = func() any {
 var telemetryKeys = []string{
 	"runtime/", "internal/nettrace.", "net.", "net/http.", "net/http/httptrace.", "google.golang.org/grpc.streamKey",
 	"go.opentelemetry.io/", "go.opencensus.io/", "github.com/exaring/otelpgx.", "github.com/getsentry/sentry-go.",
+	"github.com/go-chi/chi/v5/middleware.contextKey(LogEntry)",
 	"github.com/rs/zerolog.", "github.com/rs/zerolog/hlog.", "github.com/go-logr/logr.",
 }
 
@@ -39,6 +40,10 @@ const baggageKey = "go.opentelemetry.io/otel/internal/baggage."
 // requestIDKey matches the end of a name such as "app.requestIDKey" or "string(X-Request-Id)".
 var requestIDKey = regexp.MustCompile(
 	`(?i)[.(](ctx|context|key|x|[-_])*(request|req|correlation|trace)[-_]?id(ctx|context|key|type|[-_])*(\(\d+\)|\))?$`)
+
+// tenancyKey matches the name of a key that holds what an identity does not settle: one user may act in several
+// organizations.
+var tenancyKey = regexp.MustCompile(`(?i)(tenant|org|compan|workspace|team|project|locale|lang)[^./]*$`)
 
 func hasAnyPrefix(name string, prefixes []string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
@@ -67,14 +72,38 @@ func isLogger(value any) bool {
 	return strings.HasSuffix(t.Name(), "Logger") || t.PkgPath() == "github.com/sirupsen/logrus"
 }
 
+// isScalar reports whether a context's value has no parts that could be read apart.
+func isScalar(value any) bool {
+	return !slices.Contains([]reflect.Kind{reflect.Struct, reflect.Pointer, reflect.Map}, reflect.ValueOf(value).Kind())
+}
+
+// isTransaction reports whether a context's value is a transaction of database/sql, pgx or the like, or GORM's
+// handle on one. The same key may hold the pool at other times.
+func isTransaction(value any) bool {
+	switch value.(type) {
+	case interface{ Rollback() error }, interface{ Rollback(context.Context) error }:
+		return true
+	}
+	v := reflect.Indirect(reflect.ValueOf(value))
+	if !v.IsValid() || v.Type().PkgPath() != "gorm.io/gorm" || v.Type().Name() != "DB" {
+		return false
+	}
+	statement := reflect.Indirect(v.FieldByName("Statement"))
+	return statement.IsValid() && isTransaction(statement.FieldByName("ConnPool").Interface())
+}
+
 // reporters start the names of functions that read a context only to describe it in a log or a trace.
 var reporters = []string{
 	"log/slog.", "github.com/rs/zerolog.", "go.uber.org/zap.", "github.com/sirupsen/logrus.",
 	"go.opentelemetry.io/otel/sdk/", "go.opentelemetry.io/otel/propagation.",
 }
 
-// readByReporter reports whether one of the reporters has called, however indirectly, since the cache last did.
-func readByReporter() bool {
+// dimensionReaders start the names of the functions that run a dimension's From, or check its inputs.
+var dimensionReaders = []string{reflect.TypeFor[State]().PkgPath() + ".(*State).Lookup"}
+
+// readBy reports whether a function whose name has one of the prefixes has called, however indirectly, since
+// the cache last did.
+func readBy(prefixes []string) bool {
 	var stack [48]uintptr
 	frames := runtime.CallersFrames(stack[:runtime.Callers(2, stack[:])])
 	for more, left := true, false; more; {
@@ -82,7 +111,7 @@ func readByReporter() bool {
 		frame, more = frames.Next()
 		inEngine := strings.Contains(frame.Function, "lamina/internal/engine.")
 		switch {
-		case hasAnyPrefix(frame.Function, reporters):
+		case hasAnyPrefix(frame.Function, prefixes):
 			return true
 		case inEngine && left:
 			return false

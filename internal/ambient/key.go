@@ -18,9 +18,12 @@ const (
 
 // A Key is a context key that a load has asked its caller's context for.
 type Key struct {
-	Name     string // the same in every process
-	key      any
+	Name string // the same in every process
+	key  any
+
 	harmless bool
+	tenancy  bool        // its name speaks of something that one user may have several of
+	listed   atomic.Bool // by the program, and no other key has its name
 	counted  atomic.Bool // Judge has returned it
 }
 
@@ -67,23 +70,36 @@ type Keys struct {
 }
 
 func (ks *Keys) meet(key any) *Key {
-	hashable := key != nil && reflect.ValueOf(key).Comparable()
-	if hashable {
-		if k, ok := ks.byKey.Load(key); ok {
-			return k.(*Key)
-		}
+	if k, _ := ks.find(key); k != nil {
+		return k
 	}
-	k := &Key{Name: keyName(key), key: key}
-	k.harmless = isHarmlessKey(key, k.Name) || ks.Listed(k.Name)
+	name := keyName(key)
+	k := &Key{Name: name, key: key, harmless: isHarmlessKey(key, name), tenancy: tenancyKey.MatchString(name)}
+	k.listed.Store(ks.Listed(name))
 	ks.mu.Lock()
 	defer ks.mu.Unlock()
+	first, hashable := ks.find(key)
+	if first != nil {
+		return first
+	}
 	if hashable && len(ks.all) < maxKeys {
-		if first, known := ks.byKey.LoadOrStore(key, k); known {
-			return first.(*Key)
+		for _, other := range ks.all {
+			if other.Name == name { // nothing tells which of the two the program meant
+				other.listed.Store(false)
+				k.listed.Store(false)
+			}
 		}
+		ks.byKey.Store(key, k)
 		ks.all = append(ks.all, k)
 	}
 	return k
+}
+
+func (ks *Keys) find(key any) (k *Key, hashable bool) {
+	defer func() { _ = recover() }() // no context can hold such a key, but a load may ask for it
+	found, _ := ks.byKey.Load(key)
+	k, _ = found.(*Key)
+	return k, true
 }
 
 func (ks *Keys) met() []*Key {
@@ -92,14 +108,22 @@ func (ks *Keys) met() []*Key {
 	return ks.all
 }
 
-// Judge returns the key of a read that left a load, or nil if the read says nothing about the result.
-// caller is the context that the load began with, and dims are the dimensions in its key.
-func (ks *Keys) Judge(caller context.Context, dims []*Dimension, key, value any) *Key {
+// Judge returns the key of a read that left a load, or nil if the read says nothing about the result. caller is the
+// context that the load began with, and dims are the dimensions in its key. identified says that it is a handler
+// whose key says who its caller is.
+func (ks *Keys) Judge(caller context.Context, dims []*Dimension, identified bool, key, value any) *Key {
 	k := ks.meet(key)
 	if k.harmless || value != nil && isLogger(value) {
 		return nil
 	}
-	if slices.ContainsFunc(dims, func(d *Dimension) bool { return d.covers(caller, key, value) }) || readByReporter() {
+	if (k.listed.Load() || identified && !k.tenancy) && !isTransaction(value) {
+		return nil
+	}
+	covers := func(d *Dimension) bool {
+		// A default stands for many callers, so what else is in a value that leads to it is not in the key.
+		return d.covers(caller, key, value) && (d.Default() == "" || isScalar(value) || readBy(dimensionReaders))
+	}
+	if slices.ContainsFunc(dims, covers) || readBy(reporters) {
 		return nil
 	}
 	k.counted.Store(true)
@@ -113,7 +137,7 @@ func (ks *Keys) AnyIn(ctx context.Context) bool {
 
 func (k *Key) in(ctx context.Context) bool {
 	value := ctx.Value(k.key)
-	return value != nil && !isLogger(value)
+	return value != nil && !isLogger(value) && (!k.listed.Load() || isTransaction(value))
 }
 
 // Absent are keys that a load looked for in its caller's context, and did not find. Its result is
@@ -138,16 +162,13 @@ func (ks *Keys) Absent(keys []*Key) *Absent {
 func (ks *Keys) Named(names []string) (*Absent, bool) {
 	var keys []*Key
 	for _, name := range names {
-		if ks.Listed(name) {
-			continue
-		}
 		before := len(keys)
 		for _, k := range ks.met() {
 			if k.Name == name {
 				keys = append(keys, k)
 			}
 		}
-		if len(keys) == before {
+		if len(keys) == before && !ks.Listed(name) {
 			return nil, false
 		}
 	}

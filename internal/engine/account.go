@@ -106,11 +106,11 @@ func (t *Table[K, V]) SetNaming(naming inspect.Naming[K, V]) {
 	t.inspector.Register()
 }
 
-// inspected is a table as inspect.Records.
-type inspected[K comparable, V any] struct{ *Table[K, V] }
+// inspected is a table as inspect.Records. Embedding the table would compile all its methods again, for each type.
+type inspected[K comparable, V any] struct{ t *Table[K, V] }
 
-func (t inspected[K, V]) Locate(ctx context.Context, id K) (at inspect.Location[V], err error) {
-	c, subject, who, err := t.locate(ctx, id)
+func (in inspected[K, V]) Locate(ctx context.Context, id K) (at inspect.Location[V], err error) {
+	c, subject, who, err := in.t.locate(ctx, id)
 	switch {
 	case c.t == nil:
 		return at, err
@@ -120,18 +120,24 @@ func (t inspected[K, V]) Locate(ctx context.Context, id K) (at inspect.Location[
 		return at, errors.New("the entity's Tags function fails for this record")
 	}
 	at = inspect.Location[V]{Subject: subject, Hash: who.hash, Wide: c.variant.Wide, Head: c.variant.Head}
-	if it := local.Peek(t.Core.Local, &t.owner, who.hash); matches(it, &who, c.variant.Values) {
+	if it := local.Peek(in.t.Core.Local, &in.t.owner, who.hash); matches(it, &who, c.variant.Values) {
 		at.Local, at.Value = &it.Entry, it.Content.value
 	}
 	return at, nil
 }
 
-func (t inspected[K, V]) Normalize(id K) K { return t.normalize(id) }
+func (in inspected[K, V]) Normalize(id K) K { return in.t.normalize(id) }
 
-func (t inspected[K, V]) Decode(payload []byte) (V, error) { return t.decode(payload) }
+func (in inspected[K, V]) Decode(payload []byte) (V, error) { return in.t.decode(payload) }
 
-func (t inspected[K, V]) FailsValidate(v V) bool { return t.failsValidate(v) }
+func (in inspected[K, V]) FailsValidate(v V) bool { return in.t.failsValidate(v) }
 
-func (t inspected[K, V]) WithCopy(v V, f func(V) error) error {
-	return t.Protect("showing a value", func() error { return f(t.copy(v)) })
+func (in inspected[K, V]) WithCopy(v V, f func(V) error) error {
+	return in.t.Protect("showing a value", func() error { return f(in.t.copy(v)) })
 }
+
+func (in inspected[K, V]) Invalidate(ctx context.Context, ids ...K) error {
+	return in.t.Invalidate(ctx, ids...)
+}
+
+func (in inspected[K, V]) InvalidateAll(ctx context.Context) error { return in.t.InvalidateAll(ctx) }

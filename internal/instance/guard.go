@@ -19,10 +19,10 @@ const maxAbsentKeys = 64
 // ValueRead implements ambient.Env.
 func (e *Env) ValueRead(key, value any) {
 	r := e.Running()
-	if r == nil || r.setting.Bypassed || r.setting.Identified {
+	if r == nil || r.setting.Bypassed {
 		return
 	}
-	k := r.entity.ContextKeys.Judge(r.caller, r.entity.Keys.Dims, key, value)
+	k := r.entity.ContextKeys.Judge(r.caller, r.entity.Keys.Dims, r.setting.Identified, key, value)
 	switch {
 	case k == nil:
 	case value == nil:
@@ -33,7 +33,7 @@ func (e *Env) ValueRead(key, value any) {
 			first = "if authentication reads it, put that before the cache; "
 		}
 		r.Guard(metrics.CallerContext, "the context value "+k.Name, first+fmt.Sprintf(
-			"if results depend on it, put it in Scope or Vary, as a dimension with From; "+
+			"if results depend on it, put it in Scope or Vary, as a dimension with From, and read it with Value; "+
 				"if not, add %q to Config.UnkeyedContextValues; a transaction needs neither", k.Name))
 	}
 }
@@ -143,7 +143,8 @@ func (r *Run) Guard(why metrics.Reason, saw, remedy string) {
 
 // Warn logs what a guard saw, the first time that it does. That is a name, and never a value.
 func (e *Entity) Warn(saw, remedy string) {
-	e.LogOnce(slog.LevelWarn, "cache: a result may depend on its caller, so it is not shared", "saw", saw, "remedy", remedy)
+	e.LogOnce(slog.LevelWarn, "cache: a result may depend on its caller, so it is not shared",
+		"saw", saw, "remedy", remedy)
 }
 
 // Barred is Warn for a request that a guard keeps from the cache before any load. It counts the reason too.

@@ -31,6 +31,7 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cache/cachetest"
 	"github.com/lamina/lamina/internal/testserver"
+	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/httpcache"
 )
 
@@ -92,6 +93,35 @@ func TestTenantsInClaimsAndBaggageStayApart(t *testing.T) {
 			wantName(t.Context(), t, e, "")
 			wantName(c.with(t.Context(), "acme"), t, e, "acme")
 		})
+	}
+}
+
+func TestAnIdentityDoesNotSettleTheOrganization(t *testing.T) {
+	type orgKey struct{}
+	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{Identity: true})
+	runs := 0
+	pages := must(httpcache.New(cachetest.New(t, cache.Config{}), httpcache.Options{
+		Name: "page", TTL: time.Hour, Vary: []*keyspace.Dimension{user},
+	}))
+	page := pages.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		runs++
+		io.WriteString(w, r.Context().Value(claimsKey{}).(string))
+		if r.URL.Path == "/org" {
+			io.WriteString(w, r.Context().Value(orgKey{}).(string))
+		}
+	}))
+	for _, org := range []string{"acme", "bolt"} {
+		ctx := context.WithValue(context.WithValue(user.With(t.Context(), "ann"), claimsKey{}, "ann"), orgKey{}, org)
+		for path, want := range map[string]string{"/me": "ann", "/org": "ann" + org} {
+			w := httptest.NewRecorder()
+			page.ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, path, nil))
+			if w.Body.String() != want {
+				t.Errorf("%s gave %q, want %q", path, w.Body, want)
+			}
+		}
+	}
+	if runs != 3 {
+		t.Errorf("the handler ran %d times, want 3", runs)
 	}
 }
 
@@ -167,6 +197,17 @@ func testTransactions(t *testing.T, db *sql.DB) {
 				rollBack()
 				wantName(t.Context(), t, e, "committed")
 			}
+			listed := namesOn(t, cachetest.New(t, cache.Config{
+				UnkeyedContextValues: []string{"github.com/lamina/lamina/test/libraries_test.txKey"},
+			}), c.load)
+			tx, rollBack := c.begin()
+			wantName(context.WithValue(t.Context(), txKey{}, tx), t, listed, "uncommitted")
+			rollBack()
+			pooled := context.WithValue(t.Context(), txKey{}, orm)
+			wantName(pooled, t, listed, "committed")
+			if _, ok, _ := listed.Peek(pooled, 1); !ok {
+				t.Error("a listed pool keeps the result from being stored")
+			}
 			if hits := instance.Stats().Entities["name"].Reads.L1; hits != 1 {
 				t.Errorf("%d hits, want 1", hits)
 			}
@@ -205,6 +246,7 @@ func testHarmlessReads(t *testing.T, db *sql.DB, url string) {
 			ctx := withBaggage(zerolog.New(io.Discard).WithContext(r.Context()), user)
 			ctx = context.WithValue(ctx, claimsKey{}, jwt.MapClaims{"sub": user})
 			ctx = context.WithValue(ctx, requestIDKey{}, user)
+			ctx = context.WithValue(ctx, middleware.LogEntryCtxKey, struct{}{})
 			ctx = context.WithValue(ctx, slogKey{}, logger.With("user", user))
 			ctx = context.WithValue(ctx, zapKey{}, zap.NewNop().Sugar())
 			next.ServeHTTP(w, r.WithContext(pprof.WithLabels(ctx, pprof.Labels("user", user))))
@@ -239,7 +281,7 @@ func testHarmlessReads(t *testing.T, db *sql.DB, url string) {
 			return nil
 		},
 		"request ids": func(ctx context.Context) error {
-			logger.Info("loading", "chi", middleware.GetReqID(ctx), "own", ctx.Value(requestIDKey{}))
+			logger.Info("loading", "chi", middleware.GetReqID(ctx), "entry", ctx.Value(middleware.LogEntryCtxKey), "own", ctx.Value(requestIDKey{}))
 			return nil
 		},
 		"loggers": func(ctx context.Context) error {

@@ -51,16 +51,16 @@ func TestHeadersTellRequestsApart(t *testing.T) {
 	}
 }
 
-type tenantKey struct{}
+type claimsKey struct{}
 
 func TestHandlerThatDependsOnItsCallerIsNotShared(t *testing.T) {
 	tenant := keyspace.NewDimension("tenant", nil)
 	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{Identity: true})
-	read := func(ctx context.Context) { ctx.Value(tenantKey{}) }
+	read := func(ctx context.Context) { ctx.Value(claimsKey{}) }
 	set := func(ctx context.Context) { tenant.Value(tenant.With(ctx, "42")) }
-	verified := user.With(context.WithValue(t.Context(), tenantKey{}, "42"), "ann")
+	verified := user.With(context.WithValue(t.Context(), claimsKey{}, "42"), "ann")
 	var claimed context.Context
-	r := httptest.NewRequestWithContext(context.WithValue(t.Context(), tenantKey{}, "42"), http.MethodGet, "/", nil)
+	r := httptest.NewRequestWithContext(context.WithValue(t.Context(), claimsKey{}, "42"), http.MethodGet, "/", nil)
 	r.Header.Set("X-User", "ann")
 	keep := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { claimed = r.Context() })
 	httpcache.BindHeader(user, "X-User")(keep).ServeHTTP(httptest.NewRecorder(), r)

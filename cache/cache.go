@@ -99,7 +99,8 @@ type Cache struct{ handle }
 func New(cfg Config) (*Cache, error) {
 	var keys Encryption
 	if cfg.Encryption != nil {
-		if keys = *cfg.Encryption; keys.Keys == nil && keys.IDKey == nil {
+		keys = *cfg.Encryption
+		if keys.Keys == nil && keys.IDKey == nil {
 			return nil, errors.New("cache: field Encryption has neither Keys nor an IDKey")
 		}
 	}
@@ -117,7 +118,8 @@ func New(cfg Config) (*Cache, error) {
 }
 
 // InvalidateScope drops every entry under one value of a scope, such as one tenant, in all
-// entities that have it in Scope or Vary, and all that was built from them. It deletes one key, however many entries there are.
+// entities that have it in Scope or Vary, and all that was built from them. It deletes one key, however many
+// entries there are.
 func (c *Cache) InvalidateScope(ctx context.Context, d *keyspace.Dimension, value string) error {
 	return instance.Of(c).InvalidateScope(ctx, d, value)
 }
@@ -166,6 +168,8 @@ func (c *Cache) Close() error { return instance.Of(c).Close() }
 // If the entity is defined on c, a wrong scope is an error, and so is an id that is not written as
 // the entity's are. Otherwise the backend is asked: a wrong scope drops the whole entity, and is an error.
 // Nothing can check its name or id type then, so keep them in a package that both programs import.
-func Invalidate[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
+func Invalidate[K comparable](
+	ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K,
+) error {
 	return instance.Invalidate(ctx, instance.Of(c), entity, scope, false, ids)
 }

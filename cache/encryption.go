@@ -29,6 +29,8 @@ func (e Encryption) GoString() string { return e.String() }
 func (e Encryption) MarshalText() ([]byte, error) { return []byte(e.String()), nil }
 
 // InvalidateHidden is [Invalidate] for an entity that sets Spec.HideIDs. c needs the same Encryption.IDKey.
-func InvalidateHidden[K comparable](ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K) error {
+func InvalidateHidden[K comparable](
+	ctx context.Context, c *Cache, entity string, scope []*keyspace.Dimension, ids ...K,
+) error {
 	return instance.Invalidate(ctx, instance.Of(c), entity, scope, true, ids)
 }

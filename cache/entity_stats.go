@@ -31,7 +31,8 @@ type Verified struct {
 	Skipped   uint64 // a limit was reached, the load failed, or the entry was invalidated meanwhile
 }
 
-// Reads counts reads by where their result came from. In [ModeShadow], L1 and L2 count the hits that there would have been.
+// Reads counts reads by where their result came from. In [ModeShadow], L1 and L2 count the hits that there would
+// have been.
 type Reads struct {
 	L1       uint64 // the process
 	L2       uint64 // the backend

@@ -75,7 +75,8 @@ func (e *Entity[K, V]) Warm(ctx context.Context, ids iter.Seq[K], opts *WarmOpti
 		if running.Err() != nil {
 			break
 		}
-		if batch = append(batch, e.table.OwnID(id)); len(batch) == size {
+		batch = append(batch, e.table.OwnID(id))
+		if len(batch) == size {
 			flush()
 		}
 	}

@@ -11,7 +11,8 @@ import (
 // compare returns the lines of a report on how now differs from old, or none.
 func compare(old, now manifest) (report []string) {
 	if old.service != now.service {
-		report = append(report, fmt.Sprintf("service %s is now %s: all keys under %[1]s: go cold, and neither build sees the other's invalidations", old.service, now.service))
+		report = append(report, fmt.Sprintf("service %s is now %s: all keys under %[1]s: go cold, "+
+			"and neither build sees the other's invalidations", old.service, now.service))
 	}
 	for _, before := range old.sections {
 		if _, ok := now.section(before.name); !ok {
@@ -23,7 +24,8 @@ func compare(old, now manifest) (report []string) {
 		if !ok {
 			report = append(report, fmt.Sprintf("%s %s: added", after.kind, after.name), "  new keys: "+after.get("key"))
 			if from, ok := formerName(old, now, after); ok {
-				report = append(report, fmt.Sprintf("  warning: if this is %s renamed, the two builds miss each other's record and entity invalidations while both run", from))
+				report = append(report, fmt.Sprintf("  warning: if this is %s renamed, "+
+					"the two builds miss each other's record and entity invalidations while both run", from))
 			}
 		} else if changes := compareSections(before, after); len(changes) > 0 {
 			report = append(append(report, fmt.Sprintf("%s %s:", after.kind, after.name)), changes...)
@@ -56,7 +58,8 @@ func compareSections(old, now section) (lines []string) {
 		}
 	}
 	// Secret changes how a value is written, but not the template.
-	rekeyed := old.get("key") != now.get("key") || !sameEncoding(old.all("scope"), now.all("scope")) || !sameEncoding(old.all("vary"), now.all("vary"))
+	rekeyed := old.get("key") != now.get("key") ||
+		!sameEncoding(old.all("scope"), now.all("scope")) || !sameEncoding(old.all("vary"), now.all("vary"))
 	switch {
 	case rekeyed:
 		lines = append(lines, coldLine(old), "  new keys: "+now.get("key"))
@@ -64,7 +67,8 @@ func compareSections(old, now section) (lines []string) {
 		lines = append(lines, "  no key goes cold")
 	}
 	if old.get("id") != now.get("id") || !sameEncoding(old.all("scope"), now.all("scope")) {
-		lines = append(lines, "  warning: with another id or scope, the two builds may miss each other's record invalidations while both run")
+		lines = append(lines, "  warning: with another id or scope, "+
+			"the two builds may miss each other's record invalidations while both run")
 	}
 	return lines
 }
@@ -125,7 +129,8 @@ func applyRenames(old, now []fact) (_ []fact, lines []string) {
 	}
 	for i := range min(len(old), len(now)) {
 		from, to := old[i].subject, now[i].subject
-		if old[i].word != "field" || old[i].value != now[i].value || has(now, from) || has(old, to) || parent(from) != parent(to) {
+		if old[i].word != "field" || old[i].value != now[i].value ||
+			has(now, from) || has(old, to) || parent(from) != parent(to) {
 			continue
 		}
 		lines = append(lines, fmt.Sprintf("  field %s renamed to %s", from, to))
@@ -158,7 +163,8 @@ func without(facts, others []fact) (rest []fact) {
 		count[f]++
 	}
 	for _, f := range facts {
-		if count[f]--; count[f] < 0 {
+		count[f]--
+		if count[f] < 0 {
 			rest = append(rest, f)
 		}
 	}

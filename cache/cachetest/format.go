@@ -196,7 +196,8 @@ func (p *parser) line(word, rest string) error {
 	return nil
 }
 
-var factWords = strings.Fields("key version note ttl not-found-ttl stale-while-revalidate stale-if-error scope vary id codec field")
+var factWords = strings.Fields("key version note ttl not-found-ttl stale-while-revalidate " +
+	"stale-if-error scope vary id codec field")
 
 func (m manifest) section(name string) (section, bool) {
 	if i := slices.IndexFunc(m.sections, func(s section) bool { return s.name == name }); i >= 0 {

@@ -116,7 +116,10 @@ func (d differ) elements(path string, want, got reflect.Value) error {
 		var other reflect.Value
 		if want.Kind() != reflect.Map {
 			other = got.Index(int(key.Int()))
-		} else if other = got.MapIndex(key); !other.IsValid() {
+		} else {
+			other = got.MapIndex(key)
+		}
+		if !other.IsValid() {
 			return fmt.Errorf("%s was lost", subject(at))
 		}
 		if err := d.values(at, addressable(element), addressable(other)); err != nil {
@@ -164,7 +167,8 @@ func ownEquality(want, got reflect.Value) (same, known bool) {
 
 // call calls method if that is wanted, and it takes arg and returns an R.
 func call[R bool | int](method, arg reflect.Value, wanted bool) (result R, ok bool) {
-	if !wanted || !method.IsValid() || method.Type() != reflect.FuncOf([]reflect.Type{arg.Type()}, []reflect.Type{reflect.TypeFor[R]()}, false) {
+	signature := reflect.FuncOf([]reflect.Type{arg.Type()}, []reflect.Type{reflect.TypeFor[R]()}, false)
+	if !wanted || !method.IsValid() || method.Type() != signature {
 		return result, false
 	}
 	return reflect.TypeAssert[R](method.Call([]reflect.Value{arg})[0])

@@ -90,7 +90,7 @@ func (d *Dimension) Missing(v Value) error {
 	if v == refused {
 		return fmt.Errorf("%w %q: its value is not one of Allowed, and it has no Default", ErrMissing, d.Name)
 	}
-	return fmt.Errorf("%w %q: it has no value; set one on the context with With, and in a framework pass the request's standard context", ErrMissing, d.Name)
+	return fmt.Errorf("%w %q: it has no value; set one on the context with With", ErrMissing, d.Name)
 }
 
 // A Handle lets a public type hold a Dimension, and other packages of this module reach it,

@@ -52,7 +52,8 @@ func hasAnyPrefix(name string, prefixes []string) bool {
 func isHarmlessKey(key any, name string) bool {
 	_, own := key.(interface{ own() })
 	name = strings.TrimPrefix(name, "*")
-	return own || requestIDKey.MatchString(name) || hasAnyPrefix(name, telemetryKeys) && !strings.HasPrefix(name, baggageKey)
+	return own || requestIDKey.MatchString(name) ||
+		hasAnyPrefix(name, telemetryKeys) && !strings.HasPrefix(name, baggageKey)
 }
 
 var routeKeys = []string{

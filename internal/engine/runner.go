@@ -167,7 +167,8 @@ var errIDChanged = errors.New("what the id points to changed during its load, an
 func (b *batch[K, V]) refuseChangedIDs(results []loaded[V]) {
 	for i, f := range b.flights {
 		var now identity[K]
-		if f.sharesID && results[i].err == nil && (b.t.identify(&now, f.id, b.variant.Hash) != nil || now.text != f.who.text) {
+		if f.sharesID && results[i].err == nil &&
+			(b.t.identify(&now, f.id, b.variant.Hash) != nil || now.text != f.who.text) {
 			results[i] = loaded[V]{err: b.t.Wrap(errIDChanged)}
 		}
 	}

@@ -91,12 +91,14 @@ func CheckDuration(field string, d time.Duration) error {
 // ciphers returns what Keys and IDKey stand for. Either may be nil.
 func (cfg *Config) ciphers() (keyring *seal.Keyring, digester *seal.Digester, err error) {
 	if cfg.Keys != nil {
-		if keyring, err = seal.NewKeyring(cfg.Keys); err != nil {
+		keyring, err = seal.NewKeyring(cfg.Keys)
+		if err != nil {
 			return nil, nil, fmt.Errorf("field Encryption.Keys: %w", err)
 		}
 	}
 	if cfg.IDKey != nil {
-		if digester, err = seal.NewDigester(cfg.IDKey); err != nil {
+		digester, err = seal.NewDigester(cfg.IDKey)
+		if err != nil {
 			return nil, nil, fmt.Errorf("field Encryption.IDKey: %w", err)
 		}
 	}

@@ -17,7 +17,9 @@ import (
 )
 
 // invalidate deletes generations, now or at the commit of the transaction that ctx belongs to.
-func (c *Core) invalidate(ctx context.Context, m *metrics.Meter, kind metrics.Target, keys []string) (existed int, err error) {
+func (c *Core) invalidate(
+	ctx context.Context, m *metrics.Meter, kind metrics.Target, keys []string,
+) (existed int, err error) {
 	if c.Closed() {
 		return 0, remote.ErrClosed
 	}
@@ -39,7 +41,9 @@ func WithFailure(result, failure error) error {
 
 // InvalidateGenerations deletes generations by their keys, for the operator's tool. It returns
 // how many existed.
-func (c *Core) InvalidateGenerations(ctx context.Context, kind metrics.Target, keys ...string) (existed int, err error) {
+func (c *Core) InvalidateGenerations(
+	ctx context.Context, kind metrics.Target, keys ...string,
+) (existed int, err error) {
 	return c.invalidate(ctx, c.Metrics.Meter, kind, keys)
 }
 
@@ -107,7 +111,9 @@ func InvalidateIDs[K comparable](ctx context.Context, e *Entity, encoder *gramma
 }
 
 // Invalidate is cache.Invalidate, or with hidden set, cache.InvalidateHidden.
-func Invalidate[K comparable](ctx context.Context, c *Core, name string, scope []*keyspace.Dimension, hidden bool, ids []K) error {
+func Invalidate[K comparable](
+	ctx context.Context, c *Core, name string, scope []*keyspace.Dimension, hidden bool, ids []K,
+) error {
 	c.mu.RLock()
 	e := c.entities[name]
 	c.mu.RUnlock()
@@ -160,7 +166,8 @@ func scopeMarkOf(keys *grammar.Template) envelope.Mark {
 // whole entity, since it cannot name the records.
 func (c *Core) checkScopes(ctx context.Context, keys *grammar.Template) error {
 	ops, budget := []backend.Op{{Kind: backend.Get, Key: c.service.Entity(keys.Entity)}}, c.Link.NewBudget(0)
-	if !c.Link.HasBackend() || !c.Link.Send(context.WithoutCancel(ctx), &budget, c.Metrics.Meter, remote.StepGenerations, ops) {
+	ctx = context.WithoutCancel(ctx)
+	if !c.Link.HasBackend() || !c.Link.Send(ctx, &budget, c.Metrics.Meter, remote.StepGenerations, ops) {
 		return nil
 	}
 	if mark := envelope.MarkOf(envelope.ParseGeneration(ops[0].Value)); mark == 0 || mark == scopeMarkOf(keys) {
@@ -172,7 +179,9 @@ func (c *Core) checkScopes(ctx context.Context, keys *grammar.Template) error {
 }
 
 // invalidateRecords drops the records of all the ids that can be encoded.
-func invalidateRecords[K comparable](ctx context.Context, c *Core, m *metrics.Meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K) error {
+func invalidateRecords[K comparable](
+	ctx context.Context, c *Core, m *metrics.Meter, keys *grammar.Template, encoder *grammar.IDEncoder[K], ids []K,
+) error {
 	scopes := make([]string, keys.Scopes)
 	ctx, state := ambient.Of(ctx)
 	_, bad := keys.Resolve(ctx, state, scopes, nil)
@@ -181,7 +190,8 @@ func invalidateRecords[K comparable](ctx context.Context, c *Core, m *metrics.Me
 		var buf []byte
 		for _, id := range ids {
 			var err error
-			if buf, err = encoder.Append(buf[:0], id); err != nil {
+			buf, err = encoder.Append(buf[:0], id)
+			if err != nil {
 				bad = err
 			} else {
 				records = append(records, keys.Record(buf, scopes))

@@ -10,7 +10,7 @@ import (
 	"github.com/lamina/lamina/layer"
 )
 
-// This file is what a database handle needs of the engine: the load that a query belongs to, and ways to
+// This file is what a database handle needs: the load that a query belongs to, and ways to
 // make its result depend on the query.
 
 var (

@@ -52,9 +52,11 @@ func NewTemplate(s Schema) (*Template, error) {
 	t := &Template{
 		Service: Service(s.Service),
 		Entity:  s.Entity,
-		Dims:    append(slices.SortedFunc(slices.Values(s.Scope), byName), slices.SortedFunc(slices.Values(s.Vary), byName)...),
+		Dims:    slices.Concat(s.Scope, s.Vary),
 		Scopes:  len(s.Scope),
 	}
+	slices.SortFunc(t.Dims[:t.Scopes], byName)
+	slices.SortFunc(t.Dims[t.Scopes:], byName)
 	shape := fmt.Appendf(nil, "value %s\nid %s\n", s.ValueShape, s.IDShape)
 	for i, d := range t.Dims {
 		t.labels = append(t.labels, ":"+d.Name+"=")
@@ -155,7 +157,8 @@ func (t *Template) AppendVariants(dst []byte, values []string) []byte {
 
 func (t *Template) appendDimensions(dst []byte, values []string, from, to int) []byte {
 	for i := from; i < to; i++ {
-		if dst = append(dst, t.labels[i]...); isPlain(values[i], t.Dims[i].Secret) {
+		dst = append(dst, t.labels[i]...)
+		if isPlain(values[i], t.Dims[i].Secret) {
 			dst = append(dst, values[i]...) // as AppendPart would, without the call
 		} else {
 			dst = AppendPart(dst, values[i], t.Dims[i].Secret)

@@ -45,7 +45,8 @@ func (s *Store) makeRoom(newest *Entry) {
 	s.sizeMainPart()
 	for reprieves := 0; s.used() > s.budget; {
 		if before := s.used(); s.window.entries > 0 {
-			if s.evict(newest, reprieves < maxReprieves); s.used() >= before {
+			s.evict(newest, reprieves < maxReprieves)
+			if s.used() >= before {
 				reprieves++
 			}
 			continue
@@ -64,7 +65,8 @@ func (s *Store) sizeMainPart() {
 	const fewest = 64
 	old, entries := s.main, s.window.entries
 	if old != nil {
-		if entries = max(entries+old.entries, fewest); old.sizedFor/4 <= entries && entries <= 2*old.sizedFor {
+		entries = max(entries+old.entries, fewest)
+		if old.sizedFor/4 <= entries && entries <= 2*old.sizedFor {
 			return
 		}
 		old.ristretto.Close()
@@ -115,7 +117,8 @@ func (s *Store) evict(newest *Entry, reprieve bool) {
 		if e == nil || !e.inMain { // ristretto can name one victim twice
 			continue
 		}
-		if m.leave(e); m.reportUses(e) && reprieve {
+		m.leave(e)
+		if m.reportUses(e) && reprieve {
 			s.enterWindow(e)
 			s.resizeWindow(-0.1) // or a main part that has become too small to drop anything would stay so
 		} else {

@@ -60,7 +60,8 @@ func (m *mainPart) leave(e *Entry) {
 
 // countUse notes one use of a key, for ristretto.
 func (m *mainPart) countUse(hash uint64) {
-	if m.uses = append(m.uses, hash); len(m.uses) == maxUnreported {
+	m.uses = append(m.uses, hash)
+	if len(m.uses) == maxUnreported {
 		m.flushUses()
 	}
 }

@@ -123,7 +123,8 @@ func (s *Store) hold(e *Entry) {
 	e.refs.Add(1)
 	e.owner.add(e, 1)
 	for _, d := range e.Basis.Dependencies {
-		if d.State.Entries++; d.State.Entries == 1 {
+		d.State.Entries++
+		if d.State.Entries == 1 {
 			s.stateBytes += stateCost(d.State)
 		}
 	}
@@ -132,7 +133,8 @@ func (s *Store) hold(e *Entry) {
 // letGo undoes hold.
 func (s *Store) letGo(e *Entry) {
 	for _, d := range e.Basis.Dependencies {
-		if d.State.Entries--; d.State.Entries == 0 {
+		d.State.Entries--
+		if d.State.Entries == 0 {
 			s.stateBytes -= stateCost(d.State)
 		}
 	}

@@ -24,7 +24,8 @@ func (s *Store) enterWindow(e *Entry) {
 	e.inMain = false
 	w.entries++
 	w.bytes += int64(e.cost)
-	if w.queue = append(w.queue, e.hash); len(w.queue) > 2*w.entries+64 {
+	w.queue = append(w.queue, e.hash)
+	if len(w.queue) > 2*w.entries+64 {
 		s.compactWindow()
 	}
 }

@@ -31,29 +31,32 @@ func Parameter(h http.Header, want string) string {
 	return ""
 }
 
-// WithoutAddresses returns a line of Forwarded without the values of for and by, which differ from client to
-// client, or "" if it holds nothing else. A value that could hide another parameter from a careless parser stays.
-// Keys hold the result, so it is part of the stored format.
-func WithoutAddresses(line string) string {
-	var hasMore bool
-	elements := strings.Split(line, ",")
-	for i, element := range elements {
-		pairs := strings.Split(element, ";")
-		for j, pair := range pairs {
-			name, value := cut(pair)
-			plain := strings.Count(value, `"`)%2 == 0 && !strings.ContainsAny(value, `=\`)
-			if plain && (name == "for" || name == "by") {
-				pairs[j] = name
-			} else {
-				hasMore = true
-			}
+// AppendWithoutAddresses appends a line of Forwarded without the values of for and by, which differ from client
+// to client, or nothing if it holds nothing else. A value that could hide another parameter from a careless parser
+// stays. Keys hold the result, so it is part of the stored format.
+func AppendWithoutAddresses(dst []byte, line string) []byte {
+	start, hasMore := len(dst), false
+	for {
+		end := strings.IndexAny(line, ",;")
+		if end < 0 {
+			end = len(line)
 		}
-		elements[i] = strings.Join(pairs, ";")
+		name, value := cut(line[:end])
+		plain := strings.Count(value, `"`)%2 == 0 && !strings.ContainsAny(value, `=\`)
+		if plain && (name == "for" || name == "by") {
+			dst = append(dst, name...)
+		} else {
+			dst, hasMore = append(dst, line[:end]...), true
+		}
+		if end == len(line) {
+			break
+		}
+		dst, line = append(dst, line[end]), line[end+1:]
 	}
 	if !hasMore {
-		return ""
+		return dst[:start]
 	}
-	return strings.Join(elements, ",")
+	return dst
 }
 
 func cut(pair string) (name, value string) {

@@ -13,7 +13,7 @@ func TestForwarded(t *testing.T) {
 		{`, host=a`, "a", `, host=a`},
 		{`for="a host=b"`, "", `for="a host=b"`},
 	} {
-		if host, rest := Host(http.Header{"Forwarded": {c.line}}), WithoutAddresses(c.line); host != c.host || rest != c.rest {
+		if host, rest := Host(http.Header{"Forwarded": {c.line}}), string(AppendWithoutAddresses(nil, c.line)); host != c.host || rest != c.rest {
 			t.Errorf("%s: got %q and %q, want %q and %q", c.line, host, rest, c.host, c.rest)
 		}
 	}

@@ -100,8 +100,11 @@ func deleteFields(h http.Header, names ...string) {
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return slices.Contains(names, http.CanonicalHeaderKey(name)) })
 }
 
-// canonicalHeader returns a copy of h with canonical names.
+// canonicalHeader returns h, or a copy with canonical names.
 func canonicalHeader(h http.Header) http.Header {
+	if isCanonical(h) {
+		return h
+	}
 	canonical := make(http.Header, len(h))
 	for _, name := range slices.Sorted(maps.Keys(h)) {
 		appendField(canonical, http.CanonicalHeaderKey(name), h[name]...)
@@ -109,9 +112,23 @@ func canonicalHeader(h http.Header) http.Header {
 	return canonical
 }
 
+func isCanonical(h http.Header) bool {
+	for name := range h {
+		if name != http.CanonicalHeaderKey(name) {
+			return false
+		}
+	}
+	return true
+}
+
 // receive judges the start of the origin's answer.
 func (a *attempt) receive(ctx context.Context, status int, h http.Header) {
 	a.head.status, a.head.answered, a.head.header = status, time.Now(), canonicalHeader(h)
+	defer func() {
+		if a.state != refused { // the origin may go on to change h, whose strings may be parts of the request's
+			a.head.header = copyValues(a.head.header)
+		}
+	}()
 	a.length = -1
 	n, err := strconv.ParseInt(a.head.header.Get("Content-Length"), 10, 64)
 	if err == nil && status != http.StatusNoContent {
@@ -292,7 +309,7 @@ func (a *attempt) sentStatus(why metrics.Reason) string {
 	}
 	status := cacheStatus(a.forward, detail)
 	if name := a.q.search.splitBy; name != "" {
-		status += "; key=" + strconv.QuoteToASCII(name)
+		status += "; key=" + strconv.QuoteToASCII(shorten(name))
 	}
 	return status
 }

@@ -8,7 +8,9 @@ import (
 // smallBody is the size up to which a body is not counted: its connection's buffers take as much.
 const smallBody = 64 << 10
 
-var bypassOverBudget = bypass{"bypass", overBudget, errors.New("the responses in flight have reached MaxBytesInFlight")}
+var bypassOverBudget = bypass{
+	forward: "bypass", detail: overBudget, cause: errors.New("the responses in flight have reached MaxBytesInFlight"),
+}
 
 // A budget counts the bodies that requests hold in memory, against MaxBytesInFlight.
 type budget struct {

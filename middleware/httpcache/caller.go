@@ -16,10 +16,11 @@ import (
 
 // A caller is what a request shows of who asks.
 type caller struct {
-	credential string // the name of one of its cookies' or credentials' headers, or the like; "" if it has none
-	notHeader  bool   // it has a credential that is no header, which no Vary can name
-	keyed      int    // how many of its headers may make a variant
-	forwarded  bool   // it has a forwarding header
+	credential  string // the name of one of its cookies' or credentials' headers, or the like; "" if it has none
+	notHeader   bool   // it has a credential that is no header, which no Vary can name
+	secretInURL bool
+	keyed       int  // how many of its headers may make a variant
+	forwarded   bool // it has a forwarding header
 
 	state *ambient.State // of its context, which says what binders have set
 }
@@ -47,10 +48,12 @@ func (q *lookup) readCaller() {
 			c.keyed++
 		}
 	}
+	asked := requestedQuery(r)
+	c.secretInURL = s.hasSecret(asked) || r.URL.RawQuery != asked && s.hasSecret(r.URL.RawQuery)
 	switch {
 	case r.TLS != nil && len(r.TLS.PeerCertificates) > 0:
 		c.credential, c.notHeader = clientCertificate, true
-	case s.hasSecret(r.URL.RawQuery), s.hasSecret(requestedQuery(r)):
+	case c.secretInURL:
 		c.credential, c.notHeader = secretParameter, true
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"unique"
 
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
@@ -55,7 +56,7 @@ func (q *lookup) noteSplit(l *load) {
 		"add it to UnkeyedHeaders (the proxy's --unkeyed-header). If they do, bind it to a dimension."
 	switch s := &q.search; {
 	case s.splitBy != "":
-		saw := "the header " + s.splitBy
+		saw := "the header " + shorten(s.splitBy)
 		l.Note(metrics.Note{Reason: metrics.Split, Saw: saw, Remedy: remedy})
 		if s.last() || s.splitBy != "Origin" && q.kindOf(s.splitBy) != fieldname.Negotiation {
 			q.table.Warn(saw, remedy)
@@ -66,15 +67,19 @@ func (q *lookup) noteSplit(l *load) {
 	}
 }
 
-// shorten cuts a name that a client has chosen to a length that suits a log.
-func shorten(name string) string { return name[:min(len(name), 64)] }
+// shorten cuts a name that a client has chosen to a length that suits a log. The result shares no memory
+// with the request.
+func shorten(name string) string { return unique.Make(name[:min(len(name), 64)]).Value() }
 
-// note says why a request is passed on.
-func (b bypass) note() metrics.Note {
-	if b.detail == credentials {
-		return metrics.Note{Reason: metrics.Credentials}
+// noteOf says why a request is passed on.
+func (s *store) noteOf(b bypass) metrics.Note {
+	switch {
+	case b.barredBy == "":
+		return metrics.Note{Reason: metrics.PassedOn, Saw: b.detail}
+	case s.outbound && !s.trusted:
+		return metrics.Note{Reason: metrics.CallCredentials}
 	}
-	return metrics.Note{Reason: metrics.PassedOn, Saw: b.detail}
+	return metrics.Note{Reason: metrics.Credentials}
 }
 
 const (

@@ -63,8 +63,9 @@ func (a *attempt) readBody(res *http.Response) (err error) {
 	}
 	pause := time.NewTimer(maxBodyPause)
 	defer pause.Stop()
-	for scratch := make([]byte, 32<<10); ; pause.Reset(maxBodyPause) {
-		read := startRead(body, scratch)
+	piece := make([]byte, pieceSize(res.ContentLength))
+	for ; ; pause.Reset(maxBodyPause) {
+		read := startRead(body, piece)
 		select {
 		case <-read.done:
 			err = read.err
@@ -98,6 +99,15 @@ func (a *attempt) readBody(res *http.Response) (err error) {
 	return nil
 }
 
+// pieceSize returns how much to read at a time of a body of the given length, which is -1 if unknown.
+func pieceSize(length int64) int64 {
+	const most = 32 << 10
+	if length <= 0 {
+		return most
+	}
+	return min(length, most)
+}
+
 type joinedBody struct {
 	io.Reader
 	io.Closer
@@ -111,12 +121,12 @@ type pendingRead struct {
 	err  error
 }
 
-func startRead(body io.Reader, scratch []byte) *pendingRead {
+func startRead(body io.Reader, piece []byte) *pendingRead {
 	p := &pendingRead{done: make(chan struct{})}
 	go func() {
 		defer close(p.done)
-		n, err := body.Read(scratch)
-		p.data, p.err = scratch[:n], err
+		n, err := body.Read(piece)
+		p.data, p.err = piece[:n], err
 	}()
 	return p
 }

@@ -16,20 +16,23 @@ import (
 // forwardedSpelling returns what the forwarding headers of a request say about its URL, or "" if nothing.
 // It is part of the stored format.
 func (s *store) forwardedSpelling(h http.Header) string {
-	b := make([]byte, 0, 256)
-	for _, name := range s.namesOf(make([]string, 0, 8), h, fieldname.Forwarding) {
+	b := newScratch()
+	for _, name := range s.namesOf(make([]string, 0, 16), h, fieldname.Forwarding) {
 		for _, line := range h[name] {
+			value := make([]byte, 0, 256)
 			if name == "Forwarded" {
-				line = forwarded.WithoutAddresses(line)
-				if line == "" {
+				value = forwarded.AppendWithoutAddresses(value, line)
+				if len(value) == 0 {
 					continue
 				}
+			} else {
+				value = append(value, line...)
 			}
-			b = append(append(append(b, ' '), name...), '=')
-			b = append(append(strconv.AppendInt(b, int64(len(line)), 10), ':'), line...)
+			b.add(" ", name, "=")
+			b.bytes = append(append(strconv.AppendInt(b.bytes, int64(len(value)), 10), ':'), value...)
 		}
 	}
-	return string(b)
+	return b.text()
 }
 
 // forwardedPrefix returns what a request says was taken off the front of its path. It may be forged, as the

@@ -173,6 +173,23 @@ func TestGuardsNameTheHeaderOnce(t *testing.T) {
 	}
 }
 
+func TestAPageThatIsPrivateForUsersRaisesNoAlarm(t *testing.T) {
+	for control, lines := range map[string]int{"private": 0, "max-age=60": 1} {
+		c, log := loggingCache(t)
+		s := siteOn(t, c, minute, func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Cookie") != "" {
+				w.Header().Set("Cache-Control", control)
+			}
+			counting()(w, r)
+		})
+		s.expect("1", "/")
+		s.expect("2", "/", "Cookie: a=1")
+		if got := log(); strings.Count(got, "\n") != lines {
+			t.Errorf("%s: the log is %q", control, got)
+		}
+	}
+}
+
 func TestClientsCannotFloodTheLogOrAnEntry(t *testing.T) {
 	c, log := loggingCache(t)
 	s := siteOn(t, c, minute, counting())

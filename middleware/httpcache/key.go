@@ -25,9 +25,9 @@ type page struct{ Scheme, Host, Path, Query string }
 // locate returns the page of r. If the handler could tell r from the plain way to ask for that page
 // (by the host's case, an unusual escape, an absolute or rewritten URL, a forwarding header), it also
 // returns a spelling, which makes a variant: no entry is shared, and one purge covers them all.
-func (s *store) locate(r *http.Request) (p page, spelling string) {
+func (s *store) locate(r *http.Request, c *caller) (p page, spelling string) {
 	asked := requested(r)
-	p = s.pageOf("http", r.Host, asked)
+	p = s.pageOf("http", r.Host, asked, c.secretInURL)
 	if r.TLS != nil {
 		p.Scheme = "https"
 	}
@@ -38,8 +38,10 @@ func (s *store) locate(r *http.Request) (p page, spelling string) {
 		seen.RawQuery = s.filterQuery(u.RawQuery)
 		spelling = fmt.Sprintf("%q%q%q%q", r.Host, asked.RawPath, u.RawPath, seen.String())
 	}
-	spelling += s.forwardedSpelling(r.Header)
-	if s.hasSecret(asked.RawQuery) || s.hasSecret(u.RawQuery) { // a forwarding header may repeat it
+	if c.forwarded {
+		spelling += s.forwardedSpelling(r.Header)
+	}
+	if c.secretInURL { // a forwarding header may repeat it
 		spelling = "-" + digest(fmt.Appendf(nil, "%q%q", s.filterQuery(asked.RawQuery), spelling))
 	}
 	return p, spelling
@@ -65,9 +67,9 @@ func requested(r *http.Request) *url.URL {
 }
 
 // pageOf returns the page of a URL. A credential in the query is no part of it, as one in a header is not.
-func (s *store) pageOf(scheme, host string, u *url.URL) page {
+func (s *store) pageOf(scheme, host string, u *url.URL, dropSecrets bool) page {
 	query := s.filterQuery(u.RawQuery)
-	if !s.outbound && s.hasSecret(query) {
+	if dropSecrets {
 		query = strings.Join(slices.DeleteFunc(strings.Split(query, "&"), isSecret), "&")
 	}
 	return page{scheme, canonicalHost(host), cmp.Or(u.Path, "/"), query}
@@ -78,7 +80,7 @@ func (s *store) pageOf(scheme, host string, u *url.URL) page {
 // TLS the scheme that users know is not the one in the key.
 func (s *store) appendPurged(pages []page, host string, u *url.URL) []page {
 	for _, scheme := range []string{"http", "https"} {
-		spelled := s.pageOf(scheme, host, u)
+		spelled := s.pageOf(scheme, host, u, !s.outbound)
 		forms := []page{spelled, spelled.normal()}
 		if s.outbound {
 			forms = []page{spelled.outboundID()}
@@ -131,7 +133,8 @@ func aliases(p page, r *http.Request) (others []page) {
 	public := p
 	public.Host = canonicalHost(cmp.Or(forwarded.Host(r.Header), p.Host))
 	public.Path = forwardedPrefix(r.Header) + p.Path
-	for _, other := range []page{p.normal(), public.normal()} {
+	for _, other := range slices.Compact([]page{p, public}) {
+		other = other.normal()
 		if other != p && !slices.Contains(others, other) {
 			others = append(others, other)
 		}

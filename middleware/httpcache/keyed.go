@@ -64,7 +64,7 @@ func (q *lookup) isKeyed(name string) bool { return q.makesVariant(name, q.kindO
 func (q *lookup) keyedHeaders(res *response) (keyed []keyedHeader) {
 	for _, name := range slices.Sorted(maps.Keys(q.r.Header)) {
 		if q.isKeyed(name) {
-			keyed = append(keyed, keyedHeader{name, res.sumOf(name, q.r.Header[name])})
+			keyed = append(keyed, keyedHeader{strings.Clone(name), res.sumOf(name, q.r.Header[name])})
 		}
 	}
 	return keyed

@@ -10,7 +10,6 @@ import (
 
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/instance"
-	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -33,9 +32,10 @@ type lookup struct {
 	loaded bool     // a load has run for this very request
 }
 
+var errUserInURL = errors.New("the URL holds a user; give it to Request.SetBasicAuth instead")
+
 // begin reads the request, and returns why the cache can have no part in it, if it cannot.
 func (q *lookup) begin() bypass {
-	q.readCaller()
 	q.requested = cacheControl(q.r.Header)
 	if d := &q.requested; q.opts.IgnoreClientNoCache {
 		d.noCache, d.noStore, d.maxAge, d.minFresh = false, false, delta{}, delta{}
@@ -48,7 +48,7 @@ func (q *lookup) begin() bypass {
 	case detail == "":
 		return bypass{}
 	case detail == "userinfo" && q.outbound:
-		return bypass{"bypass", detail, errors.New("the URL holds a user; give it to Request.SetBasicAuth instead")}
+		return bypass{forward: "bypass", detail: detail, cause: errUserInURL}
 	}
 	return bypass{forward: "bypass", detail: detail}
 }
@@ -201,14 +201,25 @@ func (q *lookup) missReason() string {
 type bypass struct {
 	forward, detail string // for Cache-Status
 	cause           error  // for the log; nil if it is nothing to mend
+	barredBy        string // the name of a credential that keeps the request from the cache
+}
+
+// unlessPrivate returns b, or a bypass that is nothing to mend if the response is for one client anyway.
+func (b bypass) unlessPrivate(response http.Header) bypass {
+	if d := cacheControl(response); d.private || d.noStore {
+		return bypass{detail: "a private response"}
+	}
+	return b
 }
 
 func (b bypass) status() string { return cacheStatus(b.forward, b.detail) }
 
-// skip counts a request that is passed on, and reports whether it has asked not to be.
-func (q *lookup) skip(why bypass) (onlyIfCached bool) {
-	q.table.SkipFor(q.r.Context(), why.note(), why.cause)
-	return q.requested.onlyIfCached
+// skip counts a request that is passed on.
+func (q *lookup) skip(why bypass) {
+	if why.barredBy != "" {
+		q.table.Barred(q.noteOf(why).Reason, shorten(why.barredBy))
+	}
+	q.table.SkipFor(q.r.Context(), q.noteOf(why), why.cause)
 }
 
 // whyNoResponse explains a read that loaded nothing, and gave nothing that the request may have.
@@ -217,12 +228,12 @@ func (q *lookup) whyNoResponse(result readResult, err error) bypass {
 	case errors.Is(err, errIncomplete), errors.Is(err, errServerError), res != nil && res.Status == 0: // another's load
 		return bypass{forward: q.missReason(), detail: "retry"}
 	case errors.Is(err, keyspace.ErrMissingDimension):
-		return bypass{"bypass", "dimension", fmt.Errorf("%w; set it before the request reaches the cache", err)}
+		err = fmt.Errorf("%w; set it before the request reaches the cache", err)
+		return bypass{forward: "bypass", detail: "dimension", cause: err}
 	case err != nil:
-		return bypass{"bypass", "error", err}
+		return bypass{forward: "bypass", detail: "error", cause: err}
 	case res != nil:
-		q.table.Barred(metrics.Credentials, shorten(q.barredFrom(res)))
-		return bypass{forward: "request", detail: "credentials"}
+		return bypass{forward: "request", detail: credentials, barredBy: q.barredFrom(res)}
 	case q.r.Method == http.MethodHead:
 		return bypass{forward: q.missReason(), detail: "head"}
 	}

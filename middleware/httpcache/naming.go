@@ -95,7 +95,8 @@ func (s *store) places(answers inspect.Answers) (places []inspect.Place[page], e
 	if u.Scheme == "https" {
 		r.TLS = new(tls.ConnectionState)
 	}
-	id, spelling := s.locate(r)
+	c := &caller{forwarded: true, secretInURL: s.hasSecret(u.RawQuery)}
+	id, spelling := s.locate(r, c)
 	add("", id, spelling)
 	if len(header) == 0 {
 		header.Set("X-Forwarded-Proto", u.Scheme) // what most load balancers send
@@ -103,7 +104,7 @@ func (s *store) places(answers inspect.Answers) (places []inspect.Place[page], e
 		return places, nil
 	}
 	r.TLS = nil
-	id, spelling = s.locate(r)
+	id, spelling = s.locate(r, c)
 	add("behind a load balancer", id, spelling)
 	return places, nil
 }

@@ -25,14 +25,12 @@ func (s *store) copyDimensions(ctx context.Context) context.Context {
 
 // copyRequest returns a copy of a GET or HEAD. Unlike [http.Request.Clone] it copies the bytes of strings.
 func copyRequest(r *http.Request) *http.Request {
-	own := r.Clone(r.Context())
+	own := r.WithContext(r.Context())
+	own.Header, own.Form = nil, nil // so that Clone does not copy them in vain
+	own = own.Clone(r.Context())
 	u := own.URL
-	for _, text := range []*string{
-		&own.Method, &own.Proto, &own.Host, &own.RemoteAddr, &own.RequestURI,
-		&u.Scheme, &u.Opaque, &u.Host, &u.Path, &u.RawPath, &u.RawQuery, &u.Fragment, &u.RawFragment,
-	} {
-		*text = strings.Clone(*text)
-	}
+	cloneAll(&own.Method, &own.Proto, &own.Host, &own.RemoteAddr, &own.RequestURI,
+		&u.Scheme, &u.Opaque, &u.Host, &u.Path, &u.RawPath, &u.RawQuery, &u.Fragment, &u.RawFragment)
 	own.Header, own.Form = copyValues(r.Header), copyValues(r.Form)
 	for segment := range strings.SplitSeq(r.Pattern, "/") {
 		if name, ok := strings.CutPrefix(segment, "{"); ok {
@@ -45,17 +43,42 @@ func copyRequest(r *http.Request) *http.Request {
 	return own
 }
 
+// cloneAll gives each text its own bytes, in one allocation.
+func cloneAll(texts ...*string) {
+	b := newScratch()
+	for _, text := range texts {
+		b.add(*text)
+	}
+	all := string(b.bytes)
+	b.free()
+	for _, text := range texts {
+		*text, all = all[:len(*text)], all[len(*text):]
+	}
+}
+
 func copyValues[M ~map[string][]string](m M) M {
 	if m == nil {
 		return nil
 	}
-	own := make(M, len(m))
+	// The names and values go in one list, and their bytes in one string.
+	texts, b := make([]string, 0, 2*len(m)), newScratch()
 	for name, values := range m {
-		copies := slices.Clone(values) // nil stays nil, which tells a ReverseProxy to leave a header out
-		for i := range copies {
-			copies[i] = strings.Clone(copies[i])
+		texts = append(append(texts, name), values...)
+	}
+	b.add(texts...)
+	all := string(b.bytes)
+	b.free()
+	for i, text := range texts {
+		texts[i], all = all[:len(text)], all[len(text):]
+	}
+	own := make(M, len(m))
+	for len(texts) > 0 {
+		name, values := texts[0], m[texts[0]]
+		end := 1 + len(values)
+		if values != nil { // nil stays nil, which tells a ReverseProxy to leave a header out
+			values = texts[1:end:end]
 		}
-		own[strings.Clone(name)] = copies
+		own[name], texts = values, texts[end:]
 	}
 	return own
 }

@@ -79,8 +79,11 @@ func asksForPart(r *http.Request) bool {
 // isPart reports whether an answer to r is one range of a page of known size. Its body may stop short
 // of the range (RFC 9111, section 3.3): a part holds only the bytes that came.
 func isPart(r *http.Request, h head, length int64) bool {
+	if h.status != http.StatusPartialContent {
+		return false
+	}
 	span, ok := parseContentRange(h.header.Get("Content-Range"))
-	return h.status == http.StatusPartialContent && asksForPart(r) && ok && length <= span.last-span.first+1
+	return asksForPart(r) && ok && length <= span.last-span.first+1
 }
 
 // A byteRange is the bytes first to last of a body of total bytes.

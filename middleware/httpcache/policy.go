@@ -43,7 +43,6 @@ type statement struct {
 	directives            // those that govern
 	general    directives // those of Cache-Control
 	unshared   []string   // fields that are for the response's own client
-	date       time.Time
 	lifetime   time.Duration
 	stated     bool // it has a lifetime, even if that is 0
 }
@@ -55,14 +54,18 @@ func (s *store) statementOf(h http.Header, answered time.Time) (st statement) {
 	if s.isPrivateCache() {
 		st.general.private, st.general.proxyRevalidate, st.general.sMaxAge = false, false, delta{}
 	}
-	var targeted, dated bool
+	var targeted bool
 	st.directives, targeted = s.governing(st.general, h)
-	st.date, dated = httpDate(h["Date"], answered)
-	if !dated {
-		st.date = answered
-	}
-	st.lifetime, st.stated = statedLifetime(st.directives, h, targeted, st.date)
+	st.lifetime, st.stated = statedLifetime(st.directives, h, targeted, answered)
 	return st
+}
+
+// dateOf returns when a response was made, or else when it came.
+func dateOf(h http.Header, answered time.Time) time.Time {
+	if date, ok := httpDate(h["Date"], answered); ok {
+		return date
+	}
+	return answered
 }
 
 // forCaches reports whether the header gives the response some life, and so was written with caches in mind.
@@ -75,7 +78,6 @@ func (q *lookup) decide(h head, now time.Time) decision {
 	d := s.statementOf(h.header, h.answered)
 	general, lifetime := d.general, d.lifetime
 	r := decision{unshared: d.unshared}
-	r.Born = h.answered.Add(-initialAge(h, d.date)).UnixNano()
 
 	// No option overrides a no-store. The response itself can, with a lifetime that is addressed to
 	// this kind of cache (RFC 9213, section 2.2; RFC 9111, section 5.2.2.3).
@@ -93,6 +95,8 @@ func (q *lookup) decide(h head, now time.Time) decision {
 		return decision{refusal: refusal}
 	}
 
+	date := dateOf(h.header, h.answered)
+	r.Born = h.answered.Add(-initialAge(h, date)).UnixNano()
 	ttl := s.opts.TTL
 	if h.ttl > 0 {
 		ttl = h.ttl
@@ -113,7 +117,7 @@ func (q *lookup) decide(h head, now time.Time) decision {
 	case ttl > 0 && byDefault && h.status < http.StatusInternalServerError:
 		r.fresh, r.Audience = ttl, s.audienceOf(&d)
 	case s.opts.MaxHeuristicTTL > 0 && hasModified && (byDefault || d.public):
-		r.fresh = min(d.date.Sub(modified)/heuristicShare, s.opts.MaxHeuristicTTL) - age
+		r.fresh = min(date.Sub(modified)/heuristicShare, s.opts.MaxHeuristicTTL) - age
 	default:
 		return decision{refusal: noFreshness}
 	}
@@ -215,13 +219,14 @@ const (
 )
 
 // statedLifetime is RFC 9111, section 4.2.1. A malformed Expires has passed.
-func statedLifetime(d directives, h http.Header, targeted bool, date time.Time) (lifetime time.Duration, stated bool) {
+func statedLifetime(d directives, h http.Header, targeted bool, now time.Time) (lifetime time.Duration, stated bool) {
 	if d.sMaxAge.set || d.maxAge.set {
 		return d.sMaxAge.or(d.maxAge.Duration), true
 	}
 	if targeted || len(h["Expires"]) == 0 {
 		return 0, false
 	}
+	date := dateOf(h, now)
 	if expires, ok := httpDate(h["Expires"], date); ok {
 		lifetime = min(max(expires.Sub(date), 0), maxSeconds*time.Second)
 	}

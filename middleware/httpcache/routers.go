@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // reusers are the prefixes of the functions of routers and servers that give a request's parameters
@@ -17,15 +18,20 @@ var reusers = []string{
 // insideReuser reports whether the caller may have been called by one of the reusers. A handler must
 // then not run after its request has ended.
 func insideReuser() bool {
-	callers := make([]uintptr, 128)
-	n := runtime.Callers(2, callers)
-	frames := runtime.CallersFrames(callers[:n])
-	for more := true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		if slices.ContainsFunc(reusers, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) }) {
-			return true
-		}
+	var callers [128]uintptr
+	n := runtime.Callers(2, callers[:])
+	return n == len(callers) || slices.ContainsFunc(callers[:n], isReuser)
+}
+
+// reuserAt holds isReuser's answers, since it is slow to name a function.
+var reuserAt sync.Map // a program counter to a bool
+
+func isReuser(pc uintptr) bool {
+	if known, ok := reuserAt.Load(pc); ok {
+		return known.(bool)
 	}
-	return n == len(callers)
+	frame, _ := runtime.CallersFrames([]uintptr{pc}).Next()
+	is := slices.ContainsFunc(reusers, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) })
+	reuserAt.Store(pc, is)
+	return is
 }

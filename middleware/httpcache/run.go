@@ -123,23 +123,29 @@ func (f *handlerRun) changedItsMind() bool {
 	return f.out.secondStatus || marked(f.out.header) && !marked(f.head.header)
 }
 
-// timeBlocking times a call that may block on the client. Call the result when it returns.
-func (f *handlerRun) timeBlocking() (done func()) {
-	if f == nil || f.mayBlock <= 0 {
-		return func() {}
-	}
-	if f.timer == nil {
+// startBlocking comes before a call that may block on the client, and stopBlocking after it with its result.
+func (f *handlerRun) startBlocking() (start time.Time) {
+	switch {
+	case f == nil || f.mayBlock <= 0:
+		return start
+	case f.state == refused && !f.wantsWhole && f.q.opts.MaxConcurrentLoads == 0: // nobody waits for it any more
+		return start
+	case f.timer == nil:
 		f.timer = time.AfterFunc(f.mayBlock, f.releaseWaiters)
-	} else {
+	default:
 		f.timer.Reset(f.mayBlock)
 	}
-	start := time.Now()
-	return func() {
-		f.timer.Stop()
-		f.mayBlock -= time.Since(start)
-		if f.mayBlock <= 0 {
-			f.releaseWaiters()
-		}
+	return time.Now()
+}
+
+func (f *handlerRun) stopBlocking(start time.Time) {
+	if start.IsZero() {
+		return
+	}
+	f.timer.Stop()
+	f.mayBlock -= time.Since(start)
+	if f.mayBlock <= 0 {
+		f.releaseWaiters()
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"sync"
+	"unique"
 )
 
 // A selector is a digest of a request's values for some headers. Being a digest, it keeps cookies and
@@ -40,6 +41,15 @@ func (b *scratch) sum() selector {
 	sum := sha256.Sum256(b.bytes)
 	b.free()
 	return selector(sum[:])
+}
+
+// text returns what was added, and frees b. It allocates only for a text that it has not returned lately.
+func (b *scratch) text() (text string) {
+	if len(b.bytes) > 0 {
+		text = unique.Make(string(b.bytes)).Value()
+	}
+	b.free()
+	return text
 }
 
 func (b *scratch) free() {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/instance"
-	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
@@ -119,13 +118,13 @@ type call struct {
 
 func (c *call) do() (*http.Response, error) {
 	ctx := c.r.Context()
+	c.readCaller()
 	c.id, c.spelling = c.locateOutbound(c.r)
 	switch why := c.begin(); {
 	case why.forward != "":
 		return c.pass(why)
 	case c.caller.credential != "" && !c.trusted:
-		c.table.Barred(metrics.CallCredentials, shorten(c.caller.credential))
-		return c.pass(bypass{forward: "bypass", detail: credentials})
+		return c.pass(bypass{forward: "bypass", detail: credentials, barredBy: c.caller.credential})
 	case ctx.Err() != nil:
 		c.table.Cancelled(ctx)
 		return nil, context.Cause(ctx)
@@ -137,7 +136,7 @@ func (c *call) do() (*http.Response, error) {
 	c.peek = c.peek || len(c.r.Header["Range"]) > 0 // the caller has no use for the whole
 	c.sent, c.origin = copyRequest(c.sent), c
 	c.r = asServerSees(c.sent)
-	c.id, _ = c.locateOutbound(c.r) // the first id's strings are the caller's
+	cloneAll(&c.id.Scheme, &c.id.Host)
 	o := c.miss(readRequest{Load: c.load})
 	switch {
 	case o.cancelled:
@@ -155,11 +154,7 @@ func (c *call) do() (*http.Response, error) {
 // asServerSees returns r, or a copy, with what a client may leave loose made plain: its method, the
 // names of its headers, and whether it has a body.
 func asServerSees(r *http.Request) *http.Request {
-	plain := r.Method != "" && (r.Body == nil || r.Body == http.NoBody)
-	for name := range r.Header {
-		plain = plain && name == http.CanonicalHeaderKey(name)
-	}
-	if plain {
+	if r.Method != "" && (r.Body == nil || r.Body == http.NoBody) && isCanonical(r.Header) {
 		return r
 	}
 	seen := r.WithContext(r.Context())
@@ -188,7 +183,7 @@ func (s *store) locateOutbound(r *http.Request) (p page, spelling string) {
 			b = fmt.Appendf(b, "%s%q", name, r.Header[name])
 		}
 	}
-	return s.pageOf(u.Scheme, u.Host, &u).outboundID(), "-" + digest(b)
+	return s.pageOf(u.Scheme, u.Host, &u, false).outboundID(), "-" + digest(b)
 }
 
 func digest(b []byte) string {
@@ -198,7 +193,8 @@ func digest(b []byte) string {
 
 // pass gives the call to the next transport, and stores nothing.
 func (c *call) pass(why bypass) (*http.Response, error) {
-	if c.skip(why) {
+	c.skip(why)
+	if c.requested.onlyIfCached {
 		if c.sent.Body != nil {
 			_ = c.sent.Body.Close() // a RoundTripper must; nothing was read
 		}

@@ -148,7 +148,7 @@ func (s *search) last() bool { return s.probes == min(s.further, maxProbes) }
 // advance moves on from an entry that holds another variant.
 func (s *search) advance(q *lookup, other *response) {
 	s.varies = other.vary
-	s.splitBy = cmp.Or(shorten(q.differsIn(other)), s.splitBy)
+	s.splitBy = cmp.Or(q.differsIn(other), s.splitBy)
 	s.probes++
 	if s.probes == 1 {
 		s.slot = int(q.scatter(other) >> 1)
@@ -157,4 +157,11 @@ func (s *search) advance(q *lookup, other *response) {
 }
 
 // variant returns the value of the middleware's own dimension for the current entry.
-func (s *search) variant(spelling string) string { return strconv.Itoa(s.slot) + spelling }
+func (s *search) variant(spelling string) string {
+	if spelling == "" {
+		return strconv.Itoa(s.slot)
+	}
+	b := newScratch()
+	b.add(strconv.Itoa(s.slot), spelling)
+	return b.text()
+}

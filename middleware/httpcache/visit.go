@@ -19,7 +19,8 @@ type visit struct {
 }
 
 func (v *visit) serve() {
-	v.id, v.spelling = v.locate(v.r)
+	v.readCaller()
+	v.id, v.spelling = v.locate(v.r, &v.caller)
 	if why := v.begin(); why.forward != "" {
 		v.pass(why)
 		return
@@ -29,10 +30,13 @@ func (v *visit) serve() {
 		v.sendStored(res, hitStatus(ttl))
 		return
 	}
+	new(*v).serveMiss() // on a copy, so that a hit's visit stays on the stack
+}
 
+func (v *visit) serveMiss() {
 	v.r = copyRequest(v.r)
 	v.sent, v.origin = v.r, v
-	v.id, _ = v.locate(v.r) // the first id's strings are the server's
+	cloneAll(&v.id.Host, &v.id.Path, &v.id.Query)
 	defer v.freeMemory()
 	later := !v.opts.BackgroundRefresh || insideReuser()
 	switch o := v.miss(readRequest{Load: v.load, RefreshLater: later, Aliases: aliases(v.id, v.r)}); {
@@ -87,12 +91,18 @@ func (v *visit) freeMemory() {
 
 // pass gives the request to the handler, and stores nothing.
 func (v *visit) pass(why bypass) {
-	if v.skip(why) {
+	if v.requested.onlyIfCached {
+		v.skip(why)
 		sendNotCached(v.w)
 		return
 	}
 	ctx := v.r.Context()
 	out := &writer{client: v.w, ctx: ctx, header: make(http.Header), note: why.status()}
+	if why.barredBy == "" {
+		v.skip(why)
+	} else {
+		defer func() { v.skip(why.unlessPrivate(out.header)) }()
+	}
 	out.serve(v.handler.next, v.forOrigin(ctx))
 }
 

@@ -132,7 +132,7 @@ func (w *writer) sendInterim(status int) {
 		h := w.mergeHeader(w.header)
 		defer func() { clear(h); maps.Copy(h, outer) }()
 	}
-	defer w.run.timeBlocking()()
+	defer w.run.stopBlocking(w.run.startBlocking())
 	w.client.WriteHeader(status)
 }
 
@@ -151,7 +151,7 @@ func (w *writer) Write(p []byte) (int, error) {
 	if !w.open() {
 		return len(p), nil
 	}
-	defer w.run.timeBlocking()()
+	defer w.run.stopBlocking(w.run.startBlocking())
 	n, err := w.client.Write(p)
 	w.failed = w.failed || err != nil && !errors.Is(err, http.ErrBodyNotAllowed)
 	return n, err
@@ -163,7 +163,7 @@ func (w *writer) FlushError() error {
 	if !w.open() {
 		return nil
 	}
-	defer w.run.timeBlocking()()
+	defer w.run.stopBlocking(w.run.startBlocking())
 	err := http.NewResponseController(w.client).Flush()
 	// A client may leave once it has read all that Content-Length announced.
 	if err != nil && !errors.Is(err, http.ErrNotSupported) && (w.run == nil || !w.run.whole) {

@@ -115,6 +115,14 @@ groups:
           summary: "{{ $labels.lamina_service }}: The backend failed over"
           description: "Recent invalidations were sent again, and no entry was dropped."
 
+      - alert: LaminaHardlyHits
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="HardlyHits"}) == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: Four in five reads of an entity miss, or more"
+          description: "The status page has the cause, and the change that helps."
+
       - alert: LaminaModeNotOn
         expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="ModeNotOn"}) == 1
         for: 1h

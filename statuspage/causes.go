@@ -72,7 +72,7 @@ func (s span) cause(entity string, reason metrics.Reason, notes []metrics.Note) 
 	for _, note := range notes {
 		d := detail{Saw: inspect.Readable(note.Saw), Remedy: sentence(note.Remedy)}
 		if reason == metrics.Invalidation && note.Saw != "" {
-			d.Saw, d.Remedy = inspect.Invalidation(entity, note.Saw, s.busy)
+			d.Saw, d.Remedy = inspect.Invalidation(entity, note.Saw, s.updates)
 		}
 		i := slices.IndexFunc(c.Details, func(known detail) bool { return known.Saw == d.Saw })
 		if i < 0 {

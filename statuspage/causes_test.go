@@ -126,6 +126,9 @@ func TestTheCommonestCauseIsFound(t *testing.T) {
 					top := s.report().at("entities.item.causes.first")
 					top.want("name", tc.cause)
 					top.wantBetween("share", 0.9, 1)
+					if tc.cause == "new_key" {
+						s.report().want("problems.first.name", "HardlyHits")
+					}
 					for _, page := range []string{s.html(), s.html("view", "entity", "entity", "item")} {
 						wantText(t, page, tc.detail, tc.remedy)
 						wantNoText(t, page, "s3cr3t")

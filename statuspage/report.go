@@ -100,7 +100,7 @@ func (m *monitor) report(only string, sinceStart bool, statements int) *report {
 		Backend: s.backend(), Local: localReport{now.LocalBytes, now.LocalBudget}, HotKeys: m.hot.hottest(only),
 		Watchers: s.watchers(),
 	}
-	r.Statements, r.Known = s.statements(m.metrics.Statements(), only, statements)
+	r.Statements, r.Known = s.statements(only, statements)
 	var entryBytes int64
 	for _, e := range now.Entities {
 		entryBytes += e.LocalBytes
@@ -157,6 +157,9 @@ func (s span) routes(entity string, meter *metrics.Meter) (routes []route) {
 func (e entity) WorstRoute() *route {
 	if len(e.Routes) < 2 || e.Routes[0].Tone() != "bad" || e.Routes[0].Top() == nil {
 		return nil
+	}
+	if top := e.Top(); e.Tone() != "good" && top != nil && top.Name == e.Routes[0].Top().Name {
+		return nil // the entity's own cause says as much
 	}
 	return &e.Routes[0]
 }

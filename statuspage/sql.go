@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lamina/lamina/internal/inspect"
+	"github.com/lamina/lamina/internal/metrics"
 )
 
 // This file reads SQL only in order to show it. No result depends on it.
@@ -104,4 +105,22 @@ func busyColumns(writes []string) map[string][]string {
 		}
 	}
 	return busy
+}
+
+// updatesOf returns each table's commonest update among writes, and whether a known statement reads what it sets.
+func updatesOf(writes []string, known []metrics.Statement) map[string]inspect.Update {
+	updates := make(map[string]inspect.Update)
+	for table, columns := range busyColumns(writes) {
+		updates[table] = inspect.Update{Columns: columns}
+	}
+	for _, statement := range known {
+		for _, read := range statement.Reads {
+			table := inspect.UpdateKey(read.Table)
+			u := updates[table]
+			if slices.ContainsFunc(u.Columns, func(column string) bool { return slices.Contains(read.Columns, column) }) {
+				updates[table] = inspect.Update{Columns: u.Columns, Read: true}
+			}
+		}
+	}
+	return updates
 }

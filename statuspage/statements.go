@@ -21,13 +21,13 @@ type statement struct {
 }
 
 // statements reports the worst so many of an entity's statements, or with "" of all, and says how many there are.
-func (s span) statements(known []metrics.Statement, only string, most int) (_ []statement, of int) {
+func (s span) statements(only string, most int) (_ []statement, of int) {
 	cached := make(map[string]bool)
-	for _, st := range known {
+	for _, st := range s.known {
 		cached[st.SQL] = cached[st.SQL] || st.Entity != ""
 	}
 	all := []statement{}
-	for _, st := range known {
+	for _, st := range s.known {
 		// The handle under a sqlcache knows that one's statements too.
 		if only != "" && st.Entity != only || st.Entity == "" && cached[st.SQL] {
 			continue

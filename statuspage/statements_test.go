@@ -79,5 +79,10 @@ func TestTheColumnThatChangesIsNamed(t *testing.T) {
 		}
 		first, _, _ := strings.Cut(columns, ",")
 		wantText(t, html.UnescapeString(s.html()), "users, by id, which this instance mostly updates in "+columns+".", `"users.`+first+`"`)
+
+		registry.AddStatements(func() []metrics.Statement {
+			return []metrics.Statement{{Reads: []metrics.TableRead{{Table: "users", Columns: []string{first}}}}}
+		})
+		wantNoText(t, s.html(), "Options.Busy")
 	}
 }

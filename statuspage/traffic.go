@@ -1,6 +1,9 @@
 package statuspage
 
-import "github.com/lamina/lamina/internal/metrics"
+import (
+	"github.com/lamina/lamina/internal/inspect"
+	"github.com/lamina/lamina/internal/metrics"
+)
 
 // traffic is what the counters of one entity, or of all, say about a span of time.
 type traffic struct {
@@ -41,11 +44,13 @@ type part struct {
 type span struct {
 	history    []*metrics.Snapshot // the oldest first; at least two
 	sinceStart bool
-	busy       map[string][]string // by table, the columns that this instance has lately updated most
+	known      []metrics.Statement
+	updates    map[string]inspect.Update // by table
 }
 
 func (m *monitor) span(sinceStart bool) span {
-	return span{m.untilNow(), sinceStart, busyColumns(m.metrics.Writes())}
+	known := m.metrics.Statements()
+	return span{m.untilNow(), sinceStart, known, updatesOf(m.metrics.Writes(), known)}
 }
 
 func (s span) now() *metrics.Snapshot { return s.history[len(s.history)-1] }

@@ -38,10 +38,10 @@ func sendTraffic(ctx context.Context, addr string) {
 	for start := time.Now(); ctx.Err() == nil; {
 		method, id := http.MethodGet, popular.Uint64()
 		path := fmt.Sprint("products/", id)
-		switch n := rand.N(100); {
-		case n < 2:
+		switch {
+		case rand.N(3000) == 0: // seldom, since on SQLite a change drops all that has read its table
 			method, path = http.MethodPut, fmt.Sprintf("products/%d/price?cents=%d", rand.N(productsPerShop), 500+rand.N(5000))
-		case n < 25:
+		case rand.N(4) == 0:
 			path = fmt.Sprint("categories/shelf-", id%shelves)
 		}
 		if method == http.MethodGet && rand.N(5) == 0 {

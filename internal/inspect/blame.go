@@ -58,37 +58,51 @@ func Rows(tag string, name rowtag.Name) string {
 // isDatabase reports whether a tag stands for a whole database in its present state.
 func isDatabase(tag string) bool { return strings.HasPrefix(tag, "sql//") }
 
-// rowsInvalidation is Invalidation for some or any of a table's rows. updated are the columns that change most, if
-// known.
-func rowsInvalidation(tag string, rows rowtag.Name, updated []string) (what, remedy string) {
+// An Update is the commonest one that this instance has lately made to a table.
+type Update struct {
+	Columns []string // that it sets; none if no update is known
+	Read    bool     // a cached statement reads one of them, so Busy would keep that from being stored
+}
+
+// UpdateKey returns the name under which Invalidation looks for a table's Update.
+func UpdateKey(table string) string {
+	return strings.ToLower(table[strings.LastIndexByte(table, '.')+1:])
+}
+
+// rowsInvalidation is Invalidation for some or any of a table's rows.
+func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy string) {
 	table := Readable(rows.Table)
-	what = "a change to any row of " + table
-	if len(rows.Columns) > 0 {
-		what = "a change to rows of " + table + ", " + Rows(tag, rows)
-	} else {
-		remedy = "Filter " + table + " by an indexed column, or set Options.Owner, so that the result depends on fewer rows. "
+	what = "a change to rows of " + table + ", " + Rows(tag, rows)
+	remedy = "The result needs what changes. Cache that part by itself, or leave it uncached."
+	if len(rows.Columns) == 0 {
+		what = "a change to any row of " + table
+		remedy = "On PostgreSQL, filter " + table + " by an indexed column or set Options.Owner, to depend on fewer rows."
 	}
-	if len(updated) == 0 {
-		return what, remedy + "If what changes is a column that no cached result needs, list it in Options.Busy."
+	switch {
+	case len(u.Columns) > 0:
+		what += ", which this instance mostly updates in " + Readable(strings.Join(u.Columns, ", "))
+	case len(rows.Columns) > 0:
+		remedy = "If what changes is a column that no cached result needs, list it in Options.Busy."
 	}
-	var busy []string
-	for _, column := range updated {
-		busy = append(busy, strconv.Quote(rows.Table+"."+column))
+	if len(u.Columns) > 0 && !u.Read {
+		var busy []string
+		for _, column := range u.Columns {
+			busy = append(busy, strconv.Quote(rows.Table+"."+column))
+		}
+		remedy = "If no cached result needs " + strings.Join(busy, " and ") + ", list that in Options.Busy."
 	}
-	return what + ", which this instance mostly updates in " + Readable(strings.Join(updated, ", ")),
-		remedy + "If no cached result needs " + strings.Join(busy, " and ") + ", list that in Options.Busy."
+	return what, remedy
 }
 
 // Invalidation says what a key from Blame stands for, leaving out ids, and the one change that would help.
-// entity is the one whose entry was invalidated, and updated holds the columns that change most, by table.
-func Invalidation(entity, key string, updated map[string][]string) (what, remedy string) {
+// entity is the one whose entry was invalidated.
+func Invalidation(entity, key string, updates map[string]Update) (what, remedy string) {
 	const finer = "Use a finer tag, or take it off what does not need it."
 	k, _ := keyspace.Parse(key)
 	rows, isRows := rowtag.Parse(k.Tag.Value)
 	switch {
 	case rows.Digest != "":
-		unqualified := rows.Table[strings.LastIndexByte(rows.Table, '.')+1:]
-		return rowsInvalidation(k.Tag.Value, rows, updated[strings.ToLower(unqualified)])
+		return rowsInvalidation(k.Tag.Value, rows, updates[UpdateKey(rows.Table)])
 	case isRows:
 		return "a large change, a TRUNCATE or a migration of " + Readable(rows.Table), "Change fewer rows in one transaction."
 	case isDatabase(k.Tag.Value):

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 )
 
@@ -73,6 +74,9 @@ var Conditions = []*Condition{
 	{Name: "BackendFailedOver", Severity: "info", For: "0m", ofCache: failedOver, lasts: 5 * time.Minute,
 		Summary: "The backend failed over",
 		Remedy:  "Recent invalidations were sent again, and no entry was dropped."},
+	{Name: "HardlyHits", Severity: "info", For: "30m", ofEntity: hardlyHits, reason: (*Counts).commonest,
+		Summary: "Four in five reads of an entity miss, or more",
+		Remedy:  "The status page has the cause, and the change that helps."},
 	{Name: "ModeNotOn", Severity: "info", For: "1h", ofEntity: notOn,
 		Summary: "An entity is off or in shadow mode, or reads one that is",
 		Remedy:  "Those reads go to the source."},
@@ -193,6 +197,24 @@ func often(reason Reason, least float64) func(string, *Entity, *Counts) string {
 		return when(share > least && recent.Causes[reason] >= 10*fewest,
 			"%s misses on %.0f%% of its reads: %s.", name, 100*share, reason.About().What)
 	}
+}
+
+// commonest returns the reason for which most reads went to the source.
+func (n *Counts) commonest() Reason {
+	return Reason(slices.Index(n.Causes[:], slices.Max(n.Causes[:])))
+}
+
+// hardlyHits leaves out the causes that the service asks for, and those that other conditions name.
+func hardlyHits(name string, _ *Entity, recent *Counts) string {
+	others := []Reason{Bypass, PassedOn, ModeOff, ReadsNotOn, LoadFailed, Evicted, Unverified}
+	share := 0.0
+	for reason := range reasonCount + 1 {
+		if reason.About().Class == Routine && !slices.Contains(others, reason) {
+			share += recent.share(reason)
+		}
+	}
+	return when(share >= 0.8 && Sum(recent.Reads[:]) >= 100,
+		"%s misses on %.0f%% of its reads. Mostly, %s.", name, 100*share, recent.commonest().About().What)
 }
 
 func notOn(name string, now *Entity, _ *Counts) string {

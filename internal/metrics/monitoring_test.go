@@ -117,7 +117,9 @@ var (
 
 // Every metric, label and label value that the dashboard and the alerts name is one that a service can export.
 func TestMonitoringFilesNameRealMetrics(t *testing.T) {
-	r := newRig(t, "item")
+	r := newRig(t, "item", "cold")
+	r.meters["cold"].Reads[Loaded].Add(100)
+	r.meters["cold"].Causes[NewKey].Add(100)
 	m := r.meters["item"]
 	_, end := m.StartLoad(t.Context(), 1, new(Account))
 	end(true)

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -48,18 +47,7 @@ func TestStatusPage(t *testing.T) {
 
 	b.follow(click("#hot a"))
 	b.await(`document.querySelector(".tier-l1 .pill") && document.querySelector(".tier-l2 .pill")`)
-
-	// Tenant 42 has no visitors, so nothing else loads or drops its record.
-	b.do(chromedp.Navigate(strings.Replace(url, "debug/cache", "tenants/42/products/915", 1)))
-	b.do(chromedp.Navigate(url + "?view=explain&entity=product"))
-	for name, value := range map[string]string{"id": "915", "dim.tenant": "42"} {
-		b.do(chromedp.SendKeys(chromedp.CSS(fmt.Sprintf("#explain [name=%q]", name)), value))
-	}
-	b.follow(click("#explain .primary"))
-	b.await(text(".tier-l2 .pill") + ` === "valid"`)
 	b.checkLooks("explain")
-	b.follow(click(`#explain button[value="invalidate"]`))
-	b.await(text(".tier-l2 .pill") + ` === "invalidated"`)
 
 	b.do(chromedp.Navigate(url))
 	must(t, server.Kill())

@@ -64,7 +64,7 @@ func TestTheBannerNamesTrouble(t *testing.T) {
 		s.keepReading()
 		sentinel.Failover()
 		s.await(`/failed over|after a failover/.test(` + text("#banner") + `)`)
-		s.await(`document.querySelector("#backend .pill.up") && document.querySelector("#banner .info")`)
+		s.await(`document.querySelector("#backend .pill.up") && document.querySelector("#banner .info[data-condition*=Fail]")`)
 	})
 	t.Run("every request gives 500", func(t *testing.T) {
 		s := healthy(t, testserver.Redis(t).URL())
@@ -160,6 +160,13 @@ func TestHotLinksAndActionsBehindAProxy(t *testing.T) {
 	}
 	followHot(long)
 	s.await(text(".tier-l2 .pill") + ` === "invalidated"`)
+
+	s.do(chromedp.Navigate(page + "?view=explain&entity=pages"))
+	s.do(chromedp.SendKeys(chromedp.CSS(`#explain [name="url"]`), shop+"/plain"))
+	s.do(chromedp.SendKeys(chromedp.CSS(`#explain [name="headers"]`), "X-Forwarded-Proto: https\nX-Forwarded-Host: "+
+		strings.TrimPrefix(shop, "http://")))
+	s.follow(click("#explain .primary"))
+	s.await(text(".tier-l2 .pill") + ` === "valid"`)
 
 	s.follow(click(`button[value="invalidate-entity"]`))
 	s.await(text("#done") + ` === "All of pages is invalidated."`)

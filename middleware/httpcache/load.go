@@ -117,7 +117,7 @@ func (q *lookup) loadWhole(ctx context.Context, l *load, part *response) (*respo
 	if err == nil && a.state == copying {
 		return res, nil
 	}
-	q.unfillable.add(q.id)
+	q.unfillable.Mark(q.id.hash(), q.table.Core.Mirror.Now()+unfillableFor)
 	if why == besidePart {
 		return part, nil
 	}

@@ -75,24 +75,17 @@ func (q *lookup) obstacle() (detail string) {
 	return ""
 }
 
-// serve reads the entry that s has reached.
-func (q *lookup) serve(
-	s *search, accept func(*response, time.Duration) bool, miss func() (readRequest, bool),
-) (readResult, error) {
-	return q.table.Serve(q.r.Context(), q.id, accept, miss, s.variant(q.spelling))
-}
-
 // hit returns a fresh response from the local tier and how long it stays so, or nil.
 func (q *lookup) hit() (*response, time.Duration) {
 	for s := q.search; ; {
 		var other *response // a variant for other requests
-		result, _ := q.serve(&s, func(res *response, ttl time.Duration) bool {
+		result, _ := q.table.Serve(q.r.Context(), q.id, func(res *response, ttl time.Duration) bool {
 			if !q.selects(res) {
 				other = res
 				return false
 			}
 			return q.allowed(res) && -ttl < q.freshness(res).Grace
-		}, nil)
+		}, nil, s.variant(q.spelling))
 		if result.Outcome == engine.Served {
 			return result.Value, result.TTL
 		}
@@ -113,8 +106,8 @@ func (q *lookup) read(req readRequest) (readResult, error) {
 		req.Verify = req.Refresh
 	}
 	for {
-		result, err := q.serve(&q.search, func(*response, time.Duration) bool { return false },
-			func() (readRequest, bool) { return req, true })
+		result, err := q.table.Serve(q.r.Context(), q.id, func(*response, time.Duration) bool { return false },
+			func() (readRequest, bool) { return req, true }, q.search.variant(q.spelling))
 		res := result.Value
 		if q.loaded || err != nil || res == nil || q.selects(res) {
 			return result, err

@@ -15,7 +15,6 @@ import (
 const (
 	defaultMaxResponseBytes = 4 << 20
 	defaultMaxVariants      = 32
-	defaultLoadTimeout      = 30 * time.Second
 )
 
 // Options configure a [Middleware] or a [Transport]. Only Name is required.
@@ -157,7 +156,6 @@ func (o *Options) validate(localBytes int64) error {
 	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, defaultMaxResponseBytes)
 	o.MaxBytesInFlight = cmp.Or(o.MaxBytesInFlight, max(localBytes, 2*int64(o.MaxResponseBytes)))
 	o.MaxVariants = cmp.Or(o.MaxVariants, defaultMaxVariants)
-	o.LoadTimeout = cmp.Or(o.LoadTimeout, defaultLoadTimeout)
 	o.Scope, o.Vary = slices.Clone(o.Scope), slices.Clone(o.Vary)
 
 	return errors.Join(

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/lamina/lamina/internal/metrics"
@@ -29,7 +28,7 @@ func (a *attempt) worthAskingForWhole() bool {
 	}
 	span, _ := parseContentRange(whole.header.Get("Content-Range"))
 	if conditionsOf(q.r, true) == nil || span.total > int64(q.opts.MaxResponseBytes) || a.load.Shadowed() ||
-		!a.load.Storable() || a.load.NotStored() == metrics.NotAdmitted || q.unfillable.has(q.id) {
+		!a.load.Storable() || a.load.NotStored() == metrics.NotAdmitted || q.unfillable.Marked(q.id.hash(), q.table.Core.Mirror.Now()) {
 		return false
 	}
 	whole.status, whole.part = http.StatusOK, false
@@ -39,34 +38,15 @@ func (a *attempt) worthAskingForWhole() bool {
 		refusal == noFreshness && a.head.status != http.StatusPartialContent && (q.caller.credential == "" || q.trusted)
 }
 
-// recentPages remembers some pages for a while, by their hashes. A page that is lost or mistaken costs
-// a run of the handler, no more.
-type recentPages struct {
-	mu    sync.Mutex // guards until
-	until map[uint64]time.Time
-}
-
+// For so long after a page's whole response could not be stored, it is not asked for again.
 const (
-	maxRecentPages = 4096
-	recentFor      = time.Minute
+	unfillableFor   = time.Minute
+	unfillablePages = 4096
 )
 
 var pageSeed = maphash.MakeSeed()
 
-func (r *recentPages) add(p page) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.until == nil || len(r.until) >= maxRecentPages {
-		r.until = make(map[uint64]time.Time)
-	}
-	r.until[maphash.Comparable(pageSeed, p)] = time.Now().Add(recentFor)
-}
-
-func (r *recentPages) has(p page) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return time.Now().Before(r.until[maphash.Comparable(pageSeed, p)])
-}
+func (p page) hash() uint64 { return maphash.Comparable(pageSeed, p) }
 
 // partVary is added to the Vary of a stored part.
 const partVary = "Range, If-Range"

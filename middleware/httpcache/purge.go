@@ -68,7 +68,7 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 	held := &heldResponse{ResponseWriter: w}
 	out := &writer{client: held, ctx: ctx, header: w.Header(), direct: true}
 	settle := func() error {
-		h.catchUp(ctx)
+		h.table.Core.CatchUpWatchers(ctx)
 		if out.status >= http.StatusBadRequest && ctx.Err() == nil {
 			return nil
 		}
@@ -93,7 +93,7 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 		held.beforeSending = nil
 		_ = held.release() // nothing more can be said to a client that has left
 	}()
-	h.catchUp(ctx)
+	h.table.Core.CatchUpWatchers(ctx)
 	out.serve(h.next, r)
 	if out.status == 0 && !out.hijacked {
 		onStatus()

@@ -14,6 +14,7 @@ import (
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/layer/local"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
@@ -22,8 +23,7 @@ type store struct {
 	opts     Options
 	outbound bool // it belongs to a Transport
 	table    *engine.Table[page, *response]
-	catchUp  func(context.Context) // with the watched databases
-	variant  *keyspace.Dimension   // tells apart the entries of one page
+	variant  *keyspace.Dimension // tells apart the entries of one page
 
 	// trusted says that a response cannot reach the wrong user: it is the same for all, or the key says who asks.
 	trusted bool
@@ -32,7 +32,7 @@ type store struct {
 	credentials, unkeyed fieldname.List
 
 	inFlight   budget
-	unfillable recentPages // whose whole response was fetched after a partial one, and could not be stored
+	unfillable local.RecentKeys // pages whose whole response was fetched after a partial one, and could not be stored
 }
 
 type (
@@ -54,6 +54,7 @@ func (s *store) define(c *cache.Cache) error {
 		return err
 	}
 	s.inFlight.limit = o.MaxBytesInFlight
+	s.unfillable = local.NewRecentKeys(unfillablePages)
 	s.variant = ambient.AsOwn(keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"}), 1)
 	s.dimensions = ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary))
 	s.trusted = o.Public || ambient.HasIdentity(s.dimensions)
@@ -76,7 +77,6 @@ func (s *store) define(c *cache.Cache) error {
 	if !o.NoVerify {
 		def.Diff, def.CanCompare = diff, canCompare
 	}
-	s.catchUp = core.CatchUpWatchers
 	s.table, err = engine.Define(core, def)
 	if err == nil {
 		s.table.SetNaming(s.naming())

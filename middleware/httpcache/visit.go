@@ -117,7 +117,7 @@ func (v *visit) load(ctx context.Context, _ page, l *load) (*response, error) {
 		v.previous = previous
 	}
 	if v.opts.MaxConcurrentLoads > 0 { // nothing tells a slow response from one that never ends
-		defer time.AfterFunc(v.opts.LoadTimeout, l.FreeTurn).Stop()
+		defer time.AfterFunc(v.table.LoadTimeout, l.FreeTurn).Stop()
 	}
 	if conditionsOf(v.r, true) != nil { // loadWhole may follow
 		ctx = v.copyDimensions(ctx)
@@ -127,7 +127,7 @@ func (v *visit) load(ctx context.Context, _ page, l *load) (*response, error) {
 		return res, err
 	}
 	_ = v.run.out.FlushError() // without it, the client waits for the second run too
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), v.opts.LoadTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), v.table.LoadTimeout)
 	defer cancel()
 	return v.loadWhole(ctx, l, res)
 }

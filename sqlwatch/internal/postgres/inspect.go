@@ -17,13 +17,15 @@ func (d *Database) Inspect(ctx context.Context, wants *dialect.Wants, last *dial
 	if last != nil {
 		schema.Covered = last.Covered
 	}
+	unchanged := false // the stamps cannot say so later, since describe may empty the new one
 	err := d.do(ctx, func(s session) error {
 		names := wants.Names()
 		args := []any{quotedNames(names), schema.Covered, wants.Watches()}
 		if err := s.Scan(s.sql("stamp"), args, &schema.Stamp); err != nil {
 			return err
 		}
-		if last != nil && last.Stamp == schema.Stamp {
+		unchanged = last != nil && last.Stamp == schema.Stamp
+		if unchanged {
 			schema = new(*last)
 		} else if err := d.describe(s, wants, names, schema); err != nil {
 			return err
@@ -37,7 +39,7 @@ func (d *Database) Inspect(ctx context.Context, wants *dialect.Wants, last *dial
 	if err != nil {
 		return nil, err
 	}
-	if last != nil && last.Stamp == schema.Stamp && maps.Equal(last.Verified, schema.Verified) {
+	if unchanged && maps.Equal(last.Verified, schema.Verified) {
 		return last, nil
 	}
 	return schema, nil

@@ -146,10 +146,13 @@ LEFT JOIN pg_class root ON root.oid = to_regclass(name) LEFT JOIN pg_namespace n
 ORDER BY place;
 
 -- name: definitions
+-- It notes which tables have any partition, since a plan does not show one that has none.
 -- $1 has the oids of the watched tables, without their partitions. The second column says whether a user's trigger or
 -- rule can write where a statement finds no row: one for each statement, or one that runs before or instead of a write.
 SELECT concat({{template "roles" .}}, ' ', {{template "definitions of tables" .}}, ' ',
     {{template "other definitions" .}}, ' ',
+    (SELECT bit_xor(hashoid(oid)) FROM pg_class WHERE relkind = 'p' AND relpersistence <> 't'
+     AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = pg_class.oid)), ' ',
     (SELECT bit_xor(hashtextextended(concat(oid, relname, relnamespace, relowner, relacl, relrowsecurity,
        relforcerowsecurity, CASE WHEN relkind = 'v' THEN reloptions END, pg_table_is_visible(oid)), 0))
      FROM pg_class WHERE oid = ANY (ids) OR oid >= 16384 AND relkind = 'v' AND relpersistence <> 't')),

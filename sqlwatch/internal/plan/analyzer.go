@@ -142,7 +142,7 @@ func (r *request) admit(d sqltext.Dialect) bool {
 func (r *request) guessEffects() {
 	s := classify(r.tokens)
 	r.Writes = s.Writes || s.Calls
-	r.ChangesSession = namesIn(r.tokens).calls["set_config"]
+	r.ChangesSession = namesIn(r.tokens).calls["set_config"] || makesTemporaryTable(r.tokens)
 }
 
 // remember keeps m, unless the schema has changed since its analysis began.

@@ -8,7 +8,7 @@ type Statement struct {
 	Query   bool   // it is one statement, which seems only to read
 	Several bool   // it holds more than one statement
 	Writes  bool   // it is not a Query, so it may change rows
-	Calls   bool   // it calls a function that may have effects, which only an Analysis can rule out
+	Calls   bool   // it may have other effects, as by calling a function; only an Analysis can rule that out
 
 	// For a lone UPDATE that sets plain columns, Table is its table, after the schema if it names one, and Sets
 	// are those columns.
@@ -27,8 +27,9 @@ func Classify(text string) Statement {
 }
 
 var (
-	queryVerbs = setOf("select with values table")
-	writeWords = setOf("insert update delete merge into")
+	queryVerbs     = setOf("select with values table")
+	temporaryWords = setOf("temp temporary local global pg_temp")
+	writeWords     = setOf("insert update delete merge into")
 
 	// plainCalls stand before a parenthesis in most queries, and have no effect.
 	plainCalls = setOf(`select from where and or not in exists any all some on using join lateral as values over
@@ -59,10 +60,21 @@ func classify(tokens sqltext.Tokens) Statement {
 		}
 	}
 	s.Query = !s.Writes
+	s.Calls = s.Calls || s.Verb == "select" && makesTemporaryTable(tokens)
 	if s.Verb == "update" && single {
 		s.Table, s.Sets = updated(tokens[1:])
 	}
 	return s
+}
+
+// makesTemporaryTable finds SELECT … INTO TEMP, whose table may hide another.
+func makesTemporaryTable(tokens sqltext.Tokens) bool {
+	for i, t := range tokens {
+		if t.Is("into") && temporaryWords[tokens.At(i+1).Text] {
+			return true
+		}
+	}
+	return false
 }
 
 // isPlainCall reports whether the name at i is a keyword, a harmless function, or comes before a list of columns.

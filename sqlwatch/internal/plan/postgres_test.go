@@ -136,7 +136,7 @@ func testRefusals(t *testing.T, f *fixture) {
 		`SELECT query_to_xml($1, true, true, '')`:                        "query_to_xml",
 		`SELECT nextval('counter')`:                                      "nextval",
 		`SELECT current_setting($1)`:                                     "name is computed",
-		`SELECT * FROM missing`:                                          `"missing" does not exist`,
+		`SELECT * FROM missing`:                                          "SQLSTATE 42P01",
 		`SELECT 'open`:                                                   "not closed",
 		`SELECT 1; SELECT 2`:                                             "several statements",
 		`SHOW search_path`:                                               "not a query",
@@ -151,6 +151,9 @@ func testRefusals(t *testing.T, f *fixture) {
 		if a := f.analyze(t, text); !strings.Contains(a.Refusal, cause) {
 			t.Errorf("%.80s: %s; want a refusal with %q", text, a, cause)
 		}
+	}
+	if a := f.analyze(t, `SELECT 1 FROM icons WHERE id = 'secret'`); a.Refusal == "" || strings.Contains(a.Refusal, "secret") {
+		t.Errorf("a bad literal gave the refusal %q", a.Refusal)
 	}
 }
 
@@ -192,10 +195,11 @@ func testColumns(t *testing.T, f *fixture) {
 func testEffects(t *testing.T, f *fixture) {
 	for text, want := range map[string]string{
 		`SELECT concat(url, id), to_json(id), twice(id) FROM icons WHERE url <> 'known'`: "twice(integer)",
-		`SELECT now()`:         "clock",
-		`SELECT CURRENT_DATE`:  "clock",
-		`SELECT 'today'::date`: "clock",
-		`SELECT random()`:      "volatile",
+		`SELECT 1 INTO TEMP users`:                                         "refused writes session",
+		`SELECT now()`:                                                     "clock",
+		`SELECT CURRENT_DATE`:                                              "clock",
+		`SELECT 'today'::date`:                                             "clock",
+		`SELECT random()`:                                                  "volatile",
 		`SELECT id FROM icons TABLESAMPLE SYSTEM (50)`:                     "volatile",
 		`SELECT id FROM icons FOR NO KEY UPDATE`:                           "locks",
 		`SELECT pg_advisory_lock(1)`:                                       "refused locks volatile",

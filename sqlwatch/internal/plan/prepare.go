@@ -84,14 +84,20 @@ func (s Session) aside(ctx context.Context, undo *string, f func() error) (failu
 	return failure, err
 }
 
-// fail refuses a statement that the database would not plan.
+// fail refuses a statement that the database would not plan. The database's message is left out, since it may quote
+// a literal. The statement's own error usually says the same.
 func (r *request) fail(cause error) {
-	r.refuse("", "the database could not plan it: %v", cause)
+	var state string
+	var coded interface{ SQLState() string }
+	if errors.As(cause, &coded) {
+		state = coded.SQLState()
+		r.refuse("", "the database could not plan it: SQLSTATE %s", state)
+	}
+	r.refuse("", "the database could not plan it")
 	r.guessEffects()
 
 	// Errors of these classes are in the statement, or in its rights. Others, such as a timeout, may pass.
-	var coded interface{ SQLState() string }
-	lasting := errors.As(cause, &coded) && setOf("0A 22 23 3F 42")[fmt.Sprintf("%.2s", coded.SQLState())]
+	lasting := setOf("0A 22 23 3F 42")[state[:min(2, len(state))]]
 	r.temporary = r.temporary || !lasting
 }
 

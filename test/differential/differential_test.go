@@ -16,9 +16,10 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the seed of the first schema; each next one has the next")
-	minReads  = flag.Int("reads", 0, "go on to more schemas until this many reads have been checked")
-	writes    = flag.Int("writes", 24, "the number of writes to each schema")
+	firstSeed  = flag.Uint64("seed", 1, "the seed of the first schema; each next one has the next")
+	minReads   = flag.Int("reads", 0, "go on to more schemas until this many reads have been checked")
+	onlyShapes = flag.String("shapes", "", "use only the shapes whose text holds this, each several times")
+	writes     = flag.Int("writes", 24, "the number of writes to each schema")
 )
 
 // explore runs at least two worlds, which take turns with the drivers.

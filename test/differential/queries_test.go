@@ -3,6 +3,7 @@ package differential
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -16,8 +17,9 @@ import (
 //
 // No result depends on the order in which the database finds rows.
 type shape struct {
-	text string
-	on   func(*table) bool // the table to take for a, if not any
+	text   string
+	on     func(*table) bool // the table to take for a, if not any
+	member bool              // it runs under row security
 }
 
 func isBusy(t *table) bool        { return t.busy }
@@ -96,7 +98,7 @@ var postgresShapes = []shape{
 	{text: `SELECT id, v FROM {a} WHERE id = next_id(?id)`},
 	{text: `SELECT id, v FROM {a} WHERE k = ?n::numeric`},
 	{text: `SELECT id, v FROM {a} WHERE k = ?n::numeric::int`},
-	{text: `SELECT id, v FROM {a} WHERE s::varchar(1) = ?s::varchar(1)`},
+	{text: `SELECT id, v FROM {a} WHERE s::citext = ?s`},
 	{text: `SELECT id, v FROM {a} WHERE s::text = ?s COLLATE nocase`},
 	{text: `SELECT id, v FROM {a} WHERE k IS NOT DISTINCT FROM nullif(?k, 1)`},
 	{text: `SELECT id, v FROM {a} x (k, owner, p, q, id) WHERE id = ?k`},
@@ -118,11 +120,10 @@ var postgresShapes = []shape{
 	{text: `SELECT id, v FROM {a} WHERE p = ANY (ARRAY(SELECT id FROM {b} y WHERE {fix y}))`},
 }
 
-// memberShapes run under row security.
 var memberShapes = []shape{
-	{text: `SELECT id, v FROM {a}`, on: isSecured},
-	{text: pair + `{a} x JOIN {b} y ON y.id = x.p`, on: isSecured},
-	{text: pair + `{a}_view x JOIN {q} y ON y.id = x.q WHERE x.k = ?k`, on: isSecured},
+	{text: `SELECT id, v FROM {a}`, on: isSecured, member: true},
+	{text: pair + `{a} x JOIN {b} y ON y.id = x.p`, on: isSecured, member: true},
+	{text: pair + `{a}_view x JOIN {q} y ON y.id = x.q WHERE x.k = ?k`, on: isSecured, member: true},
 }
 
 var (
@@ -154,19 +155,16 @@ func (r read) String() string {
 
 // reads returns a few reads of each shape.
 func (g *generator) reads() (reads []read) {
-	for _, s := range portableShapes {
-		reads = append(reads, g.readsOf(s)...)
+	shapes := portableShapes
+	if !g.sqlite {
+		shapes = slices.Concat(portableShapes, postgresShapes, memberShapes)
 	}
-	if g.sqlite {
-		return reads
+	if *onlyShapes != "" {
+		shapes = slices.Repeat(shapes, 5)
 	}
-	for _, s := range postgresShapes {
-		reads = append(reads, g.readsOf(s)...)
-	}
-	for _, s := range memberShapes {
-		for _, r := range g.readsOf(s) {
-			r.member = g.owner()
-			reads = append(reads, r)
+	for _, s := range shapes {
+		if strings.Contains(s.text, *onlyShapes) {
+			reads = append(reads, g.readsOf(s)...)
 		}
 	}
 	return reads
@@ -203,6 +201,9 @@ func (g *generator) readsOf(s shape) (reads []read) {
 		r := read{text: text}
 		for _, kind := range kinds {
 			r.args = append(r.args, g.argument(kind))
+		}
+		if s.member {
+			r.member = g.owner()
 		}
 		reads = append(reads, r)
 	}

@@ -184,7 +184,6 @@ func (w *world) run(writes int, sum *tally) {
 		}
 		if i%4 == 1 {
 			w.applyDuringSnapshot(next)
-			sum.reads++
 		} else {
 			must(w.t, w.apply(next))
 		}
@@ -235,14 +234,15 @@ func execute(ctx context.Context, db *sql.DB, statements []string) error {
 // applyDuringSnapshot makes a write between a load's snapshot and its query. What that load returns is old, and the
 // next read must not get it.
 func (w *world) applyDuringSnapshot(next write) {
-	i := w.IntN(len(w.reads))
-	for w.reads[i].member != 0 || !strings.Contains(w.reads[i].text, next.table.name) {
-		i = w.IntN(len(w.reads))
-	}
-	if strings.HasPrefix(next.statements[0], "TRUNCATE") {
-		must(w.t, w.apply(next)) // it would wait for the snapshot's lock
+	order := w.Perm(len(w.reads))
+	at := slices.IndexFunc(order, func(i int) bool {
+		return w.reads[i].member == 0 && strings.Contains(w.reads[i].text, next.table.name)
+	})
+	if at < 0 || strings.HasPrefix(next.statements[0], "TRUNCATE") { // which would wait for the snapshot's lock
+		must(w.t, w.apply(next))
 		return
 	}
+	i := order[at]
 	taken, written := make(chan struct{}), make(chan struct{})
 	during := func() {
 		close(taken)

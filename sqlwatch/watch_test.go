@@ -17,6 +17,7 @@ import (
 	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cache/cachetest"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/internal/testserver"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 )
@@ -42,6 +43,7 @@ type site struct {
 	t     *testing.T
 	db    *sql.DB
 	store *memory.Store
+	lag   time.Duration
 }
 
 func (s site) must(err error) {
@@ -66,7 +68,7 @@ type build struct {
 
 func (s site) declare(opts Options) build {
 	c := cachetest.New(s.t, cache.Config{
-		Backend: s.store.Open(), MaxStaleness: time.Hour, Logger: slog.New(slog.DiscardHandler),
+		Backend: s.store.Open(), MaxStaleness: time.Hour, ReplicaLag: s.lag, Logger: slog.New(slog.DiscardHandler),
 	})
 	opts.Dialect = Postgres
 	w, err := New(c, s.db, opts)
@@ -148,6 +150,7 @@ func TestWatching(t *testing.T) {
 	run("keys", testKeys)
 	run("tags", testTags)
 	run("definitions", testDefinitions)
+	run("definitions on a replica", testLateDefinitions)
 	run("busy", testBusy)
 	run("owner", testOwner)
 	run("mistakes", testMistakes)
@@ -227,6 +230,21 @@ func testDefinitions(t *testing.T, s site) {
 	s.must(b.Sync(t.Context()))
 	if !b.catalog().Diverts {
 		t.Error("a rule does not count as diverting writes")
+	}
+}
+
+// A replica may go on for a while with the old view, and what was planned there must not last.
+func testLateDefinitions(t *testing.T, s site) {
+	s.lag = 500 * time.Millisecond
+	b := s.start(Options{})
+	version := b.catalog().Version
+	dropped := b.core.Metrics.Meter.Invalidations[metrics.TargetTag].Load()
+	s.exec("CREATE OR REPLACE VIEW names AS SELECT state AS name FROM projects")
+	began := time.Now()
+	s.must(b.Sync(t.Context()))
+	if time.Since(began) < s.lag || b.catalog().Version < version+2 ||
+		b.core.Metrics.Meter.Invalidations[metrics.TargetTag].Load() == dropped {
+		t.Error("the analyses and results were not dropped again after ReplicaLag")
 	}
 }
 

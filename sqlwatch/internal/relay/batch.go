@@ -23,6 +23,8 @@ type batch struct {
 	changed []string // the tables that have more than rows of the kind CaughtUp
 	tags    []string
 
+	redefined bool // it stands for a change to the definitions, and has no rows
+
 	epoch   string
 	to      dialect.Cursor
 	receipt dialect.Receipt // empty if it was read in an outage, and its rows will be read again

@@ -34,7 +34,6 @@ type checker struct {
 	checked  *dialect.Wants
 	schema   *dialect.Schema
 	coverage dialect.Coverage
-	version  uint64
 	recorded string // the epoch in which the schema's fingerprints were recorded
 }
 
@@ -75,8 +74,11 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	r.checked, r.schema = wants, schema
 	r.coverage = wants.Coverage(schema, r.Namer)
 	r.recorded = ""
-	r.version++
+	r.version.Add(1)
 	r.publish()
+	if before.Definitions != "" && before.Definitions != r.coverage.Definitions && len(r.coverage.Tables) > 0 {
+		r.repeatDefinitions()
+	}
 
 	// Until now this instance made tags that no longer fit, even if another had noticed and dropped the table's entries.
 	// So they are dropped again. If the backend is out, the cache's own queue delivers this.
@@ -95,6 +97,31 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 		if !slices.Contains(before.Unwatched, table) {
 			r.Log.Warn("sqlwatch: a table is not watched, so queries of it are not cached; "+dialect.Advice, "table", table)
 		}
+	}
+}
+
+// repeatDefinitions makes up for replicas that still have the old definitions. Once they have the new ones, this
+// instance drops its analyses, and the results that it has made by them.
+func (r *Relay) repeatDefinitions() {
+	b := newBatch(&dialect.Batch{Head: r.head}, r.Namer)
+	for _, t := range r.coverage.Tables {
+		b.tables = append(b.tables, t.Label)
+	}
+	b.changed = b.tables
+	b.tags = []string{r.catalogTag(r.head.Epoch)}
+	b.redefined = true
+	r.enqueue(b)
+}
+
+// renewVersion gives the catalog another version. Any goroutine may call it.
+func (r *Relay) renewVersion() {
+	r.publishing.Lock()
+	defer r.publishing.Unlock()
+	if last := r.view.Load(); last != nil {
+		view := *last
+		view.Catalog = new(*view.Catalog)
+		view.Catalog.Version = r.version.Add(1)
+		r.view.Store(&view)
 	}
 }
 
@@ -125,10 +152,12 @@ func (r *Relay) publish() {
 		keys = append(keys, r.Cache.TagKey(rowtag.Database(epoch)), r.Cache.TagKey(r.catalogTag(epoch)))
 	}
 	r.sight.Follow(keys)
+	r.publishing.Lock()
+	defer r.publishing.Unlock()
 	r.view.Store(&View{
 		Epoch: r.head.Epoch, Tag: rowtag.Database(r.head.Epoch), Kinds: r.coverage.Kinds,
 		Catalog: &catalog.Catalog{
-			Version: r.version, Tag: r.catalogTag(r.head.Epoch), Tables: r.coverage.Tables,
+			Version: r.version.Load(), Tag: r.catalogTag(r.head.Epoch), Tables: r.coverage.Tables,
 			Diverts: r.schema.Diverts, Database: r.schema.Database, Standbys: r.standbys(),
 		},
 	})

@@ -96,6 +96,9 @@ func (r *Relay) repeat(ctx context.Context) error {
 	if err := r.awaitReplicas(b); err != nil {
 		return err
 	}
+	if b.redefined {
+		r.renewVersion()
+	}
 	// A delete that is queued for one node must not hold up later batches. The rows stay until it is delivered.
 	if err := r.invalidate(b.tags); failed(err) {
 		return err

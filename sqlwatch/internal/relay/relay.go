@@ -66,11 +66,14 @@ type Relay struct {
 	status   status
 
 	wants  atomic.Pointer[dialect.Wants] // nil until Start has accepted some
-	view   atomic.Pointer[View]
-	used   atomic.Bool // tags were asked for since the last turn
+	used   atomic.Bool                   // tags were asked for since the last turn
 	asleep atomic.Bool
 	fleet  atomic.Int64 // the number of relays that take turns
 	sight  sight
+
+	publishing sync.Mutex // guards writes to view
+	view       atomic.Pointer[View]
+	version    atomic.Uint64 // of the catalog
 
 	asked    chan struct{} // says that next is set
 	notes    *queue        // batches that the other relays have not been told of

@@ -28,7 +28,8 @@ func (a *attempt) worthAskingForWhole() bool {
 	}
 	span, _ := parseContentRange(whole.header.Get("Content-Range"))
 	if conditionsOf(q.r, true) == nil || span.total > int64(q.opts.MaxResponseBytes) || a.load.Shadowed() ||
-		!a.load.Storable() || a.load.NotStored() == metrics.NotAdmitted || q.unfillable.Marked(q.id.hash(), q.table.Core.Mirror.Now()) {
+		!a.load.Storable() || a.load.NotStored() == metrics.NotAdmitted ||
+		q.unfillable.Marked(q.id.hash(), q.table.Core.Mirror.Now()) {
 		return false
 	}
 	whole.status, whole.part = http.StatusOK, false

@@ -36,9 +36,16 @@ func waysToWrite(s *site, db *sql.DB) map[string]func(name string) {
 		}
 	}
 	ways := map[string]func(string){
-		"Exec":        func(name string) { must(db.Exec(rename, name)) },
-		"RETURNING":   func(name string) { must(text(ctx, db, rename+" RETURNING id", name)) },
-		"BEGIN":       onConn("BEGIN", "END"),
+		"Exec":      func(name string) { must(db.Exec(rename, name)) },
+		"RETURNING": func(name string) { must(text(ctx, db, rename+" RETURNING id", name)) },
+		"BEGIN":     onConn("BEGIN", "END"),
+		"COMMIT in a string": func(name string) {
+			conn := must(db.Conn(ctx))
+			defer conn.Close()
+			must(conn.ExecContext(ctx, "BEGIN"))
+			must(conn.ExecContext(ctx, "SELECT 1; COMMIT; SELECT 2"))
+			must(conn.ExecContext(ctx, rename, name))
+		},
 		"two at once": func(name string) { must(db.Exec(`SELECT 1; UPDATE users SET name = '` + name + `' WHERE id = 1`)) },
 		"Query": func(name string) {
 			rows := must(db.Query(rename, name))
@@ -57,6 +64,14 @@ func waysToWrite(s *site, db *sql.DB) map[string]func(name string) {
 		},
 	}
 	if !s.isPostgres() {
+		ways["after SQLite has rolled back"] = func(name string) {
+			conn := must(db.Conn(ctx))
+			defer conn.Close()
+			must(conn.ExecContext(ctx, "BEGIN IMMEDIATE"))
+			_, err := conn.ExecContext(ctx, `INSERT OR ROLLBACK INTO users (id, name) VALUES (1, 'Twin')`)
+			wantMention(s.t, err, "UNIQUE")
+			must(conn.ExecContext(ctx, rename, name))
+		}
 		ways["RELEASE"] = onConn("SAVEPOINT a", "RELEASE a")
 		return ways
 	}

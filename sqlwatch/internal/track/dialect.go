@@ -1,6 +1,7 @@
 package track
 
 import (
+	"context"
 	"strings"
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
@@ -17,7 +18,8 @@ type Dialect struct {
 	// words says how its text is split.
 	words sqltext.Dialect
 
-	newAnalyzer func(func() *catalog.Catalog) *plan.Analyzer
+	inTransaction func(context.Context, plan.Conn) (bool, error)
+	newAnalyzer   func(func() *catalog.Catalog) *plan.Analyzer
 }
 
 // isSQLite reports whether every transaction has a snapshot, and statements that overlap share one.
@@ -39,8 +41,9 @@ var resultSettings = []string{
 
 // Postgres is the dialect of PostgreSQL. A setting with a dot in its name is an extension's.
 var Postgres = &Dialect{
-	words:       sqltext.Postgres,
-	newAnalyzer: plan.NewPostgres,
+	words:         sqltext.Postgres,
+	newAnalyzer:   plan.NewPostgres,
+	inTransaction: postgresInTransaction,
 	settings: `
 SELECT pg_catalog.lower(name), setting FROM pg_catalog.pg_settings
 WHERE pg_catalog.lower(name) IN ('` + strings.Join(resultSettings, "', '") + `')
@@ -61,7 +64,28 @@ SELECT 'temporary tables', CAST(count(*) AS TEXT) FROM temp.sqlite_master
 UNION ALL SELECT 'database ' || name, ':' || file FROM pragma_database_list WHERE name NOT IN ('main', 'temp')
 UNION ALL SELECT 'case_sensitive_like', CAST('a' LIKE 'A' AS TEXT)
 UNION ALL SELECT 'read_uncommitted', CAST(read_uncommitted AS TEXT) FROM pragma_read_uncommitted`,
-	server:      `SELECT '` + databaseRow + `', file FROM pragma_database_list WHERE name = 'main'`,
-	words:       sqltext.SQLite,
-	newAnalyzer: plan.NewSQLite,
+	server:        `SELECT '` + databaseRow + `', file FROM pragma_database_list WHERE name = 'main'`,
+	words:         sqltext.SQLite,
+	newAnalyzer:   plan.NewSQLite,
+	inTransaction: sqliteInTransaction,
+}
+
+// postgresInTransaction makes a setting that lasts until the transaction's end, and looks whether it is still there.
+// Unlike a query, that takes no snapshot. In a transaction that has failed, it fails too.
+func postgresInTransaction(ctx context.Context, conn plan.Conn) (bool, error) {
+	const setLocal = "SET LOCAL lamina.in_transaction = 'on'; SHOW lamina.in_transaction" // alone, it would log a warning
+	if err := conn.Exec(ctx, setLocal); err != nil {
+		return false, err
+	}
+	rows, err := conn.Query(ctx, "SHOW lamina.in_transaction")
+	return len(rows) == 1 && rows[0][0] == "on", err
+}
+
+// sqliteInTransaction begins a transaction that takes no lock, which SQLite refuses within another.
+func sqliteInTransaction(ctx context.Context, conn plan.Conn) (bool, error) {
+	err := conn.Exec(ctx, "BEGIN DEFERRED; COMMIT")
+	if err != nil && strings.Contains(err.Error(), "within a transaction") {
+		return true, nil
+	}
+	return false, err
 }

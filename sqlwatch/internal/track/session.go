@@ -27,7 +27,7 @@ type Session struct {
 
 	tx      *transaction // nil outside one
 	altered bool         // a definition may have changed since the last CatchUp
-	maybeTx bool         // a string of several statements may have left one open
+	maybeTx bool         // whether one is open is in doubt
 	inGate  bool         // it holds Config.Gate
 
 	// On SQLite, a statement shares the snapshot of any that has not ended.
@@ -149,7 +149,8 @@ func onlyBusy(known *catalog.Catalog, table, columns []string) bool {
 // After is called once for each Before, when the statement has ended and its rows are closed. rows is the
 // number that it changed, or Uncounted. If it has committed a change, After returns when the cache has that.
 func (s *Session) After(ctx context.Context, st *Statement, rows int64, err error) {
-	if s.Note(st, rows, err) {
+	committed := s.Note(st, rows, err)
+	if s.askIfInTransaction(ctx) || committed {
 		s.CatchUp(ctx)
 	}
 }
@@ -166,7 +167,7 @@ func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 		defer s.LeaveGate()
 		s.unended--
 	}
-	if errors.Is(err, driver.ErrSkip) || errors.Is(err, driver.ErrBadConn) {
+	if errors.Is(err, driver.ErrSkip) {
 		return false // it was not sent
 	}
 	s.altered = s.altered || st.alters
@@ -175,10 +176,6 @@ func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 		s.forgetSettings()
 	default:
 		s.set(st.load, st.settings)
-	}
-	if st.Several {
-		s.followSeveral(st, err)
-		return true
 	}
 	if s.followTransaction(st, err) {
 		return true
@@ -193,7 +190,7 @@ func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 	if s.tx != nil {
 		s.tx.wrote = true
 	}
-	return s.tx == nil
+	return s.tx == nil || s.maybeTx
 }
 
 // wasRejected reports whether PostgreSQL itself failed the statement. After any other error it may have committed.
@@ -216,6 +213,8 @@ func (s *Session) Unseen(ctx context.Context) {
 	if s.tx != nil {
 		s.tx.wrote = true
 	}
+	s.maybeTx = true
+	s.askIfInTransaction(ctx)
 	s.CatchUp(ctx)
 }
 
@@ -225,6 +224,3 @@ func (s *Session) PrepareFailed() {
 		s.tx.failed = true
 	}
 }
-
-// Reused is called when the connection is taken from its pool again.
-func (s *Session) Reused() { s.maybeTx = false }

@@ -11,7 +11,7 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
-// A silentConn has no settings, and cannot plan.
+// A silentConn has no settings, cannot plan, and says that no transaction is open.
 type silentConn struct{}
 
 func (silentConn) Exec(context.Context, string) error { return nil }
@@ -41,14 +41,14 @@ func TestWhenToCatchUp(t *testing.T) {
 			"begin | delete from t | !commit -- lost",
 			"begin | delete from t | !commit and chain | delete from t | !commit and no chain | !delete from t",
 			"begin | delete from t | prepare transaction 'a' | !commit prepared 'a'",
-			"!begin; delete from t | !commit",
-			"begin | !delete from t; commit | !delete from t",
+			"begin | delete from t; delete from t | !commit",
+			"begin | !delete from t; commit; select 1 | !delete from t",
 			"!!alter table t add b int | !delete from t | begin | drop view v | !!commit",
 			"select set_config('a.b', 'c', true) | begin | select audit() | !commit",
 		},
 		SQLite: {
 			"savepoint a | savepoint b | savepoint a | delete from t | release a | release b | !release A",
-			"begin | delete from t | commit -- lost | !commit",
+			"begin | delete from t | !delete from t -- lost | !delete from t",
 			"pragma foreign_keys = on | !replace into t values (1)",
 		},
 	} {

@@ -39,7 +39,7 @@ const (
 	releasesSavepoint
 	setsTransaction
 	importsSnapshot
-	mayBegin // it is one of several statements that may leave a transaction open
+	mayBeginOrEnd // it is several statements, and one of them may do either
 )
 
 const maxRememberedText = 16 << 10
@@ -126,16 +126,9 @@ func controlOf(tokens sqltext.Tokens) control {
 	return noControl
 }
 
-// controlOfSeveral does not go by END, which also closes the body of a trigger or a function.
 func controlOfSeveral(tokens sqltext.Tokens) control {
-	last := slices.DeleteFunc(tokens.Cut(";"), func(s sqltext.Tokens) bool { return len(s) == 0 })
-	if len(last) > 0 && !last[len(last)-1].At(0).Is("end") {
-		if c := controlOf(last[len(last)-1]); c == commits || c == aborts {
-			return commits
-		}
-	}
-	if has(tokens, "begin", "start", "savepoint", "chain") {
-		return mayBegin
+	if has(tokens, "begin", "start", "savepoint", "commit", "end", "rollback", "abort", "release", "prepare") {
+		return mayBeginOrEnd
 	}
 	return noControl
 }

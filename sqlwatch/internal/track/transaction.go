@@ -3,6 +3,7 @@ package track
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/lamina/lamina/internal/instance"
 )
@@ -74,7 +75,7 @@ func (s *Session) end(commit bool) bool {
 	return commit && (tx == nil || tx.wrote)
 }
 
-// InTransaction corrects the session, for a driver that knows whether a transaction is open.
+// InTransaction corrects the session, once it is known whether a transaction is open.
 // It reports whether a change may have been committed.
 func (s *Session) InTransaction(open bool) (committed bool) {
 	s.maybeTx = false
@@ -89,8 +90,13 @@ func (s *Session) InTransaction(open bool) (committed bool) {
 
 // followTransaction notes what a statement did to the transaction, and reports whether it committed a change.
 func (s *Session) followTransaction(st *Statement, err error) (committed bool) {
+	if st.control == mayBeginOrEnd {
+		s.maybeTx = true
+		return true
+	}
 	if err != nil && s.t.cfg.Dialect.isSQLite() {
-		return false // there an error leaves the transaction as it was, even that of a commit
+		s.maybeTx = s.maybeTx || s.tx != nil // most errors leave it open, even a commit's, and some roll it back
+		return false
 	}
 	switch st.control {
 	case commits, aborts:
@@ -150,14 +156,16 @@ func (s *Session) followSavepoint(st *Statement) (committed bool) {
 	return s.tx.savepoints == 0 && s.end(true)
 }
 
-// followSeveral notes what a string of statements may have done to the transaction.
-func (s *Session) followSeveral(st *Statement, err error) {
-	switch {
-	case st.control == commits && err == nil:
-		s.end(true)
-	case s.tx != nil:
-		s.tx.wrote = true
-	case st.control != noControl:
-		s.maybeTx = true
+// askIfInTransaction asks the database whether a transaction is open, if that is in doubt. The doubt stays
+// until there is an answer. It reports whether a change may have been committed.
+func (s *Session) askIfInTransaction(ctx context.Context) (committed bool) {
+	if !s.maybeTx || s.unended > 0 {
+		return false
 	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askPatience)
+	defer cancel()
+	open, err := s.t.cfg.Dialect.inTransaction(ctx, s.conn)
+	return err == nil && s.InTransaction(open)
 }
+
+const askPatience = 5 * time.Second

@@ -165,7 +165,6 @@ func (c *Conn) Ping(ctx context.Context) error {
 
 // ResetSession implements driver.SessionResetter.
 func (c *Conn) ResetSession(ctx context.Context) error {
-	c.session.Reused()
 	if resetter, ok := c.inner.(driver.SessionResetter); ok {
 		return resetter.ResetSession(ctx)
 	}

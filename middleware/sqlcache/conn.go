@@ -36,27 +36,18 @@ func (c *conn) giveBack() {
 	c.loan = nil
 }
 
-// onLoan runs f on a real connection. One that turns out to be dead is replaced, unless something has
-// already been done on it: database/sql's own retries would only meet more of the pool's dead ones.
+// onLoan runs f on a real connection. If that turns out to be dead, database/sql decides whether to try again.
 func onLoan[T any](ctx context.Context, c *conn, f func(*loan) (T, error)) (result T, err error) {
-	for tries := 1; ; tries++ {
-		if err := c.borrow(ctx); err != nil {
-			return result, err
-		}
-		result, err = f(c.loan)
-		if !errors.Is(err, driver.ErrBadConn) {
-			c.loan.used = c.loan.used || !errors.Is(err, errNotRun)
-			return result, err
-		}
-		c.loan.broken = true
-		if c.loan.used || tries > maxDeadConnections {
-			return result, err
-		}
-		c.giveBack()
+	if err := c.borrow(ctx); err != nil {
+		return result, err
 	}
+	result, err = f(c.loan)
+	if errors.Is(err, driver.ErrBadConn) {
+		c.loan.broken = true
+		c.h.pool.suspectAll()
+	}
+	return result, err
 }
-
-const maxDeadConnections = 100
 
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
 	r := read{conn: c, text: query, args: args}
@@ -115,7 +106,6 @@ func (c *conn) WithDriverConn(ctx context.Context, f func(driverConn any) error)
 	if err := c.borrow(ctx); err != nil {
 		return err
 	}
-	c.loan.used = true
 	return c.loan.WithDriverConn(ctx, f)
 }
 

@@ -40,6 +40,7 @@ type trackedConn interface {
 type pool struct {
 	db *sql.DB
 
+	suspects atomic.Int64           // how many of the next connections to ping first
 	baseline atomic.Pointer[string] // of the connection that was last given back unaltered
 
 	// A program with one connection may set that up, or begin a transaction on it, through the pool. So while any
@@ -53,13 +54,31 @@ type pool struct {
 type loan struct {
 	trackedConn
 	lent   *sql.Conn
-	used   bool // something of the service's has run on it
 	broken bool
 }
 
 var errNotTracked = errors.New("sqlcache: field DB is not a watcher's handle; make it from the connector of Track")
 
+// suspectAll is called when a connection has died. The idle ones have probably died with it, and database/sql,
+// which makes its last try on a new connection, would get one of those.
+func (p *pool) suspectAll() { p.suspects.Store(int64(p.db.Stats().Idle)) }
+
 func (p *pool) borrow(ctx context.Context) (*loan, error) {
+	for {
+		l, err := p.take(ctx)
+		if err != nil || p.suspects.Load() <= 0 {
+			return l, err
+		}
+		p.suspects.Add(-1)
+		if l.Ping(ctx) == nil {
+			return l, nil
+		}
+		l.broken = true
+		p.giveBack(l)
+	}
+}
+
+func (p *pool) take(ctx context.Context) (*loan, error) {
 	lent, err := p.db.Conn(ctx)
 	if err != nil {
 		return nil, err

@@ -157,9 +157,10 @@ func TestAPoolOfOneKeepsItsSessionState(t *testing.T) {
 		db.SetMaxOpenConns(1)
 		for _, statements := range [][]string{
 			{"BEGIN", `UPDATE users SET name = 'Other'`, "ROLLBACK"},
+			{"BEGIN; SELECT 1", `UPDATE users SET name = 'Other'`, "ROLLBACK"},
 			{"SELECT 1", `CREATE TEMP TABLE users AS SELECT 1 AS id, 'Other' AS name`, "DROP TABLE users"},
 		} {
-			if s.driver == "pgx" && statements[0] == "BEGIN" {
+			if s.driver == "pgx" && strings.HasPrefix(statements[0], "BEGIN") {
 				continue // pgx drops a connection that is put back in a transaction
 			}
 			db.wantTwice(true, "Ada", nameOf, 1)
@@ -347,6 +348,13 @@ func TestDeadConnectionsAreReplaced(t *testing.T) {
 	must(s.outside.Exec(`SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'doomed'`))
 	must(text(t.Context(), db, nameOf, 1))
 	db.wantTwice(true, "Ada", nameOf, 1)
+
+	// lib/pq also reports a bad connection after the statement has run, and database/sql tries three times.
+	must(s.outside.Exec(`CREATE SEQUENCE runs`))
+	if _, err := db.Exec(`SELECT nextval('runs'), pg_terminate_backend(pg_backend_pid()), pg_sleep(60)`); err == nil {
+		t.Error("a statement that ends its connection succeeded")
+	}
+	wantEqual(t, "at most three runs", must(text(t.Context(), s.outside, `SELECT last_value <= 3 FROM runs`)), "true")
 }
 
 func TestSQLCacheRefusesBadOptions(t *testing.T) {

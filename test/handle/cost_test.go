@@ -94,6 +94,10 @@ func TestRoundTrips(t *testing.T) {
 	wantCost("a write to no row", 1, 0, func(int) { must(m.db.Exec(`DELETE FROM notes WHERE id = 0`)) })
 	wantCost("a write to a Busy column", 1, 0, func(i int) { must(m.db.Exec(`UPDATE users SET seen = $1 WHERE id = 1`, i)) })
 	wantCost("a query outside a load", 1, 0, func(int) { must(text(t.Context(), m.db, nameOf, 1)) })
+	wantCost("a new query that may call a function that writes", 2, 1, func(i int) {
+		must(text(t.Context(), m.db, fmt.Sprintf(`SELECT pg_size_pretty(%d::bigint)`, i)))
+	})
+	wantCost("one that is known not to", 1, 0, func(int) { must(text(t.Context(), m.db, `SELECT pg_size_pretty(1::bigint)`)) })
 	wantCost("a transaction that only reads", 3, 0, func(int) {
 		tx := must(m.db.Begin())
 		must(text(t.Context(), tx, nameOf, 1))

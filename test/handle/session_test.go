@@ -3,6 +3,7 @@ package handle_test
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"testing"
 	"time"
 
@@ -103,6 +104,17 @@ func TestWhatIsSetOnConnectingIsTheBaseline(t *testing.T) {
 	other.wantStored("Other")
 	in.change(`UPDATE other.users SET name = 'Another'`)
 	other.want("Another")
+
+	// What a hook sets for each caller is not.
+	type pathKey struct{}
+	hooked := in.track(s.location, stdlib.OptionResetSession(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, fmt.Sprint(`SET search_path = `, ctx.Value(pathKey{})))
+		return err
+	}))
+	check(hooked.Ping())
+	in.probe(func(ctx context.Context) (string, error) {
+		return text(context.WithValue(ctx, pathKey{}, "other"), hooked, nameOf, 1)
+	}).wantNotStored("Another", "did not set: search_path")
 
 	in.nameFrom(in.track(newSite(t, "pgx").location)).wantNotStored("Ada", "another database")
 }

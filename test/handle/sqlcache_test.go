@@ -76,6 +76,8 @@ func TestAHitCannotBeToldFromTheDatabasesAnswer(t *testing.T) {
 		check(a.watcher.Sync(t.Context()))
 		first, second := a.cached(sqlcache.Options{}), b.cached(sqlcache.Options{})
 		second.wantTwice(true, "Ada", nameOf, 1)
+		_, _ = text(t.Context(), first, nameOf) // a call that lacks its argument says nothing of the next
+		first.wantTwice(true, "Ada", nameOf, int16(1))
 		for name, script := range s.scripts() {
 			want := script(t.Context(), s.outside)
 			hits := 0

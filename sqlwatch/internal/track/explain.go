@@ -11,8 +11,9 @@ import (
 // An Explanation says what a load's result would depend on if it ran a statement.
 type Explanation struct {
 	metrics.Statement
-	analysis *plan.Analysis
-	args     []any
+	analysis   *plan.Analysis
+	remembered bool // the analysis holds for the next call too
+	args       []any
 }
 
 // Uses returns the views and functions that the statement uses.
@@ -37,6 +38,7 @@ func (s *Session) Explain(ctx context.Context, text string, args []any) (e Expla
 		r = foreignRewriter
 	default:
 		e.analysis, r, err = s.analyze(ctx, nil, sent, args)
+		e.remembered = s.t.analyzer.Known(s.key(), sent) != nil
 	}
 	e.Statement = record{text, e.analysis, r}.statement()
 	e.args = args
@@ -51,6 +53,8 @@ func (s *Session) Judge(ctx context.Context, text string, args []any) (_ metrics
 	switch {
 	case err != nil || a == nil:
 		return e.Statement, err == nil, err
+	case e.Refusal != "" && !e.remembered: // as when SQLite was given the wrong arguments
+		return e.Statement, false, nil
 	case a.Locks:
 		e.Refusal = "it takes locks"
 	case a.Clock:

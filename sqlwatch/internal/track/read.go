@@ -108,9 +108,15 @@ func (s *Session) beforeQuery(ctx context.Context, st *Statement, args []any) er
 	return err
 }
 
+// An analysis outside a load spares only a catch-up each time, so it never pays for a text that does not come back.
+const (
+	learnedPerSecond = 2
+	learnedBurst     = 100
+)
+
 // learnEffects finds out whether a query outside a load writes, if that is cheap.
 func (s *Session) learnEffects(ctx context.Context, st *Statement, text string, args []any) (err error) {
-	if s.t.cfg.Catalog() == nil || s.unknown != nil {
+	if s.t.cfg.Catalog() == nil || s.unknown != nil || !st.ran.Swap(true) {
 		return nil
 	}
 	idle := s.tx == nil && !s.maybeTx
@@ -121,7 +127,7 @@ func (s *Session) learnEffects(ctx context.Context, st *Statement, text string, 
 		return err
 	}
 	analysis := s.t.analyzer.Known(s.digest, text)
-	if analysis == nil && idle {
+	if analysis == nil && idle && s.t.learning.Allow() {
 		analysis, err = s.t.analyzer.Analyze(ctx, s.planSession(), text, args)
 	}
 	if analysis != nil {

@@ -218,6 +218,9 @@ func (s *Session) Unseen(ctx context.Context) {
 	s.CatchUp(ctx)
 }
 
+// Unsettle says that something beneath the session may have changed the connection's settings.
+func (s *Session) Unsettle() { s.forgetSettings() }
+
 // PrepareFailed is called when the database has refused to prepare a statement.
 func (s *Session) PrepareFailed() {
 	if s.tx != nil && !s.t.cfg.Dialect.isSQLite() {

@@ -10,10 +10,11 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
-// A shape is what a statement's words show. It is never changed.
+// A shape is what a statement's words show. Only ran ever changes.
 type shape struct {
 	plan.Statement
 	text string
+	ran  atomic.Bool // it has been met outside a load
 
 	alters     bool         // it may change a definition
 	setsConfig bool         // it calls set_config

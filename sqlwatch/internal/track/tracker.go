@@ -17,6 +17,8 @@ import (
 	"log/slog"
 	"sync"
 
+	"golang.org/x/time/rate"
+
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
@@ -44,6 +46,7 @@ type Config struct {
 type Tracker struct {
 	cfg      Config
 	analyzer *plan.Analyzer
+	learning *rate.Limiter // of analyses outside loads
 	shapes   shapes
 	journal  journal
 }
@@ -51,6 +54,7 @@ type Tracker struct {
 // New returns the tracker of a watcher.
 func New(cfg Config) *Tracker {
 	t := &Tracker{cfg: cfg, analyzer: cfg.Dialect.newAnalyzer(cfg.Catalog)}
+	t.learning = rate.NewLimiter(learnedPerSecond, learnedBurst)
 	t.shapes.seed = maphash.MakeSeed()
 	t.journal.init(cfg.Log, cfg.Dialect.words)
 	return t

@@ -163,12 +163,32 @@ func (c *Conn) Ping(ctx context.Context) error {
 	return nil
 }
 
-// ResetSession implements driver.SessionResetter.
+// ResetSession implements driver.SessionResetter. A hook of the service's may run within it, unseen. One that
+// looks into the context may well be setting the connection up for its caller.
 func (c *Conn) ResetSession(ctx context.Context) error {
-	if resetter, ok := c.inner.(driver.SessionResetter); ok {
-		return resetter.ResetSession(ctx)
+	resetter, ok := c.inner.(driver.SessionResetter)
+	if !ok {
+		return nil
 	}
-	return nil
+	watched := &watchedContext{Context: ctx}
+	err := resetter.ResetSession(watched)
+	if watched.read.Load() {
+		c.session.Unsettle()
+	}
+	return err
+}
+
+// A watchedContext notes whether a value has been looked for in it.
+type watchedContext struct {
+	context.Context
+	read atomic.Bool
+}
+
+func (c *watchedContext) Value(key any) any {
+	if _, ofPackageContext := key.(*int); !ofPackageContext {
+		c.read.Store(true)
+	}
+	return c.Context.Value(key)
 }
 
 // Close implements driver.Conn.

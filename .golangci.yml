@@ -50,41 +50,41 @@ linters:
       # Each rule keeps one step of the list from all that is below it.
       rules:
         below-cmd:
-          files: ["!$test", "${base-path}/{middleware,statuspage,sqlwatch,cache,internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{middleware,statuspage,sqlwatch,cache,internal/engine,internal/instance,internal/inspect,layer,internal/metrics,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/cmd, desc: imports point down }
         below-middleware:
-          files: ["!$test", "${base-path}/{sqlwatch,cache,internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{sqlwatch,cache,internal/engine,internal/instance,internal/inspect,layer,internal/metrics,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/middleware, desc: imports point down }
             - { pkg: github.com/lamina/lamina/statuspage, desc: imports point down }
         below-sqlwatch:
-          files: ["!$test", "${base-path}/{cache,internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{cache,internal/engine,internal/instance,internal/inspect,layer,internal/metrics,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/sqlwatch, desc: imports point down }
         below-cache:
-          files: ["!$test", "${base-path}/{internal/engine,internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{internal/engine,internal/instance,internal/inspect,layer,internal/metrics,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/cache, desc: imports point down }
         below-engine:
-          files: ["!$test", "${base-path}/{internal/instance,layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{internal/instance,internal/inspect,layer,internal/metrics,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
-            - { pkg: github.com/lamina/lamina/internal/engine,internal/instance, desc: imports point down }
+            - { pkg: github.com/lamina/lamina/internal/engine, desc: imports point down }
         below-instance:
-          files: ["!$test", "${base-path}/{layer,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{internal/inspect,layer,internal/metrics,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/internal/instance, desc: imports point down }
         below-layer:
-          files: ["!$test", "${base-path}/{layer/remote,layer/local,layer/generation,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{internal/metrics,layer/remote,layer/local,layer/generation,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/layer$, desc: imports point down }
         below-remote:
-          files: ["!$test", "${base-path}/{layer/generation,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{layer/generation,backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/layer/remote, desc: imports point down }
             - { pkg: github.com/lamina/lamina/layer/local, desc: imports point down }
         below-generation:
-          files: ["!$test", "${base-path}/{backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal}/**"]
+          files: ["!$test", "${base-path}/{backend,codec,keyspace,internal/ambient,internal/envelope,internal/seal,internal/redisconn,internal/rowtag}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/layer/generation, desc: imports point down }
         below-backend:
@@ -96,7 +96,7 @@ linters:
           deny:
             - { pkg: github.com/lamina/lamina/codec, desc: imports point down }
         below-keyspace:
-          files: ["!$test", "${base-path}/{internal/ambient}/**"]
+          files: ["!$test", "${base-path}/internal/{ambient,seal}/**"]
           deny:
             - { pkg: github.com/lamina/lamina/keyspace, desc: imports point down }
         remote-without-local:

@@ -73,23 +73,24 @@ func UpdateKey(table string) string {
 func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy string) {
 	table := Readable(rows.Table)
 	what = "a change to rows of " + table + ", " + Rows(tag, rows)
-	remedy = "The result needs what changes. Cache that part by itself, or leave it uncached."
+	remedy = "If what changes is a column that no cached result needs, list it in Options.Busy."
 	if len(rows.Columns) == 0 {
 		what = "a change to any row of " + table
 		remedy = "On PostgreSQL, filter " + table + " by an indexed column or set Options.Owner, to depend on fewer rows."
 	}
-	switch {
-	case len(u.Columns) > 0:
-		what += ", which this instance mostly updates in " + Readable(strings.Join(u.Columns, ", "))
-	case len(rows.Columns) > 0:
-		remedy = "If what changes is a column that no cached result needs, list it in Options.Busy."
+	if len(u.Columns) == 0 {
+		return what, remedy
 	}
-	if len(u.Columns) > 0 && !u.Read {
-		var busy []string
-		for _, column := range u.Columns {
-			busy = append(busy, strconv.Quote(rows.Table+"."+column))
-		}
-		remedy = "If no cached result needs " + strings.Join(busy, " and ") + ", list that in Options.Busy."
+	what += ", which this instance mostly updates in " + Readable(strings.Join(u.Columns, ", "))
+	var columns []string
+	for _, column := range u.Columns {
+		columns = append(columns, strconv.Quote(rows.Table+"."+column))
+	}
+	switch {
+	case !u.Read:
+		remedy = "If no cached result needs " + strings.Join(columns, " and ") + ", list that in Options.Busy."
+	case len(rows.Columns) > 0:
+		remedy = "A cached statement reads " + strings.Join(columns, " or ") + ". Read that by itself, uncached."
 	}
 	return what, remedy
 }

@@ -42,7 +42,7 @@ func TestStatusPageSaysWhyEachRouteMisses(t *testing.T) {
 	}
 
 	w := httptest.NewRecorder()
-	page.ServeHTTP(w, httptest.NewRequest("GET", "/?format=json", nil))
+	page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
 	type cause struct {
 		Name    string
 		Details []struct{ Saw string }

@@ -44,9 +44,6 @@ func (t *Tiers) AddWatcher(w Watcher) (remove func()) {
 	}
 }
 
-// HasWatchers reports whether a watcher is running.
-func (t *Tiers) HasWatchers() bool { return len(t.watchers.all()) > 0 }
-
 // CatchUpWatchers returns when this instance serves nothing that a watched database changed before the call.
 func (t *Tiers) CatchUpWatchers(ctx context.Context) {
 	for _, w := range t.watchers.all() {

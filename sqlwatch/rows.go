@@ -103,11 +103,11 @@ var unwatched = rowtag.Database("unwatched")
 // one of those, or a [database/sql/driver.Valuer]. With any other, the entry depends on every row of the table.
 // Before [Watcher.Start], and while the table's trigger does not work, it is not cached. The log says so in both cases.
 func (r *Rows) Tags(values ...any) []string {
-	view := r.w.relay.View()
+	tagging := r.w.relay.Tagging()
 	var kinds []catalog.Kind
 	var watched bool
-	if view != nil {
-		kinds, watched = view.Kinds[r.declared.Call]
+	if tagging != nil {
+		kinds, watched = tagging.Kinds[r.declared.Call]
 	}
 	if !watched {
 		r.warn("a result is not cached", errors.New("the rows are not watched: declare them, and then Install and Start"))
@@ -117,10 +117,10 @@ func (r *Rows) Tags(values ...any) []string {
 	text, err := r.encode(kinds, values)
 	if err != nil {
 		r.warn("a result depends on every row of a table", err)
-		return []string{rowtag.Table(table), rowtag.AnyChange(table), view.Tag}
+		return []string{rowtag.Table(table), rowtag.AnyChange(table), tagging.Tag}
 	}
 	columns := strings.Join(r.declared.Columns, rowtag.ColumnSeparator)
-	return []string{rowtag.Table(table), r.w.relay.Namer.Rows(table, columns, text), view.Tag}
+	return []string{rowtag.Table(table), r.w.relay.Namer.Rows(table, columns, text), tagging.Tag}
 }
 
 func (r *Rows) warn(effect string, cause error) {

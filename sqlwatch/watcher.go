@@ -102,7 +102,7 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 	opts.Name = cmp.Or(opts.Name, core.Service())
 	wants, err := opts.check()
 	if err != nil {
-		return nil, fmt.Errorf("sqlwatch: field %w", err)
+		return nil, fmt.Errorf("sqlwatch: %w", err)
 	}
 	w := &Watcher{
 		core: core, log: core.Logger().With("watcher", opts.Name), opts: opts, db: db,
@@ -124,22 +124,22 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 	return w, nil
 }
 
-// check returns the wants that the options state. Its error starts with the name of a field.
+// check returns the wants that the options state.
 func (o Options) check() (wants dialect.Wants, _ error) {
 	switch {
 	case dialectNames[o.Dialect] == "":
-		return wants, errors.New("Dialect must be sqlwatch.Postgres or sqlwatch.SQLite")
+		return wants, errors.New("field Dialect must be sqlwatch.Postgres or sqlwatch.SQLite")
 	case slices.Contains(o.Replicas, nil):
-		return wants, fmt.Errorf("Replicas[%d] is nil", slices.Index(o.Replicas, nil))
+		return wants, fmt.Errorf("field Replicas[%d] is nil", slices.Index(o.Replicas, nil))
 	case o.Dialect == SQLite && len(o.Replicas) > 0:
-		return wants, errors.New("Replicas is for PostgreSQL; with SQLite, set the cache's ReplicaLag")
+		return wants, errors.New("field Replicas is for PostgreSQL; with SQLite, set the cache's ReplicaLag")
 	case o.Dialect == SQLite && o.Schema != "":
-		return wants, errors.New("Schema is for PostgreSQL")
+		return wants, errors.New("field Schema is for PostgreSQL")
 	case strings.ContainsRune(o.Schema, 0):
-		return wants, fmt.Errorf("Schema: %q is not the name of a schema", o.Schema)
+		return wants, fmt.Errorf("field Schema: %q is not the name of a schema", o.Schema)
 	}
 	if err := grammar.CheckName(o.Name); err != nil {
-		return wants, fmt.Errorf("Name %w", err)
+		return wants, fmt.Errorf("field Name %w", err)
 	}
 	if o.Dialect == Postgres { // on SQLite, queries depend on whole tables
 		wants.Owner = o.Owner
@@ -148,7 +148,7 @@ func (o Options) check() (wants dialect.Wants, _ error) {
 		dot := strings.LastIndexByte(name, '.')
 		table, err := dialect.ParseTable(name[:max(dot, 0)])
 		if err != nil || dot == len(name)-1 {
-			return wants, fmt.Errorf("Busy[%d] is %q, and must be table.column or schema.table.column", i, name)
+			return wants, fmt.Errorf("field Busy[%d] is %q, and must be table.column or schema.table.column", i, name)
 		}
 		wants.Busy = append(wants.Busy, dialect.BusyColumn{Table: table, Column: name[dot+1:]})
 	}
@@ -204,8 +204,8 @@ func (w *Watcher) catchUpWithSchema(ctx context.Context) { w.relay.CatchUpWithSc
 
 // catalog returns what is watched now, or nil before Start.
 func (w *Watcher) catalog() *catalog.Catalog {
-	if view := w.relay.View(); view != nil {
-		return view.Catalog
+	if tagging := w.relay.Tagging(); tagging != nil {
+		return tagging.Catalog
 	}
 	return nil
 }

@@ -20,19 +20,12 @@ type Catalog struct {
 	// Diverts says that a write which reports no rows may yet have changed some, because of a trigger or a rule.
 	Diverts bool
 
-	// Database is what the query [DatabaseQuery] gave on PostgreSQL, and the path of the file on SQLite.
+	// Database is what postgres.DatabaseQuery gave on PostgreSQL, and the path of the file on SQLite.
 	Database string
 
-	// Standbys are what [ServerQuery] gave on each of Options.Replicas that has answered.
+	// Standbys are what postgres.ServerQuery gave on each of Options.Replicas that has answered.
 	Standbys []string
 }
-
-// DatabaseQuery has one text for a PostgreSQL database and its standbys, and ServerQuery one for each run of a server.
-const (
-	DatabaseQuery = `SELECT pg_catalog.concat(system_identifier, '/', oid) ` +
-		`FROM pg_catalog.pg_control_system(), pg_catalog.pg_database WHERE datname = pg_catalog.current_database()`
-	ServerQuery = `SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text`
-)
 
 // A Name is a table's, as the database stores it. In SQLite the schema is "main".
 type Name struct{ Schema, Table string }

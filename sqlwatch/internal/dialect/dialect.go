@@ -90,7 +90,7 @@ type Mark int64
 type Probe struct {
 	Shown  Mark
 	Run    string // changes when it restarts, after which it may show older rows than before
-	Server string // what catalog.ServerQuery gives
+	Server string // identifies it, as in catalog.Catalog
 }
 
 // A Fleet is the relays that take turns.
@@ -99,12 +99,12 @@ type Fleet struct {
 	Earlier int // how many have their turn before this one's
 }
 
-// A Cursor stands for the changes up to some point, and a Receipt for the rows of one Batch. Only the dialect that
-// made them can read them. The empty cursor comes before every change, and so does one of an earlier epoch.
-type (
-	Cursor  string
-	Receipt string
-)
+// A Cursor stands for the changes up to some point. Only the dialect that made it can read it.
+// The empty cursor comes before every change, and so does one of an earlier epoch.
+type Cursor string
+
+// A Receipt stands for the rows of one Batch, in the same way.
+type Receipt string
 
 // A Span selects changes.
 type Span struct {

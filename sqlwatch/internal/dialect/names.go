@@ -6,6 +6,8 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 // A Prefix starts the names of one watcher's objects in the database. They are a stored format, and need no quotes.
@@ -76,13 +78,10 @@ func (t TableName) Label() string {
 // Quoted returns the name as SQL has it.
 func (t TableName) Quoted() string {
 	if t.Schema == "" {
-		return QuoteName(t.Table)
+		return sqltext.QuoteName(t.Table)
 	}
-	return QuoteName(t.Schema) + "." + QuoteName(t.Table)
+	return sqltext.QuoteName(t.Schema) + "." + sqltext.QuoteName(t.Table)
 }
-
-// QuoteName quotes an identifier.
-func QuoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
 // QuoteText quotes a string as standard SQL does.
 func QuoteText(text string) string { return `'` + strings.ReplaceAll(text, `'`, `''`) + `'` }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"text/template"
 	"time"
+
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 // Templates are the statements of a dialect's .sql files. Each follows a line "-- name: NAME" and its own comment,
@@ -20,7 +22,7 @@ type Templates struct{ parsed func() *template.Template }
 func NewTemplates(files fs.FS, quoteText func(string) string) Templates {
 	return Templates{sync.OnceValue(func() *template.Template {
 		all := template.New("").Funcs(template.FuncMap{
-			"ident": QuoteName,
+			"ident": sqltext.QuoteName,
 			"text":  func(value any) string { return quoteText(fmt.Sprint(value)) },
 			"json":  JSON,
 		})

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 // Inspect implements [dialect.Database]. The stamp is read first, so a change during the rest shows the next time.
@@ -139,7 +140,7 @@ func (o *own) version() string {
 
 // judge says whether Install has work to do on the watcher's own tables, and why the watcher cannot rely on them.
 func (o *own) judge(home string) (lacking bool, unfit error) {
-	quoted := dialect.QuoteName(home)
+	quoted := sqltext.QuoteName(home)
 	switch outbox := o.Tables[0]; {
 	case o.Schema == "":
 		return true, fmt.Errorf("the schema %s does not exist; run CREATE SCHEMA %[1]s", quoted)

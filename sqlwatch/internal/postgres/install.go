@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 const (
@@ -119,7 +120,7 @@ func (d *Database) InstallTables(ctx context.Context) error {
 		}
 		if sqlState(err) == noPrivilege {
 			return fmt.Errorf("%w; install as the owner of the watcher's tables, after GRANT USAGE, CREATE ON SCHEMA %s "+
-				"TO that role", err, dialect.QuoteName(s.Home))
+				"TO that role", err, sqltext.QuoteName(s.Home))
 		}
 		return err
 	})
@@ -149,7 +150,7 @@ func (d *Database) InstallTrigger(ctx context.Context, t dialect.Trigger) error 
 		}
 		if sqlState(err) == noPrivilege {
 			return fmt.Errorf("%w; install as the owner of %s and of the function %s, or run ALTER TABLE %[2]s OWNER TO "+
-				"this role, and GRANT CREATE ON SCHEMA %[4]s TO it", err, table, s.rowTrigger(t.Table), dialect.QuoteName(s.Home))
+				"this role, and GRANT CREATE ON SCHEMA %[4]s TO it", err, table, s.rowTrigger(t.Table), sqltext.QuoteName(s.Home))
 		}
 		return err
 	})

@@ -277,7 +277,8 @@ BEGIN
   change := format('pg_catalog.concat(TG_OP, %L%s)', chr(9) || keys::text || chr(9), change);
   body := replace(replace(body, '{{.Tag}}_outbox', quote_literal(outbox) || '::pg_catalog.regclass'),
     '{{.Tag}}_home', quote_ident(home));
-  body := '-- lamina 2 ' || jsonb_set(wanted, '{keys}', keys)::text || chr(10) || replace(body, '{{.Tag}}_change', change);
+  body := '-- lamina 2 ' || jsonb_set(wanted, '{keys}', keys)::text || chr(10)
+    || replace(body, '{{.Tag}}_change', change);
   EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS %L', func, body);
 
   FOR item IN

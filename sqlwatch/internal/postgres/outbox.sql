@@ -53,8 +53,8 @@ SELECT xid, date_part('epoch', statement_timestamp() - written_at), table_name, 
 SELECT pg_advisory_xact_lock(hashtextextended('{{.P}}outbox', 2));
 
 -- name: begin epoch
--- $1 is the epoch that ends, $2 the new one, and $3 its backend. It continues the last if only the server was restarted,
--- cleanly. A cold backup continues the epoch in which it was taken, and not those that came after that.
+-- $1 is the epoch that ends, $2 the new one, and $3 its backend. It continues the last if the server was only
+-- restarted, cleanly. A cold backup continues the epoch in which it was taken, and not those that came after that.
 -- A dump may have brought rows with ids and marks that this server has yet to reach.
 WITH last AS {{template "progress" .}},
 begun AS (
@@ -117,6 +117,7 @@ DELETE FROM {{.Relays}} WHERE id = $1;
 -- name: take crossings
 -- A foreign key that a trigger has seen cross owners is no longer verified.
 WITH taken AS (
-  DELETE FROM {{.Crossed}} WHERE (SELECT pg_try_advisory_xact_lock(hashtextextended('{{.P}}outbox', 3))) RETURNING link),
+  DELETE FROM {{.Crossed}} WHERE (SELECT pg_try_advisory_xact_lock(hashtextextended('{{.P}}outbox', 3)))
+  RETURNING link),
 ended AS (DELETE FROM {{.Checks}} WHERE id IN (SELECT 'owner ' || link FROM taken) RETURNING id)
 {{template "revise" .}} FROM ended {{template "upsert" .}};

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 //go:embed *.sql
@@ -29,6 +29,13 @@ func quoteText(text string) string {
 	}
 	return dialect.QuoteText(text)
 }
+
+// DatabaseQuery has one text for a PostgreSQL database and its standbys, and ServerQuery one for each run of a server.
+const (
+	DatabaseQuery = `SELECT pg_catalog.concat(system_identifier, '/', oid) ` +
+		`FROM pg_catalog.pg_control_system(), pg_catalog.pg_database WHERE datname = pg_catalog.current_database()`
+	ServerQuery = `SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text`
+)
 
 // Config says which database to watch, and where the watcher's objects are.
 type Config struct {
@@ -58,7 +65,7 @@ type names struct {
 	Home string // their schema; if it is empty, the statements that install look for it
 }
 
-func (n names) table(name string) string { return dialect.QuoteName(n.Home) + "." + string(n.P) + name }
+func (n names) table(name string) string { return sqltext.QuoteName(n.Home) + "." + string(n.P) + name }
 
 func (n names) Outbox() string      { return n.table("outbox") }
 func (n names) Progress() string    { return n.table("progress") }
@@ -66,8 +73,8 @@ func (n names) Checks() string      { return n.table("checks") }
 func (n names) Relays() string      { return n.table("relays") }
 func (n names) Missed() string      { return n.table("missed") }
 func (n names) Crossed() string     { return n.table("crossed") }
-func (names) DatabaseQuery() string { return catalog.DatabaseQuery }
-func (names) ServerQuery() string   { return catalog.ServerQuery }
+func (names) DatabaseQuery() string { return DatabaseQuery }
+func (names) ServerQuery() string   { return ServerQuery }
 
 // A place is where the watcher's objects are, and the search path by which it finds the watched tables. It is settled
 // once, since the application may give the pool's connections other paths.

@@ -12,7 +12,8 @@ SELECT (pg_logical_emit_message(true, 'lamina', ''::text) - '0/0')::bigint,
 
 -- name: probe
 -- A server that recovers from a crashed backend keeps its start time, but resets its statistics.
-SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END - '0/0')::bigint,
+SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END
+    - '0/0')::bigint,
   concat(extract(epoch FROM pg_postmaster_start_time()), ' ', extract(epoch FROM stats_reset)), ({{.ServerQuery}})
 FROM pg_stat_archiver;
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 // A table is one row of the statement "tables".
@@ -136,7 +137,7 @@ func (t *table) trigger(name dialect.TableName, n names) (*dialect.Trigger, erro
 		if !rows.Reaches[string(n.P)+own] {
 			return nil, fmt.Errorf("its trigger runs as %s, who cannot write to %s; run GRANT USAGE ON SCHEMA %s TO %[1]s; "+
 				"GRANT INSERT ON %[2]s TO %[1]s; ALTER TABLE %[2]s DISABLE ROW LEVEL SECURITY",
-				rows.Owner, n.table(own), dialect.QuoteName(n.Home))
+				rows.Owner, n.table(own), sqltext.QuoteName(n.Home))
 		}
 	}
 	return reports, nil

@@ -16,8 +16,8 @@ const (
 	maxTableRows    = 25_000
 )
 
-// A batch is what a relay found in one read of the outbox.
-type batch struct {
+// A delivery is a batch of the outbox on its way through a relay: its tags, and how far it has come.
+type delivery struct {
 	rows    int64
 	tables  []string
 	changed []string // the tables that have more than rows of the kind CaughtUp
@@ -44,8 +44,8 @@ type tableChanges struct {
 	keys          map[dialect.Key]bool
 }
 
-func newBatch(read *dialect.Batch, namer rowtag.Namer) *batch {
-	b := &batch{
+func newDelivery(read *dialect.Batch, namer rowtag.Namer) *delivery {
+	b := &delivery{
 		rows: int64(len(read.Rows)), epoch: read.Epoch, to: read.To, receipt: read.Receipt,
 		read: time.Now(), repeated: make(chan struct{}), removed: make(chan struct{}),
 	}

@@ -10,20 +10,20 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 )
 
-// A View is what tags are made from. It does not change.
-type View struct {
+// A Tagging is what tags are made from. It does not change.
+type Tagging struct {
 	Epoch   string
 	Tag     string                    // goes on every result that has the tags of a Rows
 	Kinds   map[string][]catalog.Kind // of the columns of each Rows that is watched, by its Call
 	Catalog *catalog.Catalog
 }
 
-// View returns the present one, or nil before the first pass. It counts as a use of the relay.
-func (r *Relay) View() *View {
+// Tagging returns the present one, or nil before the first pass. It counts as a use of the relay.
+func (r *Relay) Tagging() *Tagging {
 	if !r.used.Load() {
 		r.used.Store(true)
 	}
-	return r.view.Load()
+	return r.tagging.Load()
 }
 
 // A checker is what a relay knows of the schema.
@@ -55,7 +55,7 @@ func (r *Relay) check() error {
 	}
 	if schema != last {
 		r.accept(wants, schema)
-	} else if view := r.view.Load(); view != nil && !slices.Equal(view.Catalog.Standbys, r.standbys()) {
+	} else if tagging := r.tagging.Load(); tagging != nil && !slices.Equal(tagging.Catalog.Standbys, r.standbys()) {
 		r.publish()
 	}
 	if r.recorded != r.head.Epoch {
@@ -103,7 +103,7 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 // repeatDefinitions makes up for replicas that still have the old definitions. Once they have the new ones, this
 // instance drops its analyses, and the results that it has made by them.
 func (r *Relay) repeatDefinitions() {
-	b := newBatch(&dialect.Batch{Head: r.head}, r.Namer)
+	b := newDelivery(&dialect.Batch{Head: r.head}, r.Namer)
 	for _, t := range r.coverage.Tables {
 		b.tables = append(b.tables, t.Label)
 	}
@@ -117,11 +117,11 @@ func (r *Relay) repeatDefinitions() {
 func (r *Relay) renewVersion() {
 	r.publishing.Lock()
 	defer r.publishing.Unlock()
-	if last := r.view.Load(); last != nil {
-		view := *last
-		view.Catalog = new(*view.Catalog)
-		view.Catalog.Version = r.version.Add(1)
-		r.view.Store(&view)
+	if last := r.tagging.Load(); last != nil {
+		tagging := *last
+		tagging.Catalog = new(*tagging.Catalog)
+		tagging.Catalog.Version = r.version.Add(1)
+		r.tagging.Store(&tagging)
 	}
 }
 
@@ -154,7 +154,7 @@ func (r *Relay) publish() {
 	r.sight.Follow(keys)
 	r.publishing.Lock()
 	defer r.publishing.Unlock()
-	r.view.Store(&View{
+	r.tagging.Store(&Tagging{
 		Epoch: r.head.Epoch, Tag: rowtag.Database(r.head.Epoch), Kinds: r.coverage.Kinds,
 		Catalog: &catalog.Catalog{
 			Version: r.version.Load(), Tag: r.catalogTag(r.head.Epoch), Tables: r.coverage.Tables,

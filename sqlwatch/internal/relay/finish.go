@@ -22,7 +22,7 @@ func (r *Relay) queuedRows() int64 {
 }
 
 // enqueue takes a batch whose tags have been invalidated once.
-func (r *Relay) enqueue(b *batch) {
+func (r *Relay) enqueue(b *delivery) {
 	if len(b.tables) == 0 || b.receipt == "" && !r.needsRepeat() {
 		return
 	}

@@ -49,7 +49,7 @@ type reader struct {
 
 	relayed dialect.Cursor // the changes up to here have been invalidated, by this relay or another
 	owned   dialect.Cursor // their rows have left the outbox, or are in this relay's queues
-	last    *batch         // the newest in the queues
+	last    *delivery      // the newest in the queues
 
 	pushes chan error // gives the result of a wait for pushes that began after the last read; nil if none did
 	healed uint64     // how many of the sight's losses have been made up for
@@ -168,7 +168,7 @@ func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
 	if err != nil {
 		return false, fmt.Errorf("reading the outbox: %w", err)
 	}
-	b := newBatch(read, r.Namer)
+	b := newDelivery(read, r.Namer)
 	r.pushes = nil
 	if why != poll && len(b.tags) > 0 && !read.More { // its round trip then takes no time of its own
 		pushes := make(chan error, 1)
@@ -196,7 +196,7 @@ func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
 	if span.Again {
 		r.owned = read.To
 	}
-	if span.Until == "" && !(span.Again && read.More) {
+	if span.Until == "" && (!span.Again || !read.More) {
 		r.relayed = read.To
 		if span.Again {
 			r.sightings = nil // they are all within r.owned
@@ -209,7 +209,7 @@ func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
 
 // tagsToSend returns those of b, unless the cache's queue is long. Whole tables then stand for the rows. So that their
 // other entries are still of use, polls drop them only as often as MaxStaleness needs.
-func (r *Relay) tagsToSend(b *batch, out bool, queued int, why purpose) []string {
+func (r *Relay) tagsToSend(b *delivery, out bool, queued int, why purpose) []string {
 	o := &r.outage
 	tags := b.tags
 	if out && queued+len(tags) > maxOutageTags {

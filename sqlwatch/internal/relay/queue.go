@@ -18,14 +18,14 @@ type queue struct {
 	urgent chan struct{} // says that a caller waits for the batches
 
 	mu      sync.Mutex // guards the fields below
-	batches []*batch
+	batches []*delivery
 	rows    int64
 	tags    int
 }
 
 func newQueue() *queue { return &queue{added: make(chan struct{}, 1), urgent: make(chan struct{}, 1)} }
 
-func (q *queue) add(b *batch) {
+func (q *queue) add(b *delivery) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.tags+len(b.tags) > maxQueuedTags {
@@ -49,7 +49,7 @@ func (q *queue) drop(n int) {
 }
 
 // all returns the batches that are queued now. The caller must not change the slice.
-func (q *queue) all() []*batch {
+func (q *queue) all() []*delivery {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return slices.Clip(q.batches)

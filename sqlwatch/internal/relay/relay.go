@@ -71,8 +71,8 @@ type Relay struct {
 	fleet  atomic.Int64 // the number of relays that take turns
 	sight  sight
 
-	publishing sync.Mutex // guards writes to view
-	view       atomic.Pointer[View]
+	publishing sync.Mutex // guards writes to tagging
+	tagging    atomic.Pointer[Tagging]
 	version    atomic.Uint64 // of the catalog
 
 	asked    chan struct{} // says that next is set

@@ -109,9 +109,9 @@ func (r *Relay) awaitMark(ctx context.Context, p *replica, mark dialect.Mark) bo
 
 // awaitReplicas returns nil when each replica shows b's changes, or has them noted as missed. A batch of an earlier
 // epoch waits for none: its mark may never come, and its rows are read again.
-func (r *Relay) awaitReplicas(b *batch) error {
+func (r *Relay) awaitReplicas(b *delivery) error {
 	for _, p := range r.replicas {
-		if len(b.changed) == 0 || b.epoch != r.view.Load().Epoch {
+		if len(b.changed) == 0 || b.epoch != r.tagging.Load().Epoch {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(r.running, replicaPatience)
@@ -124,7 +124,7 @@ func (r *Relay) awaitReplicas(b *batch) error {
 			p.setAway(errReplicaBehind)
 		}
 		cancel()
-		if shown || b.epoch != r.view.Load().Epoch {
+		if shown || b.epoch != r.tagging.Load().Epoch {
 			continue
 		}
 		if err := p.NoteMissed(r.running, b.changed, b.mark); err != nil {
@@ -162,8 +162,8 @@ func (r *Relay) noticeRestart(ctx context.Context, p *replica) error {
 	for _, name := range r.wants.Load().Names() {
 		tables[name.Label()] = true
 	}
-	if view := r.view.Load(); view != nil {
-		for _, t := range view.Catalog.Tables {
+	if tagging := r.tagging.Load(); tagging != nil {
+		for _, t := range tagging.Catalog.Tables {
 			tables[t.Label] = true
 		}
 	}

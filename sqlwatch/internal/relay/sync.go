@@ -26,7 +26,7 @@ type errand struct {
 	done chan struct{}
 
 	// These are set before done is closed.
-	last    *batch // the newest that the relay has queued; nil if there has been none
+	last    *delivery // the newest that the relay has queued; nil if there has been none
 	err     error
 	contest error
 }
@@ -187,7 +187,7 @@ func (r *Relay) await(ctx context.Context, why purpose) (*errand, error) {
 }
 
 // awaitRepeat waits for b's last invalidation, but not for a backend that is out.
-func (r *Relay) awaitRepeat(ctx context.Context, b *batch) error {
+func (r *Relay) awaitRepeat(ctx context.Context, b *delivery) error {
 	signal(r.notes.urgent)
 	for {
 		select {
@@ -204,7 +204,7 @@ func (r *Relay) awaitRepeat(ctx context.Context, b *batch) error {
 }
 
 // awaitedBy adds to err what b's last invalidation is waiting for. It returns nil if it cannot tell.
-func (r *Relay) awaitedBy(b *batch, err error) error {
+func (r *Relay) awaitedBy(b *delivery, err error) error {
 	if lag := r.Cache.ReplicaLag(); time.Since(b.read) < lag {
 		return fmt.Errorf("waiting for ReplicaLag, %v: %w", lag, err)
 	}

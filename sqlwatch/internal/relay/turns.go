@@ -65,10 +65,10 @@ func (r *Relay) run() {
 // nextTurn returns the first time past after at which it is this relay's turn, if the fleet takes one every interval,
 // and each relay one within most. Hosts whose clocks disagree only take their turns less evenly.
 func (r *Relay) nextTurn(after time.Time, interval, most time.Duration) time.Time {
-	size := time.Duration(r.fleet.Load())
-	round := max(min(interval*size, most), time.Millisecond)
-	into := (time.Duration(after.UnixNano()) - round/size*time.Duration(r.earlier)) % round
-	return after.Add(round - into)
+	size := r.fleet.Load()
+	round := max(min(interval*time.Duration(size), most), time.Millisecond)
+	offset := int64(round) / size * int64(r.earlier)
+	return after.Add(round - time.Duration(after.UnixNano()-offset)%round)
 }
 
 // takeTurn relays what is new, and does the slower duties when they are due. It returns the time until the next turn.

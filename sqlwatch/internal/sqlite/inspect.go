@@ -10,6 +10,7 @@ import (
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 var (
@@ -204,7 +205,7 @@ func (d *Database) readColumns(s dialect.Session, t *table, keys []string) error
 			continue
 		}
 		var loose bool
-		names := map[string]string{"Table": dialect.QuoteName(t.Stored.Table), "Column": dialect.QuoteName(c.Name)}
+		names := map[string]string{"Table": sqltext.QuoteName(t.Stored.Table), "Column": sqltext.QuoteName(c.Name)}
 		if err := s.Scan(templates.Render("collation is loose", names), nil, &loose); err != nil {
 			return err
 		}
@@ -243,7 +244,7 @@ func (d *Database) readUniqueKeys(s dialect.Session, t *table) error {
 		key.Computed = key.Computed || column == ""
 		key.Columns = append(key.Columns, column)
 		key.Condition += fmt.Sprintf(" AND %[1]s = NEW.%[1]s COLLATE %s",
-			dialect.QuoteName(column), dialect.QuoteName(collation))
+			sqltext.QuoteName(column), sqltext.QuoteName(collation))
 		return nil
 	})
 }

@@ -40,14 +40,16 @@ INSERT INTO {{.Prefix}}outbox (table_name, column_names) SELECT {{text .Table.La
 
 -- name: value
 -- A column of integers can hold text too. A query may match that under another spelling, so it makes the change null.
-CASE typeof({{.Column}}) WHEN 'null' THEN 'NULL,' {{if .Integer}}WHEN 'integer' THEN{{else}}ELSE{{end}} 'X''' || substr(hex({{.Column}}), 1, 512) || ''',' END
+CASE typeof({{.Column}}) WHEN 'null' THEN 'NULL,' {{if .Integer}}WHEN 'integer' THEN{{else}}ELSE{{end}}
+    'X''' || substr(hex({{.Column}}), 1, 512) || ''',' END
 
 -- name: after
 -- An update is not reported if it leaves all columns but the busy ones as they were, and the table has gained none.
 CREATE TRIGGER {{.Name}} {{.Event}} ON {{ident .Table.Table}}
 {{- if and (eq .Event "AFTER UPDATE") .Compared}}
 WHEN CASE WHEN (
-  SELECT (SELECT ({{range $i, $c := .Compared}}{{if $i}}, {{end}}OLD.{{ident $c}} COLLATE BINARY, typeof(OLD.{{ident $c}}){{end}})
+  SELECT (SELECT
+    ({{range $i, $c := .Compared}}{{if $i}}, {{end}}OLD.{{ident $c}} COLLATE BINARY, typeof(OLD.{{ident $c}}){{end}})
     IS NOT ({{range $i, $c := .Compared}}{{if $i}}, {{end}}NEW.{{ident $c}}, typeof(NEW.{{ident $c}}){{end}}))
   FROM {{template "stand-ins" .Compared}} AS old, {{template "stand-ins" .Compared}} AS new) THEN true
   ELSE (SELECT sql FROM sqlite_master WHERE type = 'table' AND name = {{text .Stored}}) IS NOT {{text .Definition}} END
@@ -64,7 +66,8 @@ CREATE TRIGGER {{.Name}} {{.Event}} ON {{ident .Table.Table}}
 BEGIN
   -- lamina 2 {{json .Reports}}
   INSERT INTO {{.Prefix}}outbox (table_name, column_names)
-  SELECT DISTINCT {{text .Table.Label}}, iif(replaced = '', '', 'UPDATE' || char(9) || {{text (json .Keys)}} || char(9) || replaced)
+  SELECT DISTINCT {{text .Table.Label}},
+    iif(replaced = '', '', 'UPDATE' || char(9) || {{text (json .Keys)}} || char(9) || replaced)
   FROM (
   {{- range $i, $key := .Unique}}{{if $i}}
     UNION ALL{{end}}

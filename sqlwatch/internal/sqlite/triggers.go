@@ -8,6 +8,7 @@ import (
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
+	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 // maxCompared is the most columns that an update's trigger compares. With more, it reports every update.
@@ -70,7 +71,7 @@ func (t trigger) Values(side string) string {
 		values = append(values, templates.Render("value", struct {
 			Column  string
 			Integer bool
-		}{side + dialect.QuoteName(column), slices.Contains(t.Reports.Integers, column)}))
+		}{side + sqltext.QuoteName(column), slices.Contains(t.Reports.Integers, column)}))
 	}
 	return strings.Join(values, "\n    || ")
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
+	"github.com/lamina/lamina/sqlwatch/internal/postgres"
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
@@ -53,8 +54,8 @@ UNION ALL SELECT 'session_authorization', session_user::text
 UNION ALL SELECT 'temporary tables', (pg_catalog.pg_my_temp_schema() <> 0 AND EXISTS (
   SELECT FROM pg_catalog.pg_class WHERE relnamespace = pg_catalog.pg_my_temp_schema()))::text`,
 	server: `
-SELECT '` + databaseRow + `', (` + catalog.DatabaseQuery + `)
-UNION ALL SELECT '` + standbyRow + `', (` + catalog.ServerQuery + `) WHERE pg_catalog.pg_is_in_recovery()`,
+SELECT '` + databaseRow + `', (` + postgres.DatabaseQuery + `)
+UNION ALL SELECT '` + standbyRow + `', (` + postgres.ServerQuery + `) WHERE pg_catalog.pg_is_in_recovery()`,
 }
 
 // SQLite is the dialect of SQLite.

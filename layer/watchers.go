@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/lamina/lamina/internal/rowtag"
 )
 
 // A Watcher turns a database's changes into invalidations.
@@ -19,6 +21,8 @@ type Watcher interface {
 type watchers struct {
 	mu   sync.Mutex // guards writes to list
 	list atomic.Pointer[[]Watcher]
+
+	partial atomic.Int32 // how many do not see the changes of all their tables
 }
 
 func (ws *watchers) all() []Watcher {
@@ -58,8 +62,18 @@ func (t *Tiers) wakeWatchers(ctx context.Context) {
 	}
 }
 
+// NotePartialWatcher says that a watcher does not see the changes of all its tables, until end is called.
+func (t *Tiers) NotePartialWatcher() (end func()) {
+	t.watchers.partial.Add(1)
+	return sync.OnceFunc(func() { t.watchers.partial.Add(-1) })
+}
+
 // AnyChangeKeys returns generations that any change to a watched table ends. There are none without a watcher.
+// While one is partial, nothing that rests on them is served.
 func (t *Tiers) AnyChangeKeys() []string {
+	if t.watchers.partial.Load() > 0 {
+		return []string{t.service.Tag(rowtag.Unwatched)}
+	}
 	keys := t.Mirror.DatabaseKeys()
 	if len(keys) > 0 {
 		keys = append(keys, t.tagsKey)

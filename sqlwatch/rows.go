@@ -93,9 +93,6 @@ func (w *Watcher) Rows(table string, columns ...string) *Rows {
 	return r
 }
 
-// unwatched is a database tag that no watcher follows, so a result that has it is never served from the cache.
-var unwatched = rowtag.Database("unwatched")
-
 // Tags returns the tags of an entry that reads the rows with these values, one for each column.
 // Return all of them from the entity's Spec.Tags, or give them to cache.Tag.
 //
@@ -111,7 +108,7 @@ func (r *Rows) Tags(values ...any) []string {
 	}
 	if !watched {
 		r.warn("a result is not cached", errors.New("the rows are not watched: declare them, and then Install and Start"))
-		return []string{unwatched}
+		return []string{rowtag.Unwatched}
 	}
 	table := r.declared.Table.Label()
 	text, err := r.encode(kinds, values)

@@ -33,6 +33,9 @@ func (h Host) Attach(
 	}, nil
 }
 
+// NotePartial keeps entries whose Spec.Tags are empty out of the cache until end, since a change might pass unseen.
+func (h Host) NotePartial() (end func()) { return h.c.NotePartialWatcher() }
+
 // TagKey returns the key of a tag's generation.
 func (h Host) TagKey(tag string) string { return h.c.service.Tag(tag) }
 

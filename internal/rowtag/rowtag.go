@@ -47,6 +47,9 @@ func UpdateOrDelete(table string) string { return Rows(table, "", "old") }
 // Database names the tag of all that was loaded from a database while it was in the given state.
 func Database(state string) string { return prefix + "/" + plainDigest(state) }
 
+// Unwatched is a database tag that no watcher follows, so a result that has it is never served from the cache.
+var Unwatched = Database("unwatched")
+
 // Value spells the database's text for a value that is not NULL.
 func Value(text string) string {
 	return hex.EncodeToString([]byte(text[:min(len(text), MaxValueBytes)]))

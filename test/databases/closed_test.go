@@ -304,7 +304,6 @@ func TestAnEntryWithNoTagsDependsOnEveryChange(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
 		d.createItems()
 		in := d.plainInstance()
-		in.items()
 		all := &view{t: t, name: "all"}
 		var err error
 		all.Entity, err = cache.Define(in.cache, cache.Spec[string, string]{
@@ -316,11 +315,50 @@ func TestAnEntryWithNoTagsDependsOnEveryChange(t *testing.T) {
 			},
 		})
 		must(t, err)
+		all.wantLoads("", "one two")
+		in.items()
 		all.keep("", "one two")
 		d.exec("DELETE FROM items WHERE id = 2")
 		in.sync()
-		all.want("", "one")
+		all.keep("", "one")
+
+		if d.dialect == sqlwatch.Postgres {
+			d.exec("ALTER TABLE items DISABLE TRIGGER USER")
+		} else {
+			d.exec("DROP TRIGGER " + d.text("SELECT name FROM sqlite_master WHERE sql LIKE '%AFTER UPDATE%'"))
+		}
+		in.sync()
+		all.wantLoads("", "one")
+		in.start()
+		all.keep("", "one")
 	})
+}
+
+// The transaction outlives the crash, but its row in the outbox does not.
+func TestAPreparedTransactionCommitsAfterACrash(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, testserver.Postgres(t, "max_prepared_transactions=2"))
+	d.SetMaxIdleConns(0)
+	d.createItems()
+	in := d.instance(cache.Config{MaxStaleness: time.Hour}, sqlwatch.Options{})
+	in.db.SetMaxIdleConns(0)
+	items := in.items()
+	d.exec("BEGIN; UPDATE items SET name = 'new' WHERE id = 1; PREPARE TRANSACTION 'before'")
+	d.server.Crash()
+	d.server.Start()
+	in.awaitSync()
+	d.exec("UPDATE items SET name = 'other' WHERE id = 2", "BEGIN; INSERT INTO items VALUES (3); PREPARE TRANSACTION 'after'")
+	in.sync()
+	d.awaitEmptyOutbox()
+	items.keep("1", "one")
+	d.exec("COMMIT PREPARED 'before'")
+	in.sync()
+	items.keep("1", "new")
+
+	d.exec("COMMIT PREPARED 'after'")
+	if in.sync(); !items.hit("1") {
+		t.Error("a transaction whose row is in the outbox dropped another row's entry")
+	}
 }
 
 func TestSQLiteTextInAColumnOfNumbers(t *testing.T) {

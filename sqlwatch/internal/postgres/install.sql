@@ -65,7 +65,8 @@ BEGIN
       file text NOT NULL,
       started timestamptz NOT NULL,
       relayed_below bigint NOT NULL DEFAULT 0,
-      relayed_except bigint[] NOT NULL DEFAULT '{}'
+      relayed_except bigint[] NOT NULL DEFAULT '{}',
+      prepared text[] NOT NULL DEFAULT '{}'
     );
     CREATE UNLOGGED TABLE IF NOT EXISTS {{.P}}checks (id text PRIMARY KEY, fingerprint text NOT NULL);
     CREATE UNLOGGED TABLE IF NOT EXISTS {{.P}}relays (id text PRIMARY KEY, expires timestamptz NOT NULL);

@@ -7,9 +7,15 @@
 SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
   set_config('idle_in_transaction_session_timeout', '5s', true);
 
+-- name: prepared
+ARRAY(SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database())
+
 -- name: progress
-(SELECT *, file <> pg_relation_filepath({{text .Outbox}}) OR started <> pg_postmaster_start_time() AS ended
- FROM {{.Progress}} ORDER BY n DESC LIMIT 1)
+-- A prepared transaction outlives a crash, but its outbox rows do not. So the epoch ends when such a one does.
+(SELECT *,
+   unreported OR file <> pg_relation_filepath({{text .Outbox}}) OR started <> pg_postmaster_start_time() AS ended
+ FROM (SELECT *, prepared <> '{}' AND NOT prepared <@ {{template "prepared"}} AS unreported
+       FROM {{.Progress}} ORDER BY n DESC LIMIT 1) AS newest)
 
 -- name: revise
 INSERT INTO {{.Checks}} SELECT DISTINCT 'revision', pg_current_xact_id()::text
@@ -58,14 +64,18 @@ SELECT pg_advisory_xact_lock(hashtextextended('{{.P}}outbox', 2));
 -- A dump may have brought rows with ids and marks that this server has yet to reach.
 WITH last AS {{template "progress" .}},
 begun AS (
-  INSERT INTO {{.Progress}} (n, epoch, earlier, backend, system, file, started)
+  INSERT INTO {{.Progress}} (n, epoch, earlier, backend, system, file, started, prepared)
   SELECT coalesce(n, 0) + 1, $2,
-    CASE WHEN (system, file, backend) = (system_identifier, path, next) THEN (epoch || earlier)[:8] ELSE '{}' END,
-    next, system_identifier, path, pg_postmaster_start_time()
+    CASE WHEN (system, file, backend) = (system_identifier, path, next) AND NOT unreported
+      THEN (epoch || earlier)[:8] ELSE '{}' END,
+    next, system_identifier, path, pg_postmaster_start_time(),
+    ARRAY(SELECT id FROM unnest({{template "prepared"}}) AS id
+          WHERE id = ANY (prepared) OR (system, file) IS DISTINCT FROM (system_identifier, path))
   FROM pg_control_system() CROSS JOIN pg_relation_filepath({{text .Outbox}}) AS path LEFT JOIN last ON true,
     coalesce(nullif($3, ''), backend, '') AS next
   WHERE coalesce(epoch, '') = $1
   ON CONFLICT DO NOTHING RETURNING n),
+unverified AS (DELETE FROM {{.Checks}} WHERE id LIKE 'owner %' AND (SELECT unreported FROM last)),
 future_rows AS (DELETE FROM {{.Outbox}} WHERE xid >= pg_snapshot_xmax(pg_current_snapshot())::text::bigint),
 future_marks AS (DELETE FROM {{.Missed}} WHERE replica < 0 AND last_mark > pg_current_wal_insert_lsn() - '0/0')
 DELETE FROM {{.Progress}} WHERE n < (SELECT n FROM begun);
@@ -74,7 +84,7 @@ DELETE FROM {{.Progress}} WHERE n < (SELECT n FROM begun);
 -- $1 is the epoch, and ($2, $3) the position.
 WITH noted AS (
   INSERT INTO {{.Progress}}
-  SELECT n + 1, epoch, earlier, backend, system, file, started, $2::bigint, $3::text::bigint[]
+  SELECT n + 1, epoch, earlier, backend, system, file, started, $2::bigint, $3::text::bigint[], prepared
   FROM {{template "progress" .}} AS last WHERE epoch = $1 AND NOT ended AND relayed_below <= $2
   ON CONFLICT DO NOTHING RETURNING n)
 DELETE FROM {{.Progress}} WHERE n = (SELECT n - 1 FROM noted);

@@ -35,6 +35,8 @@ type checker struct {
 	schema   *dialect.Schema
 	coverage dialect.Coverage
 	recorded string // the epoch in which the schema's fingerprints were recorded
+
+	endPartial func() // nil while every table is watched
 }
 
 // check looks for what no trigger reports: a migration, a partition that came or went, a trigger that is or was off,
@@ -113,6 +115,18 @@ func (r *Relay) repeatDefinitions() {
 	r.enqueue(b)
 }
 
+// notePartial tells the cache whether some table is not watched.
+func (r *Relay) notePartial(partial bool) {
+	switch {
+	case partial && r.endPartial == nil:
+		r.endPartial = r.Cache.NotePartial()
+		_ = r.invalidate([]string{rowtag.Unwatched}) // any tag ends the entries that depend on every change
+	case !partial && r.endPartial != nil:
+		r.endPartial()
+		r.endPartial = nil
+	}
+}
+
 // renewVersion gives the catalog another version. Any goroutine may call it.
 func (r *Relay) renewVersion() {
 	r.publishing.Lock()
@@ -152,6 +166,7 @@ func (r *Relay) publish() {
 		keys = append(keys, r.Cache.TagKey(rowtag.Database(epoch)), r.Cache.TagKey(r.catalogTag(epoch)))
 	}
 	r.sight.Follow(keys)
+	r.notePartial(r.coverage.Err != nil || len(r.coverage.Unwatched) > 0)
 	r.publishing.Lock()
 	defer r.publishing.Unlock()
 	r.tagging.Store(&Tagging{

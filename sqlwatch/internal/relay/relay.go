@@ -31,6 +31,7 @@ import (
 // A Cache is what a relay needs of one. instance.Host documents the methods.
 type Cache interface {
 	Attach(name string, w layer.Watcher, figures func() metrics.Watcher) (*generation.Sight, func(), error)
+	NotePartial() (end func())
 	TagKey(tag string) string
 
 	Invalidate(tags []string) error
@@ -104,6 +105,7 @@ func New(cfg Config) *Relay {
 		}
 	}
 	r.fleet.Store(1)
+	r.endPartial = cfg.Cache.NotePartial()
 	r.running, r.stop = context.WithCancel(context.Background())
 	return r
 }
@@ -159,10 +161,11 @@ func (r *Relay) Close() {
 	r.stop()
 	detach := r.detach
 	r.mu.Unlock()
+	r.work.Wait()
+	r.notePartial(false)
 	if detach == nil {
 		return
 	}
-	r.work.Wait()
 	detach()
 
 	// These tasks only spare the other relays some work, so their errors do not matter.

@@ -44,7 +44,8 @@ func TestTheNumberOfStatementsIsBounded(t *testing.T) {
 			admitted++
 		}
 	}
-	if admitted > newStatementsBurst || s.find("SELECT 'twice'") == nil && s.find("SELECT 'twice'") == nil {
+	s.find("SELECT 'twice'")
+	if admitted > newStatementsBurst || s.find("SELECT 'twice'") == nil {
 		t.Errorf("%d texts that never came back were admitted, or one that did was not", admitted)
 	}
 	for i := range 2 * maxStatements {

@@ -86,10 +86,11 @@ func (p *pool) take(ctx context.Context) (*loan, error) {
 	l := &loan{lent: lent}
 	// The connection is used after Raw has returned. Nothing else touches it until lent is closed.
 	err = lent.Raw(func(driverConn any) error {
-		var ok bool
-		if l.trackedConn, ok = driverConn.(trackedConn); !ok {
+		tracked, ok := driverConn.(trackedConn)
+		if !ok {
 			return errNotTracked
 		}
+		l.trackedConn = tracked
 		return nil
 	})
 	if err != nil {

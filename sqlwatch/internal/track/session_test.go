@@ -32,7 +32,7 @@ func TestWhenToCatchUp(t *testing.T) {
 			"select * from t for update | show timezone | set x = 1 | listen a | reset all",
 			"!insert into t (a) values (1) | insert into t (a) values (1) on conflict (a) do nothing -- none",
 			"delete from t -- rejected | !delete from t -- shutdown | !delete from t -- lost",
-			"!delete from t where archive(id) -- none | !copy t from stdin -- none | !truncate t -- none | !call p()",
+			"!delete from t where archive(id) -- none | !copy t from stdin -- none | !!truncate t -- none | !call p()",
 			"update t set seen = 1 | !update t set seen = 1, a = 2 | !update triggered set seen = 1",
 			"set search_path = other | !update t set seen = 1",
 			"begin | select 1 | delete from t -- none | commit",

@@ -84,7 +84,7 @@ var structured = regexp.MustCompile(`^_|RANGE$|^(JSONB?|XML|RECORD|INET|CIDR|HST
 func (c *column) canBeStored(rows driver.Rows) bool {
 	_, known := scanTypes[nameOf(c.scanType)]
 	_, scansItself := rows.(interface{ NextRow() error })
-	return known && !(scansItself && structured.MatchString(c.databaseType))
+	return known && (!scansItself || !structured.MatchString(c.databaseType))
 }
 
 func (c *column) flag(flag int64, set bool) {

@@ -9,7 +9,8 @@
 -- The tables are unlogged. So no publication has them, and no standby replays their clean-up. A crash or a failover
 -- empties them, and may also lose commits, so the watcher then begins a new epoch, in which no earlier entry is served.
 --
--- A table that is made here gets the grants of one that was there before, and none by default.
+-- A table that is made here gets the grants of one that was there before. Of default grants, it keeps only SELECT for
+-- a login that can read every row of the database: that learns nothing from it, and pg_dump would fail without it.
 DO ${{.Tag}}$
 DECLARE
   home text := {{template "home" .}};
@@ -78,10 +79,15 @@ BEGIN
   END IF;
 
   FOR item IN
-    SELECT DISTINCT name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS role
-    FROM unnest(made) AS name JOIN pg_class c ON c.oid = name::regclass, aclexplode(relacl) WHERE grantee <> relowner
+    SELECT name, privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS role
+    FROM unnest(made) AS name JOIN pg_class c ON c.oid = name::regclass, aclexplode(relacl)
+    WHERE grantee <> relowner AND NOT EXISTS (
+      SELECT FROM pg_roles r WHERE r.oid = grantee AND privilege_type = 'SELECT' AND rolcanlogin AND NOT EXISTS (
+        SELECT FROM pg_class t WHERE t.oid >= 16384 AND t.relkind IN ('r', 'p') AND t.relpersistence <> 't'
+          AND NOT starts_with(t.relname, 'lamina_')
+          AND (NOT has_table_privilege(r.oid, t.oid, 'SELECT') OR t.relrowsecurity AND NOT rolbypassrls)))
   LOOP
-    EXECUTE format('REVOKE ALL ON %s FROM %s', item.name, item.role);
+    EXECUTE format('REVOKE %s ON %s FROM %s', item.privilege_type, item.name, item.role);
   END LOOP;
   FOR item IN
     SELECT name, privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS role
@@ -299,6 +305,18 @@ BEGIN
     EXECUTE format('GRANT INSERT ON %s TO %s', item, owner);
   END LOOP;
 
+  -- A table that once had this name took its triggers along. They would keep it from becoming a partition of this one.
+  FOR item IN
+    SELECT format('%I ON %s', tgname, tgrelid::regclass) FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
+    WHERE tgfoid = func::regprocedure AND tgparentid = 0 AND pg_has_role(relowner, 'USAGE')
+      AND relname <> (SELECT relname FROM pg_class WHERE oid = watched)
+  LOOP
+    BEGIN
+      EXECUTE 'DROP TRIGGER ' || item;
+    EXCEPTION WHEN lock_not_available THEN
+      NULL;
+    END;
+  END LOOP;
   EXECUTE format('CREATE OR REPLACE TRIGGER {{.Function}} AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW '
     'EXECUTE FUNCTION %s', watched, func);
   EXECUTE format('CREATE OR REPLACE TRIGGER {{.Truncate}} AFTER TRUNCATE ON %s FOR EACH STATEMENT '

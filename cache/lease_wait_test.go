@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// P11: the entry has expired by the time that a waiting instance looks for it again.
+// Reads make progress although the entry has expired by the time that a waiting instance looks for it again.
 func TestInstancesDoNotTakeTurnsAtAShortLivedEntry(t *testing.T) {
 	const load = 200 * time.Millisecond
 	for _, ttl := range []time.Duration{time.Millisecond, 10 * time.Millisecond, 50 * time.Millisecond} {

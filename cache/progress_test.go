@@ -60,7 +60,7 @@ var singleReads = map[string]func(context.Context, *revEntity, int) (int, error)
 	},
 }
 
-// P11: the page keeps changing while it loads, in each way that it can.
+// Reads make progress although the page keeps changing while it loads, in each way that it can.
 func TestReadersAreNotStarvedByInvalidations(t *testing.T) {
 	const instances, products, length = 16, 10, time.Second
 	type site struct {
@@ -191,7 +191,7 @@ func TestACallerLoadsBeforeAnotherInstancesLeaseFailsIt(t *testing.T) {
 	}
 }
 
-// P11: the other instance's load may be invalidated too, and then the next one's.
+// Reads make progress although the other instance's load may be invalidated too, and then the next one's.
 func TestACallerThatWaitedForAnInvalidatedLoadWaitsForNoLease(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fleet) {
 		const load = 100 * time.Millisecond

@@ -20,7 +20,7 @@ const (
 // only while it has none, so two batches cannot wait for each other. ready is false if there is nothing to load.
 // An error says why there is no turn.
 func (b *batch[K, V]) claim() (ready bool, err error) {
-	limit := b.runner.waitsFrom(b.start, b.now()) + b.t.LoadTimeout
+	limit := b.runner.WaitsFrom(b.start, b.now()) + b.t.LoadTimeout
 	for pause := firstPoll; len(b.flights) > 0 && !b.t.Core.Closed(); pause = min(pause*3/2, maxPoll) {
 		// The turn comes first, or other processes would wait for a load that cannot begin.
 		if err := b.takeTurn(); err != nil {
@@ -95,7 +95,7 @@ func (b *batch[K, V]) takeTurn() error {
 	if t.turns == nil || b.env.Running().Within(&t.Entity) {
 		return nil
 	}
-	ctx, cancel := b.runner.limit(b.ctx, t.LoadTimeout)
+	ctx, cancel := b.runner.Limit(b.ctx, t.LoadTimeout)
 	defer cancel()
 	select {
 	case t.turns <- struct{}{}:

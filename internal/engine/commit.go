@@ -71,7 +71,9 @@ func (b *batch[K, V]) finishLoad(
 	if stale != nil && o.Local == layer.Remove {
 		core.Local.Remove(&stale.Entry)
 	}
-	out.err, out.spent, out.called = r.err, s.Spent(), b.load.called.Load()
+	out.err, out.failed = r.err, result.Failed
+	out.spent = s.Spent()
+	out.called = b.load.called.Load()
 	switch {
 	case result.Abandoned:
 		f.finish(tryAgain, out)

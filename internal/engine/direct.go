@@ -81,9 +81,9 @@ func (b *batch[K, V]) loadDirectly(wants []want[K, V], loading []int, s instance
 	if err != nil {
 		results, outcome = b.failAll(err), Served
 	} else {
-		ctx, cancel := b.runner.limit(b.ctx, t.LoadTimeout)
+		ctx, cancel := b.runner.Limit(b.ctx, t.LoadTimeout)
 		defer cancel()
-		results = b.runner.call(ctx, b)
+		results = b.runner.Call(ctx, b)
 	}
 	for i, at := range loading {
 		w, r := &wants[at], &results[i]

@@ -10,6 +10,10 @@
 //	commit.go  what becomes of its results
 //	wait.go    what each caller takes from a flight
 //
+// call.go has the small steps that all of them use, item.go the local entry, and loader.go a loader's results.
+// direct.go loads without a flight, many.go reads batches, refresh.go and verify.go load in the background,
+// and account.go counts. request.go and load.go are what a middleware sees.
+//
 // A middleware calls [Table.Serve], and its loader is given a [Load]. Package instance holds all that does not
 // depend on a table's types, package layer does the round trips, and package generation says what is valid.
 package engine

@@ -66,6 +66,7 @@ type outcome[K comparable, V any] struct {
 	decision layer.Decision
 	spent    time.Duration // waiting on the backend
 
+	failed      bool // err is no absence
 	called      bool // the loader was
 	private     bool // the result is for the leader only, and so is that of a load around the leader
 	passThrough bool // a load around the leader inherits nothing: see Load.PassThrough

@@ -15,6 +15,7 @@ type Load[V any] struct {
 	instance.Run
 	turn    atomic.Pointer[instance.Tokens] // nil unless it holds one under MaxConcurrentLoads
 	called  atomic.Bool                     // the loader has been
+	answer  atomic.Bool                     // see ErrorIsAnswer
 	waiters interface{ release(next) }      // nil unless they can be released before the load ends
 
 	background, standIn, shadowed bool
@@ -64,6 +65,10 @@ func (l *Load[V]) Reuse() { l.BuildOn(&l.previous.Basis, l.absent) }
 // HasStandIn reports whether an old entry is likely to be served if the load returns an error.
 // It is checked again then, so the error may still come back.
 func (l *Load[V]) HasStandIn() bool { return l.standIn }
+
+// ErrorIsAnswer says that the error which the load returns is what the source has to say, and no failure.
+// It then counts as an absence: no old entry stands in for it, and the old entry goes.
+func (l *Load[V]) ErrorIsAnswer() { l.answer.Store(true) }
 
 // NotStored returns what is known so far to keep the result out of the backend, or 0.
 func (l *Load[V]) NotStored() metrics.Reason { return cmp.Or(l.Obstacle(), l.notStored) }

@@ -18,10 +18,11 @@ type loaded[V any] struct {
 	value   V // decoded from payload, once recode has run
 	payload []byte
 	err     error
+	answer  bool           // err stands for an absence: see Load.ErrorIsAnswer
 	private metrics.Reason // if not 0, the codec cannot keep value, which is the loader's own
 }
 
-func (r *loaded[V]) absent() bool { return r.err != nil && errors.Is(r.err, ErrNotFound) }
+func (r *loaded[V]) absent() bool { return r.err != nil && (r.answer || errors.Is(r.err, ErrNotFound)) }
 
 func (r *loaded[V]) failed() bool { return r.err != nil && !r.absent() }
 

@@ -145,7 +145,7 @@ func (c *call[K, V]) read(wants []want[K, V]) {
 	defer leaveAll(wants) // after a panic
 	for !c.req.Peek && slices.ContainsFunc(wants, func(w want[K, V]) bool { return !w.done }) {
 		if b := c.round(wants); len(b.flights) > 0 {
-			c.runner.start(b) // which runs b.fill
+			c.runner.Start(b) // which runs b.fill
 		}
 		for i := range wants {
 			if wants[i].flight != nil {
@@ -246,7 +246,7 @@ func (b *batch[K, V]) fill() {
 		b.commit(b.failAll(err))
 		return
 	}
-	b.runner.load(b) // which runs b.invoke, and then b.commit
+	b.runner.Load(b) // which runs b.invoke, and then b.commit
 }
 
 // beginLoad marks the start of the load. What the sessions know now counts as captured before it.
@@ -283,6 +283,7 @@ func (b *batch[K, V]) invoke(ctx context.Context) []loaded[V] {
 		switch r := &results[0]; {
 		case b.req.Load != nil:
 			r.value, r.err = b.req.Load(ctx, b.ids[0], &b.load)
+			r.answer = b.load.answer.Load()
 		case t.def.LoadMany != nil && (b.many || t.def.Load == nil):
 			results = t.loadMany(ctx, b.ids)
 		case t.def.Load != nil:
@@ -314,6 +315,7 @@ func (b *batch[K, V]) commit(results []loaded[V]) {
 			described[i].Abandoned = abandoned
 			described[i].Redundant = f.shadowed != nil && described[i].Life.Written < f.shadowed.Content.refreshAt
 		}
+		// Commit decides what becomes of each result, and writes the backend. finishLoad writes the local tier.
 		outcomes := chunk[0].fill.Load().Commit(b.tripCtx, described, &report.Collector)
 		b.checkStandIns(chunk, described)
 		for i, f := range chunk {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -139,11 +138,8 @@ func (b *batch[K, V]) backOff(entries []due[K, V], wants []want[K, V]) {
 		if f == nil || !w.leads || f.item == nil {
 			continue
 		}
-		if f.err != nil && !errors.Is(f.err, ErrNotFound) {
-			failed = true
-		} else {
-			worked = true
-		}
+		failed = failed || f.failed
+		worked = worked || !f.failed
 		if !f.decision.Stored() {
 			own.failed(now, 0)
 		} else if b.load.End().Deadline <= now { // it was built from an entry whose own refresh is failing

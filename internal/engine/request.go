@@ -144,11 +144,11 @@ type Terms struct {
 	Uncounted bool
 }
 
-// A Source says where a read's result came from, and a Miss why no tier had one to serve.
-type (
-	Source = metrics.Source
-	Miss   = metrics.Miss
-)
+// A Source says where a read's result came from.
+type Source = metrics.Source
+
+// A Miss says why no tier had a result to serve.
+type Miss = metrics.Miss
 
 // The sources, as package metrics describes them.
 const (

@@ -13,18 +13,18 @@ import (
 
 // A runner says where a loader runs, and under which limits.
 type runner[K comparable, V any] interface {
-	// start has the batch filled.
-	start(b *batch[K, V])
-	// load calls the batch's loader, frees its turn, and commits the results.
-	load(b *batch[K, V])
-	// call calls the loader of a batch without flights, on this goroutine.
-	call(ctx context.Context, b *batch[K, V]) []loaded[V]
-	// limit returns the context of a wait or a load that the runner may limit to LoadTimeout.
-	limit(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc)
-	// waitsFrom returns from when a wait for leases counts, for a call that began at start.
-	waitsFrom(start, now time.Duration) time.Duration
-	// patience returns how long a caller waits for a flight, or 0, and whether it then loads alone or takes a stand-in.
-	patience(p *instance.Policy) (_ time.Duration, thenAlone bool)
+	// Start has the batch filled.
+	Start(b *batch[K, V])
+	// Load calls the batch's loader, frees its turn, and commits the results.
+	Load(b *batch[K, V])
+	// Call calls the loader of a batch without flights, on this goroutine.
+	Call(ctx context.Context, b *batch[K, V]) []loaded[V]
+	// Limit returns the context of a wait or a load that the runner may limit to LoadTimeout.
+	Limit(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc)
+	// WaitsFrom returns from when a wait for leases counts, for a call that began at start.
+	WaitsFrom(start, now time.Duration) time.Duration
+	// Patience returns how long a caller waits for a flight, or 0, and whether it then loads alone or takes a stand-in.
+	Patience(p *instance.Policy) (_ time.Duration, thenAlone bool)
 }
 
 func runnerFor[K comparable, V any](req *Request[K, V]) runner[K, V] {
@@ -38,22 +38,22 @@ func runnerFor[K comparable, V any](req *Request[K, V]) runner[K, V] {
 // can stream to the caller. A panic frees the waiters and goes on up the stack.
 type inline[K comparable, V any] struct{}
 
-func (inline[K, V]) start(b *batch[K, V]) {
+func (inline[K, V]) Start(b *batch[K, V]) {
 	b.tripCtx = context.WithoutCancel(b.ctx)
 	b.fill()
 }
 
-func (r inline[K, V]) load(b *batch[K, V]) {
+func (r inline[K, V]) Load(b *batch[K, V]) {
 	var results []loaded[V]
 	defer func() {
 		b.load.FreeTurn()
 		b.commit(results)
 	}()
 	defer time.AfterFunc(b.t.LoadTimeout, b.load.Yield).Stop()
-	results = r.call(b.ctx, b)
+	results = r.Call(b.ctx, b)
 }
 
-func (inline[K, V]) call(ctx context.Context, b *batch[K, V]) []loaded[V] {
+func (inline[K, V]) Call(ctx context.Context, b *batch[K, V]) []loaded[V] {
 	results := b.invoke(ctx)
 	if len(b.flights) > 0 && b.load.Storable() { // the caller has it already, so only others need it encoded
 		b.t.recodeAll(results)
@@ -61,13 +61,13 @@ func (inline[K, V]) call(ctx context.Context, b *batch[K, V]) []loaded[V] {
 	return results
 }
 
-func (inline[K, V]) limit(ctx context.Context, _ time.Duration) (context.Context, context.CancelFunc) {
+func (inline[K, V]) Limit(ctx context.Context, _ time.Duration) (context.Context, context.CancelFunc) {
 	return ctx, func() {}
 }
 
-func (inline[K, V]) waitsFrom(start, _ time.Duration) time.Duration { return start }
+func (inline[K, V]) WaitsFrom(start, _ time.Duration) time.Duration { return start }
 
-func (inline[K, V]) patience(p *instance.Policy) (time.Duration, bool) { return p.LoadTimeout, true }
+func (inline[K, V]) Patience(p *instance.Policy) (time.Duration, bool) { return p.LoadTimeout, true }
 
 // detached runs a loader apart from its caller, whose cancellation then fails nobody else. The loader
 // gets LoadTimeout, and its panic becomes an error.
@@ -75,7 +75,7 @@ type detached[K comparable, V any] struct{}
 
 var errGoexit = errors.New("the loader ended its goroutine without returning")
 
-func (detached[K, V]) start(b *batch[K, V]) {
+func (detached[K, V]) Start(b *batch[K, V]) {
 	b.ctx = b.detached()
 	b.tripCtx = b.ctx
 	b.endsWork = true
@@ -102,9 +102,9 @@ func growStack(never bool) byte {
 	return 0
 }
 
-// load runs the loader on this goroutine. If that overruns or the cache is closed, another goroutine
+// Load runs the loader on this goroutine. If that overruns or the cache is closed, another goroutine
 // commits the failure, so that the flights end on time whatever the loader does.
-func (r detached[K, V]) load(b *batch[K, V]) {
+func (r detached[K, V]) Load(b *batch[K, V]) {
 	t := b.t
 	ctx, cancel := context.WithTimeout(ambient.Until(b.ctx, t.Core.Life), t.LoadTimeout)
 	defer cancel()
@@ -123,7 +123,7 @@ func (r detached[K, V]) load(b *batch[K, V]) {
 			b.commit(results)
 		}
 	}()
-	results = r.call(ctx, b)
+	results = r.Call(ctx, b)
 }
 
 func (b *batch[K, V]) overrun() {
@@ -135,7 +135,7 @@ func (b *batch[K, V]) overrun() {
 	}
 }
 
-func (detached[K, V]) call(ctx context.Context, b *batch[K, V]) (results []loaded[V]) {
+func (detached[K, V]) Call(ctx context.Context, b *batch[K, V]) (results []loaded[V]) {
 	err := b.t.Protect("the loader", func() error {
 		results = b.invoke(ctx)
 		return nil
@@ -153,13 +153,13 @@ func (detached[K, V]) call(ctx context.Context, b *batch[K, V]) (results []loade
 	return results
 }
 
-func (detached[K, V]) limit(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+func (detached[K, V]) Limit(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, timeout)
 }
 
-func (detached[K, V]) waitsFrom(_, now time.Duration) time.Duration { return now }
+func (detached[K, V]) WaitsFrom(_, now time.Duration) time.Duration { return now }
 
-func (detached[K, V]) patience(p *instance.Policy) (time.Duration, bool) { return p.SoftTimeout, false }
+func (detached[K, V]) Patience(p *instance.Policy) (time.Duration, bool) { return p.SoftTimeout, false }
 
 var errIDChanged = errors.New("what the id points to changed during its load, and cannot be copied")
 

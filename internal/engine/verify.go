@@ -45,7 +45,7 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 			b.compare(it, &r, report)
 			report.Collector.Release()
 		}()
-		r = b.runner.call(ctx, b)[0]
+		r = b.runner.Call(ctx, b)[0]
 	})
 }
 

@@ -24,7 +24,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 		defer parent.StopWaiting(&f.Flight)
 	}
 	var impatient <-chan time.Time
-	patience, thenAlone := c.runner.patience(&c.t.Policy)
+	patience, thenAlone := c.runner.Patience(&c.t.Policy)
 	if patience > 0 {
 		impatient = time.After(c.start + patience - c.now())
 	}

@@ -116,6 +116,7 @@ func (r *Run) StartWaiting(f *Flight) bool {
 	return true
 }
 
+// StopWaiting undoes StartWaiting.
 func (r *Run) StopWaiting(f *Flight) {
 	waitsMu.Lock()
 	defer waitsMu.Unlock()

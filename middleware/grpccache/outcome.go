@@ -13,15 +13,9 @@ import (
 )
 
 // A failure takes an error that is not stored, with its metadata, to the callers that waited for it.
-type failure struct {
-	*reply
-	answer bool // the server is well, and this is what it has to say
-}
+type failure struct{ *reply }
 
 func (f *failure) Error() string { return f.err.Error() }
-
-// Is makes an answer count as an absence, for which the engine lets no stale reply stand in.
-func (f *failure) Is(target error) bool { return f.answer && target == engine.ErrNotFound }
 
 // conclude turns what a call gave into the result of its load. It takes r over.
 func (m *method) conclude(l *load, r *reply) (*reply, error) {
@@ -45,7 +39,10 @@ func (m *method) conclude(l *load, r *reply) (*reply, error) {
 			l.Yield() // a waiter may have more time
 		default:
 		}
-		return nil, &failure{r, !isFault(code) || errors.Is(r.err, engine.ErrNotFound)}
+		if !isFault(code) || errors.Is(r.err, engine.ErrNotFound) {
+			l.ErrorIsAnswer()
+		}
+		return nil, &failure{r}
 	}
 	if r.size() > m.opts.MaxResponseBytes {
 		l.DoNotStore(metrics.TooLarge)

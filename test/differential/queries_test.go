@@ -85,8 +85,8 @@ var portableShapes = []shape{
 	{text: `SELECT y.id, (SELECT sum(x.v) FROM {A} x WHERE x.p = y.id) FROM {B} y WHERE {fix y}`},
 	{text: `SELECT id, v FROM {a} WHERE p = (SELECT p FROM {b} WHERE id = ?id)`},
 	{text: `SELECT id, v FROM {a} WHERE v <> ?id AND v >= (SELECT min(v) FROM {b}) AND k = (SELECT max(k) FROM {q})`},
-	{text: `SELECT id FROM (SELECT id, q FROM {a} WHERE k = ?k UNION ALL SELECT id, q FROM {b} WHERE k = 2) x
-		WHERE (SELECT y.v FROM {q} y WHERE y.id = x.q) > 3`},
+	{text: `SELECT q FROM (SELECT k, q FROM {a} UNION ALL SELECT k, q FROM {b}) x
+		WHERE k = ?k AND (SELECT y.v FROM {q} y WHERE y.id = x.q) > 3`},
 	{text: `SELECT x.v FROM {a} x WHERE {fix x} EXCEPT SELECT y.v FROM {b} y WHERE {fix y}`},
 	{text: `WITH x AS MATERIALIZED (SELECT id, p, v FROM {a} z WHERE {fix z}) ` + pair + `x JOIN {b} y ON y.id = x.p`},
 	{text: `WITH RECURSIVE up (id, p, v) AS (SELECT id, p, v FROM {a} WHERE id = ?id
@@ -115,7 +115,7 @@ var postgresShapes = []shape{
 		WHERE {fix y}`},
 	{text: pair + `{a} x JOIN {b} y ON y.id = x.p WHERE x.id = ANY (?ids)`},
 	{text: pair + `{a} x {join} {a} y ON y.k = x.k WHERE {fix x}`, on: isPartitioned},
-	{text: `SELECT id, v FROM {a}_low WHERE k = ?k UNION ALL SELECT id, v FROM {a}_high WHERE owner = ?owner`,
+	{text: `SELECT id, v FROM {a}_low x WHERE k = ?k UNION ALL SELECT id, v FROM {a}_high x WHERE owner = ?owner`,
 		on: isPartitioned},
 	{text: `SELECT id, v FROM {a} WHERE p = ANY (ARRAY(SELECT id FROM {b} y WHERE {fix y}))`},
 }

@@ -41,7 +41,7 @@ var weakenings = []weakening{
 	{"Ring", "x.id = y.p", "steps.go", ` && !ring`, ` && (!ring || ring)`},
 	{"RowSecurity", "{a}_view x JOIN", "steps.go", `!s.table.RowSecurity && `, ``},
 	{"RenamedColumns", "(k, owner, p, q, id)", "scans.go", ` || renamesColumns(n.alias, written)`, ``},
-	{"PartitionsAlike", "{a}_low", "scans.go", `!sameStem || !maps.EqualFunc(`, `!sameStem && !maps.EqualFunc(`},
+	{"PartitionsAlike", "{a}_low", "scans.go", `!sameStem || !maps.EqualFunc(`, `!sameStem || false && !maps.EqualFunc(`},
 	{"ScanOutput", "id, seen", "scans.go", `!n.isSubplan() && n.parent != nil && namesItsInput[n.parent.kind]`, `true`},
 	{"HiddenColumns", "seen NOT IN", "scans.go", `s.opaque || q.defs.hides`, `s.opaque`},
 	{"HiddenCalls", "_sum()", "functions.go", ` || d.hides && !def.Sets`, ``},
@@ -52,7 +52,7 @@ var weakenings = []weakening{
 	{"SubqueryResults", "WHERE v <> ?id", "conditions.go", `q.results["$"+t.Text]; t.Kind != sqltext.Param || isResult {`,
 		"q.results[\"$\"+t.Text]; t.Kind == sqltext.Param && isResult && len(q.paramTypes) > 0 {\n" +
 			"return 0, true\n} else if t.Kind != sqltext.Param {"},
-	{"Unwatched", "unwatched", "tree.go", `r.refuseUnwatched(t.name.Schema + "." + t.name.Table)`, `t.Table = new(catalog.Table)`},
+	{"Unwatched", "unwatched", "tree.go", `r.refuseUnwatched(t.name.Schema + "." + t.name.Table)`, `t.Table = &catalog.Table{Label: "unwatched"}`},
 }
 
 // Without -weaken, this only checks that each weakening still fits its file. HiddenColumns and SubqueryResults are

@@ -208,8 +208,8 @@ func (q *query) writeExpression(v *value, e expr) bool {
 			return false
 		}
 	}
-	v.sql = rewriteParams(e.text, e.tokens, func(number int) string {
-		argument := number - paramShift - 1
+	v.sql = rewriteParams(e.text, e.tokens, func(t sqltext.Token) string {
+		argument, _ := q.argument(t)
 		v.arguments = append(v.arguments, argument)
 		return "($" + strconv.Itoa(len(v.arguments)) + "::" + q.paramTypes[argument] + ")"
 	})

@@ -158,7 +158,8 @@ func (r *request) explain(ctx context.Context, name string, undo *string) (g gen
 
 // shifted returns the statement with paramShift added to its parameters, and how many it had.
 func (r *request) shifted() (text string, params int) {
-	text = rewriteParams(r.text, r.tokens, func(number int) string {
+	text = rewriteParams(r.text, r.tokens, func(t sqltext.Token) string {
+		number := paramNumber(t)
 		params = max(params, number)
 		return "$" + strconv.Itoa(number+paramShift)
 	})
@@ -166,13 +167,13 @@ func (r *request) shifted() (text string, params int) {
 }
 
 // rewriteParams returns the part of text that tokens span, with each parameter replaced.
-func rewriteParams(text string, tokens sqltext.Tokens, replace func(number int) string) string {
+func rewriteParams(text string, tokens sqltext.Tokens, replace func(sqltext.Token) string) string {
 	var b strings.Builder
 	from := tokens[0].Start
 	for _, t := range tokens {
 		if t.Kind == sqltext.Param {
 			b.WriteString(text[from:t.Start])
-			b.WriteString(replace(paramNumber(t)))
+			b.WriteString(replace(t))
 			from = t.End
 		}
 	}

@@ -44,7 +44,7 @@ type Reads struct {
 
 // Misses counts lookups that found nothing to serve. Callers that share a lookup count once.
 type Misses struct {
-	Absent      uint64 // no entry was seen
+	Absent      uint64 // no entry was seen, or only a fresh one that the request would not take
 	Expired     uint64 // an entry was past its TTL
 	Invalidated uint64 // an entry depended on a generation that has changed
 	Damaged     uint64 // bytes that are not ours, or a value that fails Validate

@@ -120,7 +120,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: Four in five reads of an entity miss, or more"
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: Four in five reads of an entity, a route or a statement miss, or more"
           description: "The status page has the cause, and the change that helps."
 
       - alert: LaminaModeNotOn

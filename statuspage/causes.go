@@ -129,13 +129,27 @@ func (f figures) Top() *cause {
 	return &f.Causes[0]
 }
 
+// Chief returns the causes that a row lists: the first, and those with a tenth of the reads.
+// Reads that go around the cache because it does not pay are a symptom, so the next cause is listed too.
+func (f figures) Chief() (chief []cause) {
+	for i, c := range f.Causes {
+		if i == 0 || c.Share >= 0.1 || i == 1 && f.Causes[0].Name == metrics.DoesNotPay.String() {
+			chief = append(chief, c)
+		}
+	}
+	return chief
+}
+
 // badness is the share of reads that no tier could have answered. A few reads are weak evidence, and count for less.
 func (f figures) badness() float64 {
 	const doubt = 10
 	return (1 - f.HitRatio - f.WouldHit) * float64(f.Reads) / float64(f.Reads+doubt)
 }
 
-// Tone returns the class that colours the hit ratio.
+// Colour returns the class that colours the hit ratio.
+func (f figures) Colour() string { return f.Tone() }
+
+// Tone judges the hit ratio.
 func (f figures) Tone() string {
 	switch {
 	case f.badness() > 0.7:

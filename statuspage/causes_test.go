@@ -58,7 +58,7 @@ func TestTheCommonestCauseIsFound(t *testing.T) {
 		remedy        string
 	}{
 		"never repeated": {spec: plain(spec{}), stride: 5, cause: "new_key", remedy: "StoreOnSecondUse"},
-		"expired": {spec: plain(spec{TTL: time.Second}), cause: "ttl_ended", remedy: "Lengthen the TTL",
+		"expired": {spec: plain(spec{TTL: time.Second}), cause: "ttl_ended", remedy: "Lengthen the TTL to a minute",
 			between: func(context.Context, *site, entity) error { elapse(2 * time.Second); return nil }},
 		"long expired": {spec: plain(spec{TTL: time.Second}), cause: "ttl_ended", // and so have its generations
 			between: func(context.Context, *site, entity) error { elapse(time.Minute); return nil }},
@@ -74,11 +74,11 @@ func TestTheCommonestCauseIsFound(t *testing.T) {
 			between: func(ctx context.Context, s *site, _ entity) error {
 				return s.InvalidateTags(ctx, "shelf:0", "shelf:1", "shelf:2", "shelf:3", "shelf:4")
 			}},
-		"rows": {spec: plain(tagged(byOwner)), cause: "invalidation", remedy: "Options.Busy",
+		"rows": {spec: plain(tagged(byOwner)), cause: "invalidation", remedy: "sqlwatch.Options.Busy",
 			detail:  "a change to rows of orders, by owner_id",
 			between: func(ctx context.Context, s *site, _ entity) error { return s.InvalidateTags(ctx, byOwner(0)) }},
 		"a table": {spec: plain(tagged(func(int) string { return rowtag.AnyChange("orders") })),
-			cause: "invalidation", detail: "a change to any row of orders", remedy: "Options.Owner",
+			cause: "invalidation", detail: "a change to any row of orders", remedy: "sqlwatch.Options.Owner",
 			between: func(ctx context.Context, s *site, _ entity) error {
 				return s.InvalidateTags(ctx, rowtag.AnyChange("orders"))
 			}},
@@ -126,6 +126,9 @@ func TestTheCommonestCauseIsFound(t *testing.T) {
 					top := s.report().at("entities.item.causes.first")
 					top.want("name", tc.cause)
 					top.wantBetween("share", 0.9, 1)
+					if tc.cause == "ttl_ended" {
+						wantNoText(t, fmt.Sprint(s.report().at("entities.item.misses").root), "invalidated")
+					}
 					if tc.cause == "new_key" {
 						s.report().want("problems.first.name", "HardlyHits")
 					}

@@ -21,6 +21,7 @@ type explain struct {
 	Inputs   []input  `json:"inputs,omitempty"`
 
 	Record  inspect.Name `json:"record,omitzero"` // that the answers led to
+	Route   string       `json:"route,omitempty"`
 	Notes   []string     `json:"notes,omitempty"`
 	Entries []entry      `json:"entries,omitempty"`
 }
@@ -40,7 +41,7 @@ type entry struct {
 	inspect.Explanation
 	// LastLoad says why the result of its last load on this instance is in no tier.
 	LastLoad *lastLoad `json:"last_load,omitempty"`
-	// Usually is the commonest cause for the whole entity, if nothing is known of this entry.
+	// Usually is the commonest cause for its route, or else its entity, if no tier has this entry.
 	Usually *cause `json:"usually,omitempty"`
 }
 
@@ -127,14 +128,28 @@ func (x *explain) describe(answer inspect.Answer, s span) {
 	}
 	x.Mode, x.HeldBy = now.Mode, now.HeldBy
 	x.Record, x.Notes = answer.Record, answer.Notes
+	x.Route = answer.Route
 	for _, found := range answer.Entries {
 		e := entry{Explanation: found}
 		switch note := found.Refusal; {
 		case note.Reason != 0:
 			e.LastLoad = &lastLoad{found.RefusedAt, s.cause(x.Entity, note.Reason, []metrics.Note{note})}
 		case found.Local.Entry == nil && found.Remote.Entry == nil:
-			e.Usually = s.traffic(x.Entity).Top()
+			e.Usually = s.commonest(x.Entity, x.Route)
 		}
 		x.Entries = append(x.Entries, e)
 	}
+}
+
+// commonest returns the commonest cause for a route, or with "" for a whole entity, or nil.
+func (s span) commonest(entity, route string) *cause {
+	if route == "" {
+		return s.traffic(entity).Top()
+	}
+	for _, r := range s.routes(entity, s.now().Entities[entity].Meter) {
+		if r.Name == route {
+			return r.Top()
+		}
+	}
+	return nil
 }

@@ -94,7 +94,9 @@ func TestExplainNamesWhatIsWrong(t *testing.T) {
 		`like {"Colors":null}`:             {"entity", "search", "id", `{"color": ["red"]}`},
 		`named "itme"`:                     {"entity", "itme"},
 		`dimension "tenant" needs a value`: {"entity", "item", "id", "1"},
-		"id is not a valid int8":           {"entity", "item", "id", "300", "dim.tenant", "42"},
+		"id is empty":                      {"entity", "item", "id", " ", "dim.tenant", "42"},
+		"id must be an integer":            {"entity", "item", "id", "x", "dim.tenant", "42"},
+		"id is too large":                  {"entity", "item", "id", "300", "dim.tenant", "42"},
 	} {
 		s.json(http.MethodGet, append(pairs, "view", "explain")...).wantError(http.StatusBadRequest, mention)
 	}

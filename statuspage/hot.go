@@ -90,7 +90,7 @@ func (h *hotKeys) observe(s inspect.Sample) {
 func (h *hotKeys) makeRoom() {
 	full := len(h.keys) >= maxTrackedKeys
 	h.records = 0
-	for _, t := range h.ranked(func(t *tally) bool { return t.record != nil }) {
+	for _, t := range inTurns(h.ranked(func(t *tally) bool { return t.record != nil })) {
 		if h.records < maxRecords/2 {
 			h.records++
 		} else {
@@ -102,6 +102,20 @@ func (h *hotKeys) makeRoom() {
 			delete(h.keys, cold.key)
 		}
 	}
+}
+
+// inTurns reorders ranked tallies: those that the overview shows, then the next of each entity in turn.
+// So a quiet entity keeps its hottest keys beside a busy one.
+func inTurns(ranked []*tally) []*tally {
+	rest := ranked[min(len(ranked), shownKeys):]
+	turn := make(map[*tally]int, len(rest))
+	taken := make(map[string]int)
+	for _, t := range rest {
+		turn[t] = taken[t.entity]
+		taken[t.entity]++
+	}
+	slices.SortStableFunc(rest, func(a, b *tally) int { return turn[a] - turn[b] })
+	return ranked
 }
 
 // age ends a period, and chooses the share for the next.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -35,7 +36,13 @@ type problem struct {
 	Text     string   `json:"text"`
 	Remedy   string   `json:"remedy"`
 	Likewise []string `json:"-"` // the entities that the banner has folded into this line
+
+	Statement string `json:"statement,omitempty"` // that it is about, with "?" for each literal
+	ofPart    bool   // it is about one route or statement
 }
+
+// maxBannerSQL is how much of a statement the banner shows.
+const maxBannerSQL = 200
 
 // An entity is the report of one entity, HTTP middleware or gRPC method.
 type entity struct {
@@ -51,6 +58,16 @@ type entity struct {
 	LocalEntries   uint64  `json:"l1_entries"`
 	LocalShare     float64 `json:"l1_share"`         // of all entities' bytes
 	Routes         []route `json:"routes,omitempty"` // the worst first
+
+	hasBadPart bool // the banner names one of its routes or statements
+}
+
+// Colour is not good for an entity whose hit ratio hides a bad route or statement.
+func (e entity) Colour() string {
+	if e.Tone() == "good" && (e.hasBadPart || e.WorstRoute() != nil) {
+		return "fair"
+	}
+	return e.Tone()
 }
 
 // A route is a group of an HTTP middleware's URLs. Its counts are since the start, and its hits are estimated.
@@ -112,6 +129,7 @@ func (m *monitor) report(only string, sinceStart bool, statements int) *report {
 				LastDifference: e.LastDifference, Difference: e.Difference(), Routes: s.routes(name, e.Meter),
 				LocalBytes: e.LocalBytes, LocalEntries: uint64(max(e.LocalEntries, 0)),
 				LocalShare: ratio(float64(e.LocalBytes), float64(entryBytes)),
+				hasBadPart: slices.ContainsFunc(r.Problems, func(p problem) bool { return p.ofPart && p.Entity == name }),
 			})
 		}
 	}
@@ -133,7 +151,7 @@ const alwaysInRows = 6
 // InRows returns the entities that the overview's table has a row for, or else the others, which do well.
 func (r *report) InRows(want bool) (some []entity) {
 	for i, e := range r.Entities {
-		if (i < alwaysInRows || e.rank() > 0.2 || e.Mode != "on" || e.HeldBy != "" || e.Net() < 0) == want {
+		if (i < alwaysInRows || e.rank() > 0.2 || e.hasBadPart || e.Mode != "on" || e.HeldBy != "" || e.Net() < 0) == want {
 			some = append(some, e)
 		}
 	}
@@ -142,9 +160,7 @@ func (r *report) InRows(want bool) (some []entity) {
 
 func (s span) routes(entity string, meter *metrics.Meter) (routes []route) {
 	for name, p := range meter.Routes() {
-		n := p.Counts()
-		n.Reads[metrics.Loaded] = metrics.Sum(n.Causes[:])
-		n.Reads[metrics.Local] += n.ShadowHits
+		n := p.RouteCounts()
 		routes = append(routes, route{name, s.figures(entity, &n, p)})
 	}
 	slices.SortFunc(routes, func(a, b route) int {
@@ -168,12 +184,16 @@ func (s span) problems(problems []metrics.Problem) []problem {
 	all := []problem{}
 	for _, p := range problems {
 		shown := problem{Name: p.Name, Severity: p.Severity, Entity: p.Entity, Text: p.Text, Remedy: p.Remedy}
+		shown.ofPart = p.Part != nil
 		if p.Reason != 0 {
-			c := s.cause(p.Entity, p.Reason, s.now().Entities[p.Entity].Meter.Notes(p.Reason))
+			c := s.cause(p.Entity, p.Reason, cmp.Or(p.Part, &s.now().Entities[p.Entity].Meter.Part).Notes(p.Reason))
 			shown.Remedy = c.Remedy
 			if c.Saw() != "" {
 				shown.Text += " It saw " + c.Saw() + "."
 			}
+		}
+		if p.SQL != "" {
+			shown.Statement = inspect.Readable(inspect.Shorten(withoutLiterals(p.SQL), maxBannerSQL))
 		}
 		all = append(all, shown)
 	}

@@ -103,6 +103,17 @@ func TestHottestKeys(t *testing.T) {
 	})
 }
 
+func TestAQuietEntityKeepsItsHottestKey(t *testing.T) {
+	inBubble(t, statuspage.Options{}, func(t *testing.T, s *site) {
+		read(t.Context(), t, define(s, spec{Name: "quiet"}), 7, 1)
+		busy := define(s, spec{})
+		for id := range 400 {
+			read(t.Context(), t, busy, id, 3)
+		}
+		s.report("view", "entity", "entity", "quiet").want("hot_keys.first.id", "7")
+	})
+}
+
 func TestEveryHotKeyLeadsToItsEntry(t *testing.T) {
 	s := newSite(t, cache.Config{}, statuspage.Options{})
 	long := strings.Repeat("long ", 30) + "id"

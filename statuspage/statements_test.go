@@ -5,6 +5,7 @@ import (
 	"html"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/instance"
@@ -85,4 +86,22 @@ func TestTheColumnThatChangesIsNamed(t *testing.T) {
 		})
 		wantNoText(t, s.html(), "Options.Busy")
 	}
+}
+
+func TestAStatementThatDoesNotPayIsInTheBannerWhileItMisses(t *testing.T) {
+	inBubble(t, statuspage.Options{}, func(t *testing.T, s *site) {
+		read(t.Context(), t, define(s, spec{Name: "sql"}), 1, 100)
+		part := new(metrics.Part)
+		part.Bypassed(5, metrics.Note{Reason: metrics.Invalidation, Saw: "test:gen:all"})
+		part.Bypassed(195, metrics.Note{Reason: metrics.DoesNotPay})
+		instance.Of(s.Cache).Metrics.AddStatements(func() []metrics.Statement {
+			return []metrics.Statement{{SQL: "SELECT 's3cr3t'", Entity: "sql", Part: part}}
+		})
+		s.report().want("problems.HardlyHits.statement", "SELECT ?")
+		page := s.html()
+		wantText(t, page, "A statement of sql misses on 100%", "hits fair", "went around the cache", "was invalidated by")
+		wantNoText(t, page, "s3cr3t")
+		elapse(3 * time.Minute)
+		wantText(t, s.html(), "Nothing needs attention")
+	})
 }

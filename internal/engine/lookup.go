@@ -179,8 +179,11 @@ func (c *call[K, V]) newest(se *search[K, V], found *layer.Found) (it *item[K, V
 		it, from = se.fetched, Remote
 	}
 	se.missNote = c.explainMiss(se, it, found)
-	if it != nil {
+	switch se.missNote.Reason {
+	case metrics.TTLEnded:
 		se.miss = metrics.Expired
+	case metrics.Declined:
+		se.miss = metrics.Absent
 	}
 	return it, from
 }

@@ -73,10 +73,11 @@ func UpdateKey(table string) string {
 func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy string) {
 	table := Readable(rows.Table)
 	what = "a change to rows of " + table + ", " + Rows(tag, rows)
-	remedy = "If what changes is a column that no cached result needs, list it in Options.Busy."
+	remedy = "If what changes is a column that no cached result needs, list it in sqlwatch.Options.Busy."
 	if len(rows.Columns) == 0 {
 		what = "a change to any row of " + table
-		remedy = "On PostgreSQL, filter " + table + " by an indexed column or set Options.Owner, to depend on fewer rows."
+		remedy = "On PostgreSQL, filter " + table + " by an indexed column or set sqlwatch.Options.Owner, " +
+			"to depend on fewer rows."
 	}
 	if len(u.Columns) == 0 {
 		return what, remedy
@@ -88,7 +89,7 @@ func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy stri
 	}
 	switch {
 	case !u.Read:
-		remedy = "If no cached result needs " + strings.Join(columns, " and ") + ", list that in Options.Busy."
+		remedy = "If no cached result needs " + strings.Join(columns, " and ") + ", list that in sqlwatch.Options.Busy."
 	case len(rows.Columns) > 0:
 		remedy = "A cached statement reads " + strings.Join(columns, " or ") + ". Read that by itself, uncached."
 	}

@@ -15,6 +15,7 @@ type Answer struct {
 	Record  Name          `json:"record"`
 	Notes   []string      `json:"notes,omitempty"` // on how that differs from what was typed
 	Entries []Explanation `json:"entries,omitempty"`
+	Route   string        `json:"-"` // that the record is counted in, if its entity has routes
 }
 
 // An Explanation says what both tiers hold for one entry.
@@ -26,6 +27,7 @@ type Explanation struct {
 
 	Refusal   metrics.Note `json:"-"` // why the result of its last load here is in no tier, if that is known
 	RefusedAt time.Time    `json:"-"`
+	WasHeld   bool         `json:"-"` // this instance remembers that a tier has had it
 }
 
 func (e Explanation) holdsNothing() bool {
@@ -65,9 +67,26 @@ func (t *Table[K, V]) Explain(ctx context.Context, answers Answers, showValues b
 		return e.holdsNothing() && e.Refusal.Reason == 0
 	})
 	if len(a.Entries) == 0 {
-		a.Entries = all[:1]
+		held := slices.IndexFunc(all, func(e Explanation) bool { return e.WasHeld })
+		a.Entries = []Explanation{all[max(held, 0)]}
+		stored := func(at Location[V]) bool { return t.Catalog.Metrics.RemembersRecord(at.Generation) }
+		if held < 0 && slices.ContainsFunc(locations, stored) {
+			a.Notes = append(a.Notes, otherVariant)
+		}
 	}
+	a.Route = t.routeOf(places[0].ID)
 	return a, nil
+}
+
+const otherVariant = "This instance has stored another variant of this record, which is not shown here. " +
+	"Variants differ in a dimension, a header, or the way in which a URL reaches the cache. " +
+	"A link under Hottest keys leads to the very entry that was read."
+
+func (t *Table[K, V]) routeOf(id K) string {
+	if t.Naming.Route == nil {
+		return ""
+	}
+	return t.Naming.Route(id)
 }
 
 // An explainer holds the state of one explanation.
@@ -101,6 +120,7 @@ func (t *Table[K, V]) explain(ctx context.Context, locations []Location[V], show
 	x.fetch(ctx, keys)
 	for i, at := range locations {
 		all[i].Refusal, all[i].RefusedAt, _ = c.Metrics.LastRefusal(at.Hash)
+		all[i].WasHeld = c.Metrics.RemembersEntry(at.Hash)
 		all[i].Local = x.local(&at)
 		all[i].Remote = x.remote(ctx, Address{
 			Service: c.Service, Key: all[i].Key, Segment: segment, Wide: at.Wide, Record: at.Generation, Known: at.Known,

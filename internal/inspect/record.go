@@ -120,7 +120,8 @@ func (r record[K, V]) Explain(ctx context.Context, showValues bool) (Answer, err
 	if err != nil {
 		return Answer{}, err
 	}
-	return Answer{Record: r.Name(), Entries: r.t.explain(ctx, []Location[V]{at}, showValues)}, nil
+	entries := r.t.explain(ctx, []Location[V]{at}, showValues)
+	return Answer{Record: r.Name(), Entries: entries, Route: r.t.routeOf(r.id)}, nil
 }
 
 // answerFor names the record that the answers led to, by its id and so many dimensions. It points out where that is

@@ -1,5 +1,7 @@
 package metrics
 
+import "time"
+
 // The reasons for a load whose result may well be stored. With the reasons for not storing one,
 // they are the causes of a low hit ratio.
 var (
@@ -37,3 +39,24 @@ var (
 	PassedOn = reason("passed_on", Routine,
 		"the middleware passed the request on", "")
 )
+
+// A ttlAdvice is for keys that expire, and are loaded again within a gap. Its TTL is ten times the gap.
+type ttlAdvice struct {
+	gap  time.Duration
+	note Note
+}
+
+var longerTTLs = []ttlAdvice{
+	advise(time.Second, "a second", "10 seconds"),
+	advise(6*time.Second, "6 seconds", "a minute"),
+	advise(time.Minute, "a minute", "10 minutes"),
+	advise(6*time.Minute, "6 minutes", "an hour"),
+	advise(time.Hour, "an hour", "10 hours"),
+}
+
+func advise(gap time.Duration, within, ttl string) ttlAdvice {
+	return ttlAdvice{gap, Note{
+		Reason: TTLEnded, Saw: "keys loaded again within " + within,
+		Remedy: "Lengthen the TTL to " + ttl + ", if values may be that old, or set StaleWhileRevalidate.",
+	}}
+}

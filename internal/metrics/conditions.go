@@ -17,8 +17,9 @@ type Condition struct {
 	Summary  string
 	Remedy   string
 
-	lasts  time.Duration               // after it has ceased to hold
-	reason func(recent *Counts) Reason // if not nil, gives Problem.Reason
+	lasts   time.Duration               // after it has ceased to hold
+	reason  func(recent *Counts) Reason // if not nil, gives Problem.Reason
+	ofParts bool                        // ofEntity also judges routes and statements
 
 	// One of these is set. It returns a sentence if the condition holds.
 	ofCache   func(now *Snapshot, recent *Counts) string
@@ -74,8 +75,8 @@ var Conditions = []*Condition{
 	{Name: "BackendFailedOver", Severity: "info", For: "0m", ofCache: failedOver, lasts: 5 * time.Minute,
 		Summary: "The backend failed over",
 		Remedy:  "Recent invalidations were sent again, and no entry was dropped."},
-	{Name: "HardlyHits", Severity: "info", For: "30m", ofEntity: hardlyHits, reason: (*Counts).commonest,
-		Summary: "Four in five reads of an entity miss, or more",
+	{Name: "HardlyHits", Severity: "info", For: "30m", ofEntity: hardlyHits, reason: (*Counts).commonest, ofParts: true,
+		Summary: "Four in five reads of an entity, a route or a statement miss, or more",
 		Remedy:  "The status page has the cause, and the change that helps."},
 	{Name: "ModeNotOn", Severity: "info", For: "1h", ofEntity: notOn,
 		Summary: "An entity is off or in shadow mode, or reads one that is",

@@ -80,6 +80,24 @@ func (h *history) recall(entry uint64, now time.Duration) (cause Reason, certain
 	return Evicted, certain
 }
 
+// expiry returns when an entry that a tier has held expires, if that is still known.
+func (h *history) expiry(entry uint64) (_ time.Duration, known bool) {
+	word := h.slots().recent.of(entry).Load()
+	return time.Duration(word&expiryMask) * expiryUnit, word != 0 && (word^entry)&^expiryMask == 0
+}
+
+// RemembersEntry reports whether a tier is known to have held an entry.
+func (r *Registry) RemembersEntry(entry uint64) bool {
+	_, known := r.history.expiry(entry)
+	return known
+}
+
+// RemembersRecord reports whether some variant of a record is known to have been stored.
+func (r *Registry) RemembersRecord(generation string) bool {
+	hash := xxhash.Sum64String(generation)
+	return r.history.slots().records.of(hash).Load() == hash
+}
+
 // meet remembers a record, and reports whether it was remembered already.
 func (h *history) meet(record string) bool {
 	hash := xxhash.Sum64String(record)

@@ -40,6 +40,12 @@ type ring struct {
 // Read counts a read.
 func (p *Part) Read(from Source) { p.Reads[from].Add(1) }
 
+// Bypassed counts reads that went around the cache.
+func (p *Part) Bypassed(reads int, note Note) {
+	p.Reads[Bypassed].Add(uint64(reads))
+	p.blame(reads, note)
+}
+
 // blame counts reads that went to the source. It drops the note rather than wait.
 func (p *Part) blame(reads int, note Note) {
 	p.Causes[note.Reason].Add(uint64(reads))
@@ -152,6 +158,9 @@ func (m *Meter) Loaded(a *Account, o *Outcome) {
 	case o.Kept || o.Shadowed && o.NotStored == 0 && !o.Failed:
 		m.registry.history.forgetRefusal(o.Entry)
 		note = m.missed(o, note)
+		if note.Reason == TTLEnded {
+			note = m.expired(o)
+		}
 	case o.NotStored.About().Class != Routine && note.Reason != o.NotStored:
 		note = Note{Reason: o.NotStored}
 	case o.Failed && note.Reason != LoadFailed && note.Reason.About().Class == Routine:
@@ -208,14 +217,20 @@ func (m *Meter) missed(o *Outcome, noted Note) Note {
 	return Note{Reason: NewKey}
 }
 
+// expired suggests a TTL, from the time between the expiries of an entry and of the one that replaces it.
+func (m *Meter) expired(o *Outcome) Note {
+	if before, known := m.registry.history.expiry(o.Entry); known && o.Fresh > before {
+		for _, advice := range longerTTLs {
+			if o.Fresh-before <= advice.gap {
+				return advice.note
+			}
+		}
+	}
+	return Note{Reason: TTLEnded}
+}
+
 // Held notes that a tier has an entry, which expires at that time on the mirror's clock.
 func (m *Meter) Held(entry uint64, fresh time.Duration) { m.registry.history.hold(entry, fresh) }
-
-// Bypassed counts reads that went around the cache.
-func (m *Meter) Bypassed(reads int, note Note) {
-	m.Reads[Bypassed].Add(uint64(reads))
-	m.blame(reads, note)
-}
 
 // LastRefusal says why the result of an entry's last load is in no tier, if that is still known.
 func (r *Registry) LastRefusal(entry uint64) (_ Note, at time.Time, ok bool) {
@@ -260,4 +275,12 @@ func (m *Meter) Routes() map[string]*Part {
 		all[route.(string)] = p.(*Part)
 	}
 	return all
+}
+
+// RouteCounts reads a route's counters, in which a load is counted only by its cause.
+func (p *Part) RouteCounts() Counts {
+	n := p.Counts()
+	n.Reads[Loaded] = Sum(n.Causes[:])
+	n.Reads[Local] += n.ShadowHits
+	return n
 }

@@ -21,6 +21,9 @@ type Problem struct {
 	Entity, Watcher string
 	Text            string
 	Reason          Reason // that the change which helps depends on, if any
+
+	Part *Part  // the route or statement that it is about, if not the whole entity
+	SQL  string // that statement, with its literals
 }
 
 // A judge keeps what Problems needs of the past.
@@ -28,6 +31,7 @@ type judge struct {
 	mu        sync.Mutex
 	baselines []*Snapshot           // the oldest first
 	lasting   map[Problem]remainder // by the problem without its text
+	windows   map[*Part]*window
 }
 
 type remainder struct {
@@ -52,6 +56,7 @@ func (j *judge) baseline(now *Snapshot) *Snapshot {
 
 // Problems returns the conditions that hold at a new snapshot, the gravest first.
 func (r *Registry) Problems(now *Snapshot) (problems []Problem) {
+	statements := r.Statements()
 	j := &r.judge
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -74,6 +79,7 @@ func (r *Registry) Problems(now *Snapshot) (problems []Problem) {
 			add(Problem{Condition: c}, c.ofCache(now, total))
 		}
 	}
+	parts := j.recentParts(now, statements, Sum(total.Reads[:]))
 	for _, name := range now.Names() {
 		recent := now.Of(name).Since(before.Of(name))
 		for _, c := range Conditions {
@@ -81,9 +87,14 @@ func (r *Registry) Problems(now *Snapshot) (problems []Problem) {
 			if c.reason != nil {
 				p.Reason = c.reason(recent)
 			}
-			if c.ofEntity != nil {
-				add(p, c.ofEntity(name, now.Entities[name], recent))
+			if c.ofEntity == nil {
+				continue
 			}
+			text := c.ofEntity(name, now.Entities[name], recent)
+			if text == "" && c.ofParts {
+				p, text = worstPart(p, now.Entities[name], parts[name])
+			}
+			add(p, text)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(now.Watchers)) {

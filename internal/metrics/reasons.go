@@ -88,7 +88,8 @@ var (
 		"the query may give another result with no row changed, or its connection has session state",
 		"See the statement's reason.")
 	DoesNotPay = reason("does_not_pay", Routine,
-		"the statement's hits save less than its fills cost", "See which changes drop its results.")
+		"the read went around the cache, since the statement's hits save less than its fills cost",
+		"See which changes drop its results.")
 )
 
 // MaxReasons is more than the greatest Reason.

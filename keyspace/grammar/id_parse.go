@@ -48,22 +48,38 @@ func (e *IDEncoder[K]) Fields() []IDField {
 func (e *IDEncoder[K]) Parse(text func(field string) string) (id K, err error) {
 	for i, field := range e.Fields() {
 		l := &e.leaves[i]
-		if err := l.parse(l.in(unsafe.Pointer(&id)), text(field.Name)); errors.Is(err, errMalformed) {
-			return id, fmt.Errorf("%s is not a valid %s; write it as: %s", field.Name, l.typeName(), field.Form)
-		} else if err != nil {
+		typed := text(field.Name)
+		err := l.parse(l.in(unsafe.Pointer(&id)), typed)
+		switch {
+		case errors.Is(err, errMalformed) && strings.TrimSpace(typed) == "":
+			return id, fmt.Errorf("%s is empty; it must be %s", field.Name, l.expected(field))
+		case errors.Is(err, errMalformed):
+			return id, fmt.Errorf("%s must be %s", field.Name, l.expected(field))
+		case errors.Is(err, errOutOfRange):
+			return id, fmt.Errorf("%s is too large, or too far below zero, for its type, %s", field.Name, l.typ)
+		case err != nil:
 			return id, fmt.Errorf("%s: %w", field.Name, err)
 		}
 	}
 	return id, nil
 }
 
-var errMalformed = errors.New("malformed")
+var (
+	errMalformed  = errors.New("malformed")
+	errOutOfRange = errors.New("out of range")
+)
 
-func (l *leaf) typeName() string {
-	if l.kind == reflect.Struct {
-		return "query"
+// expected says what the text of the leaf's field must be.
+func (l *leaf) expected(field IDField) string {
+	switch l.kind {
+	case reflect.Int:
+		return "an integer"
+	case reflect.Uint:
+		return "an integer, 0 or more"
+	case reflect.Bool, reflect.Array:
+		return field.Form
 	}
-	return l.typ.String()
+	return "a valid " + field.Form
 }
 
 // parse sets v, which is the leaf inside an id.
@@ -107,6 +123,9 @@ func (l *leaf) parse(v reflect.Value, text string) (err error) {
 		if err != nil {
 			err = u.UnmarshalText([]byte(trimmed))
 		}
+	}
+	if errors.Is(err, strconv.ErrRange) {
+		return errOutOfRange
 	}
 	if err != nil {
 		return errMalformed

@@ -77,3 +77,41 @@ func TestStatusPageSaysWhyEachRouteMisses(t *testing.T) {
 		}
 	}
 }
+
+func TestStatusPageKeepsOneRoutesTroubleApart(t *testing.T) {
+	c := newCache(t, memory.NewStore().Open())
+	page := must(statuspage.New(c, statuspage.Options{}))
+	pages := must(httpcache.New(c, httpcache.Options{Name: "pages", TTL: minute.TTL})).Handler(
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "a page") }))
+	get := func(path, header, value string) {
+		r := httptest.NewRequest(http.MethodGet, "http://shop.test"+path, nil)
+		r.RequestURI = path
+		r.Header.Set(header, value)
+		pages.ServeHTTP(httptest.NewRecorder(), r)
+	}
+	get("/ported", "X-Forwarded-Port", "8443")
+	for i := range 120 {
+		get("/menu", "X-Launch", fmt.Sprint(i))
+		for range 4 {
+			get("/about", "Accept", "*/*")
+		}
+	}
+
+	expectEntries(t, askStatusPage(c, "entity", "pages", "url", "http://shop.test/about"), "valid valid a page")
+	for path, stored := range map[string]bool{"/ported": true, "/never": false} {
+		answer := askStatusPage(c, "entity", "pages", "url", "http://shop.test"+path)
+		if strings.Contains(answer, "another variant") != stored || strings.Contains(answer, "X-Launch") {
+			t.Errorf("%s is explained as %s", path, answer)
+		}
+	}
+	if misses := c.Stats().Entities["pages"].Misses; misses.Expired != 0 {
+		t.Errorf("nothing has expired, but the misses are %+v", misses)
+	}
+	w := httptest.NewRecorder()
+	page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	for _, want := range []string{"The route /menu of pages misses on 100%", "It saw the header X-Launch", "hits fair"} {
+		if !strings.Contains(w.Body.String(), want) {
+			t.Errorf("the overview lacks %q", want)
+		}
+	}
+}

@@ -98,6 +98,11 @@ func (s *store) places(answers inspect.Answers) (places []inspect.Place[page], e
 	c := &caller{forwarded: true, secretInURL: s.hasSecret(u.RawQuery)}
 	id, spelling := s.locate(r, c)
 	add("", id, spelling)
+	absolute := r.Clone(context.Background())
+	absolute.URL.Scheme = u.Scheme
+	absolute.URL.Host = r.Host
+	id, spelling = s.locate(absolute, c)
+	add("for requests whose target is an absolute URL", id, spelling)
 	if len(header) == 0 {
 		header.Set("X-Forwarded-Proto", u.Scheme) // what most load balancers send
 	} else if r.TLS == nil {

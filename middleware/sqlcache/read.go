@@ -96,7 +96,7 @@ func (r *read) findBaseline(ctx context.Context) (unaltered bool, err error) {
 // bypass is send for a statement that has figures.
 func (r *read) bypass(ctx context.Context, why metrics.Reason) (driver.Rows, error) {
 	r.conn.h.table.CountBypassed(1, metrics.Note{Reason: why})
-	r.statement.part.Read(metrics.Bypassed)
+	r.statement.part.Bypassed(1, metrics.Note{Reason: why})
 	return r.send(ctx)
 }
 

@@ -331,6 +331,9 @@ func TestAStatementThatDoesNotPayGoesToTheDatabase(t *testing.T) {
 			t.Errorf("the status page does not say %q", words)
 		}
 	}
+	if strings.Count(page, "went around the cache") < 2 {
+		t.Error("the statements' rows do not count the reads that went around the cache")
+	}
 	eventually(t, "another try", func() bool {
 		return db.hits(func() { fills(func(int) { must(text(ctx, db, nameOf, 1)) }) }) > 0
 	})

@@ -211,7 +211,9 @@ func TestReplicas(t *testing.T) {
 	})
 
 	t.Run("connected to another database", func(t *testing.T) {
-		in := d.instance(cache.Config{}, sqlwatch.Options{Replicas: []*sql.DB{replica.admin.DB}})
+		// A new pool: on a connection that the crashes above have ended, the replica would pass for down.
+		other := replica.at(replica.server.URLFor("postgres", "postgres"))
+		in := d.instance(cache.Config{}, sqlwatch.Options{Replicas: []*sql.DB{other.DB}})
 		in.Rows("items", "id")
 		wantError(t, in.Start(t.Context()), "Replicas[0]", `"postgres"`, d.name)
 	})

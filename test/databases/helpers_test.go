@@ -222,9 +222,10 @@ var noBackend backend.Backend = new(struct{ backend.Backend })
 func (d *database) instance(cfg cache.Config, opts sqlwatch.Options) *instance {
 	d.t.Helper()
 	in := &instance{t: d.t, db: d.at(d.url).DB, log: new(logBuffer)}
-	if cfg.Backend == nil {
+	switch cfg.Backend {
+	case nil:
 		cfg.Backend = d.store.Open()
-	} else if cfg.Backend == noBackend {
+	case noBackend:
 		cfg.Backend = nil
 	}
 	if cfg.BackendTimeout == 0 {

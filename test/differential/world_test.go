@@ -111,7 +111,7 @@ func (w *world) loadInSnapshot(ctx context.Context, i int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	if _, err := query(ctx, tx, `SELECT v FROM t0 WHERE id = 0`); err != nil {
 		return "", err
 	}
@@ -129,7 +129,7 @@ func (r read) run(ctx context.Context, db *sql.DB) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	if _, err := tx.ExecContext(ctx, `SET LOCAL ROLE member`); err != nil {
 		return "", err
 	}

@@ -2,6 +2,7 @@ package frameworks_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -134,7 +135,7 @@ func TestGinsKeyStillFindsGin(t *testing.T) {
 	if got := tenant.With(c, "acme").Value(gin.ContextKey); got != c {
 		t.Errorf("gin.ContextKey leads to %T", got)
 	}
-	if got, _ := tenant.Value(context.WithValue(tenant.With(t.Context(), "acme"), gin.ContextKey, c)); got != "acme" {
+	if got, _ := tenant.Value(context.WithValue(tenant.With(t.Context(), "acme"), gin.ContextKey, c)); got != "acme" { //nolint:staticcheck // the key is gin's
 		t.Errorf("the tenant is %q", got)
 	}
 }
@@ -176,7 +177,7 @@ func TestNoDeadlineAsksAServersContextAfterItsShutdown(t *testing.T) {
 		e := define(t, c, cache.Spec[int, int]{Name: "product", TTL: time.Hour})
 		ctx := &serverContext{Context: context.Background(), shutDown: make(chan struct{})}
 		time.AfterFunc(time.Second, func() { close(ctx.shutDown) })
-		if _, err := e.Get(ctx, 1); err != context.Canceled {
+		if _, err := e.Get(ctx, 1); !errors.Is(err, context.Canceled) {
 			t.Errorf("error = %v", err)
 		}
 		synctest.Wait()

@@ -73,7 +73,7 @@ func TestANativePoolsQueriesAreDependencies(t *testing.T) {
 		},
 		func(ctx context.Context) (string, error) {
 			tx := must(pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}))
-			defer tx.Rollback(ctx)
+			defer func() { _ = tx.Rollback(ctx) }()
 			return scan(tx.QueryRow(ctx, `SELECT u.name FROM notes n JOIN users u ON u.id = n.user_id WHERE n.id = $1`, 10))
 		},
 	} {

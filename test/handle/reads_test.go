@@ -85,7 +85,7 @@ func TestAResultDependsOnWhatItsLoaderQueried(t *testing.T) {
 // inTx runs some statements, and then a query, in a transaction.
 func inTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, first []string, query string, args ...any) (string, error) {
 	tx := must(db.BeginTx(ctx, opts))
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	for _, statement := range first {
 		must(tx.ExecContext(ctx, statement))
 	}
@@ -134,7 +134,7 @@ func serveHealth(t *testing.T, c *cache.Cache, status func(context.Context) int)
 	}}))
 	server, listener := grpc.NewServer(grpc.UnaryInterceptor(cached.UnaryServer())), must(net.Listen("tcp", "127.0.0.1:0"))
 	grpc_health_v1.RegisterHealthServer(server, healthServer{status: status})
-	go server.Serve(listener)
+	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	conn := must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))
 	t.Cleanup(func() { conn.Close() })
@@ -182,7 +182,7 @@ func TestASnapshotThatIsOlderThanItsQueryLeavesNothingStale(t *testing.T) {
 				for _, statement := range begin {
 					must(conn.ExecContext(ctx, statement))
 				}
-				defer conn.ExecContext(ctx, "ROLLBACK")
+				defer func() { _, _ = conn.ExecContext(ctx, "ROLLBACK") }()
 				must(text(ctx, conn, `SELECT title FROM notes WHERE id = 10`)) // takes the snapshot
 				if p.loads.Load() == 1 {
 					in.change(`UPDATE users SET name = '` + after + `' WHERE id = 1`)

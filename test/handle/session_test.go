@@ -50,7 +50,7 @@ func TestRowSecurityIsCachedOnlyUnderTheLoadsOwnSettings(t *testing.T) {
 	s := newSite(t, "pgx", `
 		CREATE ROLE reader; GRANT SELECT ON notes TO reader; ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
 		CREATE POLICY own ON notes USING (user_id = current_setting('app.reader')::bigint)`)
-	defer s.outside.Exec(`DROP OWNED BY reader; DROP ROLE reader`)
+	defer func() { _, _ = s.outside.Exec(`DROP OWNED BY reader; DROP ROLE reader`) }()
 	in := s.start()
 	in.db.SetMaxOpenConns(1)
 	const titles = `SELECT string_agg(title, ' ' ORDER BY id) FROM notes`

@@ -202,7 +202,8 @@ func TestAHitNeedsNoConnection(t *testing.T) {
 	db.wantTwice(true, "Ada", nameOf, 1)
 
 	for range 2 {
-		defer must(db.Begin()).Rollback()
+		tx := must(db.Begin())
+		defer func() { _ = tx.Rollback() }()
 	}
 	before := queries.Load()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

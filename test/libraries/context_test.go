@@ -272,7 +272,7 @@ func testHarmlessReads(t *testing.T, db *sql.DB, url string) {
 			if err != nil {
 				return err
 			}
-			defer tx.Rollback()
+			defer func() { _ = tx.Rollback() }()
 			ctx = context.WithValue(ctx, txKey{}, tx)
 			return ctx.Value(txKey{}).(*sql.Tx).QueryRowContext(ctx, selectName, 1).Scan(new(string))
 		},

@@ -120,8 +120,8 @@ func (ks *Keys) Judge(caller context.Context, dims []*Dimension, identified bool
 		return nil
 	}
 	covers := func(d *Dimension) bool {
-		// A default stands for many callers, so what else is in a value that leads to it is not in the key.
-		return d.covers(caller, key, value) && (d.Default() == "" || isScalar(value) || readBy(dimensionReaders))
+		// The key holds one part of a value such as the claims. Unless that says who the caller is, the rest may differ.
+		return d.covers(caller, key, value) && (d.Identity || isScalar(value) || readBy(dimensionReaders))
 	}
 	if slices.ContainsFunc(dims, covers) || readBy(reporters) {
 		return nil

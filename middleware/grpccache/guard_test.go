@@ -75,13 +75,16 @@ func requireToken(ctx context.Context) (context.Context, error) {
 }
 
 func TestCacheBeforeAuthenticationAnswersNoStranger(t *testing.T) {
-	shop := keyspace.NewDimension("shop", &keyspace.DimensionOptions{From: func(ctx context.Context) (string, bool) {
+	from := func(ctx context.Context) (string, bool) {
 		return strings.Join(metadata.ValueFromIncomingContext(ctx, "user"), ""), true
-	}})
+	}
+	shop := keyspace.NewDimension("shop", &keyspace.DimensionOptions{From: from})
+	owner := keyspace.NewDimension("owner", &keyspace.DimensionOptions{From: from, Identity: true})
 	for name, m := range map[string]grpccache.Method{
 		"Public":             public,
 		"a claimed identity": {TTL: time.Hour, Vary: dims{user}},
 		"From":               {TTL: time.Hour, Public: true, Scope: dims{shop}},
+		"an identity's From": {TTL: time.Hour, Scope: dims{owner}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, serverKinds, func(t *testing.T, k kind) {
@@ -89,7 +92,7 @@ func TestCacheBeforeAuthenticationAnswersNoStranger(t *testing.T) {
 				x := start(t, setup{kind: k, service: new(service), method: m, inner: step(requireToken).options(), config: log.config()})
 				x.call(t.Context(), "user", "ann", "authorization", "secret-ann").want(t, "1", "miss")
 				wantCode(t, x.call(t.Context(), "user", "ann"), codes.Unauthenticated)
-				if name == "From" { // the metadata is in the key
+				if name == "an identity's From" { // the metadata is in the key
 					x.call(t.Context(), "user", "ann", "authorization", "secret-ann", "x-request-id", "2").want(t, "1", "hit")
 					log.want(t)
 				} else {

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
+	_ "modernc.org/sqlite"
+
+	"github.com/lamina/lamina/backend/redis"
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/middleware/sqlcache"
+	"github.com/lamina/lamina/sqlwatch"
+	"github.com/lamina/lamina/statuspage"
+)
+
+func Example() {
+	main()
+	// Output:
+	// load 7
+	// {Ada} <nil>
+	// {Ada} <nil>
+	// load 7
+	// {Ada} <nil>
+}
+
+func Example_postgresAndRedis() {
+	ctx := context.Background()
+
+	store, err := redis.Open(os.Getenv("REDIS_URL"), nil) // such as redis://localhost:6379
+	check(err)
+	c, err := cache.New(cache.Config{Service: "shop", Backend: store})
+	check(err)
+	defer c.Close()
+
+	w, err := sqlwatch.Open(c, "pgx", os.Getenv("DATABASE_URL"), sqlwatch.Options{}) // in place of sql.Open
+	check(err)
+	defer w.Close()
+	db := w.DB() // a *sql.DB: use it for all the service's queries
+
+	w.WatchAll()          // run your migrations before this
+	check(w.Install(ctx)) // adds triggers; safe at every start
+	check(w.Start(ctx))
+
+	check(db.PingContext(ctx))
+
+	status, err := statuspage.New(c, statuspage.Options{})
+	check(err)
+	go func() { check(http.ListenAndServe("localhost:8081", status)) }()
+}
+
+func Example_unchangedQueries() {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "quickstart")
+	check(err)
+	defer os.RemoveAll(dir)
+	c, err := cache.New(cache.Config{Service: "shop"})
+	check(err)
+	defer c.Close()
+	w, err := sqlwatch.Open(c, "sqlite", filepath.Join(dir, "shop.db"), sqlwatch.Options{})
+	check(err)
+	defer w.Close()
+
+	db, err := sqlcache.Open(c, w, sqlcache.Options{}) // in place of w.DB()
+	check(err)
+	defer db.Close()
+
+	_, err = db.Exec(`CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT); INSERT INTO users VALUES (7, 'Ada')`)
+	check(err)
+	w.WatchAll()
+	check(w.Install(ctx))
+	check(w.Start(ctx))
+
+	show := func() {
+		var name string
+		check(db.QueryRow(`SELECT name FROM users WHERE id = $1`, 7).Scan(&name))
+		fmt.Println(name)
+	}
+	show()
+	_, err = db.Exec(`UPDATE users SET name = 'Bo' WHERE id = 7`)
+	check(err)
+	show()
+	// Output:
+	// Ada
+	// Bo
+}

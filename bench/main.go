@@ -1,5 +1,5 @@
 // Command bench measures lamina beside other caches, prints each row with its target, and
-// regenerates the tables and charts of docs/performance.md. That page gives the methods.
+// regenerates the tables and charts of README.md. That page gives the methods.
 package main
 
 import (
@@ -26,7 +26,7 @@ const (
 
 func main() {
 	only := flag.String("rows", "", "run only these rows, and leave the docs alone: a comma-separated list from "+strings.Join(rowIDs(), ", "))
-	docs := flag.String("docs", "../docs", "the `directory` that holds performance.md")
+	docs := flag.String("docs", ".", "the `directory` that holds the benchmark's README.md")
 	traces := flag.String("traces", "", "a `directory` of traces, for hit ratios: text files with a key on each line")
 	small := flag.Bool("small", false, "with -rows, leave out the large values")
 	flag.Parse()

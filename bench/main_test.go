@@ -26,7 +26,7 @@ func readFile(t *testing.T, path ...string) string {
 func docsWith(t *testing.T, page string) string {
 	t.Helper()
 	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "performance.md"), []byte(page), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, "README.md"), []byte(page), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	return dir
@@ -53,11 +53,11 @@ func TestEveryRowRunsAndReachesTheDocs(t *testing.T) {
 		}
 	}
 
-	dir := docsWith(t, readFile(t, "../docs/performance.md"))
+	dir := docsWith(t, readFile(t, "README.md"))
 	if err := results.WriteDocs(dir); err != nil {
 		t.Fatal(err)
 	}
-	page := readFile(t, dir, "performance.md")
+	page := readFile(t, dir, "README.md")
 	for _, table := range []report.Table{report.Ratios(results.Timings), report.Findings(results.Findings), results.Behaviour} {
 		for _, line := range table {
 			if start := "| " + strings.Join(line[:3], " | "); !strings.Contains(page, start) {
@@ -78,7 +78,7 @@ func TestEveryRowRunsAndReachesTheDocs(t *testing.T) {
 func TestPageWithoutMarkersIsLeftAlone(t *testing.T) {
 	dir := docsWith(t, "prose")
 	err := new(report.Results).WriteDocs(dir)
-	if page := readFile(t, dir, "performance.md"); err == nil || page != "prose" {
+	if page := readFile(t, dir, "README.md"); err == nil || page != "prose" {
 		t.Errorf("got error %v and page %q", err, page)
 	}
 }

@@ -121,9 +121,9 @@ func (t Table) markdown() string {
 	return b.String()
 }
 
-// WriteDocs replaces what stands between the markers of performance.md in dir, and the charts beside it.
+// WriteDocs replaces what stands between the markers of README.md in dir, and the charts beside it.
 func (r *Results) WriteDocs(dir string) error {
-	path := filepath.Join(dir, "performance.md")
+	path := filepath.Join(dir, "README.md")
 	old, err := os.ReadFile(path)
 	if err != nil {
 		return err

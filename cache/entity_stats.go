@@ -58,13 +58,13 @@ type NotStored struct {
 	Rejected            uint64 // it fails Validate
 	Expired             uint64 // it was built from an entry that had expired
 	NotAdmitted         uint64 // StoreOnSecondUse or MaxNewKeysPerSecond
-	Unverified          uint64 // its generations are in doubt, or too many
+	Unverified          uint64 // its dependencies could not be confirmed, or are too many; unrelated to Verify
 	Invalidated         uint64 // during its load
 	Backend             uint64 // the backend was down or refused it; the process keeps it
 	OverBudget          uint64 // a middleware's MaxBytesInFlight was used up
 	Unencodable         uint64 // the codec failed on it, as on a cycle
 	ChangedByCodec      uint64 // a marshaler did not give back what it was given
-	Guarded             uint64 // any other cause, such as a guard; the metrics and the status page name it
+	Other               uint64 // such as a context value or a credential that the key lacks; the status page names it
 }
 
 func entityStats(e *metrics.Entity) EntityStats {
@@ -80,13 +80,13 @@ func entityStats(e *metrics.Entity) EntityStats {
 }
 
 // fieldsOf puts each of a family's counts in the field that has its name, such as NoStore for "no_store".
-// A count that has no such field goes to Guarded.
+// A count that has no such field goes to Other.
 func fieldsOf[T any](family *metrics.Family, n *metrics.Counts) (fields T) {
 	v := reflect.ValueOf(&fields).Elem()
 	for name, count := range family.All(n) {
 		field := v.FieldByNameFunc(func(s string) bool { return strings.EqualFold(s, strings.ReplaceAll(name, "_", "")) })
 		if !field.IsValid() {
-			field = v.FieldByName("Guarded")
+			field = v.FieldByName("Other")
 		}
 		field.SetUint(field.Uint() + count)
 	}

@@ -166,7 +166,7 @@ func TestGuardsNameTheHeaderOnce(t *testing.T) {
 		for i := range 20 {
 			expectHeader(t, s.get("/", "Origin: same", fmt.Sprint(header, ": hunter2", i)).Header(), "Cache-Status: "+tt.status)
 		}
-		if got := c.Stats().Entities["pages"].NotStored.Guarded; header == "X-Auth-Token" && got != 21 {
+		if got := c.Stats().Entities["pages"].NotStored.Other; header == "X-Auth-Token" && got != 21 {
 			t.Errorf("the guard was counted %d times", got)
 		}
 		expectOneLine(t, log(), "entity=pages", header, tt.remedy)

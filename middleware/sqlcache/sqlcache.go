@@ -35,9 +35,9 @@ type Options struct {
 	// TTL is how long a result is kept if nothing changes. The default is an hour.
 	TTL time.Duration
 
-	// MaxBytes limits the size of a result that is stored. A larger one is streamed from the database.
+	// MaxResultBytes limits the size of a result that is stored. A larger one is streamed from the database.
 	// The default, and the most, is the cache's MaxValueBytes.
-	MaxBytes int
+	MaxResultBytes int
 
 	// AlwaysCheck is [cache.Spec.AlwaysCheck]: each hit asks the backend, and so sees every write that has
 	// returned through a watcher's handle on any instance.
@@ -90,8 +90,8 @@ func newHandle(c *cache.Cache, w *sqlwatch.Watcher, o Options) (*handle, error) 
 		return nil, errors.New("the Watcher is nil")
 	case o.DB == nil && w.DB() == nil:
 		return nil, errors.New("the Watcher has no handle; make it with sqlwatch.Open, or set field DB")
-	case o.MaxBytes < 0:
-		return nil, fmt.Errorf("field MaxBytes is %d; it may not be negative", o.MaxBytes)
+	case o.MaxResultBytes < 0:
+		return nil, fmt.Errorf("field MaxResultBytes is %d; it may not be negative", o.MaxResultBytes)
 	}
 	core, db := instance.Of(c), cmp.Or(o.DB, w.DB())
 	table, err := engine.Define(core, engine.Definition[id, result.Result]{
@@ -105,7 +105,7 @@ func newHandle(c *cache.Cache, w *sqlwatch.Watcher, o Options) (*handle, error) 
 	if err != nil {
 		return nil, err
 	}
-	h := &handle{table: table, maxBytes: min(cmp.Or(o.MaxBytes, core.MaxValueBytes), core.MaxValueBytes)}
+	h := &handle{table: table, maxBytes: min(cmp.Or(o.MaxResultBytes, core.MaxValueBytes), core.MaxValueBytes)}
 	h.pool.db = db
 	h.pool.altered = make(map[trackedConn]bool)
 	h.open.byText = make(map[string]openStatement)

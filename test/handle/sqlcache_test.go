@@ -220,7 +220,7 @@ func TestAHitNeedsNoConnection(t *testing.T) {
 
 func TestALargeResultIsStreamed(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, s *site) {
-		db := s.start().cached(sqlcache.Options{MaxBytes: 1000})
+		db := s.start().cached(sqlcache.Options{MaxResultBytes: 1000})
 		const numbers = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1) SELECT i, 'row ' || i FROM n`
 		want := transcript(s.outside.Query(numbers, 2000))
 		wantEqual(t, "hits", db.hits(func() {
@@ -258,7 +258,7 @@ func TestALoaderInheritsWhatACachedResultDependsOn(t *testing.T) {
 
 func TestAResultThatWasTooLargeLeavesNoLoaderStale(t *testing.T) {
 	in := newSite(t, "sqlite").start()
-	db := in.cached(sqlcache.Options{MaxBytes: 1000})
+	db := in.cached(sqlcache.Options{MaxResultBytes: 1000})
 	p, long := in.nameFrom(db.DB), strings.Repeat("a", 2000)
 	must(db.Exec(rename, long))
 	for range 20 { // after which the cache no longer expects to store it
@@ -370,7 +370,7 @@ func TestSQLCacheRefusesBadOptions(t *testing.T) {
 	_, err := sqlcache.Open(in.cache, plain, sqlcache.Options{})
 	wantMention(t, err, "make it with sqlwatch.Open")
 	for want, opts := range map[string]sqlcache.Options{
-		"field Name": {Name: "a:b"}, "field TTL": {TTL: -1}, "field MaxBytes": {MaxBytes: -1}, "IDKey": {HideIDs: true},
+		"field Name": {Name: "a:b"}, "field TTL": {TTL: -1}, "field MaxResultBytes": {MaxResultBytes: -1}, "IDKey": {HideIDs: true},
 	} {
 		_, err := sqlcache.Open(in.cache, in.watcher, opts)
 		wantMention(t, err, want)

@@ -25,7 +25,8 @@ var (
 
 	// ErrQueued says that an invalidation holds on this instance, but has not reached the backend.
 	// It is delivered in the background, so a server should treat it as success. A program that is
-	// about to exit waits for that with [Cache.Drain].
+	// about to exit waits for that with [Cache.Drain]. If anything else in the call has failed too,
+	// such as one bad id among several, the error does not match ErrQueued.
 	ErrQueued = remote.ErrQueued
 
 	// ErrClosed is returned by reads and writes after [Cache.Close].
@@ -43,18 +44,20 @@ type Config struct {
 	// other instances' invalidations do not reach it.
 	Backend backend.Backend
 
-	// LocalBytes is the budget of the local tier. The default is 64 MiB.
+	// LocalBytes is the memory that entries may take in the process. The default is 64 MiB.
 	LocalBytes int64
 
 	// MaxStaleness is the longest that this instance may serve what another has invalidated,
-	// even over a silent link. The default is 5 seconds.
+	// even over a silent link. Redis normally tells it at once. The default is 5 seconds, and the
+	// least is 10 milliseconds.
 	MaxStaleness time.Duration
 
 	// Logger gets changes of state and misuse, never one line a read. nil means [slog.Default].
 	Logger *slog.Logger
 
 	// BackendTimeout is the longest that one read waits on the backend, over all its round trips,
-	// before it goes on without. The default is 250 milliseconds.
+	// before it goes on without. The default is 250 milliseconds. A read also keeps half of its
+	// context's deadline for the loader.
 	BackendTimeout time.Duration
 
 	// MaxValueBytes limits an encoded value, before compression. A larger one is returned but not
@@ -69,6 +72,7 @@ type Config struct {
 
 	// ReplicaLag is for loaders that read a database replica: it is how far behind the replica may be.
 	// Each invalidation is repeated after this time, to drop the old rows that were loaded meanwhile.
+	// A repeat is lost if the process dies first, unless package sqlwatch made the invalidation.
 	ReplicaLag time.Duration
 
 	// Verify is the share of hits, from 0 to 1, that are checked against the loader in the background.
@@ -76,9 +80,12 @@ type Config struct {
 	// logged and invalidated. The checks are limited to 100 a second and 4 at once.
 	Verify float64
 
-	// UnkeyedContextValues lists what loaders and handlers may read of their caller's context without that
-	// changing their results, by the names that the log prints. A result whose load reads anything else that
-	// its key lacks goes to its own caller only. Spans, loggers and request ids need no listing.
+	// UnkeyedContextValues names context values that results do not depend on, although loaders or handlers
+	// read them. A result whose load reads any other value that its key lacks goes to its own caller only,
+	// and the log prints the name to list, such as "example.com/shop/flags.clientKey". For a dimension the
+	// name is "<entity>:<dimension>". Spans, loggers and request ids need no listing.
+	//
+	// A listing never excuses a transaction, nor a name that two context keys share.
 	UnkeyedContextValues []string
 
 	// Encryption, if not nil, holds the keys that encrypt entries in the backend, and that hide ids.
@@ -118,13 +125,13 @@ func New(cfg Config) (*Cache, error) {
 }
 
 // InvalidateScope drops every entry under one value of a scope, such as one tenant, in all
-// entities that have it in Scope or Vary, and all that was built from them. It deletes one key, however many
-// entries there are.
+// entities that have it in Scope or Vary, and all that was built from them. It deletes one key,
+// however many entries there are.
 func (c *Cache) InvalidateScope(ctx context.Context, d *keyspace.Dimension, value string) error {
 	return instance.Of(c).InvalidateScope(ctx, d, value)
 }
 
-// InvalidateTags drops every entry whose load named one of the tags with [Tag], and all that was
+// InvalidateTags drops every entry that has one of the tags, from Spec.Tags or [Tag], and all that was
 // built from them. An empty tag is an error, and the others are still invalidated.
 func (c *Cache) InvalidateTags(ctx context.Context, tags ...string) error {
 	return instance.Of(c).InvalidateTags(ctx, tags...)
@@ -138,9 +145,11 @@ func (c *Cache) InvalidateAll(ctx context.Context) error { return instance.Of(c)
 // [Entity.Set] only records an invalidation.
 //
 // Call commit after the database has committed. It works after ctx is cancelled, and returns what
-// an invalidation would. To roll back, do not call it. Invalidations under a nested Defer take
-// effect at its commit, and again at the outer one's. The context defers for every Cache that is
-// used under it, not only c.
+// an invalidation would. To roll back, do not call it. If you cannot tell whether the database has
+// committed, call it.
+//
+// Invalidations under a nested Defer take effect at its commit, and again at the outer one's.
+// The context defers for every Cache that is used under it, not only c.
 func (c *Cache) Defer(ctx context.Context) (_ context.Context, commit func() error) {
 	return instance.Defer(ctx)
 }

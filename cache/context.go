@@ -15,6 +15,9 @@ func Bypass(ctx context.Context) context.Context { return instance.Bypass(ctx) }
 // Tag adds tags to the result of the loader or cached handler that calls it, for [Cache.InvalidateTags].
 // It may come before or after the source is read. Outside a load it does nothing.
 //
+// Prefer Spec.Tags where the tags follow from the id. Tag costs round trips, and a key's first load
+// is not stored if any tag at all is invalidated while it runs.
+//
 // An empty tag fails the read. In a handler it is logged, and the response is not stored.
 func Tag(ctx context.Context, tags ...string) { instance.Tag(ctx, tags...) }
 

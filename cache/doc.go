@@ -1,12 +1,27 @@
 // Package cache is a two-tier cache in which an invalidated value does not come back.
 //
-// Make one [Cache] for a service, and [Define] an [Entity] for each kind of record. [Entity.Get]
-// returns a value from the process, else from the backend, else from the entity's loader. After
-// the source changes, call [Entity.Invalidate], or have package sqlwatch do that for you.
+// Make one [Cache] for a service, and [Define] an [Entity] for each kind of record:
+//
+//	c, err := cache.New(cache.Config{Service: "shop"})
+//	…
+//	users, err := cache.Define(c, cache.Spec[int64, User]{Name: "user", TTL: time.Hour, Load: loadUser})
+//	…
+//	user, err := users.Get(ctx, 42)
+//
+// [Entity.Get] returns a value from the process, else from the backend, else from the entity's loader.
+// After the source changes, call [Entity.Invalidate], or have package sqlwatch do that for you.
 //
 // Package keyspace puts the tenant, locale or user into keys. The packages under backend connect
-// instances, those under middleware cache HTTP and gRPC, statuspage shows what a cache is doing, and
-// cachetest is for your tests.
+// instances, and those under middleware cache HTTP, gRPC and SQL. Package statuspage shows what a cache
+// is doing, and cachetest is for your tests.
+//
+// # What is shared
+//
+// A result goes to other callers only if nothing that the cache can see says that it depends on its own.
+// If a loader reads a value of its caller's context that the key lacks, such as a tenant or a transaction,
+// the result is returned but not stored, and the log says once what was read. Make that value a
+// [keyspace.Dimension] of the entity, or list it in [Config].UnkeyedContextValues if results do not depend on it.
+// The cache cannot see what does not pass through the loader's context, such as a global variable.
 //
 // # Outages
 //
@@ -21,7 +36,8 @@
 // that ends after an invalidation writes an entry that nobody accepts.
 //
 // A loader that reads other entries through its context inherits their generations. Invalidating a
-// product thus drops every page that was built from it.
+// product thus drops every page that was built from it. One entry may have 4,096 such dependencies,
+// tags included. A result with more is not stored.
 //
 // Keys hold a hash of the value's shape, so a build never reads what another wrote for a different
 // struct, while an invalidation from either reaches both.

@@ -12,10 +12,12 @@ import (
 type Encryption struct {
 	// Keys encrypt the entries, with AES-256-GCM. The first key encrypts, and every key decrypts,
 	// so keys can be rotated. An entry under any other key, or one that is not encrypted, is a miss.
+	// There may be 64.
 	Keys [][]byte
 
 	// IDKey hides the ids of entities that set Spec.HideIDs. The names of their backend keys are made
 	// with it, so it can never change, and every program that invalidates those entities needs it too.
+	// It also keys the digests in the tags of package sqlwatch.
 	IDKey []byte
 }
 

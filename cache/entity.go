@@ -65,7 +65,8 @@ func (e *Entity[K, V]) Peek(ctx context.Context, id K) (V, bool, error) {
 func (e *Entity[K, V]) Set(ctx context.Context, id K, v V) error { return e.table.Set(ctx, id, v) }
 
 // Invalidate drops the records in all their variants and versions, and everything built from them.
-// Call it after the source has changed. It needs only the scopes from ctx, and goes ahead if ctx is cancelled.
+// Call it after the source has changed, an insert included: a cached page may rest on the record's absence.
+// It needs only the scopes from ctx, and goes ahead if ctx is cancelled.
 //
 // While the backend is down the error matches [ErrQueued], which is no reason to fail the write.
 // Inside a database transaction, use the context of [Cache.Defer].

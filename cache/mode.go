@@ -12,6 +12,7 @@ import (
 // always safe to switch back on.
 type Mode uint8
 
+// The modes.
 const (
 	// ModeOn answers from the cache. It is the default.
 	ModeOn = Mode(instance.ModeOn)
@@ -22,9 +23,9 @@ const (
 	ModeOff = Mode(instance.ModeOff)
 )
 
-// SetMode sets the mode of an entity, an HTTP middleware or transport, a gRPC method or a callcache
-// table. It applies on this instance only, from the next read on. The name "" stands for all of them,
-// including those that are defined later. A name that is not defined is an error.
+// SetMode sets the mode of an entity, an HTTP middleware or transport, a gRPC method, a callcache
+// table or a sqlcache handle. It applies on this instance only, from the next read on. The name "" stands
+// for all of them, including those that are defined later. A name that is not defined is an error.
 //
 // While an entity's mode is not [ModeOn], an entry that depends on it, such as a page built from its
 // records, is not served from the cache either.

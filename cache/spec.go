@@ -16,12 +16,14 @@ import (
 // A Spec describes an entity. Name and TTL are required.
 //
 // K is an integer, string, bool, text marshaler or [Query], or an array or struct of those. Ids that
-// marshal to different text are different records, so Normalize a time.Time to UTC.
+// marshal to different text are different records, so Normalize a time.Time to UTC. Use struct{} for
+// an entity with one record.
 //
 // V is any type that Codec keeps; package codec has the rules. With LocalOnly it is any type.
 type Spec[K comparable, V any] struct {
 	// Name is the entity's segment in keys, under the rules for Config.Service.
-	// "gen" and "lease" are reserved.
+	// "gen" and "lease" are reserved. Invalidations reach other builds only while the entity keeps
+	// its Name, its scopes and the way its ids are written.
 	Name string
 
 	// Version is for a change that the shape hash cannot see: seconds became minutes, an enum was
@@ -31,7 +33,8 @@ type Spec[K comparable, V any] struct {
 	// VersionNote says why Version was last raised. It appears in the manifest only.
 	VersionNote string
 
-	// TTL is how long a value stays fresh, from the end of its load.
+	// TTL is how long a value stays fresh, from the end of its load. A value that was built from other
+	// entries expires no later than they do. A loader can replace the TTL with [SetTTL].
 	TTL time.Duration
 
 	// Scope holds the dimensions that are part of a record's identity, such as the tenant.
@@ -39,15 +42,17 @@ type Spec[K comparable, V any] struct {
 	Scope []*keyspace.Dimension
 
 	// Vary holds the dimensions that make variants of one record, such as the locale.
-	// Invalidating the record drops them all.
+	// Invalidating the record drops them all. Scope and Vary may hold 16 dimensions together.
 	Vary []*keyspace.Dimension
 
 	// Codec encodes values. nil means [codec.Msgpack].
 	Codec codec.Codec
 
 	// Load reads one record from the source, or returns [ErrNotFound]; a nil V is a value like any
-	// other. Its context has the first caller's values, but not its cancellation. Other callers get
-	// the result, unless it reads a value of that context that is not in Scope or Vary.
+	// other. Any other error, or a panic, fails the read and is not cached.
+	//
+	// Its context has the first caller's values, but not its cancellation, so it may outlive that caller.
+	// Other callers get the result, unless Load reads a value of that context that is not in Scope or Vary.
 	//
 	// Entries read through that context become dependencies of the result. Passing on the
 	// ErrNotFound of one says that this record does not exist either.
@@ -93,7 +98,8 @@ type Spec[K comparable, V any] struct {
 	LoadTimeout time.Duration
 
 	// MaxConcurrentLoads, if positive, limits the entity's loads that run at once on this instance.
-	// Others wait their turn, within LoadTimeout.
+	// Others wait their turn, within LoadTimeout. Do not set it on two entities whose loaders read
+	// each other: they could block each other until then.
 	MaxConcurrentLoads int
 
 	// StoreOnSecondUse is for ids such as search text, most of which never repeat. An id is stored
@@ -105,7 +111,8 @@ type Spec[K comparable, V any] struct {
 	MaxNewKeysPerSecond int
 
 	// AlwaysCheck checks with the backend on every read, so that another instance's invalidation
-	// holds at once. It extends to what the loader reads, and to all that is built from the entity.
+	// holds at once. That takes one round trip. It extends to what the loader reads, and to all that
+	// is built from the entity.
 	AlwaysCheck bool
 
 	// Shared says that callers never modify a value, so that they may share one instead of each
@@ -120,7 +127,7 @@ type Spec[K comparable, V any] struct {
 
 	// LocalOnly keeps values in the process, so that V can be anything: a template, a policy engine, a
 	// client. Callers share one value, as under Shared, and each instance loads its own. Invalidations
-	// and dependencies work across instances as usual.
+	// and dependencies work across instances as usual. Nothing closes a value that leaves the cache.
 	LocalOnly bool
 
 	// Size returns the bytes that a LocalOnly value counts against Config.LocalBytes. nil means 4 KiB.
@@ -128,7 +135,8 @@ type Spec[K comparable, V any] struct {
 
 	// HideIDs puts a keyed digest of each id in key names, for ids such as email addresses. It needs
 	// Encryption.IDKey. A build that hides ids and one that does not miss each other's invalidations of a
-	// record, so give the entity a new Name when you set it, and see docs/encryption.md for the rollout.
+	// record. So give the entity a new Name when you set it, and invalidate under both names until the
+	// old build is gone.
 	HideIDs bool
 
 	// NoVerify leaves the entity out of Config.Verify and of the comparisons of [ModeShadow], for

@@ -7,7 +7,7 @@ import (
 
 // Stats are a cache's counts since it was made, and its state now. OpenTelemetry reads the same counters.
 type Stats struct {
-	Entities map[string]EntityStats // by name; each HTTP middleware and gRPC method is one
+	Entities map[string]EntityStats // by name; each middleware, and each gRPC method, is one
 
 	Invalidations uint64 // records, entities, scopes, tags and services named, in all
 	BreakerOpen   bool   // the backend, or one of its nodes, is taken to be down

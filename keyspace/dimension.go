@@ -26,6 +26,7 @@ type DimensionOptions struct {
 	Default string
 
 	// Allowed, if not empty, is a closed set. Another value becomes Default, or is an error without one.
+	// It limits the variants that clients can make.
 	Allowed []string
 
 	// Normalize, if not nil, is applied to every value that is not empty, Default and Allowed included.
@@ -41,6 +42,9 @@ type DimensionOptions struct {
 	Secret bool
 
 	// From, if not nil, reads the application's own context value where [Dimension.With] has set none.
+	// A loader may then read that value in its own way. But if the value is a struct or a map, such as a
+	// token's claims, and the dimension is no Identity, the loader must use [Dimension.Value]: the rest of
+	// the value may differ between callers, so any other read keeps the result from being stored.
 	From func(context.Context) (string, bool)
 }
 
@@ -48,6 +52,7 @@ type handle = ambient.Handle
 
 // A Dimension is a part of a key whose value comes from the context. Make each one once, as a
 // package variable: two dimensions never see each other's values, even under one name.
+// Values are compared byte for byte, unless Normalize says otherwise.
 type Dimension struct{ handle }
 
 // NewDimension returns a dimension. opts may be nil.

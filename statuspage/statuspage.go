@@ -4,7 +4,6 @@
 //
 // Mount it on an admin port, as you would net/http/pprof. It has no authentication of its own.
 // It is one URL, so any path will do, and adding "?format=json" gives the same data as JSON.
-// docs/operating.md describes it.
 package statuspage
 
 import (

@@ -1,4 +1,5 @@
-// Package dump lets lamina's tool read msgpack with the codec's own reader. It is not part of the public API.
+// Package dump is not for users: it lets the lamina command read msgpack with the codec's own reader.
+// It is part of lamina's inside, and may change in any release.
 package dump
 
 import "github.com/lamina/lamina/codec/internal/wire"

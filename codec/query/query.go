@@ -1,6 +1,5 @@
-// Package query turns a filter into a comparable id, and back. cache.Query is its public face.
-//
-// This package is part of lamina's inside, and may change in any release.
+// Package query is not for users: it turns the filter of a cache.Query into a comparable id, and back.
+// It is part of lamina's inside, and may change in any release.
 package query
 
 import (

@@ -1,7 +1,6 @@
-// Package grammar writes the names of entries, generations and leases.
-//
-// The names are a protocol between releases, and never change. docs/formats.md describes them.
-// The package itself is part of lamina's inside, and may change in any release.
+// Package grammar is not for users: it writes the names of entries, generations and leases.
+// It is part of lamina's inside, and may change in any release.
+// The names themselves are a protocol between releases, and never change.
 package grammar
 
 import (

@@ -7,6 +7,14 @@
 // Unlike an entity's loader, the handler runs on its caller's goroutine and under its context. So it
 // may use objects that a framework reuses after the request, and its panic reaches the framework's
 // recovery. It never runs in the background, and replies are not verified, even in shadow mode.
+//
+// The cache knows nothing of the protocol, so the middleware must see to these:
+//
+//   - All that a reply depends on is in the request's bytes, its header or a dimension. For GraphQL
+//     that is the query, the operation's name and the variables.
+//   - A check of the client's address or certificate comes first, since a hit skips the handler.
+//   - A reply that is for one caller only, such as a GraphQL reply with errors, comes with an error
+//     or a call of cache.SetTTL(ctx, 0).
 package callcache
 
 import (
@@ -51,7 +59,9 @@ type Options struct {
 	// Without Public, Scope or Vary must hold an Identity dimension.
 	Public bool
 
-	// UnkeyedHeaders names headers that replies do not depend on, for [Table.DoWithHeader]: "X-Call-Id", or "X-Debug-*".
+	// UnkeyedHeaders names headers that replies do not depend on, which [Table.DoWithHeader] leaves out of
+	// the key. A name that ends in * is a prefix, as in "X-Debug-*". Only a whole name excuses a header that
+	// is named like a credential.
 	UnkeyedHeaders []string
 
 	// LoadTimeout limits how long a request waits for the handler of an equal request. The request then

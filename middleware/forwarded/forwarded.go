@@ -1,5 +1,8 @@
-// Package forwarded reads what load balancers say of a request, for the HTTP middleware and the proxy.
-// It cannot know who sent a header. It is not part of the public API.
+// Package forwarded is not for users: it reads what load balancers say of a request, for the HTTP middleware
+// and the proxy.
+// It is part of lamina's inside, and may change in any release.
+//
+// It cannot know who sent a header.
 package forwarded
 
 import (

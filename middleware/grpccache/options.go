@@ -49,15 +49,14 @@ type Method struct {
 	// "authorization" and "set-cookie" are always treated so.
 	OmitMetadata []string
 
-	// UnkeyedMetadata names metadata that replies do not depend on: "x-call-id", or "x-debug-*".
-	// The server still gets it. All other metadata is in a client's key, except that of common tracers and balancers.
-	// So it is in a server's, if a dimension's From reads the metadata or cache.Config.UnkeyedContextValues lists it.
-	// Under an Identity that no Binding sets, a server's key holds all of that but the credentials and ":authority".
+	// UnkeyedMetadata names metadata that replies do not depend on, for the keys that hold a call's
+	// metadata; the package comment says which do. A name that ends in * is a prefix, as in "x-debug-*".
+	// Only a whole name excuses an entry that is named like a credential. The server still gets them all.
+	// The metadata of common tracers and balancers needs no listing.
 	UnkeyedMetadata []string
 
-	// IgnoreCredentials says that a client gets the same reply whatever credentials it presents. Without it, or an
-	// Identity dimension that no Binding sets, calls share a reply only if their tokens are equal, a connection that
-	// may have credentials of its own shares with no other, and a call with grpc.PerRPCCredentials is not cached.
+	// IgnoreCredentials says that a client gets the same reply whatever credentials it presents, so that
+	// its key needs none of them. It has no effect on a server.
 	IgnoreCredentials bool
 
 	// AllowBypass lets the callers of a server ask for a bypass; see [StatusKey].

@@ -5,7 +5,7 @@
 // whole table, or keeps it from being stored.
 //
 // For PostgreSQL the steps are, a file each: prepare.go gets the plan, tree.go reads it, definitions.go
-// finds the views and functions behind it, functions.go judges those, columns.go finds the columns read,
+// finds the views and functions behind it, functions.go and clock.go judge those, scans.go finds the columns read,
 // conditions.go the values that a scan is fixed to, joins.go what scans take from each other, and
 // steps.go chooses for each scan. sqlite.go does all of that for SQLite, by whole tables.
 package plan
@@ -47,6 +47,7 @@ type Analysis struct {
 	Writes         bool // it may change rows
 	Locks          bool // it takes locks on rows, or advisory ones
 	Clock          bool // it reads the time
+	ParsesTimes    bool // it may make a time of a text that is not known, and that could be "now"
 	Volatile       bool // it calls the like of random
 	ChangesSession bool // it may change a setting
 
@@ -106,7 +107,8 @@ func (a *Analysis) String() string {
 // Repeatable reports whether running the statement with args has no effect, and gives a result that only
 // a change to rows or to the schema can alter.
 func (a *Analysis) Repeatable(args []any) bool {
-	if a.Refusal != "" || a.Writes || a.Locks || a.Clock || a.Volatile || a.ChangesSession || len(a.Settings) > 0 {
+	hasEffects := a.Writes || a.Locks || a.ChangesSession
+	if a.Refusal != "" || hasEffects || a.Clock || a.ParsesTimes || a.Volatile || len(a.Settings) > 0 {
 		return false
 	}
 	return !a.takesTimes || !slices.ContainsFunc(args, argumentNamesClock)

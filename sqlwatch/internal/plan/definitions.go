@@ -15,7 +15,8 @@ var definitionsQuery string
 // definitions are what lies behind a plan. A plan does not show views, collations or inlined functions, and
 // leaves out some expressions. Those are found by name, which may find too much but never too little.
 type definitions struct {
-	Found []definition
+	Found     []definition
+	TimeTypes []string // the user's own types that are named, and may hold a time
 
 	LooseCollations bool // some collation takes different texts as equal
 	LooseTypes      bool // a domain has such a collation, or a column of a row type that is named

@@ -42,6 +42,9 @@ WITH given AS MATERIALIZED (
 )
 SELECT pg_catalog.json_build_object(
   'Found', (SELECT pg_catalog.json_agg(found) FROM found),
+  'TimeTypes', (
+    SELECT pg_catalog.json_agg(typname) FROM given, pg_catalog.pg_type
+    WHERE typname = ANY (words) AND oid >= 16384 AND typcategory IN ('D', 'A', 'C', 'R')),
   'LooseCollations', EXISTS (SELECT FROM pg_catalog.pg_collation WHERE oid >= 16384 AND NOT collisdeterministic),
   'LooseTypes', EXISTS (
     SELECT FROM pg_catalog.pg_collation c JOIN pg_catalog.pg_depend d

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -35,12 +34,6 @@ var (
 	}
 )
 
-var (
-	// clockText is a text that is read as the present time. The planner leaves only a constant of it.
-	clockText = regexp.MustCompile(`(?i)\b(now|today|tomorrow|yesterday)\b`)
-	timeType  = regexp.MustCompile(`^(date|time|ts(tz)?(multi)?range)`)
-)
-
 // judgeCalls notes what the statement's functions do, and refuses one that could read a table unseen.
 func (r *request) judgeCalls(d *definitions) {
 	shown := namesIn(d.shown...)
@@ -60,12 +53,6 @@ func (r *request) judgeCalls(d *definitions) {
 	for _, tokens := range evaluated {
 		r.judgeWords(tokens)
 	}
-	for _, tokens := range d.written {
-		for _, t := range tokens {
-			r.Clock = r.Clock || t.Kind == sqltext.String && clockText.MatchString(t.Text)
-		}
-	}
-	r.takesTimes = slices.ContainsFunc(slices.Concat(r.paramTypes, shown.words.list()), timeType.MatchString)
 }
 
 func (def definition) isIn(n names) bool {

@@ -12,7 +12,7 @@ func TestPostgres(t *testing.T) {
 		"Keys": testKeys, "Joins": testJoins, "Refusals": testRefusals, "Columns": testColumns, "Effects": testEffects,
 		"Arguments": testArguments, "JoinValues": testJoinValues, "TagsComeBeforeValues": testTagsComeBeforeValues,
 		"Transaction": testTransaction, "RowSecurity": testRowSecurity, "Memory": testMemory, "Pooler": testPooler,
-		"RunsNothing": testRunsNothing,
+		"RunsNothing": testRunsNothing, "Times": testTimes,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, f) })
 	}
@@ -228,5 +228,47 @@ func testEffects(t *testing.T, f *fixture) {
 	dated := f.analyze(t, `SELECT $1::date`)
 	if dated.Repeatable([]any{"Tomorrow"}) || !dated.Repeatable([]any{"2020-01-01"}) {
 		t.Error("only the argument that names the clock should keep the statement from being repeatable")
+	}
+}
+
+func testTimes(t *testing.T, f *fixture) {
+	for expression, fromText := range map[string]bool{
+		`url::timestamptz`:                   true,
+		`date(url)`:                          true,
+		`url::moment`:                        true,
+		`url::date[]`:                        true,
+		`url::tstzrange`:                     true,
+		`url::icons`:                         true,
+		`lower(url)::time`:                   true,
+		`coalesce(url, '')::date`:            true,
+		`(url || made::date)::date`:          true,
+		`(made::date || url)::date`:          true,
+		`($1::text || $2::text)::date`:       true,
+		`(url::json ->> 'at')::date`:         true,
+		`(SELECT max(url) FROM icons)::date`: true,
+
+		`(CASE WHEN id > 0 THEN url ELSE '' END)::date`:           true,
+		`url::date NOT IN (SELECT made::date FROM icons)`:         true,
+		`(SELECT max(d) FROM (VALUES (url::date), (NULL)) v (d))`: true,
+		`(json_populate_record(NULL::icons, url::json)).made`:     true,
+
+		`made::date`:                      false,
+		`date(made)`:                      false,
+		`made::timestamp::date`:           false,
+		`(made AT TIME ZONE url)::date`:   false,
+		`(made + interval '1 day')::date`: false,
+		`date_trunc('week', made)::date`:  false,
+		`(max(made) OVER ())::date`:       false,
+		`coalesce(made, $1)::date`:        false,
+		`$1::text::date`:                  false,
+		`to_date(url, 'YYYY')`:            false,
+		`'2020-01-01'::date`:              false,
+
+		`(CASE WHEN id > 0 THEN made ELSE NULL END)::date`: false,
+	} {
+		a := f.analyze(t, `SELECT `+expression+` FROM icons`)
+		if a.Refusal != "" || a.Repeatable(nil) == fromText {
+			t.Errorf("%s: %s; want Repeatable to be %t", expression, a, !fromText)
+		}
 	}
 }

@@ -205,6 +205,7 @@ func (r *request) interpret(ctx context.Context, g generic) error {
 		return nil
 	}
 	q := newQuery(g, tables, defs)
+	q.judgeTimes(r.Analysis)
 	q.findColumns()
 	for _, s := range q.scans {
 		for _, column := range s.table.Busy {

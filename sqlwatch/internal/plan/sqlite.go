@@ -210,6 +210,7 @@ func (r *request) judgeSQLiteFunctions(ctx context.Context, called set, written 
 		case sqliteTimes[name]:
 			r.takesTimes = true
 			r.Clock = r.Clock || slices.ContainsFunc(written, mayMeanNow)
+			r.ParsesTimes = r.ParsesTimes || slices.ContainsFunc(written, givesAnyTime)
 		}
 	}
 	return err
@@ -228,6 +229,37 @@ func mayMeanNow(tokens sqltext.Tokens) bool {
 		}
 	}
 	return false
+}
+
+// givesAnyTime reports whether a text gives a function of the time one that is neither a constant nor an argument.
+func givesAnyTime(tokens sqltext.Tokens) bool {
+	for i, t := range tokens {
+		name := strings.ToLower(t.Text)
+		if !tokens.IsCall(i) || !sqliteTimes[name] {
+			continue
+		}
+		times := tokens.Arguments(i)
+		switch name {
+		case "timediff":
+		case "strftime":
+			times = times[1:min(2, len(times))]
+		default:
+			times = times[:1]
+		}
+		if slices.ContainsFunc(times, func(time sqltext.Tokens) bool { return !isSQLiteValue(time) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// isSQLiteValue reports whether the tokens are one constant or one parameter, such as ?, ?1 or :name.
+func isSQLiteValue(tokens sqltext.Tokens) bool {
+	first := tokens.At(0)
+	if first.Is("?") || first.Is(":") || first.Is("@") || first.Is("$") {
+		return len(tokens) <= 2
+	}
+	return len(tokens) == 1 && !first.IsName()
 }
 
 // addSQLiteTable makes the result depend on a whole table. A column counts if the texts could mean it.

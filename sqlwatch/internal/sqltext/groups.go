@@ -10,8 +10,8 @@ func (ts Tokens) Statement() (_ Tokens, single bool) {
 	return ts, !slices.ContainsFunc(ts, func(t Token) bool { return t.Is(";") })
 }
 
-// nesting returns how t changes the depth of brackets.
-func (t Token) nesting() int {
+// Nesting returns how t changes the depth of brackets.
+func (t Token) Nesting() int {
 	switch {
 	case t.Is("("), t.Is("["):
 		return 1
@@ -28,7 +28,7 @@ func (ts Tokens) Inside(open string) (_ Tokens, ok bool) {
 	}
 	depth := 0
 	for i, t := range ts {
-		depth += t.nesting()
+		depth += t.Nesting()
 		if depth == 0 {
 			return ts[1:i], i == len(ts)-1
 		}
@@ -41,7 +41,7 @@ func (ts Tokens) Cut(separator string) []Tokens {
 	var parts []Tokens
 	var depth, start int
 	for i, t := range ts {
-		depth += t.nesting()
+		depth += t.Nesting()
 		if depth == 0 && t.Is(separator) {
 			parts = append(parts, ts[start:i])
 			start = i + 1
@@ -57,4 +57,16 @@ func (ts Tokens) IsCall(i int) bool { return ts.At(i).IsName() && ts.At(i+1).Is(
 // IsKeyword reports whether token i is a word that no dot makes a column's or a table's name.
 func (ts Tokens) IsKeyword(i int) bool {
 	return ts.At(i).Kind == Word && !ts.At(i-1).Is(".") && !ts.At(i+1).Is(".")
+}
+
+// Arguments returns those of the call whose name is token i. It returns one that is empty if there are none.
+func (ts Tokens) Arguments(i int) []Tokens {
+	depth := 0
+	for end := i + 1; end < len(ts); end++ {
+		depth += ts[end].Nesting()
+		if depth == 0 {
+			return ts[i+2 : end].Cut(",")
+		}
+	}
+	return []Tokens{nil}
 }

@@ -60,6 +60,9 @@ func (s *Session) Judge(ctx context.Context, text string, args []any) (_ metrics
 	case a.Clock:
 		e.Refusal = "it reads the clock"
 		e.Remedy = "Pass a rounded time as an argument."
+	case a.ParsesTimes:
+		e.Refusal = `it makes a time of a text, which reads the clock if that is "now"`
+		e.Remedy = "Compare or group the column as it is stored."
 	case len(a.Settings) > 0:
 		e.Refusal = "it reads the session's " + strings.Join(a.Settings, ", ")
 		e.Remedy = ""

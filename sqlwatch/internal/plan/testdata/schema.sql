@@ -3,7 +3,7 @@ CREATE TYPE state AS ENUM ('open', 'closed');
 CREATE DOMAIN code AS varchar(20);
 CREATE TABLE users (id bigint PRIMARY KEY, name text UNIQUE, email citext UNIQUE, token uuid UNIQUE, secret bytea UNIQUE,
   code code UNIQUE, price numeric UNIQUE, admin boolean, last_seen timestamptz);
-CREATE TABLE icons (id int PRIMARY KEY, url text);
+CREATE TABLE icons (id int PRIMARY KEY, url text, made timestamptz);
 CREATE TABLE projects (id int PRIMARY KEY, user_id bigint REFERENCES users, icon_id int REFERENCES icons, title text);
 CREATE TABLE issues (id int PRIMARY KEY, user_id bigint REFERENCES users, project_id int REFERENCES projects,
   copied_from int REFERENCES projects, parent_id int REFERENCES issues, state state, votes int);
@@ -14,6 +14,7 @@ CREATE TABLE events_b PARTITION OF events FOR VALUES WITH (MODULUS 2, REMAINDER 
 CREATE TABLE notes (id int PRIMARY KEY, user_id bigint, issue_id int);
 ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own ON notes USING (user_id = current_setting('app.user')::bigint);
+CREATE DOMAIN moment AS timestamptz;
 CREATE TABLE unwatched (id int);
 CREATE SEQUENCE counter;
 CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM issues;

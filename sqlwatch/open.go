@@ -106,7 +106,7 @@ func (w *Watcher) initTracking() {
 	}
 	t := track.New(track.Config{
 		Core: w.core, Log: w.log, Dialect: dialect, Catalog: w.catalog, CatchUp: catchUp, Wrote: w.core.Metrics.Wrote,
-		Gate: w.gate,
+		PeekCatalog: w.relay.Catalog, Gate: w.gate,
 	})
 	w.tracked = track.Hold(t)
 	remove := w.core.Metrics.AddStatements(t.Statements)

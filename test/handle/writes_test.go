@@ -77,6 +77,10 @@ func waysToWrite(s *site, db *sql.DB) map[string]func(name string) {
 	}
 	ways["a function"] = func(name string) { must(text(ctx, db, `SELECT rename($1)`, name)) }
 	ways["WITH"] = func(name string) { must(text(ctx, db, `WITH u AS (`+rename+` RETURNING id) SELECT id FROM u`, name)) }
+	ways["a view's function"] = func(name string) {
+		must(s.outside.Exec(`UPDATE wanted SET name = $1`, name))
+		must(text(ctx, db, `SELECT done FROM outer_renamer`))
+	}
 	ways["no row counted"] = func(name string) { must(db.Exec(`INSERT INTO renames VALUES ($1)`, name)) }
 	if s.driver == "pgx" {
 		ways["Raw"] = func(name string) {
@@ -99,12 +103,15 @@ func waysToWrite(s *site, db *sql.DB) map[string]func(name string) {
 	return ways
 }
 
-// renaming lets a function, and an insert that counts no row, rename user 1.
+// renaming lets a function, a view of it, and an insert that counts no row, rename user 1.
 const renaming = `
 	CREATE FUNCTION rename(text) RETURNS int LANGUAGE plpgsql AS
 		'BEGIN UPDATE users SET name = $1 WHERE id = 1; RETURN 1; END';
 	CREATE FUNCTION divert() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM rename(NEW.name); RETURN NULL; END';
 	CREATE TABLE renames (name text);
+	CREATE TABLE wanted AS SELECT '' AS name;
+	CREATE VIEW renamer AS SELECT rename(name) AS done FROM wanted;
+	CREATE VIEW outer_renamer AS SELECT done FROM renamer;
 	CREATE TRIGGER divert BEFORE INSERT ON renames FOR EACH ROW EXECUTE FUNCTION divert()`
 
 func TestAWriteReturnsOnceTheCacheHasIt(t *testing.T) {

@@ -20,6 +20,9 @@ type Catalog struct {
 	// Diverts says that a write which reports no rows may yet have changed some, because of a trigger or a rule.
 	Diverts bool
 
+	// Writers are the names of the views, and the tables with policies, whose reading calls a function that may write.
+	Writers []string
+
 	// Database is what postgres.DatabaseQuery gave on PostgreSQL, and the path of the file on SQLite.
 	Database string
 

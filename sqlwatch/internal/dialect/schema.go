@@ -25,6 +25,7 @@ type Schema struct {
 	// These are set only if Wants have Watch or WatchAll.
 	Definitions string            // changes with the views, the functions and the definitions of Tables
 	Diverts     bool              // see catalog.Catalog
+	Writers     []string          // see catalog.Catalog
 	Verified    map[string]string // the Proof with which VerifyOwners accepted each Link, by its ID
 
 	Database string // see catalog.Catalog

@@ -109,6 +109,9 @@ func (d *Database) describe(s session, wants *dialect.Wants, names []dialect.Tab
 	if !wants.Watches() {
 		return nil
 	}
+	if err := s.decode("writers", &schema.Writers); err != nil {
+		return err
+	}
 	return s.Scan(s.sql("definitions"), []any{array(roots)}, &schema.Definitions, &schema.Diverts)
 }
 

@@ -160,6 +160,23 @@ SELECT concat({{template "roles" .}}, ' ', {{template "definitions of tables" .}
     OR EXISTS (SELECT FROM pg_rewrite WHERE oid >= 16384 AND rulename <> '_RETURN')
 FROM (SELECT $1::text::oid[] AS ids OFFSET 0) AS covered;
 
+-- name: writers
+-- The views that call a user's volatile function, and the views of those. A policy runs at every read of its table, and
+-- its function is often volatile only by default, so that counts only if it has a word that could write.
+WITH RECURSIVE calls AS (
+  SELECT classid, objid, prosrc FROM pg_depend
+  LEFT JOIN pg_operator o ON refclassid = 'pg_operator'::regclass AND o.oid = refobjid
+  JOIN pg_proc p ON p.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE o.oprcode::oid END
+  WHERE classid IN ('pg_rewrite'::regclass, 'pg_policy'::regclass) AND p.oid >= 16384 AND provolatile = 'v'
+), writers (id) AS (
+  SELECT ev_class FROM calls JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND r.oid = objid
+  UNION SELECT polrelid FROM calls JOIN pg_policy p ON classid = 'pg_policy'::regclass AND p.oid = objid
+  WHERE prosrc = '' OR prosrc ~* '\m(insert|update|delete|merge|execute|perform|call)\M'
+  UNION SELECT ev_class FROM writers JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = id
+  JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND r.oid = objid
+)
+SELECT coalesce(json_agg(DISTINCT relname), '[]')::text FROM writers JOIN pg_class ON oid = id WHERE relkind <> 'm';
+
 -- name: verified
 SELECT coalesce(json_object_agg(substr(id, 7), fingerprint ORDER BY id), '{}')::text FROM {{.Checks}}
 WHERE id LIKE 'owner %' AND substr(id, 7) NOT IN (SELECT link FROM {{.Crossed}});

@@ -26,6 +26,14 @@ func (r *Relay) Tagging() *Tagging {
 	return r.tagging.Load()
 }
 
+// Catalog returns the present one, or nil before the first pass. It does not keep the relay awake.
+func (r *Relay) Catalog() *catalog.Catalog {
+	if tagging := r.tagging.Load(); tagging != nil {
+		return tagging.Catalog
+	}
+	return nil
+}
+
 // A checker is what a relay knows of the schema.
 type checker struct {
 	checkDue  bool
@@ -173,7 +181,7 @@ func (r *Relay) publish() {
 		Epoch: r.head.Epoch, Tag: rowtag.Database(r.head.Epoch), Kinds: r.coverage.Kinds,
 		Catalog: &catalog.Catalog{
 			Version: r.version.Load(), Tag: r.catalogTag(r.head.Epoch), Tables: r.coverage.Tables,
-			Diverts: r.schema.Diverts, Database: r.schema.Database, Standbys: r.standbys(),
+			Diverts: r.schema.Diverts, Writers: r.schema.Writers, Database: r.schema.Database, Standbys: r.standbys(),
 		},
 	})
 }

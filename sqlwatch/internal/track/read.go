@@ -74,11 +74,11 @@ func (s *Session) Spent() time.Duration { return s.spent }
 // beforeQuery is Before for a statement that begins as a query.
 func (s *Session) beforeQuery(ctx context.Context, st *Statement, args []any) error {
 	tracked := st.load.Shareable()
-	if !tracked && !st.Writes && !st.Calls {
+	if !tracked && !st.Writes && !st.calls {
 		return nil
 	}
-	st.writes = st.Writes || st.Calls // until its analysis says otherwise
-	st.changesSession = st.Calls
+	st.writes = st.Writes || st.calls // until its analysis says otherwise
+	st.changesSession = st.calls
 
 	text, args, ok := positional(ctx, st.text, args)
 	if !ok {
@@ -138,7 +138,7 @@ func (s *Session) learnEffects(ctx context.Context, st *Statement, text string, 
 
 func (st *Statement) takeEffects(a *plan.Analysis) {
 	st.writes = a.Writes
-	st.changesSession = a.ChangesSession || a.Writes && st.Calls
+	st.changesSession = a.ChangesSession || a.Writes && st.calls
 }
 
 func (s *Session) planSession() plan.Session {

@@ -51,6 +51,7 @@ type Statement struct {
 	*shape
 	load *instance.Run
 
+	calls          bool // its words, or the views that it names, may call a function with effects
 	writes         bool
 	counts         bool // if it affects no row, it has changed nothing
 	changesSession bool // in a way that only the database can tell
@@ -81,6 +82,7 @@ var (
 // The error is the context's, if that ended while the connection was in use. After is then not called.
 func (s *Session) Before(ctx context.Context, text string, args []any) (Statement, error) {
 	st := Statement{shape: s.t.shapeOf(text), load: instance.RunningLoad(ctx)}
+	st.calls = st.Calls || st.namesWriter(s.t.cfg.PeekCatalog())
 	var err error
 	verb := st.Verb
 	switch {
@@ -124,7 +126,7 @@ func (s *Session) beforeWrite(st *Statement) {
 	st.writes = true
 	st.changesSession = st.setsConfig
 	known := s.t.cfg.Catalog()
-	if known == nil || st.Calls {
+	if known == nil || st.calls {
 		return
 	}
 	st.counts = !known.Diverts && st.Verb != "copy" // lib/pq counts a COPY only if it is asked to

@@ -59,7 +59,7 @@ func TestWhenToCatchUp(t *testing.T) {
 				{Schema: "public", Table: "triggered"}: {Busy: []string{"seen"}},
 			}}
 			s := New(Config{
-				Wrote: func(string) {}, Log: slog.Default(), Dialect: dialect, Catalog: func() *catalog.Catalog { return known },
+				Wrote: func(string) {}, Log: slog.Default(), Dialect: dialect, Catalog: func() *catalog.Catalog { return known }, PeekCatalog: func() *catalog.Catalog { return known },
 				CatchUp: func(_ context.Context, schema bool) { marks += map[bool]string{false: "!", true: "!!"}[schema] },
 			}).NewSession(t.Context(), silentConn{})
 			for step := range strings.SplitSeq(script, " | ") {

@@ -6,15 +6,18 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
-// A shape is what a statement's words show. Only ran ever changes.
+// A shape is what a statement's words show. Only the atomic fields ever change.
 type shape struct {
 	plan.Statement
 	text string
 	ran  atomic.Bool // it has been met outside a load
+
+	checked atomic.Pointer[writersCheck] // the last of namesWriter
 
 	alters     bool         // it may change a definition
 	setsConfig bool         // it calls set_config
@@ -23,6 +26,28 @@ type shape struct {
 	control   control
 	isolation Isolation
 	savepoint string
+}
+
+// A writersCheck says whether a statement names one of a catalog's Writers.
+type writersCheck struct {
+	catalog *catalog.Catalog
+	names   bool
+}
+
+// namesWriter reports whether the statement may read a view that calls a function which writes.
+func (sh *shape) namesWriter(known *catalog.Catalog) bool {
+	if known == nil || len(known.Writers) == 0 {
+		return false
+	}
+	if last := sh.checked.Load(); last != nil && last.catalog == known {
+		return last.names
+	}
+	tokens, _ := sqltext.Split(sh.text, sqltext.Postgres) // the database will refuse what cannot be split
+	names := slices.ContainsFunc(tokens, func(t sqltext.Token) bool {
+		return t.IsName() && slices.Contains(known.Writers, t.Text)
+	})
+	sh.checked.Store(&writersCheck{known, names})
+	return names
 }
 
 // A control is what a statement does to a transaction.

@@ -33,6 +33,8 @@ type Config struct {
 
 	// Catalog returns nil until the watcher has started.
 	Catalog func() *catalog.Catalog
+	// PeekCatalog is Catalog for a statement that the cache has no part in, and lets an idle watcher sleep.
+	PeekCatalog func() *catalog.Catalog
 	// CatchUp returns when the cache has every change that was committed before the call, or else
 	// serves nothing that is watched. With schema set, that covers changes to definitions too.
 	CatchUp func(ctx context.Context, schema bool)

@@ -17,8 +17,9 @@ type conn struct {
 // borrow makes sure that the conn has a loan.
 func (c *conn) borrow(ctx context.Context) (err error) {
 	if c.loan == nil {
-		c.h.moveLimit()
+		c.h.settings.passOn()
 		c.loan, err = c.h.pool.borrow(ctx)
+		c.h.settings.showWaits()
 	}
 	return err
 }

@@ -52,14 +52,12 @@ type Options struct {
 	DB *sql.DB
 }
 
-// idleConns is how many conns the handle keeps. One holds nothing while it is idle.
-const idleConns = 256
-
 // Open returns a handle like w.DB, whose SELECTs are cached too. It does no I/O.
 //
-// The handle borrows its connections from w.DB, and a hit needs none. So set their lifetime and the number that
-// are kept idle on w.DB. A limit from SetMaxOpenConns may be set on either: it is moved to w.DB, where it does not
-// hold hits up. Closing the handle leaves w.DB open.
+// The handle borrows its connections from w.DB, and a hit needs none. SetMaxOpenConns, SetMaxIdleConns,
+// SetConnMaxLifetime and SetConnMaxIdleTime on the handle apply to those connections, and the limit never holds a hit
+// up. The handle's Stats count the waits for them. Its other figures count callers, hits among them, and show no
+// limit: those of the connections are in w.DB's Stats. Closing the handle leaves w.DB open.
 func Open(c *cache.Cache, w *sqlwatch.Watcher, opts Options) (*sql.DB, error) {
 	opts.Name = cmp.Or(opts.Name, "sql")
 	h, err := newHandle(c, w, opts)
@@ -67,7 +65,7 @@ func Open(c *cache.Cache, w *sqlwatch.Watcher, opts Options) (*sql.DB, error) {
 		return nil, fmt.Errorf("sqlcache: handle %q: %w", opts.Name, err)
 	}
 	h.db = sql.OpenDB(h)
-	h.db.SetMaxIdleConns(idleConns)
+	h.settings.init(h.db, h.pool.db)
 	return h.db, nil
 }
 
@@ -77,6 +75,7 @@ type handle struct {
 	table      *engine.Table[id, result.Result]
 	maxBytes   int
 	pool       pool
+	settings   settingsLink
 	statements statements
 	open       openStatements
 	unlist     func() // takes the statements off the status page
@@ -121,16 +120,6 @@ func (h *handle) Driver() driver.Driver { return h.pool.db.Driver() }
 func (h *handle) Close() error {
 	h.unlist()
 	return nil
-}
-
-// moveLimit moves a limit on open connections to the pool of real ones. Otherwise hits would wait behind slow queries.
-func (h *handle) moveLimit() {
-	if limit := h.db.Stats().MaxOpenConnections; limit > 0 {
-		h.pool.db.SetMaxOpenConns(limit)
-		h.pool.db.SetMaxIdleConns(limit)
-		h.db.SetMaxOpenConns(0)
-		h.db.SetMaxIdleConns(idleConns)
-	}
 }
 
 // A coder stores a result as it is. Each driver has its own Go types for a column, so its name is in the shape.

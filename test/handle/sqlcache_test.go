@@ -218,6 +218,71 @@ func TestAHitNeedsNoConnection(t *testing.T) {
 	wantMention(t, err, "deadline exceeded") // a miss still keeps to the limit
 }
 
+func TestPoolSettingsReachTheRealConnections(t *testing.T) {
+	s := newSite(t, "pgx")
+	for name, c := range map[string]struct {
+		set    func(*sql.DB)
+		closed func(sql.DBStats) int64
+	}{
+		"lifetime": {
+			func(db *sql.DB) { db.SetConnMaxLifetime(time.Nanosecond) },
+			func(s sql.DBStats) int64 { return s.MaxLifetimeClosed },
+		},
+		"idle time": {
+			func(db *sql.DB) { db.SetConnMaxIdleTime(time.Nanosecond) },
+			func(s sql.DBStats) int64 { return s.MaxIdleTimeClosed },
+		},
+		"idle": {func(db *sql.DB) { db.SetMaxIdleConns(0) }, func(s sql.DBStats) int64 { return s.MaxIdleClosed }},
+	} {
+		in := s.start()
+		db := in.cached(sqlcache.Options{})
+		c.set(db.DB)
+		check(db.Ping())
+		eventually(t, "a connection to be closed for its "+name, func() bool { return c.closed(in.db.Stats()) > 0 })
+	}
+
+	db := s.start().cached(sqlcache.Options{})
+	db.SetMaxOpenConns(1)
+	tx := must(db.Begin())
+	var waiter sync.WaitGroup
+	waiter.Go(func() { check(db.Ping()) })
+	eventually(t, "a wait", func() bool { return db.in.db.Stats().WaitCount == 1 })
+	check(tx.Rollback())
+	waiter.Wait()
+	wantEqual(t, "waits", db.Stats().WaitCount, 1)
+	wantEqual(t, "time waited", db.Stats().WaitDuration, db.in.db.Stats().WaitDuration)
+}
+
+func TestATextThatSaysNowIsNotStoredAsATime(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, s *site) {
+		must(s.outside.Exec(`UPDATE users SET name = 'now'`))
+		db := s.start().cached(sqlcache.Options{})
+		db.wantTwice(false, "", `SELECT date(name) FROM users WHERE id = 1`)
+		db.wantTwice(true, "", `SELECT date('2020-02-29') FROM users WHERE id = 1`)
+		if !s.isPostgres() {
+			db.wantTwice(false, "", `SELECT strftime('%Y', name) FROM users WHERE id = 1`)
+			db.wantTwice(true, "2020", `SELECT strftime('%Y', ?1, '+1 day')`, "2020-02-29")
+		}
+	})
+}
+
+func TestSeveralResultSetsAreTheDatabases(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, s *site) {
+		db := s.start().cached(sqlcache.Options{})
+		for _, query := range []string{
+			`SELECT id FROM users ORDER BY 1; SELECT title, id FROM notes ORDER BY 1`,
+			`SELECT 1 WHERE false; SELECT name FROM users WHERE id = 1; SELECT 1 WHERE false`,
+			`SELECT 1; SELECT * FROM missing`,
+			`SELECT name FROM users WHERE id = 1;`,
+		} {
+			want := transcript(s.outside.Query(query))
+			for range 3 {
+				wantEqual(t, query, transcript(db.Query(query)), want)
+			}
+		}
+	})
+}
+
 func TestALargeResultIsStreamed(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, s *site) {
 		db := s.start().cached(sqlcache.Options{MaxResultBytes: 1000})

@@ -1,0 +1,97 @@
+package sqlcache
+
+import (
+	"database/sql"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A program sets its pool up on the handle, whose conns are only stand-ins. This file passes those settings on to the
+// pool of real connections.
+//
+// database/sql tells a driver nothing of them, and has no getters, so they are read from the fields of the sql.DB.
+// TestPoolSettingsReachTheRealConnections fails under a release of Go that has other fields.
+
+// poolSettings are what a program has set. Zero stands for a default.
+type poolSettings struct {
+	open, idle         int
+	lifetime, idleTime time.Duration
+}
+
+// A settingsLink ties the handle to the pool of real connections.
+type settingsLink struct {
+	handle, real *sql.DB
+
+	handleMu           *sync.Mutex // guards the five fields of the handle that follow
+	open, idle         *int
+	lifetime, idleTime *time.Duration
+	waits              *int64
+	waited             *atomic.Int64
+
+	mu     sync.Mutex // orders the calls of passOn, and guards passed
+	passed poolSettings
+}
+
+// idleConns is how many conns the handle keeps. One holds nothing while it is idle.
+// No program is likely to choose this number, so any other is the program's setting.
+const idleConns = 251
+
+func (l *settingsLink) init(handle, real *sql.DB) {
+	l.handle = handle
+	l.real = real
+	l.handleMu = fieldOf[sync.Mutex](handle, "mu")
+	l.open = fieldOf[int](handle, "maxOpen")
+	l.idle = fieldOf[int](handle, "maxIdleCount")
+	l.lifetime = fieldOf[time.Duration](handle, "maxLifetime")
+	l.idleTime = fieldOf[time.Duration](handle, "maxIdleTime")
+	l.waits = fieldOf[int64](handle, "waitCount")
+	l.waited = fieldOf[atomic.Int64](handle, "waitDuration")
+	handle.SetMaxIdleConns(idleConns)
+}
+
+// fieldOf returns a field of db, or a variable of its own if there is no such field.
+func fieldOf[T any](db *sql.DB, name string) *T {
+	field := reflect.ValueOf(db).Elem().FieldByName(name)
+	if !field.IsValid() || field.Type() != reflect.TypeFor[T]() {
+		return new(T)
+	}
+	return (*T)(field.Addr().UnsafePointer())
+}
+
+// passOn gives the real pool each setting that has changed. The limit on open connections is taken off the handle,
+// where it would make hits wait behind slow queries.
+func (l *settingsLink) passOn() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.handleMu.Lock()
+	now := poolSettings{*l.open, *l.idle, *l.lifetime, *l.idleTime}
+	l.handleMu.Unlock()
+	if now.open > 0 {
+		l.real.SetMaxOpenConns(now.open)
+		l.handle.SetMaxOpenConns(0)
+	}
+	if now.idle != idleConns {
+		l.real.SetMaxIdleConns(now.idle)
+		l.handle.SetMaxIdleConns(idleConns)
+	}
+	if now.lifetime != l.passed.lifetime {
+		l.real.SetConnMaxLifetime(now.lifetime)
+	}
+	if now.idleTime != l.passed.idleTime {
+		l.real.SetConnMaxIdleTime(now.idleTime)
+	}
+	l.passed = now
+}
+
+// showWaits makes the handle's Stats count the waits for a real connection.
+func (l *settingsLink) showWaits() {
+	stats := l.real.Stats()
+	l.handleMu.Lock()
+	defer l.handleMu.Unlock()
+	if stats.WaitCount >= *l.waits {
+		*l.waits = stats.WaitCount
+		l.waited.Store(max(l.waited.Load(), int64(stats.WaitDuration)))
+	}
+}

@@ -103,6 +103,52 @@ func TestCacheBeforeAuthenticationAnswersNoStranger(t *testing.T) {
 	}
 }
 
+func TestDimensionFromMetadataKeysByItsOwnEntryOnly(t *testing.T) {
+	fromEntry := func(key string) *keyspace.Dimension {
+		return keyspace.NewDimension(key, &keyspace.DimensionOptions{From: func(ctx context.Context) (string, bool) {
+			return strings.Join(metadata.ValueFromIncomingContext(ctx, key), ""), true
+		}})
+	}
+	shop, role := fromEntry("shop"), fromEntry("role")
+	m := grpccache.Method{TTL: time.Hour, StaleWhileRevalidate: time.Hour, Public: true, Scope: dims{shop}}
+	readRole := map[string]func(context.Context){
+		"directly":          func(ctx context.Context) { metadata.ValueFromIncomingContext(ctx, "role") },
+		"another dimension": func(ctx context.Context) { role.Value(ctx) },
+	}
+	for name, read := range readRole {
+		t.Run(name, func(t *testing.T) {
+			each(t, serverKinds, func(t *testing.T, k kind) {
+				const sharedRuns = 2
+				s := &service{before: func(ctx context.Context, run int) error {
+					shop.Value(ctx)
+					if run > sharedRuns {
+						read(ctx)
+					}
+					return nil
+				}}
+				x := start(t, setup{kind: k, service: s, method: m})
+				x.call(t.Context(), "shop", "berlin", "authorization", "secret-ann").want(t, "1", "miss")
+				x.call(t.Context(), "shop", "berlin", "authorization", "secret-bob").want(t, "1", "hit")
+				x.call(t.Context(), "shop", "paris", "authorization", "secret-bob").want(t, "2", "miss")
+
+				// A handler that looks for another entry is not stored, whether or not it finds one.
+				x.call(t.Context(), "shop", "rome").want(t, "3", "miss")
+				x.call(t.Context(), "shop", "rome", "role", "admin").want(t, "4", "miss")
+				x.call(t.Context(), "shop", "rome").want(t, "5", "miss")
+
+				// Nor is a refresh, whose context keeps what From has read.
+				time.Sleep(m.TTL)
+				x.call(t.Context(), "shop", "berlin", "role", "admin").want(t, "1", "stale")
+				synctest.Wait()
+				s.wantRuns(t, 6)
+				if r := x.call(t.Context(), "shop", "berlin"); r.body == "6" {
+					t.Error("a caller without a role got the reply of the admin's refresh")
+				}
+			})
+		})
+	}
+}
+
 // The log's remedy for a handler that reads its request id must not let a stranger past authentication.
 func TestListedMetadataAnswersNoStranger(t *testing.T) {
 	each(t, serverKinds, func(t *testing.T, k kind) {

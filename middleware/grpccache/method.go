@@ -36,8 +36,11 @@ type method struct {
 
 	sent           bindings          // the outgoing bindings of its dimensions
 	sentFields     fieldkey.Selector // the rest of the outgoing metadata that is in a client's key
-	fromMetadata   bool              // a dimension's From reads the incoming metadata
-	receivedFields fieldkey.Selector // what of that is then in a server's key
+	receivedFields fieldkey.Selector // the incoming metadata that is in a server's key, if any is
+
+	// identityFromMetadata says that an identity's From reads the incoming metadata. That excuses every
+	// other read of it, so the cache no longer sees what else a handler uses.
+	identityFromMetadata bool
 }
 
 type (
@@ -53,8 +56,9 @@ func newMethod(core *instance.Core, name string, opts Method, incoming, outgoing
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
-	m := &method{name: name, opts: opts, streams: desc.IsStreamingServer()}
-	m.in, m.out = typeOf(desc.Input()), typeOf(desc.Output())
+	m := &method{
+		name: name, opts: opts, streams: desc.IsStreamingServer(), in: typeOf(desc.Input()), out: typeOf(desc.Output()),
+	}
 	m.holdsAny = mayHoldAny(desc.Input(), make(map[protoreflect.FullName]bool))
 	m.opts.MaxResponseBytes = cmp.Or(opts.MaxResponseBytes, defaultMaxResponseBytes)
 	m.opts.LoadTimeout = cmp.Or(opts.LoadTimeout, defaultLoadTimeout)
@@ -123,14 +127,16 @@ func (m *method) planKeys(incoming, outgoing bindings) {
 	}
 	m.serverDims, m.clientDims = ambient.UnwrapAll(dims), ambient.UnwrapAll(dims)
 	for _, d := range dims {
+		if !ambient.Unwrap(d).Identity {
+			continue
+		}
 		fromMetadata := readsMetadata(d)
-		m.fromMetadata = m.fromMetadata || fromMetadata
+		m.identityFromMetadata = m.identityFromMetadata || fromMetadata
 		// A caller who only claims an identity would have the same key as one who has proved it.
-		isIdentity := ambient.Unwrap(d).Identity
-		if isIdentity && (fromMetadata || incoming.has(d)) {
+		if fromMetadata || incoming.has(d) {
 			m.serverDims = nil
 		}
-		if isIdentity && (fromMetadata || outgoing.has(d)) {
+		if fromMetadata || outgoing.has(d) {
 			m.clientDims = nil
 		}
 	}
@@ -166,7 +172,8 @@ func describe(name string) (protoreflect.MethodDescriptor, error) {
 		return nil, fmt.Errorf(
 			"service %q is not in the protobuf registry; check the name, and import its generated package", serviceName)
 	}
-	switch desc := service.Methods().ByName(protoreflect.Name(methodName)); {
+	desc := service.Methods().ByName(protoreflect.Name(methodName))
+	switch {
 	case desc == nil:
 		return nil, fmt.Errorf("it is not in the protobuf registry: service %s has no method %q", serviceName, methodName)
 	case desc.IsStreamingClient():

@@ -23,7 +23,8 @@ var errCallCredentials = errors.New("the call has grpc.PerRPCCredentials, which 
 // target returns where a client's call goes, and all that the server will see of it besides the request and the
 // dimensions. What the canonical target leaves out follows as a digest, since it may hold secrets.
 func (c *clientCall) target(ctx context.Context) (string, error) {
-	target, conn := c.cc.CanonicalTarget(), connectionOf(c.cc)
+	target := c.cc.CanonicalTarget()
+	conn := connectionOf(c.cc)
 	var rest []byte
 	if given := c.cc.Target(); !strings.HasSuffix(target, given) { // it has a user, a query or a relative path
 		rest = fmt.Appendf(rest, "target %q\n", given)
@@ -64,7 +65,7 @@ const incomingKey = "google.golang.org/grpc/metadata.mdIncomingKey"
 // from being stored, it holds the metadata. An identity stands for the credentials, but for nothing else:
 // one user may ask for several tenants.
 func (c *serverCall) target(ctx context.Context) string {
-	excused := c.fromMetadata || c.table.Lists(incomingKey)
+	excused := c.identityFromMetadata || c.table.Lists(incomingKey)
 	if !excused && !fieldkey.Identified(ctx, c.serverDims) {
 		return serverTarget
 	}
@@ -89,8 +90,7 @@ func withDigest(target string, rest []byte) string {
 	return fmt.Sprintf("%s+%x", target, sum[:16])
 }
 
-// readsMetadata reports whether the From function of d looks at the incoming metadata. The cache then takes
-// every read of the metadata for that function's, and no longer sees what else a handler uses.
+// readsMetadata reports whether the From function of d looks at the incoming metadata.
 func readsMetadata(d *keyspace.Dimension) (reads bool) {
 	defer func() { _ = recover() }() // From may insist on a value of its own
 	d.Value(probe{metadata.NewIncomingContext(context.Background(), metadata.MD{}), &reads})

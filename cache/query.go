@@ -15,6 +15,9 @@ import "github.com/lamina/lamina/codec/query"
 //   - In an interface the type counts: 1 differs from int64(1).
 //   - A type with a marshaler counts by its bytes, so the decimals 1.5 and 1.50 differ.
 //
+// Functions, channels, protobuf messages and interfaces with methods, other than driver.Valuer, are refused.
+// Invalidating a Query also reaches a build whose T has more or fewer fields, if those fields are zero.
+//
 // The zero Query is that of the zero T.
 type Query[T any] struct{ id query.ID[T] }
 

@@ -1,39 +1,3 @@
-// Package codec turns cached values into bytes and back, copies them, and hashes their shape.
-//
-// Most programs only choose a [Codec] for cache.Spec.Codec, if that. [Msgpack] is the default, the fastest, and
-// keeps the most. [JSON], [Protobuf] and [Raw] are for payloads that other programs read.
-//
-// # What can be stored
-//
-// Msgpack keeps booleans, numbers, strings, arrays, slices, maps, pointers and structs of exported fields. It also
-// keeps time.Time, pointers to protobuf messages, types with a marshaler such as MarshalBinary, and what JSON
-// decoders and database drivers put in an `any`. A type that would lose data, such as a struct with an unexported
-// field, is refused with the fields and the remedies, most of which are options of [Msgpack]. So a decoded value
-// equals the one that was stored, less its locks and the fields that were asked to be left out.
-//
-// An `any` may hold nil, booleans, numbers, strings, time.Time, time.Duration, json.Number, json.RawMessage,
-// url.Values, netip.Addr, netip.Prefix and [16]byte, and slices of, pointers to and string-keyed maps of those and
-// of `any`. These are the built-in types. List any other in [Msgpack].Types.
-//
-// A caller gets the decoded value on a miss too, so a miss and a hit never differ. In that value, two pointers to
-// one object point to two, a time has no monotonic reading, and a message is only proto.Equal to the original.
-// A cycle, or an unlisted type in an interface, shows only in a value. Such a value is returned but not stored,
-// and the log names the field; cachetest.RoundTrip finds it in a test.
-//
-// # Marshalers
-//
-// Msgpack stores a type by EncodeMsgpack, MarshalMsgpack, MarshalBinary, GobEncode or MarshalCBOR, whichever it
-// has first with the inverse. Text and JSON marshalers are often written for display, so MarshalText counts only
-// for a struct with an unexported field, MarshalJSON only for one with no exported field, and both for a [Shaper].
-// A value that its marshaler does not give back, by the type's Equal or Cmp method if it has one, is not stored.
-//
-// # The shape hash
-//
-// A value's shape is the names, types and order of its stored fields, at any depth. Every key holds a hash of it
-// and of the codec's name, so code never reads bytes that were written for another type. The names of Go types
-// are no part of it. For a change that the hash cannot see, such as seconds to minutes, raise cache.Spec.Version.
-//
-// cache.Define calls [For] to examine a type, and works with the resulting [Plan]. Programs seldom need either.
 package codec
 
 import (
@@ -125,10 +89,7 @@ func (c Msgpack) Marshal(v any) ([]byte, error) { return marshal(c, v) }
 func (c Msgpack) Unmarshal(data []byte, v any) error { return unmarshal(c, data, v) }
 
 // JSON stores values with encoding/json. The tag `json:"-"` leaves a field out.
-//
-// It keeps less than [Msgpack]. An `any` may hold only what encoding/json decodes to. A time loses its location,
-// omitempty turns an empty slice or map into nil, and a json.RawMessage loses its white space. A value with NaN,
-// an infinity or a string that is not UTF-8 is not stored.
+// It keeps less than [Msgpack]: the package comment has the differences.
 type JSON struct{}
 
 // Name returns "json".

@@ -1,9 +1,3 @@
-// Package statuspage serves a page that shows what one instance of a cache is doing: what needs
-// attention, why reads miss and the change that would help, the time that the cache saves, what each
-// SQL statement depends on, and what the tiers hold for one record.
-//
-// Mount it on an admin port, as you would net/http/pprof. It has no authentication of its own.
-// It is one URL, so any path will do, and adding "?format=json" gives the same data as JSON.
 package statuspage
 
 import (

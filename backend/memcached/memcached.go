@@ -4,6 +4,15 @@
 // MaxStaleness. Each key lives on one server, chosen from the servers' addresses. Every instance
 // must therefore name the same servers, spelled the same way, in any order. A key never moves to
 // another server when its own is down, since a delete sent there would leave the old value in place.
+//
+// For the same reason, a proxy in front of memcached must not reroute keys. Letter case does not matter in a
+// server's name, and names are resolved at each dial. A user and password are for servers that were started with
+// --auth-file; SASL is not supported. In a password, write "%" as %25.
+//
+// TTLs are rounded up to whole seconds, plus two for the server's coarse clock, so that a key never expires early.
+// A TTL over 30 days is sent as a date, so it depends on the two hosts' clocks, and it ends in January 2038 at the
+// latest. One command reads up to 256 keys, or 8 KiB of key names, and a batch uses at most half of a server's
+// connections.
 package memcached
 
 import (

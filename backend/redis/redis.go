@@ -1,11 +1,3 @@
-// Package redis is the backend for Redis and Valkey: one server, a Cluster, or a primary found
-// through Sentinel. Give the result of [Open] to cache.Config.Backend; the cache closes it.
-//
-// It keeps one pipelined connection to each primary, with client tracking on, so the server
-// announces changes to watched keys. Large values travel on other connections. A server that cannot
-// track, such as a proxy, is detected; if it has pub/sub, that carries invalidations, though with no
-// guarantee. Connections are made in the background, and no call outlasts its context. The oldest
-// supported server is Redis 6.2. docs/redis.md lists the URL forms and the permissions needed.
 package redis
 
 import (

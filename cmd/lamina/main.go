@@ -1,6 +1,3 @@
-// Lamina is the operator's tool for caches in Redis. It explains a key, invalidates, audits the
-// keyspace, frees memory and runs a caching proxy. Run "lamina help" for the commands;
-// docs/operating.md is the manual.
 package main
 
 import (

@@ -11,7 +11,8 @@ import (
 	"github.com/lamina/lamina/internal/envelope"
 )
 
-// These tests force orderings 6 to 8 of docs/architecture.md: who may share a result, and what a parent inherits.
+// These tests force orderings 6 to 8 of docs/internals/architecture.md: who may share a result, and what a
+// parent inherits.
 
 func TestOrdering6LateJoinerOfALookup(t *testing.T) {
 	f, db, ctx := onRedis(t), new(origin), t.Context()

@@ -8,7 +8,7 @@ import (
 	"github.com/lamina/lamina/cache"
 )
 
-// These tests force orderings 1, 2, 3 and 5 of docs/architecture.md. Those of 4 and 9 are in test/faults.
+// These tests force orderings 1, 2, 3 and 5 of docs/internals/architecture.md. Those of 4 and 9 are in test/faults.
 
 func TestOrdering1NewValueEachTime(t *testing.T) {
 	f, db, ctx := onRedis(t), new(origin), t.Context()

@@ -11,7 +11,7 @@ import (
 )
 
 // goldenSealed is the first golden envelope under a key of 32 ones. Python's cryptography package
-// computed it from docs/formats.md. Every later build must read it.
+// computed it from docs/internals/formats.md. Every later build must read it.
 const goldenSealed = "02" + "aec30790" + "030303030303030303030303" + "040404040404040404040404" + // format, key id, salt, nonce
 	"fcb70e6b22e651572ec00c26ed4f68577caa44fd46494ab6d7f91a4ed13dd78ea1e3663febb9efe5ec30ef37"
 

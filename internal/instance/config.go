@@ -16,7 +16,7 @@ import (
 	"github.com/lamina/lamina/keyspace/grammar"
 )
 
-// Defaults and limits. docs/limits.md lists them for users.
+// Defaults and limits. docs/reference.md and the comments of package cache give them to users.
 const (
 	defaultLocalBytes    = 64 << 20
 	defaultMaxValueBytes = 8 << 20

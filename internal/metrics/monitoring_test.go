@@ -179,7 +179,7 @@ func TestMonitoringFilesNameRealMetrics(t *testing.T) {
 }
 
 func TestTheManualNamesEveryCounterAndCondition(t *testing.T) {
-	manual := read(t, "docs/operating.md")
+	manual := read(t, "docs/reference.md")
 	var names []string
 	for _, f := range Families {
 		names = append(append(names, f.Name), f.Values...)
@@ -189,7 +189,7 @@ func TestTheManualNamesEveryCounterAndCondition(t *testing.T) {
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		if name != "" && !strings.Contains(manual, "`"+name+"`") {
-			t.Errorf("docs/operating.md does not name `%s`", name)
+			t.Errorf("docs/reference.md does not name `%s`", name)
 		}
 	}
 }

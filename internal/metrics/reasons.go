@@ -21,7 +21,7 @@ type About struct {
 	Remedy string // a sentence with the one change that helps; "" if none does
 }
 
-// The reasons that any entity can have. A new one needs only its line here, and its name in docs/operating.md.
+// The reasons that any entity can have. A new one needs only its line here, and its name in docs/reference.md.
 var (
 	NoStore = reason("no_store", Routine,
 		"the loader or the response said not to store it", "If it may be shared, give it a lifetime.")

@@ -15,11 +15,11 @@
 //
 // With an Identity dimension that authentication has set, a handler may read them, since its reply is that caller's
 // alone. The key then holds the metadata too, but for the credentials and ":authority". It holds all the metadata
-// if cache.Config.UnkeyedContextValues lists that, or if a dimension's From reads it. A handler runs on its
-// caller's goroutine and under its deadline, so a panic reaches the recovery interceptor. If all callers give up
-// before it finishes, the cache is never filled, unless the method has OutliveCaller. grpc.SetSendCompressor and
-// grpc.ClientSupportedCompressors need gRPC's own stream. They return an error in a background refresh, under
-// OutliveCaller, and while an expired reply could stand in under StaleIfError.
+// if cache.Config.UnkeyedContextValues lists that, or if the From of an Identity dimension reads it. A handler runs
+// on its caller's goroutine and under its deadline, so a panic reaches the recovery interceptor. If all callers
+// give up before it finishes, the cache is never filled, unless the method has OutliveCaller.
+// grpc.SetSendCompressor and grpc.ClientSupportedCompressors need gRPC's own stream. They return an error in a
+// background refresh, under OutliveCaller, and while an expired reply could stand in under StaleIfError.
 //
 // A hit replays the handler's choice of compressor too, but nothing that outer interceptors set. When a server
 // obeys a caller's request for a bypass, the handler runs under [cache.Bypass].

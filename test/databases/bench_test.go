@@ -17,7 +17,7 @@ import (
 	"github.com/lamina/lamina/sqlwatch"
 )
 
-// docs/database.md gives the results, and the commands.
+// bench/README.md gives the results, and the commands.
 
 // startFleet starts instances that share a Redis, and returns the last one's view of items.
 func startFleet(b *testing.B, d *database, url string, size int, opts sqlwatch.Options) (last *instance, items *view) {

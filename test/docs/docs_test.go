@@ -85,3 +85,19 @@ func TestLinksLeadSomewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestManualIsShort(t *testing.T) {
+	const maxPages, maxWords = 12, 18_000
+	all := pages(t)
+	count, words := 0, len(strings.Fields(all["README.md"]))
+	for name, text := range all {
+		if path.Dir(name) == "docs" {
+			count++
+			words += len(strings.Fields(text))
+		}
+	}
+	if count > maxPages || words > maxWords {
+		t.Errorf("the manual has %d pages and %d words, over %d or %d: move details to the Go docs",
+			count, words, maxPages, maxWords)
+	}
+}

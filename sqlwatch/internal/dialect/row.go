@@ -13,7 +13,7 @@ import (
 // again, so that row waits for no replica.
 const CaughtUp = "(replica)"
 
-// A Row is one of the outbox. docs/formats.md describes it.
+// A Row is one of the outbox. docs/internals/formats.md describes it.
 type Row struct {
 	Table   string
 	Change  string  // column_names

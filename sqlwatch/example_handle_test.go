@@ -3,6 +3,8 @@ package sqlwatch_test
 import (
 	"database/sql"
 	"database/sql/driver"
+	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -16,7 +18,7 @@ var (
 	t         *testing.T
 )
 
-func ExampleOpen() {
+func Example() {
 	w, err := sqlwatch.Open(c, "pgx", url, sqlwatch.Options{})
 	check(err)
 	defer w.Close()
@@ -42,4 +44,35 @@ func ExampleWatcher_Explain() {
 	if err != nil || found.String() != "users by id" {
 		t.Errorf("it depends on %v (%v)", found, err)
 	}
+}
+
+// In a multi-tenant database, Owner keeps one tenant's writes from dropping another's joins. Busy keeps a
+// timestamp that every request updates from dropping anything.
+func ExampleOptions_ownerAndBusy() {
+	w, err := sqlwatch.Open(c, "pgx", url, sqlwatch.Options{Owner: "tenant_id", Busy: []string{"users.last_seen"}})
+	check(err)
+	defer w.Close()
+
+	w.WatchAll()
+	check(w.Install(ctx))
+	check(w.Start(ctx))
+}
+
+// A migration tool can make the triggers in place of Install.
+func ExampleWatcher_Schema() {
+	w.WatchAll()
+	schema, err := w.Schema()
+	check(err)
+	migration := "-- +goose Up\n-- +goose StatementBegin\n" + schema + "\n-- +goose StatementEnd\n"
+	check(os.WriteFile("migrations/00042_lamina.sql", []byte(migration), 0o644))
+}
+
+func ExampleRaw() {
+	conn, err := w.DB().Conn(ctx)
+	check(err)
+	defer conn.Close()
+	check(sqlwatch.Raw(ctx, conn, func(driverConn any) error {
+		fmt.Printf("%T\n", driverConn) // with pgx, *stdlib.Conn
+		return nil
+	}))
 }

@@ -40,7 +40,7 @@ func check(err error) {
 	}
 }
 
-func Example() {
+func ExampleWatcher_Rows() {
 	run := func() error {
 		w, err := sqlwatch.New(c, db, sqlwatch.Options{Dialect: sqlwatch.Postgres})
 		if err != nil {

@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
 	_ "modernc.org/sqlite"
@@ -86,4 +88,51 @@ func Example_unchangedQueries() {
 	// Output:
 	// Ada
 	// Bo
+}
+
+// Nothing here calls Invalidate, and the second write does not even go through lamina.
+func Example_watcher() {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "quickstart")
+	check(err)
+	defer os.RemoveAll(dir)
+	file := filepath.Join(dir, "shop.db") + "?_pragma=busy_timeout(5000)&_txlock=immediate"
+	c, err := cache.New(cache.Config{Service: "shop"})
+	check(err)
+	defer c.Close()
+	w, err := sqlwatch.Open(c, "sqlite", file, sqlwatch.Options{})
+	check(err)
+	defer w.Close()
+	db := w.DB()
+	_, err = db.Exec(`CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT); INSERT INTO users VALUES (7, 'Ada')`)
+	check(err)
+	w.WatchAll()
+	check(w.Install(ctx))
+	check(w.Start(ctx))
+
+	users, err := cache.Define(c, cache.Spec[int64, User]{
+		Name: "user", TTL: time.Hour,
+		Load: func(ctx context.Context, id int64) (u User, err error) {
+			err = db.QueryRowContext(ctx, `SELECT name FROM users WHERE id = $1`, id).Scan(&u.Name)
+			return u, err
+		},
+	})
+	check(err)
+	fmt.Println(users.Get(ctx, 7))
+
+	_, err = db.Exec(`UPDATE users SET name = 'Bo' WHERE id = 7`)
+	check(err)
+	fmt.Println(users.Get(ctx, 7))
+
+	other, err := sql.Open("sqlite", file)
+	check(err)
+	defer other.Close()
+	_, err = other.Exec(`UPDATE users SET name = 'Cy' WHERE id = 7`)
+	check(err)
+	check(w.Sync(ctx)) // or wait a moment
+	fmt.Println(users.Get(ctx, 7))
+	// Output:
+	// {Ada} <nil>
+	// {Bo} <nil>
+	// {Cy} <nil>
 }

@@ -1,11 +1,11 @@
-// Package redis is the backend for Redis and Valkey: one server, a Cluster, or a primary found
-// through Sentinel. Give the result of [Open] to cache.Config.Backend; the cache closes it.
+// Package redis is the backend for Redis and Valkey: one server, a Cluster, or a primary found through Sentinel.
+// Give the result of [Open] to cache.Config.Backend; the cache closes it.
 //
-// It keeps one pipelined connection to each primary, with client tracking on, so the server
-// announces changes to watched keys. Large values travel on other connections. A server that cannot
-// track, such as a proxy, is detected; if it has pub/sub, that carries invalidations, though with no
-// guarantee. Connections are made in the background, and no call outlasts its context. The oldest
-// supported server is Redis 6.2. docs/redis.md has the settings and permissions needed.
+// It keeps one pipelined connection to each primary, with client tracking on, so the server announces changes to
+// watched keys. Large values travel on other connections. A server that cannot track, such as a proxy, is detected;
+// if it has pub/sub, that carries invalidations, though with no guarantee. Connections are made in the background,
+// and no call outlasts its context. The oldest supported server is Redis 6.2. docs/redis.md has the settings and
+// permissions needed.
 //
 // # URLs
 //
@@ -47,9 +47,8 @@
 // # Cluster and Sentinel
 //
 // Keys carry no hash tags, so they spread over all slots, and no tenant makes a hot slot. A batch goes to its nodes
-// in parallel, and follows MOVED and ASK. Each change of the slot map makes instances check their local copies
-// again, so expect more reads during resharding. If CLUSTER SLOTS is refused, slots are learnt from redirects, and
-// the cluster counts as a server that cannot push.
+// in parallel, and follows MOVED and ASK. Expect more reads during resharding. If CLUSTER SLOTS is refused, slots
+// are learnt from redirects, and the cluster counts as a server that cannot push.
 //
 // Sentinels that the URL does not list are not discovered. If the sentinels disagree, the backend follows the one
 // that knows of the latest failover. If none answers within 140 ms, the known primary stays in use.
@@ -67,8 +66,9 @@
 //   - One serves reads that come one at a time, over 128 a second. It needs INFO, is not used with tracking=keys,
 //     and is closed when they stop.
 //
-// When a connection has been silent for half a second, the backend dials another, and keeps whichever answers. So a
-// network that heals is in use again within about a second.
+// After a flush, a lost connection, a change of primary or a moved slot, an instance may have missed pushes, so it
+// checks its local copies again. When a connection has been silent for half a second, the backend dials another,
+// and keeps whichever answers. So a network that heals is in use again within about a second.
 //
 // The backend never reads from a replica, which may serve old data. It dials the address again until it leads to a
 // primary, which suits managed endpoints that fail over by DNS. If a server has no HELLO, the backend may not

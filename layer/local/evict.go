@@ -27,6 +27,15 @@ func (s *Store) resizeWindow(entries float64) {
 	s.window.share = min(max(s.window.share+entries/float64(s.main.sizedFor), leastWindow), mostWindow)
 }
 
+// inMain returns the entry with that hash, if it is in the main part. One that ristretto names may have been
+// replaced or removed during the wait, and ristretto can name one victim twice.
+func (s *Store) inMain(hash uint64) *Entry {
+	if e := s.find(hash); e != nil && e.inMain {
+		return e
+	}
+	return nil
+}
+
 // leavePart takes e out of the window or the main part.
 func (s *Store) leavePart(e *Entry) {
 	if e.inMain {
@@ -37,11 +46,20 @@ func (s *Store) leavePart(e *Entry) {
 	}
 }
 
-// makeRoom evicts until the store is within its budget.
+// makeRoom evicts until the store is within its budget. It lets go of the lock while it waits for ristretto.
+// One caller evicts at a time, and for the others too, who wait only if the store is well over its budget.
 func (s *Store) makeRoom(newest *Entry) {
-	if s.used() <= s.budget {
+	for s.evicting && s.used() > s.budget+s.budget/64 {
+		s.evicted.Wait()
+	}
+	if s.evicting || s.used() <= s.budget {
 		return
 	}
+	s.evicting = true
+	defer func() {
+		s.evicting = false
+		s.evicted.Broadcast()
+	}()
 	s.sizeMainPart()
 	for reprieves := 0; s.used() > s.budget; {
 		if before := s.used(); s.window.entries > 0 {
@@ -100,21 +118,25 @@ func (s *Store) evict(newest *Entry, reprieve bool) {
 		batch, moved = append(batch, e), moved+int64(e.cost)
 	}
 
-	refused, evicted := m.offer(batch, mainBytes+moved-min(toFree, 2*moved))
+	m.offer(batch, mainBytes+moved-min(toFree, 2*moved))
+	s.mu.Unlock()
+	refused, evicted := m.verdict()
+	s.mu.Lock()
 	// Being offered counts as a use, but only afterwards. ristretto lets a newcomer win a tie, so
 	// otherwise a loop over more keys than fit would evict each one before its next use.
 	for _, e := range batch {
 		m.countUse(e.hash)
 	}
 	for _, hash := range refused {
-		e := s.find(hash)
-		m.leave(e)
-		m.leftWindow.Put(hash, 0)
-		s.drop(e)
+		if e := s.inMain(hash); e != nil {
+			m.leave(e)
+			m.leftWindow.Put(hash, 0)
+			s.drop(e)
+		}
 	}
 	for _, hash := range evicted {
-		e := s.find(hash)
-		if e == nil || !e.inMain { // ristretto can name one victim twice
+		e := s.inMain(hash)
+		if e == nil {
 			continue
 		}
 		m.leave(e)

@@ -7,7 +7,7 @@ import (
 )
 
 // A mainPart is the entries that have passed through the window. ristretto has their hashes and
-// costs, counts how often each key is used, and decides which stay. It is used only under the store's lock.
+// costs, counts how often each key is used, and decides which stay. All but verdict need the store's lock.
 type mainPart struct {
 	ristretto *ristretto.Cache[uint64, struct{}]
 	entries   int
@@ -15,7 +15,7 @@ type mainPart struct {
 	sizedFor  int      // entries in the whole store
 	uses      []uint64 // that ristretto has yet to count
 
-	// ristretto's goroutine appends to these, while offer waits for it.
+	// ristretto's goroutine appends to these, while verdict waits for it.
 	refused, evicted []uint64
 
 	// Keys that were dropped lately, on leaving the window and on leaving the main part.
@@ -82,9 +82,8 @@ func (m *mainPart) reportUses(e *Entry) bool {
 	return n > 0
 }
 
-// offer asks ristretto to take entries, and to keep within limit if it takes any. It returns the
-// hashes of those that it refused, and of those that it chose to evict, good until the next call.
-func (m *mainPart) offer(entries []*Entry, limit int64) (refused, evicted []uint64) {
+// offer asks ristretto to take entries, and to keep within limit if it takes any.
+func (m *mainPart) offer(entries []*Entry, limit int64) {
 	m.refused, m.evicted = m.refused[:0], m.evicted[:0]
 	m.ristretto.UpdateMaxCost(limit)
 	for _, e := range entries {
@@ -95,6 +94,11 @@ func (m *mainPart) offer(entries []*Entry, limit int64) (refused, evicted []uint
 	// ristretto counts uses on another goroutine, and loses them if that falls behind. The
 	// goroutine that was woken last runs first, so this order has it run during the wait.
 	m.flushUses()
+}
+
+// verdict waits for ristretto to deal with an offer. It returns the hashes of the entries that ristretto
+// refused, and of those that it chose to evict, good until the next offer.
+func (m *mainPart) verdict() (refused, evicted []uint64) {
 	m.ristretto.Wait()
 	return m.refused, m.evicted
 }

@@ -35,11 +35,14 @@ type Store struct {
 	main       *mainPart // nil until the store is first full
 	stateBytes int64     // of the generations that the entries rest on
 	closed     bool
+	evicting   bool      // a caller is in makeRoom
+	evicted    sync.Cond // signalled when it leaves
 }
 
 // New returns an empty store that holds up to budget bytes.
 func New(budget int64, mirror *generation.Mirror) *Store {
 	s := &Store{mirror: mirror, budget: budget, window: window{share: firstWindow}}
+	s.evicted.L = &s.mu
 	for i := range s.index {
 		s.index[i].Init((*Entry).Hash)
 	}
@@ -193,6 +196,9 @@ func (s *Store) entryBytes() int64 {
 func (s *Store) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for s.evicting {
+		s.evicted.Wait()
+	}
 	for e := range s.all {
 		s.letGo(e)
 	}

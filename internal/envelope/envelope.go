@@ -9,13 +9,13 @@ import (
 	"hash/crc32"
 	"unsafe"
 
-	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/s2"
 )
 
 // Limits.
 const (
 	MaxPayload      = 64 << 20 // bytes, before compression
-	MaxDependencies = 4096     // the first release reads 1,024 at most, and takes an entry with more for a miss
+	MaxDependencies = 4096     // builds of format 1 read 1,024 at most, and take an entry with more for a miss
 
 	compressFrom = 1024
 	maxMillis    = 1 << 48
@@ -32,7 +32,7 @@ const (
 	AlwaysCheck                   // every read must check the generations with the backend
 	TagsOnly                      // there is no result, only tags for the next load to capture
 	compressed
-	hasAbsentKeys // the first release takes an entry with this flag for a miss
+	hasAbsentKeys // builds of formats 1 and 2 take an entry with this flag for a miss
 
 	codecShift = 5
 )
@@ -71,6 +71,7 @@ type Envelope struct {
 	Dependencies []Dependency
 	AbsentKeys   []string // names of context keys that its readers may not have: 255 at most, of up to 255 bytes
 	Payload      []byte
+	Expanded     *Buffer // set by Decode, if it holds Payload
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -85,8 +86,11 @@ func checksum(key string, body []byte) uint32 {
 func (e *Envelope) Encode(key string) []byte {
 	flags, payload := e.Flags, e.Payload
 	if len(payload) >= compressFrom {
-		if packed := snappy.Encode(nil, payload); len(packed) <= len(payload)-len(payload)/8 {
-			flags, payload = flags|compressed, packed
+		packed := NewBuffer()
+		defer packed.Free()
+		packed.Bytes = s2.EncodeSnappy(packed.Bytes, payload)
+		if len(packed.Bytes) <= len(payload)-len(payload)/8 {
+			flags, payload = flags|compressed, packed.Bytes
 		}
 	}
 	if len(e.AbsentKeys) > 0 {
@@ -152,11 +156,13 @@ func Decode(key string, data []byte, maxPayload int) (Envelope, error) {
 	if flags&compressed == 0 {
 		return e, nil
 	}
-	size, err := snappy.DecodedLen(e.Payload)
+	size, err := s2.DecodedLen(e.Payload)
 	if err == nil && size > maxPayload {
 		return Envelope{}, fmt.Errorf("the payload expands to %d bytes; the limit is %d", size, maxPayload)
 	}
-	e.Payload, err = snappy.Decode(nil, e.Payload)
+	e.Expanded = NewBuffer()
+	e.Expanded.Bytes, err = s2.Decode(e.Expanded.Bytes, e.Payload)
+	e.Payload = e.Expanded.Bytes
 	if err != nil {
 		return Envelope{}, fmt.Errorf("the payload does not decompress: %w", err)
 	}

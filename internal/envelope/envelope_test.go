@@ -33,7 +33,9 @@ var golden = []struct {
 func TestGolden(t *testing.T) {
 	for i, c := range golden {
 		data, _ := hex.DecodeString(c.hex)
-		if got, err := Decode(key, data, MaxPayload); err != nil || !reflect.DeepEqual(got, c.env) {
+		got, err := Decode(key, data, MaxPayload)
+		got.Expanded = nil
+		if err != nil || !reflect.DeepEqual(got, c.env) {
 			t.Errorf("envelope %d: got %+v, %v; want %+v", i, got, err, c.env)
 		}
 		// The compressor is free to improve, so only what it leaves alone is pinned both ways.
@@ -111,7 +113,8 @@ func FuzzDecode(f *testing.F) {
 		if err != nil || !bytes.Equal(again.Payload, env.Payload) {
 			t.Fatalf("the payload did not survive: %v", err)
 		}
-		if again.Payload = env.Payload; !reflect.DeepEqual(again, env) {
+		again.Payload, again.Expanded = env.Payload, env.Expanded
+		if !reflect.DeepEqual(again, env) {
 			t.Fatalf("%+v came back as %+v", env, again)
 		}
 	})

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// StringChunk is the most that a decoder allocates ahead for the short strings of one value.
+	// StringChunk is the most that a decoder allocates ahead for the short strings of one value, unless an
+	// eighth of the strings so far is more. That is within what block adds to each.
 	StringChunk = 256
 	// locationSize covers a fixed zone that a time may have to itself.
 	locationSize = 176

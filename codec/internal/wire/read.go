@@ -14,12 +14,17 @@ var (
 	errRange = errors.New("a number is out of range")
 )
 
+// maxChunk bounds what a short string keeps alive when the rest of its value has gone.
+const maxChunk = 4 << 10
+
 // reader reads msgpack primitives. After its first error it is at the end of the data, and returns zeros.
 type reader struct {
-	data  []byte
-	pos   int
-	err   error
-	chunk []byte // short strings share allocations
+	data []byte
+	pos  int
+	err  error
+
+	chunk   []byte // short strings share allocations
+	strings int    // the bytes of those that have been read
 }
 
 func (r *reader) fail(err error) {
@@ -172,11 +177,13 @@ func (r *reader) string() string {
 	if len(b) == 0 {
 		return ""
 	}
+	r.strings += len(b)
 	if len(b) > cap(r.chunk)-len(r.chunk) {
-		if len(r.chunk) > 0 && len(b) > model.StringChunk/8 || len(b) > model.StringChunk/2 {
+		size := min(max(model.StringChunk, r.strings/8), maxChunk)
+		if len(r.chunk) > 0 && len(b) > size/8 || len(b) > size/2 {
 			return string(b) // so that little of a chunk is ever abandoned
 		}
-		r.chunk = make([]byte, 0, min(model.StringChunk, len(b)+len(r.data)-r.pos))
+		r.chunk = make([]byte, 0, min(size, len(b)+len(r.data)-r.pos))
 	}
 	r.chunk = append(r.chunk, b...)
 	return unsafe.String(&r.chunk[len(r.chunk)-len(b)], len(b))

@@ -81,6 +81,7 @@ func (f *Fill) Commit(ctx context.Context, results []Result, collected *generati
 		} else if written {
 			o.Basis.Lasts = results[i].Life.Keep
 		}
+		s.plan.Forecast.noteResult(o.Remote == StoreValue, results[i].Life.Keep-results[i].Life.Written)
 	}
 	return outcomes
 }

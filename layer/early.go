@@ -1,45 +1,22 @@
 package layer
 
-import (
-	"slices"
-	"sync/atomic"
-)
+import "slices"
 
 // A record that has no generation has no valid entry and no lease either, so it will be loaded here.
 // While most of an entity's lookups meet such records, a lookup makes the claim too: an early claim.
 // It saves a round trip if the generation is indeed missing. If not, it has made a lease that is named
 // for a value which nobody has, and that lapses unseen.
 
-// A Forecast says whether the next lookup of an entity is likely to find no generation. The zero value
-// says no. It is safe for concurrent use.
-type Forecast struct{ score atomic.Int32 }
-
-// A lookup that finds no generation adds one to the score, and one that finds it takes two off.
-const likelyScore, maxScore = 16, 32
-
-func (f *Forecast) likely() bool { return f.score.Load() >= likelyScore }
-
-func (f *Forecast) note(missing bool) {
-	score := f.score.Load()
-	next := max(score-2, 0)
-	if missing {
-		next = min(score+1, maxScore)
-	}
-	if next != score {
-		f.score.Store(next) // an update that is lost does no harm
-	}
-}
-
 // mayClaimEarly reports whether the first lookup of r should make its claim too.
 func (s *Session) mayClaimEarly(r *Record) bool {
-	return s.plan.Forecast.likely() && r.subject.Treatment == Treatment{} && !r.mayBeLocal && r.own.source == noAnswer
+	return s.plan.Forecast.likelyMissing() && r.subject.Treatment == Treatment{} && !r.mayBeLocal && r.own.source == noAnswer
 }
 
 // readEarlyClaim reads what a lookup says of r's generation and, if it asked for that, its lease.
 func (s *Session) readEarlyClaim(r *Record) {
 	made := r.leaseOp != 0 && r.captured != 0 && r.own.value == r.captured
 	if r.own.source == fromBackend {
-		s.plan.Forecast.note(made || r.own.value == 0)
+		s.plan.Forecast.noteLookup(made || r.own.value == 0)
 	}
 	r.held = made && s.trip.result(r.leaseOp).OK
 	r.claimedEarly = r.held

@@ -163,6 +163,9 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 	}
 	r.seen = op.Value
 	env, err := envelope.Open(s.t.keyring, r.key, op.Value, s.t.MaxValueBytes)
+	if env.Expanded != nil {
+		s.expanded = append(s.expanded, env.Expanded)
+	}
 	if errors.Is(err, envelope.ErrOtherKey) {
 		return // it is another build's, during a change of keys
 	}

@@ -43,6 +43,8 @@ type Session struct {
 	index map[string]*view // of views, once there are many
 	spare []view           // for the next views
 
+	expanded []*envelope.Buffer // that hold the payloads which Lookup has found
+
 	// Room for a read of one record.
 	viewRoom    [6]*view
 	spareRoom   [5]view
@@ -83,6 +85,7 @@ func (t *Tiers) Open(plan Plan) *Session {
 	s := sessions.Get().(*Session)
 	s.t = t
 	s.plan = plan
+	s.plan.Life = max(plan.Life, plan.Forecast.likelyLife())
 	s.budget = t.Link.NewBudget(plan.Spent)
 	s.seenUntil = generation.Forever
 	if !t.Link.HasBackend() {
@@ -107,6 +110,9 @@ func (t *Tiers) Open(plan Plan) *Session {
 func (s *Session) Close() {
 	for _, v := range s.views {
 		s.t.Mirror.Release(v.state)
+	}
+	for _, b := range s.expanded {
+		b.Free()
 	}
 	*s = Session{}
 	sessions.Put(s)

@@ -86,17 +86,5 @@ func (s *steady) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-// Until returns a context that has the values of ctx, and ends when life does.
-func Until(ctx, life context.Context) context.Context { return &until{life, ctx} }
-
-type until struct {
-	context.Context
-	values context.Context
-}
-
-func (u *until) Value(key any) any {
-	if key == cancelKey {
-		return u.Context.Value(key)
-	}
-	return u.values.Value(key)
-}
+// IsCancelKey reports whether key is that by which package context looks for a parent to follow.
+func IsCancelKey(key any) bool { return key == cancelKey }

@@ -120,9 +120,22 @@ func (c *call[K, V]) detached() context.Context {
 }
 
 func (c *call[K, V]) newBatch() *batch[K, V] {
-	b := &batch[K, V]{call: *c, tripCtx: c.ctx}
+	b, _ := c.t.batches.Get().(*batch[K, V])
+	if b == nil {
+		b = new(batch[K, V])
+	}
+	b.call, b.tripCtx = *c, c.ctx
 	b.flights, b.sessions, b.ids = b.room.flights[:0], b.room.sessions[:0], b.room.ids[:0]
 	return b
+}
+
+// recycle lets a batch that had nothing to load be used again, once its caller has left its flights. It would be
+// half of all that a read from the backend allocates. A load's context leads to its batch, so that one must stay.
+func (b *batch[K, V]) recycle() {
+	if t := b.t; !b.room.flight.joined {
+		*b = batch[K, V]{}
+		t.batches.Put(b)
+	}
 }
 
 // initRun readies the run of the batch's loader. It completes the setting.

@@ -27,7 +27,7 @@ func (c *call[K, V]) describe(report *instance.Report, r *loaded[V]) layer.Resul
 		Private: private, Failed: r.failed(), Absent: r.absent(), Forget: t.NotFoundTTL == 0,
 		Rejected:   r.err == nil && private == 0 && t.failsValidate(r.value),
 		Life:       report.Life(&t.Policy, c.now(), r.err != nil, r.absent()),
-		AbsentKeys: t.ContextKeys.Absent(report.Absent).Names(), Payload: r.payload,
+		AbsentKeys: t.ContextKeys.Absent(report.Absent).Names(), Payload: r.bytes(),
 	}
 }
 

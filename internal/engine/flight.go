@@ -30,6 +30,7 @@ type flight[K comparable, V any] struct {
 
 	// The shard's lock guards these.
 	woken   bool
+	joined  bool          // by another want than its leader; it does not change once the flight has woken
 	done    chan struct{} // made when a caller first has to wait, and closed by wake
 	overlap *int          // running flights of this key, once one has taken another's place
 
@@ -154,6 +155,7 @@ func (b *batch[K, V]) join(s *layer.Session, w *want[K, V], ticket uint64) {
 		*overlap++
 	default:
 		f.users.Add(1)
+		f.joined = true
 		f.waitNoLongerThan(loadBy)
 		shard.mu.Unlock()
 		w.flight, w.leads = f, false

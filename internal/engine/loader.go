@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/lamina/lamina/codec"
+	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -15,8 +16,8 @@ var errNoLoader = errors.New("it has no loader; set Spec.Load or Spec.LoadMany, 
 
 // A loaded is what a loader gave for one id.
 type loaded[V any] struct {
-	value   V // decoded from payload, once recode has run
-	payload []byte
+	value   V                // decoded from payload, once recode has run
+	payload *envelope.Buffer // nil until then
 	err     error
 	answer  bool           // err stands for an absence: see Load.ErrorIsAnswer
 	private metrics.Reason // if not 0, the codec cannot keep value, which is the loader's own
@@ -25,6 +26,14 @@ type loaded[V any] struct {
 func (r *loaded[V]) absent() bool { return r.err != nil && (r.answer || errors.Is(r.err, ErrNotFound)) }
 
 func (r *loaded[V]) failed() bool { return r.err != nil && !r.absent() }
+
+// bytes returns the payload, if there is one.
+func (r *loaded[V]) bytes() []byte {
+	if r.payload == nil {
+		return nil
+	}
+	return r.payload.Bytes
+}
 
 func (b *batch[K, V]) failAll(err error) []loaded[V] {
 	return slices.Repeat([]loaded[V]{{err: err}}, len(b.ids))
@@ -77,10 +86,11 @@ func (t *Table[K, V]) recode(r *loaded[V]) error {
 	}
 	var decoded V
 	path, changed := ".", false
+	r.payload = envelope.NewBuffer()
 	err := t.Protect("the codec", func() (err error) {
-		r.payload, err = t.def.Coder.AppendUpTo(make([]byte, 0, 256), r.value, t.Core.MaxValueBytes)
+		r.payload.Bytes, err = t.def.Coder.AppendUpTo(r.payload.Bytes, r.value, t.Core.MaxValueBytes)
 		if err == nil {
-			decoded, err = t.def.Coder.Decode(r.payload)
+			decoded, err = t.def.Coder.Decode(r.payload.Bytes)
 		}
 		if err == nil && t.def.Changed != nil {
 			path, changed = t.def.Changed(r.value, decoded)

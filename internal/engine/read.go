@@ -144,13 +144,18 @@ func (c *call[K, V]) read(wants []want[K, V]) {
 	}
 	defer leaveAll(wants) // after a panic
 	for !c.req.Peek && slices.ContainsFunc(wants, func(w want[K, V]) bool { return !w.done }) {
-		if b := c.round(wants); len(b.flights) > 0 {
+		b := c.round(wants)
+		missed := len(b.flights) > 0
+		if missed {
 			c.runner.Start(b) // which runs b.fill
 		}
 		for i := range wants {
 			if wants[i].flight != nil {
 				c.await(&wants[i])
 			}
+		}
+		if !missed {
+			b.recycle()
 		}
 	}
 }
@@ -163,6 +168,7 @@ type batch[K comparable, V any] struct {
 	sessions []*layer.Session // one for each chunk of them
 	tripCtx  context.Context  // for round trips after the lookup; it is never cancelled
 	load     Load[V]
+	timeout  instance.Timeout
 	ids      []K           // that the loader is called for
 	wakeUp   chan struct{} // signalled when a caller joins that cannot wait as long for a lease
 	then     func()        // if not nil, is called when the batch has ended
@@ -320,6 +326,7 @@ func (b *batch[K, V]) commit(results []loaded[V]) {
 		b.checkStandIns(chunk, described)
 		for i, f := range chunk {
 			b.finishLoad(f, report, &results[i], &described[i], &outcomes[i])
+			results[i].payload.Free()
 		}
 		results = results[len(chunk):]
 	}

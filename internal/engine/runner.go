@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/instance"
 )
 
@@ -17,6 +16,8 @@ type runner[K comparable, V any] interface {
 	Start(b *batch[K, V])
 	// Load calls the batch's loader, frees its turn, and commits the results.
 	Load(b *batch[K, V])
+	// Overrun ends the wait for a load that has taken LoadTimeout, or whose cache is closing. The loader may still run.
+	Overrun(b *batch[K, V])
 	// Call calls the loader of a batch without flights, on this goroutine.
 	Call(ctx context.Context, b *batch[K, V]) []loaded[V]
 	// Limit returns the context of a wait or a load that the runner may limit to LoadTimeout.
@@ -26,6 +27,9 @@ type runner[K comparable, V any] interface {
 	// Patience returns how long a caller waits for a flight, or 0, and whether it then loads alone or takes a stand-in.
 	Patience(p *instance.Policy) (_ time.Duration, thenAlone bool)
 }
+
+// Overrun implements instance.Overrunner.
+func (b *batch[K, V]) Overrun() { b.runner.Overrun(b) }
 
 func runnerFor[K comparable, V any](req *Request[K, V]) runner[K, V] {
 	if req.Inline {
@@ -49,9 +53,12 @@ func (r inline[K, V]) Load(b *batch[K, V]) {
 		b.load.FreeTurn()
 		b.commit(results)
 	}()
-	defer time.AfterFunc(b.t.LoadTimeout, b.load.Yield).Stop()
+	b.timeout.Start(b.ctx, &b.t.Entity, b)
+	defer b.timeout.Stop()
 	results = r.Call(b.ctx, b)
 }
+
+func (inline[K, V]) Overrun(b *batch[K, V]) { b.load.Yield() }
 
 func (inline[K, V]) Call(ctx context.Context, b *batch[K, V]) []loaded[V] {
 	results := b.invoke(ctx)
@@ -106,16 +113,12 @@ func growStack(never bool) byte {
 // commits the failure, so that the flights end on time whatever the loader does.
 func (r detached[K, V]) Load(b *batch[K, V]) {
 	t := b.t
-	ctx, cancel := context.WithTimeout(ambient.Until(b.ctx, t.Core.Life), t.LoadTimeout)
-	defer cancel()
-	inTime := context.AfterFunc(ctx, b.overrun)
+	b.timeout.Start(b.ctx, &t.Entity, b)
 	var results []loaded[V]
 	defer func() {
 		b.load.FreeTurn() // only now: a loader that overruns still weighs on the source
 		switch {
-		case !inTime():
-		case ctx.Err() != nil:
-			b.overrun()
+		case !b.timeout.Stop():
 		case results == nil:
 			b.commit(b.failAll(t.Wrap(errGoexit)))
 		default:
@@ -123,10 +126,10 @@ func (r detached[K, V]) Load(b *batch[K, V]) {
 			b.commit(results)
 		}
 	}()
-	results = r.Call(ctx, b)
+	results = r.Call(&b.timeout, b)
 }
 
-func (b *batch[K, V]) overrun() {
+func (detached[K, V]) Overrun(b *batch[K, V]) {
 	err := fmt.Errorf("the load took longer than LoadTimeout, %v: %w", b.t.LoadTimeout, context.DeadlineExceeded)
 	if b.t.Core.Closed() {
 		b.commit(nil)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
@@ -65,6 +66,7 @@ type Table[K comparable, V any] struct {
 	tickets   atomic.Uint64        // orders callers and flights
 	forecast  layer.Forecast
 	flights   [16]flightShard[K, V]
+	batches   sync.Pool // see batch.recycle
 }
 
 // Define checks def and registers a table. Its errors start with the field at fault, for the

@@ -2,9 +2,7 @@ package engine
 
 import (
 	"cmp"
-	"context"
 
-	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 )
@@ -35,19 +33,24 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 		defer t.turns.Return()
 		ctx, endSpan := t.Meter.StartRefresh(b.ctx)
 		defer endSpan()
-		ctx, cancel := context.WithTimeout(ambient.Until(ctx, core.Life), t.LoadTimeout)
-		defer cancel()
+		b.timeout.Start(ctx, &t.Entity, unawaited{})
+		defer b.timeout.Stop()
 		b.initRun(instance.Setting{Hashes: []uint64{it.Hash()}})
 		r := loaded[V]{err: errGoexit}
 		defer func() {
 			report := b.load.End()
-			r.err = cmp.Or(ctx.Err(), r.err)
+			r.err = cmp.Or(b.timeout.Err(), r.err)
 			b.compare(it, &r, report)
 			report.Collector.Release()
 		}()
-		r = b.runner.Call(ctx, b)[0]
+		r = b.runner.Call(&b.timeout, b)[0]
 	})
 }
+
+// unawaited is the Overrunner of a load that nobody waits for.
+type unawaited struct{}
+
+func (unawaited) Overrun() {}
 
 // compare counts whether a load that has ended gave what an entry holds. It does not block.
 func (c *call[K, V]) compare(it *item[K, V], r *loaded[V], report *instance.Report) {

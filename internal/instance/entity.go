@@ -45,6 +45,7 @@ type Entity struct {
 	usage      *local.Usage
 	mode       Mode // guarded by Core.mu; reads go by Core.notOn
 	variants   variants
+	timeouts   timeouts
 
 	sampleDue   atomic.Bool                          // a hit has been sent down the full read path, to be sampled
 	unscoped    atomic.Uint32                        // a bit for each dimension of Vary that a read saw as nobody's scope
@@ -90,6 +91,7 @@ func Define[K comparable](c *Core, e *Entity, p Policy, values Shapes, u *local.
 		Codec: envelope.CodecNamed(p.Codec), ScopeMark: scopeMarkOf(keys), Observer: e.Meter,
 		Life: p.TTL + p.spare(), LoadTime: p.LoadTimeout, AlwaysCheck: p.AlwaysCheck, LocalOnly: p.LocalOnly,
 	}
+	e.timeouts.init(c.Life)
 	return ids, c.add(e)
 }
 

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"time"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/keyspace"
+	"github.com/lamina/lamina/middleware/httpcache"
 	"github.com/lamina/lamina/middleware/sqlcache"
 	"github.com/lamina/lamina/sqlwatch"
 	"github.com/lamina/lamina/statuspage"
@@ -135,4 +138,50 @@ func Example_watcher() {
 	// {Ada} <nil>
 	// {Bo} <nil>
 	// {Cy} <nil>
+}
+
+type userKey struct{}
+
+func currentUserID(ctx context.Context) (string, bool) {
+	id, ok := ctx.Value(userKey{}).(string)
+	return id, ok
+}
+
+// authenticate stands for a service's own middleware, which would check the password.
+func authenticate(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, _, _ := r.BasicAuth()
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), userKey{}, id)))
+	})
+}
+
+func Example_pagesPerUser() {
+	c, err := cache.New(cache.Config{Service: "shop"})
+	check(err)
+	defer c.Close()
+	mux := http.NewServeMux()
+	orders := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, _ := currentUserID(r.Context())
+		fmt.Println("the handler runs for", id)
+		fmt.Fprint(w, "the orders of ", id)
+	})
+
+	// currentUserID is a func(context.Context) (string, bool) that reads what authenticate has verified.
+	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{Identity: true, From: currentUserID})
+	pages, err := httpcache.New(c, httpcache.Options{Name: "pages", TTL: time.Hour, Scope: []*keyspace.Dimension{user}})
+	check(err)
+	mux.Handle("GET /orders", authenticate(pages.Handler(orders)))
+
+	for _, id := range []string{"ada", "bo", "ada"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/orders", nil)
+		r.SetBasicAuth(id, "")
+		mux.ServeHTTP(w, r)
+		fmt.Println(w.Body)
+	}
+	// Output:
+	// the handler runs for ada
+	// the orders of ada
+	// the handler runs for bo
+	// the orders of bo
+	// the orders of ada
 }

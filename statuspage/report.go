@@ -193,7 +193,7 @@ func (s span) problems(problems []metrics.Problem) []problem {
 			}
 		}
 		if p.SQL != "" {
-			shown.Statement = inspect.Readable(inspect.Shorten(withoutLiterals(p.SQL), maxBannerSQL))
+			shown.Statement = inspect.Readable(inspect.Shorten(inspect.WithoutLiterals(p.SQL), maxBannerSQL))
 		}
 		all = append(all, shown)
 	}

@@ -46,7 +46,7 @@ func (s span) statements(only string, most int) (_ []statement, of int) {
 	})
 	worst := all[:min(len(all), most)]
 	for i := range worst {
-		worst[i].SQL = inspect.Readable(withoutLiterals(worst[i].SQL))
+		worst[i].SQL = inspect.Readable(inspect.WithoutLiterals(worst[i].SQL))
 	}
 	return worst, len(all)
 }

@@ -28,9 +28,10 @@ func TestStatementsShowNoLiteral(t *testing.T) {
 		`SELECT $$secret$$, $a$ $$ secret $a$, a$b`:              `SELECT ?, ?, a$b`,
 		"-- name: GetUser :one\nSELECT 1 -- it's secret\nFROM t": "/* GetUser */ SELECT ? FROM t",
 		`SELECT /* a /* secret */ secret */ a /*user='secret'*/`: `SELECT a`,
-		`SELECT 'secret`:   `SELECT ?`,
-		`SELECT $x$secret`: `SELECT ?`,
-		"SELECT \u202e":    `"SELECT \u202e"`,
+		"SELECT `it's`, 'secret'":                                "SELECT `it's`, ?",
+		`SELECT 'secret`:                                         `SELECT ?`,
+		`SELECT $x$secret`:                                       `SELECT ?`,
+		"SELECT \u202e":                                          `"SELECT \u202e"`,
 	} {
 		siteWith(t, metrics.Statement{SQL: sql}).report().want("statements.first.sql", want)
 	}
@@ -61,21 +62,16 @@ func TestStatementsAreRankedAndExplained(t *testing.T) {
 }
 
 func TestTheColumnThatChangesIsNamed(t *testing.T) {
-	for sql, columns := range map[string]string{
-		`UPDATE users SET last_seen = now() WHERE id = $1 AND x = 1`:                             "last_seen",
-		"update public.\"users\" u\nset \"seen\"=$1,\"at\"=coalesce(f($2), a = 1) RETURNING id":  "seen, at",
-		`UPDATE users SET note = 'a, secret = 1' FROM t WHERE t.a = 1`:                           "note",
-		`INSERT INTO users(id, n) VALUES ($1, 1) ON CONFLICT (id) DO UPDATE SET n = users.n + 1`: "n",
-	} {
+	for table, columns := range map[string]string{"users": "last_seen", "Users": "seen, at"} {
 		s := siteWith(t)
 		tag := rowtag.Rows("users", "id", "31")
 		e := define(s, tagged(func(int) string { return tag }))
 		registry := instance.Of(s.Cache).Metrics
-		registry.Wrote("UPDATE users SET email = $1")
+		registry.Wrote(metrics.Update{Table: "users", Columns: []string{"email"}})
 		for range 20 {
 			read(t.Context(), t, e, 1, 1)
-			registry.Wrote(sql)
-			registry.Wrote("UPDATE orders SET total = $1")
+			registry.Wrote(metrics.Update{Table: table, Columns: strings.Split(columns, ", ")})
+			registry.Wrote(metrics.Update{Table: "orders", Columns: []string{"total"}})
 			noErr(t, s.InvalidateTags(t.Context(), tag))
 		}
 		first, _, _ := strings.Cut(columns, ",")

@@ -45,12 +45,12 @@ type span struct {
 	history    []*metrics.Snapshot // the oldest first; at least two
 	sinceStart bool
 	known      []metrics.Statement
-	updates    map[string]inspect.Update // by table
+	updates    inspect.Updates
 }
 
 func (m *monitor) span(sinceStart bool) span {
 	known := m.metrics.Statements()
-	return span{m.untilNow(), sinceStart, known, updatesOf(m.metrics.Writes(), known)}
+	return span{m.untilNow(), sinceStart, known, inspect.CommonestUpdates(m.metrics.Updates(), known)}
 }
 
 func (s span) now() *metrics.Snapshot { return s.history[len(s.history)-1] }

@@ -58,17 +58,6 @@ func Rows(tag string, name rowtag.Name) string {
 // isDatabase reports whether a tag stands for a whole database in its present state.
 func isDatabase(tag string) bool { return strings.HasPrefix(tag, "sql//") }
 
-// An Update is the commonest one that this instance has lately made to a table.
-type Update struct {
-	Columns []string // that it sets; none if no update is known
-	Read    bool     // a cached statement reads one of them, so Busy would keep that from being stored
-}
-
-// UpdateKey returns the name under which Invalidation looks for a table's Update.
-func UpdateKey(table string) string {
-	return strings.ToLower(table[strings.LastIndexByte(table, '.')+1:])
-}
-
 // rowsInvalidation is Invalidation for some or any of a table's rows.
 func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy string) {
 	table := Readable(rows.Table)
@@ -98,13 +87,13 @@ func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy stri
 
 // Invalidation says what a key from Blame stands for, leaving out ids, and the one change that would help.
 // entity is the one whose entry was invalidated.
-func Invalidation(entity, key string, updates map[string]Update) (what, remedy string) {
+func Invalidation(entity, key string, updates Updates) (what, remedy string) {
 	const finer = "Use a finer tag, or take it off what does not need it."
 	k, _ := keyspace.Parse(key)
 	rows, isRows := rowtag.Parse(k.Tag.Value)
 	switch {
 	case rows.Digest != "":
-		return rowsInvalidation(k.Tag.Value, rows, updates[UpdateKey(rows.Table)])
+		return rowsInvalidation(k.Tag.Value, rows, updates[bareName(rows.Table)])
 	case isRows:
 		return "a large change, a TRUNCATE or a migration of " + Readable(rows.Table), "Change fewer rows in one transaction."
 	case isDatabase(k.Tag.Value):

@@ -32,7 +32,7 @@ type Registry struct {
 	registration          metric.Registration
 
 	history history
-	writes  writes
+	updates updates
 	judge   judge
 
 	mu         sync.Mutex // guards what follows

@@ -48,29 +48,35 @@ func (r *Registry) Statements() (all []Statement) {
 	return all
 }
 
-const keptWrites = 256
-
-// writes holds the texts of the latest statements that wrote.
-type writes struct {
-	mu    sync.Mutex // guards what follows
-	texts [keptWrites]string
-	added int
+// An Update is what one UPDATE statement has set.
+type Update struct {
+	Table   string
+	Columns []string
 }
 
-// Wrote notes a statement that changed rows, from which the status page tells which columns change most.
-// It does not wait, and leaves out a statement of over 8 KiB.
-func (r *Registry) Wrote(sql string) {
-	if w := &r.writes; len(sql) <= 8<<10 && w.mu.TryLock() {
-		w.texts[w.added%keptWrites] = sql
-		w.added++
-		w.mu.Unlock()
+const keptUpdates = 256
+
+// updates holds the latest ones.
+type updates struct {
+	mu     sync.Mutex // guards what follows
+	latest [keptUpdates]Update
+	added  int
+}
+
+// Wrote notes an update that has changed rows, from which the status page tells which columns change most.
+// It keeps u.Columns, and drops the note rather than wait.
+func (r *Registry) Wrote(u Update) {
+	if !r.updates.mu.TryLock() {
+		return
 	}
+	defer r.updates.mu.Unlock()
+	r.updates.latest[r.updates.added%keptUpdates] = u
+	r.updates.added++
 }
 
-// Writes returns the latest texts that Wrote was given.
-func (r *Registry) Writes() []string {
-	w := &r.writes
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Clone(w.texts[:min(w.added, keptWrites)])
+// Updates returns the latest that Wrote was given.
+func (r *Registry) Updates() []Update {
+	r.updates.mu.Lock()
+	defer r.updates.mu.Unlock()
+	return slices.Clone(r.updates.latest[:min(r.updates.added, keptUpdates)])
 }

@@ -5,21 +5,19 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
-	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
 const (
-	maxRecords    = 1000 // beyond that, a new statement takes the place of any other
-	maxLogged     = 1000 // refusals, in the life of a watcher
-	maxShownBytes = 4096 // of a statement
+	maxRecords = 1000 // beyond that, a new statement takes the place of any other
+	maxLogged  = 1000 // refusals, in the life of a watcher
 )
 
 // A journal remembers what last became of each statement that a load has run.
 type journal struct {
-	log   *slog.Logger
-	words sqltext.Dialect
+	log *slog.Logger
 
 	mu      sync.RWMutex // guards the fields below
 	records map[string]record
@@ -34,9 +32,8 @@ type record struct {
 
 type loggedRefusal struct{ statement, why string }
 
-func (j *journal) init(log *slog.Logger, words sqltext.Dialect) {
+func (j *journal) init(log *slog.Logger) {
 	j.log = log
-	j.words = words
 	j.records = make(map[string]record)
 	j.logged = make(map[loggedRefusal]bool)
 }
@@ -48,7 +45,7 @@ func (j *journal) refused(text, entity string, r refusal) {
 	if !j.put(record{text: text, refusal: r}) {
 		return
 	}
-	key := loggedRefusal{withoutLiterals(text, j.words), r.why}
+	key := loggedRefusal{inspect.WithoutLiterals(text), r.why}
 	j.mu.Lock()
 	first := !j.logged[key] && len(j.logged) < maxLogged
 	if first {
@@ -101,28 +98,4 @@ func (r record) statement() metrics.Statement {
 		}
 	}
 	return st
-}
-
-// withoutLiterals returns a statement on one line, without its comments, and with "?" for each string and number.
-// Some programs write their users' values into the text.
-func withoutLiterals(text string, words sqltext.Dialect) string {
-	tokens, err := sqltext.Split(text, words)
-	if err != nil {
-		return "(unreadable)"
-	}
-	var b strings.Builder
-	for i, t := range tokens {
-		if b.Len() > maxShownBytes {
-			return b.String() + " …"
-		}
-		if i > 0 && tokens[i-1].End < t.Start {
-			b.WriteByte(' ')
-		}
-		if t.Kind == sqltext.String || t.Kind == sqltext.Number {
-			b.WriteByte('?')
-		} else {
-			b.WriteString(text[t.Start:t.End])
-		}
-	}
-	return b.String()
 }

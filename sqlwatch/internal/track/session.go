@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/internal/instance"
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 )
@@ -186,8 +187,8 @@ func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 	if !st.writes || unchanged {
 		return false
 	}
-	if st.Verb == "update" {
-		s.t.cfg.Wrote(st.text)
+	if len(st.Sets) > 0 && len(st.text) <= maxRememberedText { // the names keep the whole text in memory
+		s.t.cfg.Wrote(metrics.Update{Table: st.Table[len(st.Table)-1], Columns: st.Sets})
 	}
 	if s.tx != nil {
 		s.tx.wrote = true

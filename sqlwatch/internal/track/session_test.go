@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
@@ -59,7 +60,7 @@ func TestWhenToCatchUp(t *testing.T) {
 				{Schema: "public", Table: "triggered"}: {Busy: []string{"seen"}},
 			}}
 			s := New(Config{
-				Wrote: func(string) {}, Log: slog.Default(), Dialect: dialect, Catalog: func() *catalog.Catalog { return known }, PeekCatalog: func() *catalog.Catalog { return known },
+				Wrote: func(metrics.Update) {}, Log: slog.Default(), Dialect: dialect, Catalog: func() *catalog.Catalog { return known }, PeekCatalog: func() *catalog.Catalog { return known },
 				CatchUp: func(_ context.Context, schema bool) { marks += map[bool]string{false: "!", true: "!!"}[schema] },
 			}).NewSession(t.Context(), silentConn{})
 			for step := range strings.SplitSeq(script, " | ") {
@@ -108,7 +109,7 @@ func TestSettingsThatAreReadFromTheText(t *testing.T) {
 func TestTheJournalIsBounded(t *testing.T) {
 	var log strings.Builder
 	var j journal
-	j.init(slog.New(slog.NewTextHandler(&log, nil)), sqltext.Postgres)
+	j.init(slog.New(slog.NewTextHandler(&log, nil)))
 	for i := range 2 * maxRecords {
 		j.refused("SELECT '"+strings.Repeat("secret", i)+"' -- secret", "user", noQuery)
 	}

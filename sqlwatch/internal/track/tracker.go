@@ -38,8 +38,8 @@ type Config struct {
 	// CatchUp returns when the cache has every change that was committed before the call, or else
 	// serves nothing that is watched. With schema set, that covers changes to definitions too.
 	CatchUp func(ctx context.Context, schema bool)
-	// Wrote is told of each UPDATE that has changed rows.
-	Wrote func(statement string)
+	// Wrote is told of each UPDATE of plain columns that has changed rows.
+	Wrote func(metrics.Update)
 	// Gate, unless it is nil, is held by each transaction.
 	Gate sync.Locker
 }
@@ -58,7 +58,7 @@ func New(cfg Config) *Tracker {
 	t := &Tracker{cfg: cfg, analyzer: cfg.Dialect.newAnalyzer(cfg.Catalog)}
 	t.learning = rate.NewLimiter(learnedPerSecond, learnedBurst)
 	t.shapes.seed = maphash.MakeSeed()
-	t.journal.init(cfg.Log, cfg.Dialect.words)
+	t.journal.init(cfg.Log)
 	return t
 }
 

@@ -213,7 +213,8 @@ func TestATransactionReportsEachValueOnce(t *testing.T) {
 		"INSERT INTO events SELECT generate_series(1, 500)":                  "500 of 500",
 		"INSERT INTO events SELECT generate_series(1, 5000)":                 "500 of 501",
 	} {
-		d.exec("DELETE FROM "+outbox, statement)
+		d.emptyOutbox()
+		d.exec(statement)
 		if got := d.text("SELECT count(nullif(column_names, '')) || ' of ' || count(*) FROM " + outbox); got != want {
 			t.Errorf("%s: %s outbox rows have values, want %s", statement, got, want)
 		}

@@ -26,7 +26,8 @@ func TestAChangeIsOneRowHoweverManyKeys(t *testing.T) {
 			"UPDATE t SET a = a, b = b":    "0",
 			"UPDATE t SET extra = (extra)": "0",
 		} {
-			d.exec("DELETE FROM "+outbox, statement)
+			d.emptyOutbox()
+			d.exec(statement)
 			if got := d.text("SELECT count(*) FROM " + outbox); got != want {
 				t.Errorf("%s made %s outbox rows, want %s", statement, got, want)
 			}

@@ -34,7 +34,9 @@ func TestStoredFormat(t *testing.T) {
 		byTitle, all := in.Rows("issues", "org_id", "title"), in.Rows("issues")
 		script, err := in.Schema()
 		must(t, err)
-		d.exec("DELETE FROM issues", strings.ReplaceAll(script, "\n", "\r\n"), "DELETE FROM "+outbox, writes)
+		d.exec("DELETE FROM issues", strings.ReplaceAll(script, "\n", "\r\n"))
+		d.emptyOutbox()
+		d.exec(writes)
 		second := map[sqlwatch.Dialect]string{
 			sqlwatch.Postgres: `issues|INSERT	[["org_id", "title"]]	NULL,NULL,'42','é',|- ` +
 				`issues|UPDATE	[["org_id", "title"]]	'42','é','42',NULL,|-`,

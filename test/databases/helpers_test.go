@@ -181,6 +181,12 @@ func (d *database) text(query string, args ...any) string {
 	return text
 }
 
+// emptyOutbox is for a test that counts the rows of a write, while no watcher runs.
+func (d *database) emptyOutbox() {
+	d.t.Helper()
+	d.exec(map[sqlwatch.Dialect]string{sqlwatch.Postgres: "TRUNCATE ", sqlwatch.SQLite: "DELETE FROM "}[d.dialect] + outbox)
+}
+
 func (d *database) awaitEmptyOutbox() {
 	d.t.Helper()
 	eventually(d.t, "the outbox to be empty", func() bool { return d.text("SELECT count(*) FROM "+outbox) == "0" })

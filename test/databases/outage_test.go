@@ -114,7 +114,8 @@ func TestSyncWaitsForAnotherRelaysPush(t *testing.T) {
 	items.keep("1", "one")
 
 	link.Hold()
-	must(t, d.begin("UPDATE items SET name = 'new' WHERE id = 1", "DELETE FROM "+outbox).Commit())
+	const note = "UPDATE lamina_app_state SET sent_below = (SELECT max(xid) + 1 FROM " + outbox + ")"
+	must(t, d.begin("UPDATE items SET name = 'new' WHERE id = 1", note, "DELETE FROM "+outbox).Commit())
 	server.Do("DEL", "app:gen:tag:"+reader.Rows("items", "id").Tags(1)[1])
 	items.want("1", "one")
 	defer time.AfterFunc(300*time.Millisecond, link.Release).Stop()

@@ -17,7 +17,7 @@ func TestTakingOverFromTheFirstRelease(t *testing.T) {
 		rows := in.Rows("issues", "org_id", "title")
 		in.Rows("issues")
 		wantError(t, in.Start(t.Context()), "Install")
-		const oldTriggers = "SELECT count(*) FROM pg_trigger WHERE tgenabled = 'A' AND tgfoid IN " +
+		const oldTriggers = "SELECT count(*) FROM pg_trigger WHERE tgenabled = 'A' AND tgrelid = 'issues'::regclass AND tgfoid IN " +
 			"(SELECT oid FROM pg_proc WHERE proname LIKE 'lamina%' AND prosrc NOT LIKE '-- lamina%')"
 		if d.dialect == sqlwatch.Postgres {
 			d.exec("INSERT INTO lamina_app_relays VALUES ('OLD', 'infinity')")

@@ -126,7 +126,7 @@ type Head struct {
 	Revision string // changes when another relay has found that the schema did
 }
 
-// A Batch is the result of a Read. If its Head has Ended, it has nothing else.
+// A Batch is the result of a Read. If its Head has Ended, it has nothing else but Lost.
 type Batch struct {
 	Head
 	Rows    []Row
@@ -134,6 +134,7 @@ type Batch struct {
 	To      Cursor
 	Receipt Receipt
 	More    bool // the span has more rows
+	Lost    bool // something other than a relay has deleted rows; the batch, or the next epoch, makes up for them
 }
 
 // A Fingerprint changes whenever a table's rows may have changed without a trigger's firing.

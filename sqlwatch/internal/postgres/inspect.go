@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -130,15 +131,16 @@ type own struct {
 
 	Schema    string // its version; empty if it does not exist
 	Reachable bool
+	Guard     string     // the version of the outbox's trigger; empty unless that fires
 	Tables    []struct { // the outbox and the table of crossings first
 		Name, Version                           string
 		Logged, Indexed, Owned, Secured, Usable bool
 	}
 }
 
-// version changes whenever triggers may have been unable to report.
+// version changes whenever triggers may have been unable to report, or their rows may have been deleted unnoticed.
 func (o *own) version() string {
-	return o.Schema + " " + o.Tables[0].Version + " " + o.Tables[1].Version
+	return strings.Join([]string{o.Schema, o.Tables[0].Version, o.Tables[1].Version, o.Guard}, " ")
 }
 
 // judge says whether Install has work to do on the watcher's own tables, and why the watcher cannot rely on them.
@@ -167,6 +169,9 @@ func (o *own) judge(home string) (lacking bool, unfit error) {
 	if unusable != nil {
 		unfit = fmt.Errorf("the watcher lacks rights to its tables; run GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s",
 			strings.Join(unusable, ", "), o.Role)
+	}
+	if o.Guard == "" {
+		return true, cmp.Or(unfit, fmt.Errorf("%s: %w", o.Tables[0].Name, dialect.ErrNoTrigger))
 	}
 	return lacking || o.Tables[0].Owned && !o.Tables[0].Indexed, unfit
 }

@@ -18,6 +18,12 @@ bit_xor(hash_record_extended(ROW({{.}}, xmin), 0))
  FROM unnest('{ {{- .P}}outbox,{{.P}}crossed,{{.P}}progress,{{.P}}checks,{{.P}}relays,{{.P}}missed}'::name[]) AS name
  LEFT JOIN pg_class c ON relname = name AND relnamespace = to_regnamespace({{text (ident .Home)}}))
 
+-- name: guard
+-- Its version, if it fires.
+(SELECT concat(t.xmin, ' ', p.xmin) FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+ WHERE tgname = '{{.Guard}}' AND tgenabled = 'A' AND tgrelid = (
+   SELECT oid FROM pg_class WHERE relname = '{{.P}}outbox' AND relnamespace = to_regnamespace({{text (ident .Home)}})))
+
 -- name: roles
 (SELECT {{template "rows" "roleid, member"}} FROM pg_auth_members), ' ',
   (SELECT bit_xor(hash_record_extended(ROW(oid, rolinherit, rolsuper, rolbypassrls), 0)) FROM pg_roles
@@ -49,6 +55,7 @@ SELECT concat(
   current_user, ' ', current_setting('default_transaction_isolation'), ' ', {{template "roles" .}}, ' ',
   (SELECT xmin FROM pg_namespace WHERE nspname = {{text .Home}}), ' ',
   (SELECT string_agg(concat(oid, ' ', xmin), ' ' ORDER BY name) FROM {{template "own tables" .}} AS own), ' ',
+  {{template "guard" .}}, ' ',
   (SELECT bit_xor(hash_record_extended(ROW(to_regclass(name)::oid, place), 0))
    FROM json_array_elements_text($1::text::json) WITH ORDINALITY AS wanted (name, place)), ' ',
   (SELECT {{template "rows" "inhrelid"}} FROM pg_inherits WHERE inhparent = ANY (ids)), ' ',
@@ -72,6 +79,7 @@ SELECT json_build_object(
   'database', ({{.DatabaseQuery}}),
   'schema', (SELECT xmin::text FROM pg_namespace WHERE nspname = {{text .Home}}),
   'reachable', (SELECT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE nspname = {{text .Home}}),
+  'guard', {{template "guard" .}},
   'tables', (SELECT json_agg(json_build_object(
       'name', coalesce(oid::regclass::text, name), 'version', xmin::text, 'logged', relpersistence = 'p',
       'indexed', EXISTS (SELECT FROM pg_index WHERE indrelid = oid), 'owned', pg_has_role(relowner, 'USAGE'),
@@ -93,6 +101,7 @@ ORDER BY 1, 2;
 -- A trigger reaches the outbox if its function's owner may insert there, and row security does not apply to that owner.
 SELECT json_build_object(
   'schema', nspname, 'table', root.relname,
+  'naming', (SELECT xmin::text FROM pg_type WHERE oid = root.reltype AND root.relkind = 'p'),
   'relations', (
     WITH RECURSIVE tree (id, detaching, depth) AS (
       SELECT root.oid, false, 0
@@ -106,7 +115,8 @@ SELECT json_build_object(
         SELECT json_object_agg(tgname, json_build_object(
           'enabled', tgenabled, 'type', tgtype, 'version', concat(t.xmin, ' ', p.xmin),
           'owner', proowner::regrole::text, 'shared', has_function_privilege(pg_class.relowner, p.oid, 'EXECUTE'),
-          'ours', prosecdef AND pronamespace = to_regnamespace({{text (ident .Home)}}),
+          'ours', prosecdef AND pronamespace = to_regnamespace({{text (ident .Home)}})
+            AND (root.relkind <> 'p' OR strpos(prosrc, {{template "binding" "root"}}) > 0),
           'reports', CASE WHEN starts_with(prosrc, '-- lamina 2 ') THEN substr(split_part(prosrc, chr(10), 1), 13) END,
           'reaches', (
             SELECT json_object_agg(relname, has_schema_privilege(proowner, relnamespace, 'USAGE')

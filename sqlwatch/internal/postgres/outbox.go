@@ -53,6 +53,9 @@ func parseIDs(text string) (ids []int64) {
 	return ids
 }
 
+// deleted is the Change of a row that stands for those of a table which something other than a relay has deleted.
+const deleted = "(deleted)"
+
 // A head is the first row of the statement "read".
 type head struct {
 	dialect.Head
@@ -99,6 +102,7 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	below, inRange := max(h.Lower, h.Upper), 0
 	for i, id := range ids {
 		b.Rows[i].Relayed = h.Relayed.has(id)
+		b.Lost = b.Lost || b.Rows[i].Change == deleted && !b.Rows[i].Relayed
 		if id >= h.Lower {
 			inRange++
 		}

@@ -7,6 +7,10 @@
 SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
   set_config('idle_in_transaction_session_timeout', '5s', true);
 
+-- name: pass the guard
+-- It lets the transaction delete rows of the outbox.
+set_config('lamina.relay', 'on', true)
+
 -- name: prepared
 ARRAY(SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database())
 
@@ -56,7 +60,7 @@ SELECT xid, date_part('epoch', statement_timestamp() - written_at), table_name, 
 
 -- name: await unreported writes
 -- Before the first epoch, sessions that apply replication report nothing, and hold this lock until they commit.
-SELECT pg_advisory_xact_lock(hashtextextended('{{.P}}outbox', 2));
+SELECT pg_advisory_xact_lock(hashtextextended('{{.P}}outbox', 2)), {{template "pass the guard"}};
 
 -- name: begin epoch
 -- $1 is the epoch that ends, $2 the new one, and $3 its backend. It continues the last if the server was only
@@ -92,7 +96,8 @@ DELETE FROM {{.Progress}} WHERE n = (SELECT n - 1 FROM noted);
 -- name: begin removing
 -- Relays remove one at a time, or two could each lock a row that the other has yet to reach.
 -- A plan made while the outbox was empty would go on scanning all of it.
-SELECT pg_advisory_xact_lock(hashtextextended('{{.P}}outbox', 1)), set_config('enable_seqscan', 'off', true);
+SELECT pg_advisory_xact_lock(hashtextextended('{{.P}}outbox', 1)), set_config('enable_seqscan', 'off', true),
+  {{template "pass the guard"}};
 
 -- name: remove
 -- In a later epoch than $1, the ids in $2 may belong to changes that nobody has relayed.

@@ -73,6 +73,8 @@ func (n names) Checks() string      { return n.table("checks") }
 func (n names) Relays() string      { return n.table("relays") }
 func (n names) Missed() string      { return n.table("missed") }
 func (n names) Crossed() string     { return n.table("crossed") }
+func (n names) Guard() string       { return n.P.Trigger("guard") }
+func (names) Deleted() string       { return deleted }
 func (names) DatabaseQuery() string { return DatabaseQuery }
 func (names) ServerQuery() string   { return ServerQuery }
 

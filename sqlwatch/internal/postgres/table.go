@@ -14,6 +14,7 @@ import (
 // A table is one row of the statement "tables".
 type table struct {
 	catalog.Name
+	Naming      string     // changes when a partitioned table is renamed; its function knows it by name
 	Relations   []relation // the table, and then its partitions or children
 	Columns     []column
 	ForeignKeys []dialect.ForeignKey
@@ -33,7 +34,7 @@ type trigger struct {
 	Version string // of it and its function
 	Owner   string // of its function
 	Shared  bool   // the table's owner may execute its function
-	Ours    bool   // its function is in the watcher's schema, and runs as its owner
+	Ours    bool   // its function is in the watcher's schema, runs as its owner, and is not bound to another table
 	Reports string // a dialect.Trigger as JSON; empty in the first release's
 	Reaches map[string]bool
 }
@@ -102,7 +103,7 @@ func (t *table) judge(name dialect.TableName, n names, o *own) *dialect.Table {
 	}
 
 	var facts strings.Builder
-	fmt.Fprintln(&facts, o.version(), root.Triggers[n.truncateTrigger(name)].Version, described.Trigger != nil)
+	fmt.Fprintln(&facts, o.version(), t.Naming, root.Triggers[n.truncateTrigger(name)].Version, described.Trigger != nil)
 	for _, r := range t.Relations { // the truncation of one partition shows in its file
 		fmt.Fprintln(&facts, r.ID, r.File, r.Detaching, r.Triggers[n.rowTrigger(name)].Version)
 		described.SideEffects = described.SideEffects || r.Others

@@ -40,6 +40,10 @@ func (r *Relay) read(span dialect.Span) (*dialect.Batch, error) {
 		if err != nil {
 			return nil, err
 		}
+		if read.Lost {
+			r.Log.Warn("sqlwatch: something else has deleted rows of the outbox, so whole tables are invalidated; " +
+				"have it leave the tables lamina_* alone")
+		}
 		if !read.Ended && !r.isForeign(read.Head) {
 			r.sawHead(read.Head)
 			return read, nil

@@ -1,8 +1,11 @@
+-- name: next id
+(1 + coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{{.}}outbox'), 0))
+
 -- name: read
 -- The span has the ids from ?1 and below ?2. ?3 is Again, and ?4 the limit. The first row is the head.
 SELECT 0, coalesce(sent_below, 0), coalesce(epoch, ''),
   (SELECT schema_version FROM pragma_schema_version),
-  1 + coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{{.}}outbox'), 0)
+  coalesce((SELECT min(xid) FROM {{.}}outbox), {{template "next id" .}}) || ' ' || {{template "next id" .}}
 FROM (SELECT 1) LEFT JOIN {{.}}state ON id = 1
 UNION ALL SELECT * FROM (
   SELECT xid, (julianday() - written_at) * 86400, table_name, column_names, row_values FROM {{.}}outbox
@@ -10,9 +13,13 @@ UNION ALL SELECT * FROM (
   ORDER BY xid LIMIT ?4);
 
 -- name: begin epoch
--- ?1 is the epoch that ends, and ?2 the new one.
-INSERT INTO {{.}}state (id, epoch) VALUES (1, ?2)
+-- ?1 is the epoch that ends. The new one is named by the time ?2, its first id, and the backend ?3.
+INSERT INTO {{.}}state (id, epoch) VALUES (1, ?2 || '+' || {{template "next id" .}} || ' ' || ?3)
 ON CONFLICT (id) DO UPDATE SET epoch = excluded.epoch, sent_below = 0 WHERE epoch = ?1;
+
+-- name: forget fingerprints
+-- The next check then reports every table, which makes up for a lost change's repeat after ReplicaLag.
+DELETE FROM {{.}}checks;
 
 -- name: note relayed
 UPDATE {{.}}state SET sent_below = ?2 WHERE epoch = ?1 AND sent_below < ?2;

@@ -10,6 +10,7 @@ import (
 	"embed"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -26,7 +27,8 @@ var templates = dialect.NewTemplates(files, dialect.QuoteText)
 // A Database is a [dialect.Database].
 //
 // Nothing in a file shows that it is a copy, or an older one. So each watcher begins an epoch when it starts, and
-// another if it sees the file go back.
+// another if it sees the file go back. Ids follow each other without a gap, and a relay notes a row before it removes
+// it. So a row that is neither there nor noted is lost, and that too ends the epoch.
 type Database struct {
 	db     *sql.DB
 	gate   *Gate
@@ -39,8 +41,9 @@ type Database struct {
 
 // progress is what only rises in one file's history.
 type progress struct {
-	epoch         string // starts with the time at which it began
-	version, next int64  // of the schema, and of the outbox's ids
+	epoch        string // starts with the time at which it began
+	version      int64  // of the schema
+	oldest, next int64  // of the outbox's ids; they are equal if it is empty
 }
 
 // New does no I/O.
@@ -79,21 +82,24 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	until = cmp.Or(until, math.MaxInt64)
 	var b *dialect.Batch
 	var now progress
-	var id, first, relayedBelow int64
+	var ids []int64 // of each row
+	var id, relayedBelow int64
 	err := d.do(ctx, func(s dialect.Session) error {
 		b = new(dialect.Batch)
+		ids = nil
 		var row dialect.Row
 		var number float64
 		dest := []any{&id, &number, &row.Table, &row.Change, &row.Values}
 		return s.Each(d.sql("read"), []any{after, until, span.Again, span.Limit}, dest, func() error {
 			if id == 0 {
 				relayedBelow, now.epoch = int64(number), row.Table
-				_, err := fmt.Sscan(row.Change+" "+*row.Values, &now.version, &now.next)
+				_, err := fmt.Sscan(row.Change+" "+*row.Values, &now.version, &now.oldest, &now.next)
 				return err
 			}
 			if len(b.Rows) == 0 {
-				first, b.Age = id, max(0, time.Duration(number*float64(time.Second)))
+				b.Age = max(0, time.Duration(number*float64(time.Second)))
 			}
+			ids = append(ids, id)
 			row.Relayed = id < relayedBelow
 			b.Rows = append(b.Rows, row)
 			return nil
@@ -102,7 +108,7 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	if err != nil {
 		return nil, err
 	}
-	_, backend, ours := strings.Cut(now.epoch, " ")
+	firstID, backend, ours := parseEpoch(now.epoch)
 	b.Head = dialect.Head{Epoch: now.epoch, Backend: backend, Revision: fmt.Sprint(now.version)}
 	b.Ended = !ours || relayedBelow > now.next || !d.advance(now)
 	switch {
@@ -113,18 +119,42 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	}
 	below := max(after, min(until, now.next))
 	if len(b.Rows) == span.Limit {
-		b.More, below = id+1 < below, id+1
+		b.More = id+1 < below
+		below = id + 1
+	}
+	if !hasAll(ids, max(after, relayedBelow, firstID), below) {
+		b.Ended = true
+		err := d.write(ctx, func(s dialect.Session) error { return s.Exec(d.sql("forget fingerprints")) })
+		return &dialect.Batch{Head: b.Head, Lost: true}, err
 	}
 	b.To = dialect.Cursor(fmt.Sprint(below, " ", now.epoch))
-	b.Receipt = dialect.Receipt(fmt.Sprint(first, " ", id, " ", now.epoch))
+	if len(ids) > 0 {
+		b.Receipt = dialect.Receipt(fmt.Sprint(ids[0], " ", id, " ", now.epoch))
+	}
 	return b, nil
+}
+
+// parseEpoch returns the id of an epoch's first change, and its backend. ok is false for one of the first release.
+func parseEpoch(epoch string) (firstID int64, backend string, ok bool) {
+	_, rest, ok := strings.Cut(epoch, "+")
+	firstID, backend = parseCursor(rest)
+	return firstID, backend, ok
+}
+
+// hasAll reports whether sorted ids include each from first, and below end.
+func hasAll(ids []int64, first, end int64) bool {
+	i, _ := slices.BinarySearch(ids, first)
+	j, _ := slices.BinarySearch(ids, end)
+	return int64(j-i) >= end-first || first >= end
 }
 
 // advance reports whether the file has gone on from where it was.
 func (d *Database) advance(now progress) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.seen == nil || now.epoch < d.seen.epoch || now.version < d.seen.version || now.next < d.seen.next {
+	last := d.seen
+	if last == nil || now.epoch < last.epoch || now.version < last.version ||
+		now.oldest < last.oldest || now.next < last.next {
 		return false
 	}
 	*d.seen = now
@@ -133,8 +163,10 @@ func (d *Database) advance(now progress) bool {
 
 // BeginEpoch implements [dialect.Outbox].
 func (d *Database) BeginEpoch(ctx context.Context, last dialect.Head, backend string) error {
-	epoch := fmt.Sprintf("%020d %s", time.Now().UnixNano(), cmp.Or(backend, last.Backend))
-	err := d.write(ctx, func(s dialect.Session) error { return s.Exec(d.sql("begin epoch"), last.Epoch, epoch) })
+	err := d.write(ctx, func(s dialect.Session) error {
+		now := fmt.Sprintf("%020d", time.Now().UnixNano())
+		return s.Exec(d.sql("begin epoch"), last.Epoch, now, cmp.Or(backend, last.Backend))
+	})
 	if err != nil {
 		return err
 	}
@@ -168,6 +200,9 @@ func (d *Database) Remove(ctx context.Context, receipts []dialect.Receipt) error
 	}
 	return d.write(ctx, func(s dialect.Session) error {
 		for _, r := range runs {
+			if err := s.Exec(d.sql("note relayed"), r.epoch, r.last+1); err != nil {
+				return err
+			}
 			if err := s.Exec(d.sql("remove"), r.epoch, r.first, r.last); err != nil {
 				return err
 			}

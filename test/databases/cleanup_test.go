@@ -1,0 +1,103 @@
+package databases
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/sqlwatch"
+)
+
+const deletionNoticed = "something else has deleted rows of the outbox"
+
+// The job shares the write's transaction, so no relay can have been quicker.
+func TestACleanUpOfTheOutboxLosesNoChange(t *testing.T) {
+	const (
+		write  = "the write"
+		other  = "UPDATE items SET name = name || '.' WHERE id = 2"
+		remove = "DELETE FROM " + outbox
+		oldest = remove + " WHERE column_names LIKE '%''1''%' OR column_names LIKE '%''31''%'"
+	)
+	jobs := map[sqlwatch.Dialect][][]string{
+		sqlwatch.Postgres: {
+			{write, remove},
+			{write, other, oldest},
+			{write, remove, remove},
+			{write, "SET LOCAL session_replication_role = replica", remove},
+			{write, "TRUNCATE " + outbox},
+			{write, "ALTER TABLE " + outbox + " DISABLE TRIGGER ALL", remove, "DO $$ BEGIN EXECUTE (SELECT " +
+				"'ALTER TABLE " + outbox + " ENABLE ALWAYS TRIGGER ' || tgname FROM pg_trigger " +
+				"WHERE tgrelid = '" + outbox + "'::regclass); END $$"},
+		},
+		sqlwatch.SQLite: {
+			{write, remove},
+			{write, other, oldest},
+			{other, write, other, oldest},
+			{write, remove, "DELETE FROM sqlite_sequence", strings.Repeat(other+";", 100)},
+			{"DELETE FROM sqlite_sequence", write, strings.Repeat(other+";", 200)},
+		},
+	}
+	eachDialect(t, func(t *testing.T, d *database) {
+		d.createItems()
+		fleet := [2]*instance{}
+		var views [2]*view
+		for i := range fleet {
+			fleet[i] = d.instance(cache.Config{MaxStaleness: time.Hour}, sqlwatch.Options{})
+			views[i] = fleet[i].items()
+		}
+		cleaner := d
+		if d.dialect == sqlwatch.Postgres {
+			cleaner = d.asSuperuser()
+		}
+		for i, job := range jobs[d.dialect] {
+			views[0].follows(fleet[0], d)
+			fleet[1].sync()
+			d.awaitEmptyOutbox()
+			for _, items := range views {
+				items.keep("1", d.text("SELECT name FROM items WHERE id = 1"))
+			}
+			if i == 0 && strings.Contains(fleet[0].log.String()+fleet[1].log.String(), deletionNoticed) {
+				t.Error("a relay was taken for a clean-up job")
+			}
+
+			name := fmt.Sprint("job ", i)
+			script := strings.Replace(strings.Join(job, ";"), write, "UPDATE items SET name = '"+name+"' WHERE id = 1", 1)
+			cleaner.migrate("BEGIN;" + script + ";COMMIT")
+			for n, in := range fleet {
+				in.sync()
+				views[n].want("1", name)
+			}
+		}
+		if !strings.Contains(fleet[0].log.String()+fleet[1].log.String(), deletionNoticed) {
+			t.Error("no watcher logged the deletion")
+		}
+	})
+}
+
+func TestAJobThatDeletesUntilNothingIsLeftEnds(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, sharedPostgres(t))
+	d.createItems()
+	in := d.plainInstance()
+	in.Rows("items", "id")
+	must(t, in.Install(t.Context()))
+	d.exec("UPDATE items SET name = 'new'")
+	job := d.newRole("job", "LOGIN")
+	d.exec("GRANT SELECT, DELETE ON " + outbox + " TO " + job)
+	for _, want := range []string{"2", "0"} {
+		got := d.as(job).text("WITH gone AS (DELETE FROM " + outbox + " RETURNING 1) SELECT count(*) FROM gone")
+		if got != want {
+			t.Errorf("the job deleted %s rows, want %s", got, want)
+		}
+	}
+	if left := d.text("SELECT table_name || column_names FROM " + outbox); left != "items(deleted)" {
+		t.Errorf("the outbox has %q, want one row for the table", left)
+	}
+
+	d.exec("ALTER TABLE " + outbox + " DISABLE TRIGGER USER")
+	wantError(t, in.Start(t.Context()), outbox, "Install")
+	in.start()
+	d.awaitEmptyOutbox()
+}

@@ -128,7 +128,7 @@ func (w *Watcher) DB() *sql.DB { return w.handle }
 // read from a standby is stored, unless Options.Replicas lists it or the cache has a ReplicaLag.
 func (w *Watcher) Track(connector driver.Connector) driver.Connector {
 	instance.FollowGoroutines()
-	return wrap.Connector(track.Of(w), connector)
+	return wrap.Connector(track.Of(w), connector, w.remedy)
 }
 
 // Raw is conn.Raw for a connection of a watcher's handle: f gets the driver's own connection, where conn.Raw

@@ -21,6 +21,7 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/postgres"
 	"github.com/lamina/lamina/sqlwatch/internal/relay"
 	"github.com/lamina/lamina/sqlwatch/internal/sqlite"
+	"github.com/lamina/lamina/sqlwatch/internal/wrap"
 )
 
 // A Dialect is a kind of database.
@@ -77,6 +78,7 @@ type Watcher struct {
 	database dialect.Database
 	relay    *relay.Relay
 	gate     sync.Locker // for the handle's transactions; nil on PostgreSQL
+	remedy   wrap.Remedy // for the handle's statements; nil on PostgreSQL
 	handle   *sql.DB     // nil unless Open made the watcher
 	tracked
 
@@ -113,7 +115,9 @@ func New(c *cache.Cache, db *sql.DB, opts Options) (*Watcher, error) {
 	if opts.Dialect == SQLite {
 		gate := new(sqlite.Gate)
 		w.gate = gate
-		w.database = sqlite.New(db, prefix, gate)
+		database := sqlite.New(db, prefix, gate)
+		w.database = database
+		w.remedy = database.Remedy
 	} else {
 		w.database = postgres.New(postgres.Config{
 			DB: db, Replicas: slices.Clone(opts.Replicas), Prefix: prefix, Schema: opts.Schema, Keyed: namer.Digester != nil,

@@ -1,12 +1,15 @@
 package databases
 
 import (
+	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/cache/cachetest"
 	"github.com/lamina/lamina/sqlwatch"
 )
 
@@ -100,4 +103,81 @@ func TestAJobThatDeletesUntilNothingIsLeftEnds(t *testing.T) {
 	wantError(t, in.Start(t.Context()), outbox, "Install")
 	in.start()
 	d.awaitEmptyOutbox()
+}
+
+// The watcher has not started, so only the handle can make the outbox again.
+func TestADroppedOutboxFailsNoWriteOfTheHandle(t *testing.T) {
+	t.Parallel()
+	for _, driver := range []string{"sqlite", "sqlite3"} {
+		file := filepath.Join(t.TempDir(), "db")
+		tool := (&database{t: t, driver: driver}).at(file)
+		tool.exec("CREATE TABLE items (n integer)", "INSERT INTO items VALUES (0)", "CREATE TABLE other (n integer)")
+		w, err := sqlwatch.Open(cachetest.New(t, cache.Config{Service: "app"}), driver, file, sqlwatch.Options{})
+		must(t, err)
+		defer w.Close()
+		w.Watch("items")
+		must(t, w.Install(t.Context()))
+		d := &database{DB: w.DB(), t: t}
+		d.SetMaxOpenConns(1)
+
+		const add = "UPDATE items SET n = n + 1"
+		prepared, err := d.Prepare(add)
+		must(t, err)
+		writes := map[string]func(){
+			"Exec":        func() { d.exec(add) },
+			"RETURNING":   func() { d.text(add + " RETURNING n") },
+			"transaction": func() { must(t, d.begin("INSERT INTO other VALUES (1)", add).Commit()) },
+			"prepared before": func() {
+				_, err := prepared.Exec()
+				must(t, err)
+			},
+			"prepared after": func() {
+				statement, err := d.Prepare(add)
+				must(t, err)
+				_, err = statement.Exec()
+				must(t, errors.Join(err, statement.Close()))
+			},
+		}
+		for name, write := range writes {
+			for _, hasRead := range []bool{false, true} { // the schema, since the drop
+				tool.exec("UPDATE items SET n = 0", "DROP TABLE "+outbox)
+				if hasRead {
+					d.text("SELECT n FROM items")
+				}
+				write()
+				if got := tool.text("SELECT n || ' ' || (SELECT count(*) FROM " + outbox + ") FROM items"); got != "1 1" {
+					t.Errorf("%s, %s: the counts of writes and of outbox rows are %s, want 1 of each", driver, name, got)
+				}
+			}
+		}
+
+		tool.exec("DELETE FROM other", "DROP TABLE "+outbox)
+		_, err = d.Exec("INSERT INTO other VALUES (1); " + add)
+		wantError(t, err, outbox)
+		if n := tool.text("SELECT count(*) FROM other"); n != "1" {
+			t.Errorf("%s: the first of two statements ran %s times", driver, n)
+		}
+		tool.exec(add)
+	}
+}
+
+func TestAWriteThatRemakesTheOutboxIsSeenAtOnce(t *testing.T) {
+	t.Parallel()
+	d := newSQLite(t)
+	d.createItems()
+	c := cachetest.New(t, cache.Config{Service: "app"})
+	w, err := sqlwatch.Open(c, d.driver, d.url, sqlwatch.Options{})
+	must(t, err)
+	defer w.Close()
+	in := &instance{Watcher: w, t: t, cache: c, db: w.DB()}
+	w.WatchAll()
+	items := in.items()
+	for i := range 5 {
+		name := fmt.Sprint("name ", i)
+		items.keep("1", d.text("SELECT name FROM items WHERE id = 1"))
+		d.exec("DROP TABLE " + outbox)
+		_, err := in.db.Exec("UPDATE items SET name = $1 WHERE id = 1", name)
+		must(t, err)
+		items.want("1", name)
+	}
 }

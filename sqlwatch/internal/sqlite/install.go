@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 )
@@ -84,6 +85,18 @@ func (d *Database) planUninstall(s dialect.Session) (statements []string, _ erro
 
 // InstallTables implements [dialect.Installer].
 func (d *Database) InstallTables(ctx context.Context) error { return d.migrate(ctx, d.planTables) }
+
+// Remedy returns the statement that makes the outbox, if err says that a trigger lacks it.
+//
+// SQLite compiles a table's triggers into each write, and a trigger can neither catch an error nor ask whether a table
+// exists. Nor can anything refuse a DROP TABLE. So only the writer itself can keep its write from failing.
+func (d *Database) Remedy(err error) string {
+	_, missing, _ := strings.Cut(err.Error(), "no such table: main.")
+	if table, _, _ := strings.Cut(missing, " "); table != string(d.prefix)+"outbox" {
+		return ""
+	}
+	return d.sql("outbox table")
+}
 
 // InstallTrigger implements [dialect.Installer].
 func (d *Database) InstallTrigger(ctx context.Context, t dialect.Trigger) error {

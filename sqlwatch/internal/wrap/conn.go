@@ -16,7 +16,17 @@ import (
 type Conn struct {
 	inner   driver.Conn
 	session *track.Session
+	remedy  Remedy
 	closed  atomic.Bool
+}
+
+// mend reports whether it has removed the cause of err, so that the statement can be tried again.
+func (c *Conn) mend(ctx context.Context, err error) bool {
+	if err == nil || c.remedy == nil {
+		return false
+	}
+	statement := c.remedy(err)
+	return statement != "" && Direct{c.inner}.Exec(ctx, statement) == nil
 }
 
 // ExecContext implements driver.ExecerContext.
@@ -45,6 +55,9 @@ func (c *Conn) exec(
 		return nil, err
 	}
 	result, err := run()
+	if c.mend(ctx, err) && !st.Several { // of several statements, the first may have run
+		result, err = run()
+	}
 	changed := int64(track.Uncounted)
 	if err == nil && result != nil {
 		if n, err := result.RowsAffected(); err == nil {
@@ -63,11 +76,14 @@ func (c *Conn) query(
 		return nil, err
 	}
 	inner, err := run()
+	if c.mend(ctx, err) && !st.Several {
+		inner, err = run()
+	}
 	if err != nil || !c.session.NeedsAfter(&st) {
 		c.session.After(ctx, &st, track.Uncounted, err)
 		return inner, err
 	}
-	return withScanner(&rows{Rows: inner, ctx: ctx, session: c.session, statement: st}), nil
+	return withScanner(&rows{Rows: inner, ctx: ctx, conn: c, statement: st}), nil
 }
 
 func valuesOf(args []driver.NamedValue) []any {
@@ -97,6 +113,9 @@ func (c *Conn) Prepare(query string) (driver.Stmt, error) {
 // PrepareContext implements driver.ConnPrepareContext.
 func (c *Conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
 	inner, err := prepare(ctx, c.inner, query)
+	if c.mend(ctx, err) {
+		inner, err = prepare(ctx, c.inner, query)
+	}
 	if err != nil {
 		c.session.PrepareFailed()
 		return nil, err

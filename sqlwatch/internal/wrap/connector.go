@@ -12,14 +12,19 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/track"
 )
 
-// Connector returns a connector whose connections are those of inner, followed by t.
-func Connector(t *track.Tracker, inner driver.Connector) driver.Connector {
-	return &connector{inner, t}
+// Connector returns a connector whose connections are those of inner, followed by t. remedy may be nil.
+func Connector(t *track.Tracker, inner driver.Connector, remedy Remedy) driver.Connector {
+	return &connector{inner, t, remedy}
 }
+
+// A Remedy knows the errors that the watcher has caused, and that keep a statement from beginning. For those it returns
+// a statement that removes the cause, and for any other "".
+type Remedy func(err error) (statement string)
 
 type connector struct {
 	driver.Connector
-	t *track.Tracker
+	t      *track.Tracker
+	remedy Remedy
 }
 
 func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
@@ -27,7 +32,7 @@ func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := &Conn{inner: inner, session: c.t.NewSession(ctx, Direct{inner})}
+	conn := &Conn{inner: inner, session: c.t.NewSession(ctx, Direct{inner}), remedy: c.remedy}
 	if err := ctx.Err(); err != nil { // the session has no baseline, and the driver may have dropped the connection
 		_ = inner.Close()
 		return nil, err

@@ -15,7 +15,7 @@ import (
 type rows struct {
 	driver.Rows
 	ctx       context.Context
-	session   *track.Session // nil once they are closed
+	conn      *Conn // nil once they are closed
 	statement track.Statement
 
 	some  bool // there was a row
@@ -23,7 +23,14 @@ type rows struct {
 	err   error
 }
 
-func (r *rows) Next(dest []driver.Value) error { return r.advanced(r.Rows.Next(dest)) }
+// Next may be what begins the statement.
+func (r *rows) Next(dest []driver.Value) error {
+	err := r.Rows.Next(dest)
+	if !r.some && r.conn != nil && r.conn.mend(r.ctx, err) {
+		err = r.Rows.Next(dest)
+	}
+	return r.advanced(err)
+}
 
 func (r *rows) advanced(err error) error {
 	switch {
@@ -43,9 +50,9 @@ func (r *rows) Close() error {
 	if r.empty {
 		changed = 0
 	}
-	if r.session != nil {
-		r.session.After(r.ctx, &r.statement, changed, cmp.Or(r.err, err))
-		r.session = nil
+	if r.conn != nil {
+		r.conn.session.After(r.ctx, &r.statement, changed, cmp.Or(r.err, err))
+		r.conn = nil
 	}
 	return err
 }

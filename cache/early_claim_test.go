@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/cache"
 )
 
 // missing returns an entity whose reads have all missed, so that its next lookup makes the claim too.
@@ -110,4 +111,26 @@ func TestReadsThatMayNotLoadClaimNothingEarly(t *testing.T) {
 
 	missing(t, f.node(), revSpec{Name: "rare", Load: db.load, StoreOnSecondUse: true})
 	wantEqual(t, "generations of keys that were not admitted", len(f.keys("shop:gen:record:rare:*")), 0)
+}
+
+func TestResultsThatSetALongerLifeTakeNoMoreRoundTrips(t *testing.T) {
+	ctx, f := t.Context(), onRedis(t)
+	n := f.node()
+	e := missing(t, n, revSpec{TTL: time.Second, Load: func(ctx context.Context, id int) (int, error) {
+		cache.SetTTL(ctx, time.Duration(id)*time.Second)
+		return 0, nil
+	}})
+	n.wantTrips(2, func() { wantGet(ctx, t, e, 2000, 0) })
+
+	// Results that are not stored soon stop leaving generations that last as long.
+	for id := range 100 {
+		wantGet(ctx, t, e, -id, 0)
+	}
+	lasting := 0
+	for _, key := range f.keys("shop:gen:record:item:-*") {
+		if f.redis.Do("TTL", key).Int > 1000 {
+			lasting++
+		}
+	}
+	wantBetween(t, "lasting generations of results that were not stored", lasting, 1, 32)
 }

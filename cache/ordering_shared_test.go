@@ -317,3 +317,26 @@ func TestOrdering8InheritedThroughTheEnvelope(t *testing.T) {
 	noErr(t, child.Invalidate(ctx, 1))
 	wantCached(ctx, t, y, 1, false)
 }
+
+// The memory of a lookup that found its entry is used again, but not while a caller who joined it has yet to look.
+func TestACallerWhoJoinsALookupMayWakeLate(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fleet) {
+		ctx, db, n := t.Context(), new(origin), f.node()
+		db.set(1, 11)
+		db.set(2, 22)
+		writer, reader := defineOn(f.node(), revSpec{Load: db.load}), defineOn(n, revSpec{Load: db.load})
+		wantGet(ctx, t, writer, 1, 11)
+		wantGet(ctx, t, writer, 2, 22)
+
+		reply, asleep := n.holdReply(opOn(backend.Get, ":item:v")), newGate(t)
+		leader := goGet(ctx, t, reader, 1)
+		reply.await()
+		joiner := goGet(watchedContext{ctx, func() { asleep.pass(ctx) }}, t, reader, 1)
+		asleep.await()
+		reply.open()
+		leader.want(11)
+		wantGet(ctx, t, reader, 2, 22)
+		asleep.open()
+		joiner.want(11)
+	})
+}

@@ -78,7 +78,7 @@ func TestDecide(t *testing.T) {
 	}
 }
 
-// Ordering 7, over every combination of the facts that bear on it.
+// Only a result with a proof is stored: that holds over every combination of the facts that bear on it.
 func TestDecideStoresOnlyWhatItCanProve(t *testing.T) {
 	f := usual()
 	flags := []*bool{

@@ -29,7 +29,6 @@ type lanes struct {
 	turn   chan struct{} // holds an element while trial is in use
 
 	accepted atomic.Int64 // the largest value that the server is known to take
-
 }
 
 func (b *Backend) newLanes(addr string) *lanes {
@@ -152,7 +151,6 @@ func (r route) onLane(ctx context.Context, lane *node) route {
 // readAgain reads whole, and each by itself, the values for which the first reply did not tell enough.
 func (r route) readAgain(ctx context.Context, ops []backend.Op, indexes []int, large bool) {
 	if large {
-
 		r = r.onLane(ctx, r.node.lanes.shared)
 	}
 	onPart(ops, indexes, func(part []backend.Op) { _ = r.exchange(ctx, part, false) })

@@ -99,7 +99,7 @@ func (c *call[K, V]) knownSubject(id K) (layer.Subject, error) {
 	subject, err := c.subject(id)
 	if err == nil && t.def.Tags != nil {
 		err = t.Protect("the function", func() error {
-			tags, err := t.Core.TagGenerations(t.def.Tags(ctx, id))
+			tags, err := t.TagGenerations(t.def.Tags(ctx, id))
 			keys = append(keys, tags...)
 			return err
 		})

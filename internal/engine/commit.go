@@ -78,11 +78,11 @@ func (b *batch[K, V]) finishLoad(
 	case result.Abandoned:
 		f.finish(tryAgain, out)
 	case result.Private != 0:
-		core.NoteRefused(f.hash)
+		core.Sharing.NotePrivate(f.hash)
 		out.private, out.passThrough = true, report.PassThrough
 		f.finish(loadAlone, out)
 	default:
-		core.NoteShared(f.hash)
+		core.Sharing.NoteShared(f.hash)
 		f.finish(takeOutcome, out)
 	}
 }

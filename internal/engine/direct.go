@@ -29,7 +29,7 @@ func (c *call[K, V]) bypass(wants []want[K, V]) {
 // unstorable reports whether w is a middleware's request whose results have all been private lately.
 func (c *call[K, V]) unstorable(w *want[K, V]) bool {
 	return c.purpose == serving && c.mode == instance.ModeOn && !w.done &&
-		c.t.Core.Unstorable(w.who.hash, c.start) && c.findLocal(&w.who) == nil
+		c.t.Core.Sharing.Unstorable(w.who.hash, c.start) && c.findLocal(&w.who) == nil
 }
 
 // pass loads a want whose result is unlikely to be storable. If it turns out to be, the next is stored.
@@ -42,9 +42,9 @@ func (c *call[K, V]) pass(wants []want[K, V]) {
 	report := b.loadDirectly(wants, []int{0}, instance.Setting{NotAdmitted: true}, Loaded)
 	switch {
 	case report.Private != 0:
-		t.Core.NoteRefused(w.who.hash)
+		t.Core.Sharing.NotePrivate(w.who.hash)
 	case w.err == nil:
-		t.Core.NoteStorable(w.who.hash)
+		t.Core.Sharing.NoteStorable(w.who.hash)
 	}
 	why := cmp.Or(report.Private, metrics.NotAdmitted)
 	t.Meter.Misses[metrics.Absent].Add(1)

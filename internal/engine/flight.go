@@ -142,7 +142,7 @@ func (b *batch[K, V]) join(s *layer.Session, w *want[K, V], ticket uint64) {
 	}
 	now := b.now()
 	loadBy := b.loadBy(w, now)
-	w.alone = w.alone || b.mode == instance.ModeShadow || t.Core.Unshared(w.who.hash, now)
+	w.alone = w.alone || b.mode == instance.ModeShadow || t.Core.Sharing.Unshared(w.who.hash, now)
 	shard := &t.flights[w.who.hash%uint64(len(t.flights))]
 	shard.mu.Lock()
 	var overlap *int
@@ -254,7 +254,7 @@ func (f *flight[K, V]) wake(n next) {
 // release wakes the waiters and gives up the lease before the load has ended.
 func (f *flight[K, V]) release(n next) {
 	if n == loadAlone {
-		f.core.NoteUnshared(f.hash)
+		f.core.Sharing.NoteUnshared(f.hash)
 	}
 	f.wake(n)
 	f.fill.Load().Yield(n == loadAlone)

@@ -157,7 +157,8 @@ func (c *call[K, V]) newest(se *search[K, V], found *layer.Found) (it *item[K, V
 	se.miss = metrics.Absent
 	se.stale.Store(nil)
 	if se.old != nil {
-		switch verdict := se.session.Judge(&se.old.Basis); {
+		verdict := se.session.Judge(&se.old.Basis)
+		switch {
 		case verdict == generation.Invalid || verdict == generation.Doubtful:
 			se.miss = metrics.Invalidated
 		case c.t.rejects(se.old):
@@ -175,8 +176,10 @@ func (c *call[K, V]) newest(se *search[K, V], found *layer.Found) (it *item[K, V
 	case found.Finding == layer.Damaged:
 		se.miss = metrics.Damaged
 	case it != nil && life.Written <= it.Written+sameEntry && life.Fresh <= it.Fresh+sameEntry:
-	case c.fetch(se, found):
-		it, from = se.fetched, Remote
+	default:
+		if c.fetch(se, found) {
+			it, from = se.fetched, Remote
+		}
 	}
 	se.missNote = c.explainMiss(se, it, found)
 	switch se.missNote.Reason {

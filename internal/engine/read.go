@@ -186,7 +186,8 @@ type batch[K comparable, V any] struct {
 
 // round serves what the tiers have, and puts every other want on a flight. It returns the flights that it leads.
 func (c *call[K, V]) round(wants []want[K, V]) *batch[K, V] {
-	b, returned := c.newBatch(), false
+	b := c.newBatch()
+	returned := false
 	defer func() {
 		if !returned { // the application's code has panicked
 			b.close()

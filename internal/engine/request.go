@@ -31,7 +31,8 @@ func (t *Table[K, V]) Serve(
 func (t *Table[K, V]) serveMiss(
 	ctx context.Context, id K, request func() (Request[K, V], bool), own []string,
 ) (Result[V], error) {
-	c, wanted := call[K, V]{purpose: serving}, false
+	c := call[K, V]{purpose: serving}
+	wanted := false
 	if request != nil {
 		c.req, wanted = request()
 	}

@@ -16,7 +16,7 @@ func (c *call[K, V]) verify(id K, it *item[K, V]) {
 	if t.def.Diff == nil || c.now() >= it.Fresh || !c.canLoadLater(c.req.Verify) {
 		return
 	}
-	if !core.MayVerify(it.Hash()) {
+	if !core.Verifier.Allow(it.Hash(), c.now()) {
 		t.Meter.Verified[metrics.Skipped].Add(1)
 		return
 	}

@@ -39,7 +39,7 @@ func TestGoldenSealed(t *testing.T) {
 	}
 }
 
-// The first release reads every entry with Decode, and takes its error for a miss.
+// A build of format 1 reads every entry with Decode, and takes its error for a miss.
 func TestSealedIsAMissWithoutItsKey(t *testing.T) {
 	sealed, _ := hex.DecodeString(goldenSealed)
 	if _, err := Decode(key, sealed, MaxPayload); err == nil {

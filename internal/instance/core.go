@@ -31,7 +31,7 @@ type Core struct {
 	Metrics    *metrics.Registry
 	Catalog    *inspect.Catalog
 	Verifier   Verifier
-	Recent     local.RecentKeys        // marks on keys, each kind under a salt of its own
+	Sharing    Sharing
 	AskedFor   func() local.RecentKeys // for StoreOnSecondUse; made when first needed
 	Refreshes  Tokens                  // of background refreshes
 	Life       context.Context         // ends when Close begins
@@ -64,7 +64,6 @@ func New(cfg Config) (*Core, error) {
 	}
 	localBytes := cmp.Or(cfg.LocalBytes, defaultLocalBytes)
 	c := &Core{
-		Recent: local.NewRecentKeys(recentMarks),
 		AskedFor: sync.OnceValue(func() local.RecentKeys {
 			return local.NewRecentKeys(int(min(max(localBytes>>8, 1<<12), 1<<23)))
 		}),
@@ -87,7 +86,8 @@ func New(cfg Config) (*Core, error) {
 	for _, name := range cfg.UnkeyedContextValues {
 		c.unkeyed[strings.TrimSpace(name)] = true
 	}
-	c.Verifier = newVerifier(cfg.Verify)
+	marks := local.NewRecentKeys(recentMarks)
+	c.Verifier = newVerifier(cfg.Verify, marks)
 	c.SampleReads(0, nil)
 	c.Tiers = layer.New(layer.Config{
 		Config: remote.Config{
@@ -99,6 +99,7 @@ func New(cfg Config) (*Core, error) {
 		MaxStaleness:  cmp.Or(cfg.MaxStaleness, defaultMaxStaleness),
 		Keyring:       keyring,
 	})
+	c.Sharing = Sharing{marks, c.Mirror}
 	c.Catalog = &inspect.Catalog{
 		Service: c.service, Metrics: c.Metrics, Tiers: c.Tiers, Keyring: keyring, MaxPayload: c.MaxValueBytes,
 		Closed: c.Closed, IsOn: func(generation string) bool { return c.notOn.Load().of(generation) == ModeOn },
@@ -171,9 +172,11 @@ func (c *Core) Every(interval time.Duration, tick, done func()) bool {
 	return c.Spawn(func() {
 		defer c.EndWork()
 		defer done()
-		for ticks := time.Tick(interval); ; tick() {
+		ticks := time.Tick(interval)
+		for {
 			select {
 			case <-ticks:
+				tick()
 			case <-c.Life.Done():
 				return
 			}

@@ -75,7 +75,8 @@ func (d *deferral) commit(ctx context.Context) error {
 	defer d.ended.Store(true)
 	var queued, failed error
 	for c, set := range d.keys {
-		switch _, err := c.Link.Invalidate(ctx, c.Metrics.Meter, slices.Collect(maps.Keys(set))); {
+		_, err := c.Link.Invalidate(ctx, c.Metrics.Meter, slices.Collect(maps.Keys(set)))
+		switch {
 		case err == nil:
 			delete(d.keys, c)
 		case errors.Is(err, remote.ErrQueued):

@@ -128,6 +128,8 @@ func (e *Entity) Undefine() {
 	defer e.Core.mu.Unlock()
 	delete(e.Core.entities, e.Name)
 	e.Core.Catalog.Set(e.Name, nil)
+	e.Core.publishModes()
+	e.Core.publishOwners()
 }
 
 // Plan returns the plan of a session that reads one variant of the entity.

@@ -165,7 +165,8 @@ func scopeMarkOf(keys *grammar.Template) envelope.Mark {
 // checkScopes asks the backend whether the entity is cached under the scopes of keys. If not, it drops the
 // whole entity, since it cannot name the records.
 func (c *Core) checkScopes(ctx context.Context, keys *grammar.Template) error {
-	ops, budget := []backend.Op{{Kind: backend.Get, Key: c.service.Entity(keys.Entity)}}, c.Link.NewBudget(0)
+	ops := []backend.Op{{Kind: backend.Get, Key: c.service.Entity(keys.Entity)}}
+	budget := c.Link.NewBudget(0)
 	ctx = context.WithoutCancel(ctx)
 	if !c.Link.HasBackend() || !c.Link.Send(ctx, &budget, c.Metrics.Meter, remote.StepGenerations, ops) {
 		return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/generation"
+	"github.com/lamina/lamina/layer/local"
 )
 
 // A Sampler picks a share of the reads, for verification and for an observer. It does not change.
@@ -71,23 +72,23 @@ type Verifier struct {
 	Loads    Tokens
 	rate     *rate.Limiter
 	suspects Tokens
+	marks    local.RecentKeys
 }
 
-func newVerifier(share float64) Verifier {
+func newVerifier(share float64, marks local.RecentKeys) Verifier {
 	return Verifier{
-		Share: share, Loads: make(Tokens, verifyLoadsAtOnce),
+		Share: share, Loads: make(Tokens, verifyLoadsAtOnce), marks: marks,
 		rate: rate.NewLimiter(verifyLoadsPerSecond, verifyLoadsPerSecond), suspects: make(Tokens, maxSuspects),
 	}
 }
 
-// MayVerify reports whether the limits allow a load that checks the entry with that hash. If so,
-// the caller has one of Verifier.Loads.
-func (c *Core) MayVerify(hash uint64) bool {
-	now := c.Mirror.Now()
-	if c.Recent.Marked(hash^saltVerified, now) || !c.Verifier.rate.Allow() || !c.Verifier.Loads.TryTake() {
+// Allow reports whether the limits allow a load that checks the entry with that hash. If so,
+// the caller has one of v.Loads.
+func (v *Verifier) Allow(hash uint64, now time.Duration) bool {
+	if v.marks.Marked(hash^saltVerified, now) || !v.rate.Allow() || !v.Loads.TryTake() {
 		return false
 	}
-	c.Recent.Mark(hash^saltVerified, now+verifyKeyEvery)
+	v.marks.Mark(hash^saltVerified, now+verifyKeyEvery)
 	return true
 }
 
@@ -95,11 +96,11 @@ func (c *Core) MayVerify(hash uint64) bool {
 func (e *Entity) Suspect(hash uint64, basis *generation.Basis, load *generation.Collector, path string) {
 	c := e.Core
 	now, grace := c.Mirror.Now(), verifyGrace+c.replicaLag
-	if c.Recent.Marked(hash^saltSuspect, now) || !c.Verifier.suspects.TryTake() {
+	if c.Verifier.marks.Marked(hash^saltSuspect, now) || !c.Verifier.suspects.TryTake() {
 		e.Meter.Verified[metrics.Skipped].Add(1)
 		return
 	}
-	c.Recent.Mark(hash^saltSuspect, now+grace+time.Second)
+	c.Verifier.marks.Mark(hash^saltSuspect, now+grace+time.Second)
 	inputs := &generation.Basis{Proof: generation.ByValue}
 	for _, f := range load.Found() {
 		if f.Inherited && f.Value != 0 {

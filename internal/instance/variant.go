@@ -84,11 +84,11 @@ func (e *Entity) KnownGenerations(v *Variant) (keys []string) {
 }
 
 // TagGenerations returns the keys of the generations of what Spec.Tags gave. With a watcher, no tag stands for any.
-func (c *Core) TagGenerations(tags []string) ([]string, error) {
+func (e *Entity) TagGenerations(tags []string) ([]string, error) {
 	if len(tags) == 0 {
-		return c.AnyChangeKeys(), nil
+		return e.Core.AnyChangeKeys(), nil
 	}
-	keys, bad := c.tagKeys(tags)
+	keys, bad := e.Core.tagKeys(tags)
 	if bad != nil {
 		return nil, errEmptyTag
 	}

@@ -11,6 +11,8 @@
 // The tier is never told of an invalidation. An [Entry] holds the states of the generations that it
 // rests on, and [Store.Valid] asks the generation mirror about them on every hit. A state counts
 // against the budget once, however many entries hold it.
+//
+// The package is lamina's inside. It may change in any release.
 package local
 
 import (

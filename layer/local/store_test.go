@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/lamina/lamina/layer/generation"
@@ -197,4 +199,31 @@ func TestEntryWhoseGenerationsCannotFitEvictsNothing(t *testing.T) {
 	if f.put(-1, 10, tags...); f.owner.Entries.Load() != 50 {
 		t.Errorf("%d of 50 entries are left", f.owner.Entries.Load())
 	}
+}
+
+func TestPutWaitsForAnotherCallersEvictionOnlyIfTheStoreIsWellOverItsBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := withRoomFor(t, 1000)
+		f.evicting = true // as while that caller waits for ristretto
+		var puts atomic.Int64
+		go func() {
+			for key := range 2000 {
+				f.put(key, itemSize)
+				puts.Add(1)
+			}
+		}()
+		synctest.Wait()
+		if over := f.Used() - f.budget; over <= f.budget/64 || over > f.budget/64+2*itemSize || puts.Load() == 2000 {
+			t.Errorf("%d puts left the store %d bytes over its budget of %d", puts.Load(), over, f.budget)
+		}
+		f.mu.Lock()
+		f.evicting = false
+		f.evicted.Broadcast()
+		f.mu.Unlock()
+		synctest.Wait()
+		if puts.Load() != 2000 {
+			t.Errorf("%d puts have returned", puts.Load())
+		}
+		f.checkAccounts()
+	})
 }

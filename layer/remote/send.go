@@ -29,7 +29,7 @@ type Observer interface {
 	BackendCall(ctx context.Context, step Step, start time.Time, took time.Duration, err error)
 }
 
-// A Budget is the time that one read may wait on the backend, over all its round trips .
+// A Budget is the time that one read may wait on the backend, over all its round trips.
 type Budget struct {
 	Spent     time.Duration // in round trips so far
 	withheld  time.Duration // for the loader, because the caller has a short deadline

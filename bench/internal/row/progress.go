@@ -34,7 +34,7 @@ var churns = []churn{
 	{"A 20 ms record, 100 writes a second", 20 * time.Millisecond, 0, 100},
 }
 
-// progress measures P11.
+// progress measures how long reads take while writers keep invalidating what they read.
 func progress(t testserver.TB, size Size) (findings []Finding) {
 	for _, c := range churns {
 		for _, instances := range []int{4, 16, 50} {
@@ -170,7 +170,7 @@ func (r *churnRun) write(instance, row int) {
 	r.writes = append(r.writes, write)
 }
 
-// stale reports whether the read lacks a write that P1 or P2 says it must have.
+// stale reports whether the read lacks a write whose invalidation had reached its instance.
 func (r *churnRun) stale(read churnRead) bool {
 	return slices.ContainsFunc(r.writes, func(w churnWrite) bool {
 		age := read.start.Sub(w.invalidated)

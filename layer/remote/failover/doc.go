@@ -1,4 +1,4 @@
-// Package failover keeps a backend from undoing deletes that it has acknowledged .
+// Package failover keeps a backend from undoing deletes that it has acknowledged.
 //
 // Redis acknowledges a delete before a replica or a disk has it. A promoted replica, or a server
 // that starts from a snapshot, can therefore bring a generation back, and with it every entry that

@@ -105,7 +105,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.lamina_service }}: The cache was emptied after a failover or a restart"
-          description: "The backend may have lost invalidations. Check the lag of its replicas, and turn persistence off."
+          description: "The cache fills again by itself. If the log says that the backend started from a snapshot, turn persistence off; if it names a replica, check the replicas' lag."
 
       - alert: LaminaBackendFailedOver
         expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="BackendFailedOver"}) == 1

@@ -189,7 +189,7 @@ func (s span) problems(problems []metrics.Problem) []problem {
 			c := s.cause(p.Entity, p.Reason, cmp.Or(p.Part, &s.now().Entities[p.Entity].Meter.Part).Notes(p.Reason))
 			shown.Remedy = c.Remedy
 			if c.Saw() != "" {
-				shown.Text += " It saw " + c.Saw() + "."
+				shown.Text = strings.TrimSuffix(shown.Text, ".") + " (" + c.Saw() + ")."
 			}
 		}
 		if p.SQL != "" {

@@ -44,7 +44,7 @@ func TestReportOfAnEntity(t *testing.T) {
 		item.want("l1_entries", 1)
 		item.want("l1_share", 1)
 		item.wantBetween("reads_plot.series.l1.values.first", 1.1, 1.3)
-		wantText(t, s.html(), "75.0%", "its loader reads a dimension that its key lacks", "It saw the dimension tenant")
+		wantText(t, s.html(), "75.0%", "its loader reads a dimension that its key lacks (the dimension tenant).")
 		wantText(t, s.html("view", "entity", "entity", "item"), "75.0%", "undeclared dimension", "<polygon")
 	})
 }

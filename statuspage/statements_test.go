@@ -84,6 +84,20 @@ func TestTheColumnThatChangesIsNamed(t *testing.T) {
 	}
 }
 
+func TestAnUpdateOfAWholeRowNamesNoColumn(t *testing.T) {
+	s := siteWith(t)
+	tag := rowtag.Rows("users", "id", "31")
+	e := define(s, tagged(func(int) string { return tag }))
+	for range 20 {
+		read(t.Context(), t, e, 1, 1)
+		instance.Of(s.Cache).Metrics.Wrote(metrics.Update{Table: "users", Columns: strings.Fields("name email city zip phone")})
+		noErr(t, s.InvalidateTags(t.Context(), tag))
+	}
+	page := s.html()
+	wantText(t, page, "mostly sets 5 columns at once.")
+	wantNoText(t, page, "email")
+}
+
 func TestAStatementThatDoesNotPayIsInTheBannerWhileItMisses(t *testing.T) {
 	inBubble(t, statuspage.Options{}, func(t *testing.T, s *site) {
 		read(t.Context(), t, define(s, spec{Name: "sql"}), 1, 100)

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -58,6 +59,10 @@ func Rows(tag string, name rowtag.Name) string {
 // isDatabase reports whether a tag stands for a whole database in its present state.
 func isDatabase(tag string) bool { return strings.HasPrefix(tag, "sql//") }
 
+// maxBusyColumns is how many columns a remedy names. An update that sets more is an ORM's, which saves the whole
+// row and says nothing of what has changed.
+const maxBusyColumns = 4
+
 // rowsInvalidation is Invalidation for some or any of a table's rows.
 func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy string) {
 	table := Readable(rows.Table)
@@ -70,6 +75,9 @@ func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy stri
 	}
 	if len(u.Columns) == 0 {
 		return what, remedy
+	}
+	if len(u.Columns) > maxBusyColumns {
+		return fmt.Sprintf("%s, of which this instance mostly sets %d columns at once", what, len(u.Columns)), remedy
 	}
 	what += ", which this instance mostly updates in " + Readable(strings.Join(u.Columns, ", "))
 	var columns []string

@@ -71,7 +71,8 @@ var Conditions = []*Condition{
 		Remedy:  "Raise LocalBytes, or the backend's memory."},
 	{Name: "FailoverDroppedEverything", Severity: "info", For: "0m", ofCache: emptied, lasts: 15 * time.Minute,
 		Summary: "The cache was emptied after a failover or a restart",
-		Remedy:  "The backend may have lost invalidations. Check the lag of its replicas, and turn persistence off."},
+		Remedy: "The cache fills again by itself. If the log says that the backend started from a snapshot, " +
+			"turn persistence off; if it names a replica, check the replicas' lag."},
 	{Name: "BackendFailedOver", Severity: "info", For: "0m", ofCache: failedOver, lasts: 5 * time.Minute,
 		Summary: "The backend failed over",
 		Remedy:  "Recent invalidations were sent again, and no entry was dropped."},

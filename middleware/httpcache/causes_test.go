@@ -109,7 +109,7 @@ func TestStatusPageKeepsOneRoutesTroubleApart(t *testing.T) {
 	}
 	w := httptest.NewRecorder()
 	page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
-	for _, want := range []string{"The route /menu of pages misses on 100%", "It saw the header X-Launch", "hits fair"} {
+	for _, want := range []string{"The route /menu of pages misses on 100%", "(the header X-Launch", "hits fair"} {
 		if !strings.Contains(w.Body.String(), want) {
 			t.Errorf("the overview lacks %q", want)
 		}

@@ -106,6 +106,22 @@ func TestSettingsThatAreReadFromTheText(t *testing.T) {
 	}
 }
 
+func TestStartClearsTheRefusalsBeforeIt(t *testing.T) {
+	var known *catalog.Catalog
+	tracker := New(Config{
+		Log: slog.New(slog.DiscardHandler), Dialect: Postgres, Catalog: func() *catalog.Catalog { return known },
+	})
+	tracker.journal.refused("SELECT a FROM early", "user", notStarted)
+	tracker.journal.refused("VACUUM", "user", noQuery)
+	if n := len(tracker.Statements()); n != 2 {
+		t.Errorf("before Start it lists %d statements, want 2", n)
+	}
+	known = new(catalog.Catalog)
+	if got := tracker.Statements(); len(got) != 1 || got[0].SQL != "VACUUM" {
+		t.Errorf("after Start it lists %v, want only VACUUM", got)
+	}
+}
+
 func TestTheJournalIsBounded(t *testing.T) {
 	var log strings.Builder
 	var j journal

@@ -15,6 +15,7 @@ import (
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"golang.org/x/time/rate"
@@ -62,8 +63,15 @@ func New(cfg Config) *Tracker {
 	return t
 }
 
-// Statements returns what has become of the statements that loads have run.
-func (t *Tracker) Statements() []metrics.Statement { return t.journal.list() }
+// Statements returns what has become of the statements that loads have run. Once the watcher has started,
+// it leaves out those that have only run before that.
+func (t *Tracker) Statements() []metrics.Statement {
+	all := t.journal.list()
+	if t.cfg.Catalog() == nil {
+		return all
+	}
+	return slices.DeleteFunc(all, func(st metrics.Statement) bool { return st.Refusal == notStarted.why })
+}
 
 func (t *Tracker) shapeOf(text string) *shape { return t.shapes.of(text, t.cfg.Dialect.words) }
 

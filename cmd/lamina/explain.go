@@ -110,6 +110,9 @@ func writeExplanation(w io.Writer, r *keyreport.Report) {
 		if e.KeptUntil.After(e.FreshUntil) {
 			line("kept until", momentText(e.KeptUntil))
 		}
+		if e.BySet {
+			line("stored by", "Set, so GetOrLoad does not take it")
+		}
 		line("not for callers with", display.Escape(strings.Join(e.AbsentKeys, ", ")))
 		if e.AlwaysCheck {
 			line("always check", "every read checks its generations")

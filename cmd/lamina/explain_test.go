@@ -14,6 +14,7 @@ import (
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/envelope"
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/testserver"
 	"github.com/lamina/lamina/keyspace"
 )
@@ -130,7 +131,17 @@ func TestExplainOtherStates(t *testing.T) {
 	lamina.explains(lease, "absent")
 	server.Do("SET", "other:lease:primary0", "run stream", "EX", "3600")
 	lamina.explains("other:lease:primary0", "valid", "whether a primary has lost writes")
-	key, err := slow.Key(ctx, 1)
+	_, err := instance.Of(c).Host().BackendIdentity(ctx, "proposal")
+	lamina.must(err)
+	lamina.explains("shop:lease:backend0", "valid", "whether they share a backend")
+
+	drafts := mustDefine(lamina, c, cache.Spec[int, int]{Name: "draft", TTL: time.Hour})
+	lamina.must(drafts.Set(ctx, 1, 7))
+	key, err := drafts.Key(ctx, 1)
+	lamina.must(err)
+	lamina.has(lamina.ok("explain", key), "status valid", "stored by Set")
+
+	key, err = slow.Key(ctx, 1)
 	lamina.must(err)
 	lamina.has(lamina.ok("explain", "--value", key), "status valid", "the record was not found")
 

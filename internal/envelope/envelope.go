@@ -23,6 +23,9 @@ const (
 
 const format = 1
 
+// StoredBySet stands among the AbsentKeys of an entry that Entity.Set stored.
+const StoredBySet = "Set"
+
 // Flags describe an entry.
 type Flags uint8
 

@@ -42,6 +42,7 @@ type Entry struct {
 	PayloadBytes int       `json:"payload_bytes"` // before compression
 	NotFound     bool      `json:"not_found,omitempty"`
 	AlwaysCheck  bool      `json:"always_check,omitempty"`
+	BySet        bool      `json:"by_set,omitempty"`      // Entity.Set stored it, and no loader
 	AbsentKeys   []string  `json:"absent_keys,omitempty"` // context values that its load looked for in vain
 }
 

@@ -187,7 +187,10 @@ func (r *Reader) open(h *Holding, a Address) envelope.Envelope {
 			Written: moment(env.Written), FreshUntil: moment(env.Fresh), KeptUntil: moment(env.Keep),
 			Codec: cmp.Or(codecNames[env.Codec], "other"), PayloadBytes: len(env.Payload),
 			NotFound: env.Flags&envelope.NotFound != 0, AlwaysCheck: env.Flags&envelope.AlwaysCheck != 0,
-			AbsentKeys: env.AbsentKeys,
+			BySet: slices.Contains(env.AbsentKeys, envelope.StoredBySet),
+		}
+		if !h.Entry.BySet {
+			h.Entry.AbsentKeys = env.AbsentKeys
 		}
 		if a.Check != nil && !h.Entry.NotFound {
 			h.refuseFor(a.Check(env.Payload))

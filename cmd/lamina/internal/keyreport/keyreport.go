@@ -77,6 +77,8 @@ func (r *Report) lease(value string) {
 		r.Find(inspect.Valid, "the last load's result could not be stored, so instances load without waiting for each other")
 	case strings.Contains(r.Key, ":lease:primary"):
 		r.Find(inspect.Valid, "this is no lease: instances keep it to find out whether a primary has lost writes")
+	case strings.HasSuffix(r.Key, ":lease:backend0"):
+		r.Find(inspect.Valid, "this is no lease: database watchers keep it to find out whether they share a backend")
 	default:
 		r.Find(inspect.Damaged, "lamina could not have written this value")
 	}

@@ -71,6 +71,16 @@ var portableShapes = []shape{
 	{text: `SELECT x.id, y.v, z.v FROM {A} x {join} {B} y ON y.id = x.p {join} {c} z ON z.id = y.p WHERE {fix x}`},
 	{text: `SELECT x.id, y.v, z.v FROM {a} x {join} ({b} y {join} {c} z ON z.id = y.p) ON y.id = x.p WHERE {fix z}`},
 	{text: `SELECT x.id, y.v, z.v FROM {a} x JOIN {b} y ON y.id = x.p JOIN {q} z ON z.k = y.id WHERE {fix x}`},
+	{text: pair + `{a} x {join} {b} y ON y.id = x.p WHERE x.owner = ?owner AND y.s = ?s`},
+	{text: pair + `{a} x JOIN {b} y ON y.id = x.p WHERE x.owner = ?owner AND y.p = ?id`},
+	{text: `SELECT x.id, y.v, z.v FROM {a} x JOIN {b} y ON y.id = x.p JOIN {q} z ON z.id = x.q
+		WHERE y.id = ?id AND y.owner = ?owner`, on: hasValidKey},
+	{text: `SELECT x.id, z.v, z.k, z.s, z.q, y.n FROM {b} x JOIN {c} z ON z.id = x.p,
+		(SELECT count(*) n FROM {a} WHERE p = 2 AND owner = ?owner) y WHERE x.id = 2`},
+	{text: `SELECT x.id, z.v, z.k, z.s, z.q, y.id FROM {b} x JOIN {c} z ON z.id = x.p
+		LEFT JOIN {a} y ON y.p = 3 AND y.owner = ?owner WHERE x.id = 3`},
+	{text: `SELECT x.id, z.v, z.k, z.s, z.q, y.id FROM {b} x JOIN {c} z ON z.id = x.p, {a} y
+		WHERE y.p = ?id AND y.owner IN (1, 2) AND x.id = ?id`},
 	{text: pair + `(SELECT * FROM {a} ORDER BY v, id LIMIT 4) x JOIN {b} y ON y.id = x.p WHERE y.k = ?k`},
 	{text: pair + `(SELECT id, p, rank() OVER (ORDER BY v) v FROM {a}) x JOIN {b} y ON y.id = x.p WHERE y.k = ?k`},
 	{text: pair + `(SELECT p id, sum(v) v FROM {a} GROUP BY p) x JOIN {b} y ON y.id = x.id WHERE {fix y}`},

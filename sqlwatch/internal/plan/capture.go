@@ -83,14 +83,14 @@ func (c *capture) find(ctx context.Context, st step) (rows, error) {
 	if len(c.args) != len(c.paramTypes) {
 		return nil, nil
 	}
-	for _, choice := range st.choices {
-		found, err := c.resolve(ctx, choice)
+	for _, j := range st.joins {
+		found, err := c.follow(ctx, j)
 		if err != nil || c.tag(st.table, found) {
 			return found, err
 		}
 	}
-	for _, j := range st.joins {
-		found, err := c.follow(ctx, j)
+	for _, choice := range st.choices {
+		found, err := c.resolve(ctx, choice)
 		if err != nil || c.tag(st.table, found) {
 			return found, err
 		}

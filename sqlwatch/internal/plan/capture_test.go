@@ -91,6 +91,8 @@ func testJoinValues(t *testing.T, f *fixture) {
 			"issues.project_id=20 users-inserts", 1},
 		{`SELECT 1 FROM issues i JOIN projects p ON p.id = project_id WHERE i.user_id = $1`, []any{2},
 			"issues.user_id=2 projects.user_id=2", 0},
+		{`SELECT 1 FROM issues i JOIN projects p ON p.id = project_id WHERE i.user_id = $1 AND icon_id = $2`, []any{2, 8},
+			"issues.project_id=20 projects.icon_id=8", 1},
 	})
 }
 

@@ -27,6 +27,16 @@ func (r restriction) column() (name string, ok bool) {
 	return r.matches[0].column, len(r.matches) == 1 && !r.matches[0].null
 }
 
+// single returns the one column that the restriction is about and its one value, if it has no other.
+func (r restriction) single() (column string, v value, ok bool) {
+	column, ok = r.column()
+	values := r.matches[0].values
+	if !ok || len(values) != 1 || values[0].many {
+		return "", value{}, false
+	}
+	return column, values[0], true
+}
+
 // or returns the restriction of rows that pass either.
 func (r restriction) or(other restriction) restriction {
 	matches := slices.Clone(r.matches)

@@ -22,7 +22,7 @@ var droppedSides = map[string][]string{
 func (q *query) findLinks() (links []link) {
 	for n := range q.root.all() {
 		if n.isJoin() {
-			links = append(links, q.joinLinks(n)...)
+			links = slices.Concat(links, q.joinLinks(n), q.impliedLinks(n))
 		}
 	}
 	for _, s := range q.scans {
@@ -81,6 +81,46 @@ func (q *query) joinLinks(join *node) (links []link) {
 		}
 	}
 	return links
+}
+
+// impliedLinks finds the equalities that a plan leaves out of a join, because each side is fixed to the same value.
+// The source must have a row whenever its side of the join has one.
+func (q *query) impliedLinks(join *node) (links []link) {
+	for _, from := range q.scans {
+		fromSide := from.sideOf(join, needsEachInput)
+		if fromSide == "" {
+			continue
+		}
+		for _, to := range q.scans {
+			for _, l := range fixedAlike(from, to) {
+				toSide := to.sideOf(join, func(n *node) bool { return q.keepsRowsApart(n, l.to) })
+				if toSide != fromSide && slices.Contains(droppedSides[join.joinType], toSide) {
+					links = append(links, l)
+				}
+			}
+		}
+	}
+	return links
+}
+
+// needsEachInput reports whether n has no row unless each of its inputs has one.
+func needsEachInput(n *node) bool {
+	return n.joinType == "Inner" || n.kind == "Hash" || n.kind == "Materialize" || n.kind == "Sort"
+}
+
+// fixedAlike returns the pairs of columns that two scans fix to the same single value.
+func fixedAlike(from, to *scan) (pairs []link) {
+	for _, a := range from.fixed {
+		for _, b := range to.fixed {
+			fromColumn, fromValue, fromOK := a.single()
+			toColumn, toValue, toOK := b.single()
+			same := fromValue.sql == toValue.sql && slices.Equal(fromValue.arguments, toValue.arguments)
+			if fromOK && toOK && same {
+				pairs = append(pairs, link{columnRef{from, fromColumn}, columnRef{to, toColumn}})
+			}
+		}
+	}
+	return pairs
 }
 
 // sideOf returns the side of a join that the scan is on, or "" if it is on neither or a node between them fails pass.

@@ -99,6 +99,16 @@ func testJoins(t *testing.T, f *fixture) {
 		`SELECT n FROM projects p LEFT JOIN (SELECT project_id, count(*) n FROM issues GROUP BY 1) c ON project_id = p.id
 			WHERE p.user_id = $1`, "issues by user_id (owner), projects by user_id",
 
+		// A join is taken where it is finer than the owner.
+		`SELECT 1`+issue+`WHERE i.user_id = $1 AND p.icon_id = $2`, "issues by project_id (join), projects by icon_id",
+		`SELECT 1`+issue+`WHERE i.user_id = $1 AND i.id = $2`, "issues by id, projects by user_id (owner)",
+
+		// The plan has no condition for the join to p, since both sides are fixed to $2.
+		`SELECT 1`+issue+`JOIN users u ON u.id = i.user_id WHERE p.user_id = $1 AND p.id = $2`,
+		"issues by project_id, projects by id, users by id (owner)",
+		`SELECT title FROM issues i JOIN users u ON u.id = i.user_id LEFT JOIN projects p ON p.id = $2 AND p.user_id = $1
+			WHERE i.project_id = $2`, "issues by project_id, projects by id, users by id (join)",
+
 		// Rows that match nothing still affect these results.
 		`SELECT title FROM issues i LEFT JOIN projects p ON p.id = i.project_id AND p.user_id = $1`,
 		"issues, projects by user_id",

@@ -11,8 +11,8 @@ import (
 // result depends on the whole table.
 type step struct {
 	table       *table
+	joins       []join        // if there are choices, only those that are finer
 	choices     []restriction // on watched keys
-	joins       []join        // used only if there are no choices
 	skipInserts bool          // of the whole table, only updates and deletes count
 	read        Read
 }
@@ -50,10 +50,12 @@ func (q *query) chooseSteps() []step {
 			return done
 		})
 	}
-	for _, s := range q.scans {
-		if choices := s.table.rank(s.fixed); len(choices) > 0 {
-			place(s, step{choices: choices})
-		}
+	for _, s := range finestFirst(q.scans) {
+		st := step{table: s.table, choices: s.table.rank(s.fixed)}
+		st.joins = slices.DeleteFunc(joinsTo(s, links, placed, steps), func(j join) bool {
+			return !st.isCoarserThan(steps[j.source], j)
+		})
+		place(s, st)
 	}
 	for before := -1; len(steps) > before; {
 		before = len(steps)
@@ -67,6 +69,29 @@ func (q *query) chooseSteps() []step {
 		place(s, step{})
 	}
 	return steps
+}
+
+// finestFirst returns the scans that have a restriction on a watched key, those that pass the fewest rows first.
+func finestFirst(scans []*scan) (restricted []*scan) {
+	shares := make(map[*scan]float64)
+	for _, s := range scans {
+		if choices := s.table.rank(s.fixed); len(choices) > 0 {
+			shares[s] = s.table.share(choices[0])
+			restricted = append(restricted, s)
+		}
+	}
+	slices.SortStableFunc(restricted, func(a, b *scan) int { return cmp.Compare(shares[a], shares[b]) })
+	return restricted
+}
+
+// isCoarserThan reports whether a step's own key takes in so many more rows than a join would, that the join is worth
+// its query. That is so for an owner's entries, if the statement joins them to the feeds of one category: some part of
+// a table's rows has about that part of the rows which refer to them.
+func (s step) isCoarserThan(source step, j join) bool {
+	const times = 2
+	toChildren := source.table.Columns[j.sourceColumn].Unique && !s.table.Columns[j.column].Unique
+	hasThatKey := slices.ContainsFunc(s.choices, func(r restriction) bool { return r.matches[0].column == j.column })
+	return toChildren && !hasThatKey && times*source.table.share(source.choices[0]) <= s.table.share(s.choices[0])
 }
 
 // joinsTo returns the ways to reach a watched key of s from the steps so far, those that are likely to find the
@@ -120,15 +145,15 @@ func onlyByForeignKey(links []link) map[*scan]*scan {
 func (s step) describe(columns []string) Read {
 	r := Read{Table: s.table.Label, Columns: columns}
 	switch {
+	case len(s.joins) > 0:
+		r.Via = ViaJoin
+		r.Key = []string{s.joins[0].column}
 	case len(s.choices) > 0:
 		r.Via = s.choices[0].via
 		for _, m := range s.choices[0].matches {
 			r.Key = append(r.Key, m.column)
 		}
 		slices.Sort(r.Key)
-	case len(s.joins) > 0:
-		r.Via = ViaJoin
-		r.Key = []string{s.joins[0].column}
 	case s.skipInserts:
 		r.Via = ViaForeignKey
 	}

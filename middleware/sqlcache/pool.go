@@ -99,9 +99,6 @@ func (p *pool) take(ctx context.Context) (*loan, error) {
 	return l, nil
 }
 
-// askPatience bounds asking a connection that is given back whether it has been altered.
-const askPatience = 5 * time.Second
-
 // giveBack reports whether the connection is as it was opened.
 func (p *pool) giveBack(l *loan) (unaltered bool) {
 	if l.broken {
@@ -109,11 +106,9 @@ func (p *pool) giveBack(l *loan) (unaltered bool) {
 		return false
 	}
 	defer l.lent.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), askPatience)
-	defer cancel()
-	baseline, unaltered := l.Baseline(ctx)
+	baseline, unaltered := l.Baseline(context.Background())
 	if known := p.baseline.Load(); unaltered && (known == nil || *known != baseline) {
-		p.baseline.Store(&baseline)
+		p.baseline.Store(new(baseline))
 	}
 	if unaltered && !p.anyAltered.Load() {
 		return true

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql/driver"
-	"encoding/binary"
 	"errors"
 	"time"
 
@@ -54,8 +53,8 @@ func (r *read) answer(ctx context.Context) (driver.Rows, error) {
 	ctx = instance.RunningLoad(ctx).Enter(ctx)
 	var f *fill
 	found, err := h.table.Serve(ctx, id, nil, func() (request, bool) {
-		seen := h.statements.seen.Put(binary.LittleEndian.Uint64(id[:]), 0)
-		if !r.statement.budget.Allow(seen) {
+		allowed, seen := h.statements.allow(r.statement, id)
+		if !allowed {
 			return request{}, false
 		}
 		f = &fill{read: *r, seen: seen, start: time.Now()}

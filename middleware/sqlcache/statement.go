@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"database/sql/driver"
+	"encoding/binary"
 	"hash/maphash"
 	"regexp"
 	"strings"
@@ -78,7 +79,7 @@ type statements struct {
 	byText sync.Map
 	admit  *rate.Limiter
 	seed   maphash.Seed
-	seen   local.RecentKeys // the texts and the ids that have been asked for lately
+	seen   local.RecentKeys // the texts that have been asked for lately, and how often each id has
 
 	mu    sync.Mutex // for adding to byText, and guards count
 	count int
@@ -129,6 +130,18 @@ func (s *statements) add(st *statement) *statement {
 		s.count++
 	}
 	return known.(*statement)
+}
+
+// allow counts a miss of an id. It reports whether that may go on to the cache, and whether the id had been seen.
+func (s *statements) allow(st *statement, id id) (allowed, seen bool) {
+	hash := binary.LittleEndian.Uint64(id[:])
+	sightings, seen := s.seen.Get(hash)
+	allowed = st.budget.Allow(int(sightings))
+	if allowed && seen {
+		sightings = budget.Often // its hits will not be counted here
+	}
+	s.seen.Put(hash, min(sightings+1, budget.Often))
+	return allowed, seen
 }
 
 // list describes the statements for the status page.

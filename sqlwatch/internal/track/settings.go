@@ -156,6 +156,9 @@ func (s *Session) notOwned(names []string) string {
 func (s *Session) key() string {
 	key := s.digest
 	owned := s.owned()
+	if owned == nil {
+		return key
+	}
 	for _, name := range resultSettings {
 		if value, ok := owned[name]; ok {
 			key += fmt.Sprintf(" %s=%q", name, value)
@@ -175,13 +178,16 @@ func (s *Session) readsCommitted() bool {
 }
 
 // Baseline returns a digest of the connection's database, role and settings. ok is false unless those are as when
-// it was opened, and no transaction is open. It may ask the database.
+// it was opened, and no transaction is open. It may ask the database, for a few seconds at most.
 func (s *Session) Baseline(ctx context.Context) (digest string, ok bool) {
 	if s.tx != nil || s.maybeTx || s.unended > 0 {
 		return "", false
 	}
-	if !s.asOpened() && s.settle(ctx, instance.RunningLoad(ctx)) != nil {
-		return "", false
+	if s.asOpened() {
+		return s.digest, s.own == nil
 	}
-	return s.digest, s.asOpened() && s.own == nil
+	ctx, cancel := context.WithTimeout(ctx, askPatience)
+	defer cancel()
+	err := s.settle(ctx, instance.RunningLoad(ctx))
+	return s.digest, err == nil && s.asOpened() && s.own == nil
 }

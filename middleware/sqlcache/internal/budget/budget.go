@@ -4,8 +4,9 @@
 // A query that goes straight to the database pays in a few hundredths of its time, so that an account that is empty
 // affords another try now and then, and what a statement can lose is bounded by that share.
 //
-// Arguments that have not been seen before have an account of their own, which hits pay little into. So when most
-// never come back, only those that do are stored.
+// Arguments that have not been seen before have an account of their own, which only hits pay into, and little. So when most
+// never come back, only those that do are stored. And the less an account holds, the more often arguments must have
+// come, so that the last fills go to those which are the likeliest to be hit.
 package budget
 
 import (
@@ -19,10 +20,17 @@ const (
 
 	hitShare    = 0.8  // of what a hit saves, for arguments that have been seen
 	newHitShare = 0.05 // and for those that have not
-	tryShare    = 0.02 // of a query that was not stored, for each of the two
+	tryShare    = 0.02 // of a query that was not stored, for arguments that have been seen
+
+	// Arguments that have been seen must have come once more for each so many fills that their account is short of
+	// firstFills.
+	fillsPerSighting = 24
 
 	memory = 32 // about how many of the latest fills the mean times are of
 )
+
+// Often is a number of sightings that is always enough.
+const Often = firstFills/fillsPerSighting + 1
 
 // A Budget is one statement's. The zero value is ready for use, and safe for concurrent use.
 type Budget struct {
@@ -36,16 +44,18 @@ type Budget struct {
 	turnedAway      float64 // the share of the latest reads that Allow refused
 }
 
-// Allow reports whether a read that the local tier cannot answer may go on to the cache.
-func (b *Budget) Allow(seen bool) bool {
+// Allow reports whether a read that the local tier cannot answer may go on to the cache. Its arguments have
+// been seen so many times before.
+func (b *Budget) Allow(sightings int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if *b.account(seen) > -firstFills {
+	short := -*b.account(sightings > 0)
+	if short < firstFills && (sightings == 0 || float64(sightings) > short/fillsPerSighting) {
 		b.note(0)
 		return true
 	}
 	b.note(1)
-	b.earn(tryShare*b.query, tryShare*b.query)
+	b.earn(tryShare*b.query, 0)
 	return false
 }
 

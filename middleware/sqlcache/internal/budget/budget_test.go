@@ -12,12 +12,16 @@ const query, overhead = time.Millisecond, 2 * time.Millisecond
 func run(b *Budget, reads int, seen bool, hit func(read int) bool) float64 {
 	var took time.Duration
 	stored := false
+	sightings := 0
+	if seen {
+		sightings = Often
+	}
 	for read := range reads {
 		stored = stored && hit(read)
 		switch {
 		case stored:
 			b.Hit(0)
-		case b.Allow(seen):
+		case b.Allow(sightings):
 			b.Filled(seen, query, overhead)
 			took += query + overhead
 			stored = true
@@ -46,5 +50,15 @@ func TestAStatementThatComesToPayIsCachedAgain(t *testing.T) {
 	run(&b, 10_000, true, func(int) bool { return false })
 	if cost := run(&b, 10_000, true, func(read int) bool { return read%10 > 0 }); cost > 0.35 || b.Verdict() != "" {
 		t.Errorf("it costs %.3f of no cache, and the verdict is %q; want about 0.3", cost, b.Verdict())
+	}
+}
+
+func TestTheLastFillsGoToArgumentsThatComeOften(t *testing.T) {
+	var b Budget
+	for b.Allow(1) {
+		b.Filled(true, query, overhead)
+	}
+	if b.fills > firstFills/2 || !b.Allow(Often) {
+		t.Errorf("arguments that came twice got %d fills, or left none for those that come often", b.fills)
 	}
 }

@@ -50,7 +50,7 @@ var weakenings = []weakening{
 	{"HiddenColumns", "seen NOT IN", "scans.go", `s.opaque || q.defs.hides`, `s.opaque`},
 	{"HiddenCalls", "_sum()", "functions.go", ` || d.hides && !def.Sets`, ``},
 	{"Functions", "_sum()", "functions.go", `def.Volatility == "i":`, `def.Volatility != "v":`},
-	{"Pruning", "FROM {a} WHERE id = ?id", "prepare.go", `('enable_partition_pruning', 'off')`, `('enable_partition_pruning', 'on')`},
+	{"Pruning", "FROM {a} WHERE id = ?id", "prepare.sql", `('enable_partition_pruning', 'off')`, `('enable_partition_pruning', 'on')`},
 	{"Busy", "seen", "prepare.go", `r.refuseBusy(s.table.Label, column)`, ``},
 	{"SystemColumns", "xmin", "prepare.go", `range systemColumns`, `range systemColumns[:0]`},
 	{"SubqueryResults", "WHERE v <> ?id", "conditions.go", `q.results["$"+t.Text]; t.Kind != sqltext.Param || isResult {`,

@@ -41,7 +41,10 @@ func (tr traffic) requests(tenants int) func() string {
 		z := rand.NewZipf(random, 1.2, 1, uint64(n-1))
 		return func() int { return int(z.Uint64()) }
 	}
-	users, anyUser, anyProject, anyTask := shuffled(tenants*usersEach), skewed(tenants*usersEach), skewed(projectsEach), skewed(tasksEach)
+	users := shuffled(tenants * usersEach)
+	anyUser := skewed(tenants * usersEach)
+	anyProject := skewed(projectsEach)
+	anyTask := skewed(tasksEach)
 	return func() string {
 		mu.Lock()
 		defer mu.Unlock()

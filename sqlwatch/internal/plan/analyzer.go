@@ -3,12 +3,20 @@ package plan
 import (
 	"container/list"
 	"context"
+	"embed"
 	"sync"
 	"time"
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
+
+//go:embed *.sql
+var files embed.FS
+
+// sqlNamed returns a statement of those files.
+var sqlNamed = dialect.NewTemplates(files, dialect.QuoteText).Bind(nil)
 
 const (
 	maxStatementBytes = 1 << 20  // a longer statement is not analysed

@@ -2,15 +2,11 @@ package plan
 
 import (
 	"context"
-	_ "embed"
 	"maps"
 	"slices"
 
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
-
-//go:embed definitions.sql
-var definitionsQuery string
 
 // definitions are what lies behind a plan. A plan does not show views, collations or inlined functions, and
 // leaves out some expressions. Those are found by name, which may find too much but never too little.
@@ -75,7 +71,7 @@ func readDefinitions(ctx context.Context, conn Conn, statement sqltext.Tokens, g
 		n := namesIn(slices.Concat(d.shown, d.written)...)
 		given := map[string][]string{"Words": n.words.list(), "Calls": n.calls.list(), "Operators": n.operators.list()}
 		d.Found = nil
-		if err := queryJSON(ctx, conn, definitionsQuery, given, d); err != nil {
+		if err := queryJSON(ctx, conn, sqlNamed("definitions"), given, d); err != nil {
 			return nil, err
 		}
 		more = false

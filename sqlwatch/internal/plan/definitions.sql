@@ -1,3 +1,4 @@
+-- name: definitions
 -- Whatever some names could stand for, given as JSON: on the search path, or in a schema that is among the words.
 WITH given AS MATERIALIZED (
   SELECT ARRAY(SELECT pg_catalog.json_array_elements_text(j -> 'Words'))::name[] AS words,
@@ -57,4 +58,4 @@ SELECT pg_catalog.json_build_object(
       OR t.oid = ANY ('{int2,int4,int8,text,varchar,bool,uuid,bytea}'::regtype[]::oid[]))),
   'UTF8', pg_catalog.current_setting('client_encoding') = 'UTF8',
   'PlainLower', pg_catalog.lower('ABCDEFGHIJKLMNOPQRSTUVWXYZ') = 'abcdefghijklmnopqrstuvwxyz'
-)::text
+)::text;

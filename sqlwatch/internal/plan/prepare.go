@@ -13,24 +13,6 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
-// planSettings make a plan that holds for any arguments, in which each scan has all its conditions in one
-// filter and every partition appears. The first three columns are facts about the session.
-const planSettings = `SELECT pg_catalog.current_setting('standard_conforming_strings'),
-	pg_catalog.current_setting('server_version_num'),
-	CASE pg_catalog.current_setting('transaction_isolation') WHEN 'read committed' THEN '0'
-		ELSE extract(epoch FROM pg_catalog.clock_timestamp() - pg_catalog.now())::text END,
-	pg_catalog.count(pg_catalog.set_config(name, setting, true))::text
-FROM (VALUES ('plan_cache_mode', 'force_generic_plan'), ('enable_partition_pruning', 'off'),
-	('constraint_exclusion', 'off'), ('enable_partitionwise_join', 'off'), ('enable_partitionwise_aggregate', 'off'),
-	('enable_seqscan', 'on'), ('enable_indexscan', 'off'), ('enable_indexonlyscan', 'off'),
-	('enable_bitmapscan', 'off'), ('enable_tidscan', 'off'), ('enable_hashjoin', 'on'), ('enable_mergejoin', 'off'),
-	('enable_nestloop', 'off'), ('max_parallel_workers_per_gather', '0'), ('jit', 'off'), ('bytea_output', 'hex'),
-	('quote_all_identifiers', 'off')) AS settings (name, setting)`
-
-const paramTypesQuery = `SELECT pg_catalog.format_type(t, -1)
-FROM pg_catalog.pg_prepared_statements, pg_catalog.unnest(parameter_types) WITH ORDINALITY AS p (t, n)
-WHERE name = $1 ORDER BY n`
-
 const (
 	// paramShift is added to the number of each parameter. Before PostgreSQL 17, a plan numbers the results of its
 	// subqueries from $0, and they could not be told from arguments.
@@ -104,7 +86,7 @@ func (r *request) fail(cause error) {
 // explain prepares the statement under a name, and returns its plan.
 func (r *request) explain(ctx context.Context, name string, undo *string) (g generic, err error) {
 	conn := r.session.Conn
-	facts, err := conn.Query(ctx, planSettings)
+	facts, err := conn.Query(ctx, sqlNamed("plan settings"))
 	if err != nil {
 		return g, err
 	}
@@ -149,7 +131,7 @@ func (r *request) explain(ctx context.Context, name string, undo *string) (g gen
 	if params == 0 {
 		return g, nil
 	}
-	types, err := conn.Query(ctx, paramTypesQuery, name)
+	types, err := conn.Query(ctx, sqlNamed("parameter types"), name)
 	for _, row := range types[min(paramShift, len(types)):] {
 		g.paramTypes = append(g.paramTypes, row[0])
 	}

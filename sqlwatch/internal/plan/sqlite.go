@@ -9,17 +9,6 @@ import (
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
-const (
-	sqliteObjectsQuery = `SELECT type, name, tbl_name, CAST(rootpage AS TEXT), coalesce(sql, '')
-		FROM main.sqlite_master WHERE type <> 'trigger'`
-	sqliteTemporaryQuery = `SELECT name FROM temp.sqlite_master WHERE type IN ('table', 'view')`
-	sqliteColumnsQuery   = `SELECT name, CAST(hidden AS TEXT) FROM pragma_table_xinfo(?, 'main')`
-
-	// 2048 is SQLITE_DETERMINISTIC.
-	sqliteFunctionsQuery = `SELECT lower(name), CAST(min(builtin) AS TEXT), CAST(min(flags & 2048 > 0) AS TEXT)
-		FROM pragma_function_list GROUP BY lower(name)`
-)
-
 // The columns of EXPLAIN.
 const (
 	opcodeColumn   = 1
@@ -103,7 +92,7 @@ func (r *request) readProgram(ctx context.Context) error {
 	if err := r.judgeSQLiteFunctions(ctx, functions, written); err != nil {
 		return err
 	}
-	temporary, err := r.session.Conn.Query(ctx, sqliteTemporaryQuery)
+	temporary, err := r.session.Conn.Query(ctx, sqlNamed("sqlite temporary tables"))
 	if err != nil {
 		return err
 	}
@@ -123,7 +112,7 @@ func (r *request) readProgram(ctx context.Context) error {
 
 func readSQLiteSchema(ctx context.Context, conn Conn) (sqliteSchema, error) {
 	s := sqliteSchema{make(map[string]string), make(map[string]string), make(set)}
-	objects, err := conn.Query(ctx, sqliteObjectsQuery)
+	objects, err := conn.Query(ctx, sqlNamed("sqlite objects"))
 	for _, row := range objects {
 		kind, name, table, page, sql := row[0], row[1], row[2], row[3], row[4]
 		switch {
@@ -188,7 +177,7 @@ func (r *request) judgeSQLiteFunctions(ctx context.Context, called set, written 
 	if len(called) == 0 {
 		return nil
 	}
-	all, err := r.session.Conn.Query(ctx, sqliteFunctionsQuery)
+	all, err := r.session.Conn.Query(ctx, sqlNamed("sqlite functions"))
 	for _, row := range all {
 		name := row[0]
 		builtin := row[1] == "1"
@@ -271,7 +260,7 @@ func (r *request) addSQLiteTable(ctx context.Context, name string, written []sql
 	if r.Refusal != "" {
 		return nil
 	}
-	columns, err := r.session.Conn.Query(ctx, sqliteColumnsQuery, name)
+	columns, err := r.session.Conn.Query(ctx, sqlNamed("sqlite columns"), name)
 	words := foldedWords(written)
 	all := slices.ContainsFunc(written, readsUnnamedColumns) || slices.ContainsFunc(columns, func(c []string) bool {
 		generated := c[1] != "0"

@@ -2,23 +2,20 @@ package plan
 
 import (
 	"context"
-	_ "embed"
 	"slices"
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 )
 
-//go:embed tables.sql
-var tablesQuery string
-
 // A table is what the watcher and the database say of one table.
 type table struct {
 	*catalog.Table // nil if it is not watched
 	name           catalog.Name
-	shape
+	layout
 }
 
-type shape struct {
+// A layout is what the database says of a table.
+type layout struct {
 	RowSecurity bool
 	Columns     map[string]column
 	Distinct    map[string]float64 // how many different values a column has, where there are statistics
@@ -78,15 +75,15 @@ func readTables(ctx context.Context, conn Conn, c *catalog.Catalog, root *node) 
 	}
 	var found []struct {
 		Scanned, Root catalog.Name
-		shape
+		layout
 	}
-	if err := queryJSON(ctx, conn, tablesQuery, scanned, &found); err != nil {
+	if err := queryJSON(ctx, conn, sqlNamed("tables"), scanned, &found); err != nil {
 		return nil, err
 	}
 	tables := make(map[catalog.Name]*table)
 	for _, f := range found {
 		if tables[f.Root] == nil {
-			tables[f.Root] = &table{Table: c.Tables[f.Root], name: f.Root, shape: f.shape}
+			tables[f.Root] = &table{Table: c.Tables[f.Root], name: f.Root, layout: f.layout}
 		}
 		tables[f.Scanned] = tables[f.Root]
 	}

@@ -1,3 +1,4 @@
+-- name: tables
 -- The relations that a plan scans, given as JSON. A partition is described by its root. Temporary ones are left out.
 SELECT coalesce(pg_catalog.json_agg(pg_catalog.json_build_object(
   'Scanned', scanned,
@@ -41,4 +42,4 @@ JOIN pg_catalog.pg_namespace n ON n.nspname = (scanned ->> 'Schema')::name
 JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = (scanned ->> 'Table')::name
 JOIN pg_catalog.pg_class r ON r.oid = coalesce(pg_catalog.pg_partition_root(c.oid), c.oid)
 JOIN pg_catalog.pg_namespace rn ON rn.oid = r.relnamespace
-WHERE c.relpersistence <> 't'
+WHERE c.relpersistence <> 't';

@@ -2,9 +2,11 @@ package track
 
 import (
 	"context"
+	"embed"
 	"strings"
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 	"github.com/lamina/lamina/sqlwatch/internal/postgres"
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
@@ -12,12 +14,8 @@ import (
 
 // A Dialect is what following a connection needs to know of its database.
 type Dialect struct {
-	// settings gives a name and a value for all that a connection can change, and that can change a result.
-	settings string
-	// server gives rows of that form named databaseRow and standbyRow.
-	server string
-	// words says how its text is split.
-	words sqltext.Dialect
+	name  string          // starts the names of its statements
+	words sqltext.Dialect // how its text is split
 
 	inTransaction func(context.Context, plan.Conn) (bool, error)
 	newAnalyzer   func(func() *catalog.Catalog) *plan.Analyzer
@@ -40,36 +38,20 @@ var resultSettings = []string{
 	"gin_fuzzy_search_limit",
 }
 
-// Postgres is the dialect of PostgreSQL. A setting with a dot in its name is an extension's.
-var Postgres = &Dialect{
-	words:         sqltext.Postgres,
-	newAnalyzer:   plan.NewPostgres,
-	inTransaction: postgresInTransaction,
-	settings: `
-SELECT pg_catalog.lower(name), setting FROM pg_catalog.pg_settings
-WHERE pg_catalog.lower(name) IN ('` + strings.Join(resultSettings, "', '") + `')
-   OR name LIKE '%.%' AND source IN ('session', 'client', 'user', 'database', 'database user')
-UNION ALL SELECT 'role', current_user::text
-UNION ALL SELECT 'session_authorization', session_user::text
-UNION ALL SELECT 'temporary tables', (pg_catalog.pg_my_temp_schema() <> 0 AND EXISTS (
-  SELECT FROM pg_catalog.pg_class WHERE relnamespace = pg_catalog.pg_my_temp_schema()))::text`,
-	server: `
-SELECT '` + databaseRow + `', (` + postgres.DatabaseQuery + `)
-UNION ALL SELECT '` + standbyRow + `', (` + postgres.ServerQuery + `) WHERE pg_catalog.pg_is_in_recovery()`,
-}
+//go:embed session.sql
+var files embed.FS
 
-// SQLite is the dialect of SQLite.
-var SQLite = &Dialect{
-	settings: `
-SELECT 'temporary tables', CAST(count(*) AS TEXT) FROM temp.sqlite_master
-UNION ALL SELECT 'database ' || name, ':' || file FROM pragma_database_list WHERE name NOT IN ('main', 'temp')
-UNION ALL SELECT 'case_sensitive_like', CAST('a' LIKE 'A' AS TEXT)
-UNION ALL SELECT 'read_uncommitted', CAST(read_uncommitted AS TEXT) FROM pragma_read_uncommitted`,
-	server:        `SELECT '` + databaseRow + `', file FROM pragma_database_list WHERE name = 'main'`,
-	words:         sqltext.SQLite,
-	newAnalyzer:   plan.NewSQLite,
-	inTransaction: sqliteInTransaction,
-}
+// sqlNamed returns a statement of that file.
+var sqlNamed = dialect.NewTemplates(files, dialect.QuoteText).Bind(struct {
+	ResultSettings                                      []string
+	DatabaseRow, StandbyRow, DatabaseQuery, ServerQuery string
+}{resultSettings, databaseRow, standbyRow, postgres.DatabaseQuery, postgres.ServerQuery})
+
+// The dialects.
+var (
+	Postgres = &Dialect{"postgres", sqltext.Postgres, postgresInTransaction, plan.NewPostgres}
+	SQLite   = &Dialect{"sqlite", sqltext.SQLite, sqliteInTransaction, plan.NewSQLite}
+)
 
 // postgresInTransaction makes a setting that lasts until the transaction's end, and looks whether it is still there.
 // Unlike a query, that takes no snapshot. In a transaction that has failed, it fails too.

@@ -36,9 +36,9 @@ type setting struct {
 	local       bool // until the end of the transaction
 }
 
-// ask returns the connection's settings that can change a result.
-func (s *Session) ask(ctx context.Context, query string) (map[string]string, error) {
-	rows, err := s.conn.Query(ctx, query)
+// ask returns the names and values that one of the dialect's statements gives.
+func (s *Session) ask(ctx context.Context, statement string) (map[string]string, error) {
+	rows, err := s.conn.Query(ctx, sqlNamed(s.t.cfg.Dialect.name+" "+statement))
 	values := make(map[string]string, len(rows))
 	for _, row := range rows {
 		values[row[0]] = row[1]
@@ -47,7 +47,7 @@ func (s *Session) ask(ctx context.Context, query string) (map[string]string, err
 }
 
 func (s *Session) readBaseline(ctx context.Context) {
-	s.baseline, s.unknown = s.ask(ctx, s.t.cfg.Dialect.settings+" UNION ALL "+s.t.cfg.Dialect.server)
+	s.baseline, s.unknown = s.ask(ctx, "baseline")
 	s.database = s.baseline[databaseRow]
 	s.standby = s.baseline[standbyRow]
 	delete(s.baseline, standbyRow)
@@ -62,7 +62,7 @@ func (s *Session) settle(ctx context.Context, load *instance.Run) error {
 	if !s.unsettled || s.unknown != nil {
 		return nil
 	}
-	now, err := s.ask(ctx, s.t.cfg.Dialect.settings)
+	now, err := s.ask(ctx, "settings")
 	if err != nil {
 		return err
 	}

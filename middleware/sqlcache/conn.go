@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
+	"log/slog"
+	"time"
 )
 
 // A conn is what database/sql takes for a connection. It borrows a real one only when it has to
@@ -37,6 +39,29 @@ func (c *conn) giveBack() {
 	c.loan = nil
 }
 
+// startPatience is how long a program may take over its migrations before it starts the watcher.
+const startPatience = time.Minute
+
+// watcherHasStarted tells a program's queries from its migrations, which are neither counted nor remembered.
+func (c *conn) watcherHasStarted(ctx context.Context) (bool, error) {
+	if c.h.started.Load() {
+		return true, nil
+	}
+	if err := c.borrow(ctx); err != nil {
+		return false, err
+	}
+	if c.loan.Started() {
+		c.h.started.Store(true)
+		c.giveBack()
+		return true, nil
+	}
+	if time.Since(c.h.opened) > startPatience {
+		c.h.table.LogOnce(slog.LevelWarn, "sqlcache: nothing is cached, since the watcher has not started",
+			"remedy", "Call its Start, after WatchAll and Install.")
+	}
+	return false, nil
+}
+
 // onLoan runs f on a real connection. If that turns out to be dead, database/sql decides whether to try again.
 func onLoan[T any](ctx context.Context, c *conn, f func(*loan) (T, error)) (result T, err error) {
 	if err := c.borrow(ctx); err != nil {
@@ -62,7 +87,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 // exec runs a statement, which is prepared if s is not nil.
 func (c *conn) exec(ctx context.Context, s *stmt, query string, args []driver.NamedValue) (driver.Result, error) {
 	return onLoan(ctx, c, func(l *loan) (driver.Result, error) {
-		args, err := l.convert(args)
+		args, err := l.Convert(args)
 		if err != nil {
 			return nil, err
 		}

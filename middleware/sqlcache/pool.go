@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -20,9 +19,12 @@ type trackedConn interface {
 	driver.QueryerContext
 	driver.ConnPrepareContext
 	driver.ConnBeginTx
-	driver.NamedValueChecker
 	driver.Pinger
 
+	// Convert does to arguments what database/sql would have done for the driver.
+	Convert([]driver.NamedValue) ([]driver.NamedValue, error)
+	// Started reports whether its watcher has.
+	Started() bool
 	// Baseline returns a digest of the database, the role and the settings that change results. ok is false if
 	// those have changed since the connection was opened, or a transaction is open.
 	Baseline(context.Context) (digest string, ok bool)
@@ -119,26 +121,4 @@ func (p *pool) giveBack(l *loan) (unaltered bool) {
 	maps.DeleteFunc(p.altered, func(c trackedConn, altered bool) bool { return !altered || c.Closed() })
 	p.anyAltered.Store(len(p.altered) > 0)
 	return unaltered
-}
-
-// convert does to a query's arguments what database/sql would have done for the driver.
-func (l *loan) convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
-	converted := make([]driver.NamedValue, 0, len(args))
-	for _, arg := range args {
-		arg.Ordinal = len(converted) + 1
-		err := l.CheckNamedValue(&arg)
-		if errors.Is(err, driver.ErrSkip) {
-			arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
-		}
-		switch {
-		case err == nil:
-			converted = append(converted, arg)
-		case errors.Is(err, driver.ErrRemoveArgument):
-		case arg.Name != "":
-			return nil, fmt.Errorf("sql: converting argument with name %q type: %w", arg.Name, err)
-		default:
-			return nil, fmt.Errorf("sql: converting argument $%d type: %w", arg.Ordinal, err)
-		}
-	}
-	return converted, nil
 }

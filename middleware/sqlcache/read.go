@@ -26,28 +26,49 @@ type read struct {
 	baseline  string     // of the connections that its id is for
 }
 
+// Why a read goes to the database, though its statement may be cached.
+var (
+	alteredConnection = metrics.Note{
+		Reason: metrics.UnsafeStatement, Saw: "a connection that was put back with a changed setting or an open transaction",
+		Remedy: "Make settings on connecting, or with SET LOCAL in a transaction.",
+	}
+	unknownArgument = metrics.Note{
+		Reason: metrics.UnsafeStatement, Saw: "an argument of a type that cannot be part of a key",
+		Remedy: "Pass a plain value, or a driver.Valuer.",
+	}
+)
+
 // answer tells a read from top to bottom.
 func (r *read) answer(ctx context.Context) (driver.Rows, error) {
 	h := r.conn.h
 	if r.conn.loan != nil { // it is in a transaction, or its caller keeps a connection for some reason
 		return r.send(ctx)
 	}
-	r.statement = h.statements.find(r.text)
+	started, err := r.conn.watcherHasStarted(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if started {
+		r.statement = h.statements.find(r.text)
+	}
 	switch {
 	case r.statement == nil:
 		return r.send(ctx)
 	case h.table.Mode() == instance.ModeOff:
-		return r.bypass(ctx, metrics.ModeOff)
+		return r.bypass(ctx, metrics.Note{Reason: metrics.ModeOff})
 	case r.statement.refused():
-		return r.bypass(ctx, metrics.UnsafeStatement)
+		return r.bypass(ctx, metrics.Note{Reason: metrics.UnsafeStatement})
 	}
 	unaltered, err := r.findBaseline(ctx)
 	if err != nil {
 		return nil, err
 	}
+	if !unaltered {
+		return r.bypass(ctx, alteredConnection)
+	}
 	id, ok := idOf(r.statement, r.baseline, r.args)
-	if !unaltered || !ok {
-		return r.bypass(ctx, metrics.UnsafeStatement)
+	if !ok {
+		return r.bypass(ctx, unknownArgument)
 	}
 
 	ctx = instance.RunningLoad(ctx).Enter(ctx)
@@ -68,7 +89,7 @@ func (r *read) answer(ctx context.Context) (driver.Rows, error) {
 	case f != nil:
 		return f.end(ctx, found, err)
 	case found.Outcome == engine.Missed:
-		return r.bypass(ctx, metrics.DoesNotPay)
+		return r.bypass(ctx, metrics.Note{Reason: metrics.DoesNotPay})
 	}
 	r.statement.part.Read(metrics.Local)
 	r.statement.budget.Hit(0)
@@ -93,16 +114,16 @@ func (r *read) findBaseline(ctx context.Context) (unaltered bool, err error) {
 }
 
 // bypass is send for a statement that has figures.
-func (r *read) bypass(ctx context.Context, why metrics.Reason) (driver.Rows, error) {
-	r.conn.h.table.CountBypassed(1, metrics.Note{Reason: why})
-	r.statement.part.Bypassed(1, metrics.Note{Reason: why})
+func (r *read) bypass(ctx context.Context, why metrics.Note) (driver.Rows, error) {
+	r.conn.h.table.CountBypassed(1, why)
+	r.statement.part.Bypassed(1, why)
 	return r.send(ctx)
 }
 
 // send leaves the query to the database.
 func (r *read) send(ctx context.Context) (driver.Rows, error) {
 	return onLoan(ctx, r.conn, func(l *loan) (driver.Rows, error) {
-		args, err := l.convert(r.args)
+		args, err := l.Convert(r.args)
 		if err != nil {
 			return nil, err
 		}
@@ -118,7 +139,8 @@ func (r *read) send(ctx context.Context) (driver.Rows, error) {
 
 // end answers a read that the local tier alone could not, from what the cache has found.
 func (f *fill) end(ctx context.Context, found engine.Result[result.Result], err error) (driver.Rows, error) {
-	st, took := f.statement, time.Since(f.start)
+	st := f.statement
+	took := time.Since(f.start)
 	switch {
 	case f.bypassed:
 	case f.shadowed:
@@ -200,7 +222,7 @@ func (f *fill) load(ctx context.Context, _ id, load *engine.Load[result.Result])
 
 // record runs the query, if its result may be stored. If the recording stops early, it leaves f.rows to go on.
 func (f *fill) record(ctx context.Context, l *loan) (recorded result.Result, err error) {
-	args, err := l.convert(f.args)
+	args, err := l.Convert(f.args)
 	if err != nil {
 		return "", err
 	}

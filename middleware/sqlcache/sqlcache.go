@@ -16,6 +16,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/cache"
@@ -78,7 +79,9 @@ type handle struct {
 	settings   settingsLink
 	statements statements
 	open       openStatements
-	unlist     func() // takes the statements off the status page
+	opened     time.Time
+	started    atomic.Bool // the watcher is known to have
+	unlist     func()      // takes the statements off the status page
 }
 
 func newHandle(c *cache.Cache, w *sqlwatch.Watcher, o Options) (*handle, error) {
@@ -92,7 +95,8 @@ func newHandle(c *cache.Cache, w *sqlwatch.Watcher, o Options) (*handle, error) 
 	case o.MaxResultBytes < 0:
 		return nil, fmt.Errorf("field MaxResultBytes is %d; it may not be negative", o.MaxResultBytes)
 	}
-	core, db := instance.Of(c), cmp.Or(o.DB, w.DB())
+	core := instance.Of(c)
+	db := cmp.Or(o.DB, w.DB())
 	table, err := engine.Define(core, engine.Definition[id, result.Result]{
 		Coder: coder{fmt.Sprintf("%T", db.Driver())},
 		Policy: instance.Policy{
@@ -105,6 +109,7 @@ func newHandle(c *cache.Cache, w *sqlwatch.Watcher, o Options) (*handle, error) 
 		return nil, err
 	}
 	h := &handle{table: table, maxBytes: min(cmp.Or(o.MaxResultBytes, core.MaxValueBytes), core.MaxValueBytes)}
+	h.opened = time.Now()
 	h.pool.db = db
 	h.pool.altered = make(map[trackedConn]bool)
 	h.open.byText = make(map[string]openStatement)

@@ -40,11 +40,12 @@ type statement struct {
 	part   metrics.Part
 	budget budget.Budget
 
-	used    atomic.Bool               // since the last search for one to forget
-	verdict atomic.Pointer[judgement] // nil until it has been run here
+	used    atomic.Bool             // since the last search for one to forget
+	verdict atomic.Pointer[verdict] // nil until it has been run here
 }
 
-type judgement struct {
+// A verdict is what judge last found.
+type verdict struct {
 	metrics.Statement
 	at time.Time
 }
@@ -59,7 +60,7 @@ func (st *statement) refused() bool {
 func (st *statement) judge(ctx context.Context, conn trackedConn, args []driver.NamedValue) bool {
 	found, lasting, err := conn.Judge(ctx, st.text, args)
 	if err == nil && lasting {
-		st.verdict.Store(&judgement{found, time.Now()})
+		st.verdict.Store(&verdict{found, time.Now()})
 	}
 	return err == nil && found.Refusal == ""
 }
@@ -156,7 +157,7 @@ func (s *statements) list(entity string) (all []metrics.Statement) {
 		shown.Entity = entity
 		shown.Part = &st.part
 		if shown.Refusal == "" {
-			shown.Skipped = st.budget.Verdict()
+			shown.Skipped = st.budget.WhyNot()
 		}
 		all = append(all, shown)
 	}

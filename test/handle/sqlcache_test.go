@@ -253,6 +253,20 @@ func TestPoolSettingsReachTheRealConnections(t *testing.T) {
 	wantEqual(t, "time waited", db.Stats().WaitDuration, db.in.db.Stats().WaitDuration)
 }
 
+func TestMigrationsBeforeStartAreNotCounted(t *testing.T) {
+	in := newSite(t, "sqlite").open()
+	db := in.cached(sqlcache.Options{})
+	db.wantTwice(false, "2", `SELECT count(*) FROM notes AS migrating`)
+	wantEqual(t, "reads", db.stats().Reads, cache.EntityStats{}.Reads)
+	in.watcher.WatchAll()
+	check(in.watcher.Install(t.Context()))
+	check(in.watcher.Start(t.Context()))
+	db.wantTwice(true, "Ada", nameOf, 1)
+	if strings.Contains(in.statusPage(), "migrating") {
+		t.Error("the status page shows a statement from before Start")
+	}
+}
+
 func TestATextThatSaysNowIsNotStoredAsATime(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, s *site) {
 		must(s.outside.Exec(`UPDATE users SET name = 'now'`))

@@ -45,6 +45,9 @@ func (s *Session) Explain(ctx context.Context, text string, args []any) (e Expla
 	return e, err
 }
 
+// Started reports whether the watcher has, before which no result is stored.
+func (s *Session) Started() bool { return s.t.cfg.PeekCatalog() != nil }
+
 // Judge is Explain for a result that nobody has chosen to cache, which must also be the same each time.
 // lasting reports whether a refusal holds for other arguments too.
 func (s *Session) Judge(ctx context.Context, text string, args []any) (_ metrics.Statement, lasting bool, err error) {

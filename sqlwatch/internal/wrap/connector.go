@@ -51,6 +51,9 @@ func (c *connector) Close() error {
 	return nil
 }
 
+// Started is [track.Session.Started].
+func (c *Conn) Started() bool { return c.session.Started() }
+
 // A validatedConn is a type apart, since database/sql keeps a connection whose transaction was
 // cancelled only if it can be both reset and validated.
 type validatedConn struct {

@@ -30,7 +30,7 @@ func (d Direct) Query(ctx context.Context, query string, args ...any) (all [][]s
 	if !ok {
 		return nil, errOldDriver
 	}
-	named, err := d.convert(args)
+	named, err := convert(d.Conn, namedValues(args))
 	if err != nil {
 		return nil, err
 	}
@@ -41,9 +41,11 @@ func (d Direct) Query(ctx context.Context, query string, args ...any) (all [][]s
 	defer func() { err = errors.Join(err, rows.Close()) }()
 	values := make([]driver.Value, len(rows.Columns()))
 	for {
-		if err := rows.Next(values); errors.Is(err, io.EOF) {
+		err := rows.Next(values)
+		if errors.Is(err, io.EOF) {
 			return all, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		row := make([]string, len(values))
@@ -64,26 +66,14 @@ func textOf(value driver.Value) string {
 	return fmt.Sprint(value)
 }
 
-// convert does to arguments what database/sql does.
-func (d Direct) convert(args []any) ([]driver.NamedValue, error) {
-	converted := make([]driver.NamedValue, len(args))
+// namedValues is the reverse of valuesOf, but for the ordinals.
+func namedValues(args []any) []driver.NamedValue {
+	values := make([]driver.NamedValue, len(args))
 	for i, value := range args {
-		arg := &converted[i]
-		*arg = driver.NamedValue{Ordinal: i + 1, Value: value}
+		values[i].Value = value
 		if named, ok := value.(sql.NamedArg); ok {
-			arg.Name = named.Name
-			arg.Value = named.Value
-		}
-		err := driver.ErrSkip
-		if checker, ok := d.Conn.(driver.NamedValueChecker); ok {
-			err = checker.CheckNamedValue(arg)
-		}
-		if errors.Is(err, driver.ErrSkip) {
-			arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
-		}
-		if err != nil {
-			return nil, err
+			values[i] = driver.NamedValue{Name: named.Name, Value: named.Value}
 		}
 	}
-	return converted, nil
+	return values
 }

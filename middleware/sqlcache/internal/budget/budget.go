@@ -81,8 +81,8 @@ func (b *Budget) Filled(seen bool, query, overhead time.Duration) {
 	b.overhead += weight * (float64(overhead) - b.overhead)
 }
 
-// Verdict returns "" if the statement pays, and otherwise says why it does not.
-func (b *Budget) Verdict() string {
+// WhyNot returns "" if the statement pays, and otherwise says why it does not.
+func (b *Budget) WhyNot() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {

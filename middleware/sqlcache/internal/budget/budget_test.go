@@ -36,8 +36,8 @@ func TestWhatAStatementCanLoseIsBounded(t *testing.T) {
 	never := func(int) bool { return false }
 	for _, seen := range []bool{false, true} {
 		var b Budget
-		if cost := run(&b, 100_000, seen, never); cost > 1.03 || b.Verdict() == "" {
-			t.Errorf("seen %v: it costs %.3f of no cache, and the verdict is %q", seen, cost, b.Verdict())
+		if cost := run(&b, 100_000, seen, never); cost > 1.03 || b.WhyNot() == "" {
+			t.Errorf("seen %v: it costs %.3f of no cache, and the reason is %q", seen, cost, b.WhyNot())
 		}
 	}
 	if cost := run(new(Budget), 100_000, true, func(read int) bool { return read%2 > 0 }); cost > 1.03 {
@@ -48,8 +48,8 @@ func TestWhatAStatementCanLoseIsBounded(t *testing.T) {
 func TestAStatementThatComesToPayIsCachedAgain(t *testing.T) {
 	var b Budget
 	run(&b, 10_000, true, func(int) bool { return false })
-	if cost := run(&b, 10_000, true, func(read int) bool { return read%10 > 0 }); cost > 0.35 || b.Verdict() != "" {
-		t.Errorf("it costs %.3f of no cache, and the verdict is %q; want about 0.3", cost, b.Verdict())
+	if cost := run(&b, 10_000, true, func(read int) bool { return read%10 > 0 }); cost > 0.35 || b.WhyNot() != "" {
+		t.Errorf("it costs %.3f of no cache, and the reason is %q; want about 0.3", cost, b.WhyNot())
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql/driver"
 	"fmt"
-	"strings"
 
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 	"github.com/lamina/lamina/sqlwatch/internal/track"
@@ -30,14 +29,11 @@ type TableRead struct {
 
 // String returns the tables and their keys, as in "feeds by user_id (owner), users by id", or else the refusal.
 func (e Explanation) String() string {
-	if e.Refusal != "" {
-		return "not stored: " + e.Refusal
+	a := plan.Analysis{Refusal: e.Refusal}
+	for _, read := range e.Reads {
+		a.Reads = append(a.Reads, plan.Read(read))
 	}
-	reads := make([]string, len(e.Reads))
-	for i, read := range e.Reads {
-		reads[i] = plan.Read(read).String()
-	}
-	return strings.Join(reads, ", ")
+	return a.String()
 }
 
 // Explain says what a statement depends on, without running it. It is for a test that pins down that a

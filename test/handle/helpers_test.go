@@ -1,7 +1,6 @@
 package handle_test
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"fmt"
@@ -114,7 +113,7 @@ type instance struct {
 	cache   *cache.Cache
 	watcher *sqlwatch.Watcher
 	db      *sql.DB
-	log     *logSink
+	log     *testserver.Log
 	defined int
 }
 
@@ -126,7 +125,7 @@ type setup struct {
 
 // open makes an instance whose watcher has not started.
 func (s *site) open(tweaks ...func(*setup)) *instance {
-	in := &instance{site: s, log: new(logSink)}
+	in := &instance{site: s, log: new(testserver.Log)}
 	how := setup{Config: cache.Config{
 		Service: "notes", Backend: s.store.Open(), BackendTimeout: patience, MaxStaleness: patience,
 		Logger: slog.New(slog.NewTextHandler(in.log, nil)),
@@ -222,23 +221,6 @@ func (p *probe) wantNotStored(value, reason string) {
 	if !strings.Contains(p.log.String(), reason) {
 		p.t.Fatalf("the log does not say %q:\n%s", reason, p.log)
 	}
-}
-
-type logSink struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *logSink) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *logSink) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }
 
 func check(err error) {

@@ -160,7 +160,7 @@ func (s *Session) depend(ctx context.Context, st *Statement, text string, args [
 	s.t.journal.analyzed(st.text, analysis)
 
 	// A snapshot may be older than a capture, so under one the tags count from the start of the load.
-	late := s.unended > 0 || s.tx != nil && s.tx.snapshot
+	late := s.running > 0 || s.tx != nil && s.tx.snapshot
 	return refusal{}, analysis.Capture(ctx, s.planSession(), args, func(tags []string) error {
 		if late {
 			st.load.Tag(tags)
@@ -211,7 +211,7 @@ func (s *Session) checkConnection(load *instance.Run) refusal {
 		return foreignTransaction
 	case s.tx != nil && (s.tx.wrote || s.tx.failed):
 		return spentTransaction
-	case s.unended > 0 && s.firstOfThem != load:
+	case s.running > 0 && s.firstRunning != load:
 		return foreignSnapshot
 	case s.database != known.Database:
 		return otherDatabase

@@ -32,8 +32,8 @@ type Session struct {
 	inGate  bool         // it holds Config.Gate
 
 	// On SQLite, a statement shares the snapshot of any that has not ended.
-	unended     int
-	firstOfThem *instance.Run
+	running      int           // statements
+	firstRunning *instance.Run // the load of the first of them
 }
 
 // NewSession returns the session of a connection that has just been opened. If the connection cannot
@@ -113,10 +113,10 @@ func (s *Session) Before(ctx context.Context, text string, args []any) (Statemen
 		return st, ctx.Err()
 	}
 	if s.t.cfg.Dialect.isSQLite() {
-		if s.unended == 0 {
-			s.firstOfThem = st.load
+		if s.running == 0 {
+			s.firstRunning = st.load
 		}
-		s.unended++
+		s.running++
 	}
 	return st, nil
 }
@@ -168,7 +168,7 @@ func (s *Session) CatchUp(ctx context.Context) {
 func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 	if s.t.cfg.Dialect.isSQLite() {
 		defer s.LeaveGate()
-		s.unended--
+		s.running--
 	}
 	if errors.Is(err, driver.ErrSkip) {
 		return false // it was not sent
@@ -176,7 +176,7 @@ func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 	s.altered = s.altered || st.alters
 	switch {
 	case st.changesSession, st.settings != nil && err != nil:
-		s.forgetSettings()
+		s.Unsettle()
 	default:
 		s.set(st.load, st.settings)
 	}
@@ -212,7 +212,7 @@ var unseen = &shape{text: "(the driver's own connection)"}
 // Unseen stands for Before and After, once something has used the connection behind the session's back.
 func (s *Session) Unseen(ctx context.Context) {
 	s.refuse(&Statement{shape: unseen, load: instance.RunningLoad(ctx)}, rawConnection)
-	s.forgetSettings()
+	s.Unsettle()
 	if s.tx != nil {
 		s.tx.wrote = true
 	}
@@ -220,9 +220,6 @@ func (s *Session) Unseen(ctx context.Context) {
 	s.askIfInTransaction(ctx)
 	s.CatchUp(ctx)
 }
-
-// Unsettle says that something beneath the session may have changed the connection's settings.
-func (s *Session) Unsettle() { s.forgetSettings() }
 
 // PrepareFailed is called when the database has refused to prepare a statement.
 func (s *Session) PrepareFailed() {

@@ -77,7 +77,7 @@ func (s *Session) settle(ctx context.Context, load *instance.Run) error {
 	}
 	slices.Sort(s.changed)
 	if s.tx != nil {
-		s.tx.unsettle = true
+		s.tx.unsettles = true
 	}
 	return nil
 }
@@ -91,13 +91,13 @@ func (s *Session) handOver(load *instance.Run) {
 	s.setter = load
 }
 
-// forgetSettings notes that the settings may have changed in any way.
-func (s *Session) forgetSettings() {
+// Unsettle notes that the settings may have changed in any way.
+func (s *Session) Unsettle() {
 	s.unsettled = true
 	s.own = nil
 	if s.tx != nil {
 		s.tx.set = nil
-		s.tx.unsettle = true
+		s.tx.unsettles = true
 	}
 }
 
@@ -110,12 +110,12 @@ func (s *Session) set(load *instance.Run, sets []setting) {
 		case tx == nil && set.local: // it has no effect
 		case tx != nil && tx.load != load:
 			tx.load = none
-			s.forgetSettings()
+			s.Unsettle()
 		case tx != nil:
 			tx.set = with(tx.set, set)
-			tx.unsettle = tx.unsettle || !set.local
+			tx.unsettles = tx.unsettles || !set.local
 		case load == none:
-			s.forgetSettings()
+			s.Unsettle()
 		default:
 			s.handOver(load)
 			s.own = with(s.own, set)
@@ -180,7 +180,7 @@ func (s *Session) readsCommitted() bool {
 // Baseline returns a digest of the connection's database, role and settings. ok is false unless those are as when
 // it was opened, and no transaction is open. It may ask the database, for a few seconds at most.
 func (s *Session) Baseline(ctx context.Context) (digest string, ok bool) {
-	if s.tx != nil || s.maybeTx || s.unended > 0 {
+	if s.tx != nil || s.maybeTx || s.running > 0 {
 		return "", false
 	}
 	if s.asOpened() {

@@ -19,8 +19,8 @@ type transaction struct {
 	savepoint  string
 	savepoints int // open ones of that name
 
-	set      map[string]string // what its load has set within it
-	unsettle bool              // once it has ended, only the database can tell the connection's settings
+	set       map[string]string // what its load has set within it
+	unsettles bool              // once it has ended, only the database can tell the connection's settings
 }
 
 // BeforeBegin is called before a transaction is begun. The error is that of the connection or the context.
@@ -69,8 +69,8 @@ func (s *Session) end(commit bool) bool {
 	s.tx = nil
 	s.maybeTx = false
 	s.LeaveGate()
-	if tx != nil && tx.unsettle {
-		s.forgetSettings()
+	if tx != nil && tx.unsettles {
+		s.Unsettle()
 	}
 	return commit && (tx == nil || tx.wrote)
 }
@@ -81,7 +81,7 @@ func (s *Session) InTransaction(open bool) (committed bool) {
 	s.maybeTx = false
 	switch {
 	case open && s.tx == nil:
-		s.tx = &transaction{wrote: true, unsettle: true}
+		s.tx = &transaction{wrote: true, unsettles: true}
 	case !open && s.tx != nil:
 		return s.end(true)
 	}
@@ -130,8 +130,8 @@ func (s *Session) changeTransaction(st *Statement) {
 	switch st.control {
 	case abortsInPart:
 		s.tx.failed = false
-		if s.tx.set != nil || s.tx.unsettle {
-			s.forgetSettings()
+		if s.tx.set != nil || s.tx.unsettles {
+			s.Unsettle()
 		}
 	case setsTransaction:
 		s.tx.snapshot = s.tx.snapshot || st.isolation == Snapshot
@@ -159,7 +159,7 @@ func (s *Session) followSavepoint(st *Statement) (committed bool) {
 // askIfInTransaction asks the database whether a transaction is open, if that is in doubt. The doubt stays
 // until there is an answer. It reports whether a change may have been committed.
 func (s *Session) askIfInTransaction(ctx context.Context) (committed bool) {
-	if !s.maybeTx || s.unended > 0 {
+	if !s.maybeTx || s.running > 0 {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askPatience)

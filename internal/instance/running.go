@@ -8,6 +8,7 @@ import (
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
 )
 
 // This file is what a database handle needs: the load that a query belongs to, and ways to
@@ -94,9 +95,10 @@ func (r *Run) Of(c *Core) bool { return r != nil && r.entity.Core == c }
 func (r *Run) Shareable() bool { return r.Storable() && !r.setting.NotAdmitted && r.Obstacle() == 0 }
 
 // Capture makes the result depend on tags whose rows the load has yet to read. They are as sure as Spec.Tags.
-func (r *Run) Capture(ctx context.Context, tags []string) {
+// It returns the number of each one's generation, or nil if the backend has not given them.
+func (r *Run) Capture(ctx context.Context, tags []string) (generations []uint64) {
 	if r == nil || len(tags) == 0 {
-		return
+		return nil
 	}
 	core := r.entity.Core
 	keys, _ := core.tagKeys(tags)
@@ -107,4 +109,12 @@ func (r *Run) Capture(ctx context.Context, tags []string) {
 	defer s.Close()
 	basis := s.CaptureTags(ctx, keys, ask)
 	r.update(func() { r.report.Collector.Inherit(&basis) })
+	if basis.Proof != generation.ByValue || len(keys) != len(tags) {
+		return nil
+	}
+	generations = make([]uint64, len(keys))
+	for i, d := range basis.Dependencies {
+		generations[i] = d.Value
+	}
+	return generations
 }

@@ -20,7 +20,8 @@ type weakening struct{ rule, shapes, file, old, new string }
 
 var weakenings = []weakening{
 	{"TableTag", "", "capture.go", `c.pending = append(c.pending, st.table.Tag())`, ``},
-	{"JoinLimit", "x.k = 1", "capture.go", `|| len(result) > limit`, ``},
+	{"JoinLimit", "x.k = 1", "capture.go", `len(texts) > maxJoinRows`, `false`},
+	{"AnswerGenerations", "x.k = ?k AND y.v > 3", "answers.go", `tag...), generation)`, `tag...), 1)`},
 	{"Nulls", "OR k IS NULL", "conditions.go", `matches[i].null || m.null`, `false`},
 	{"EveryAlternative", "OR v = 3", "conditions.go", "if len(choices) == 0 {\n\t\t\treturn nil",
 		"if len(choices) == 0 && len(union.matches) > 0 {\ncontinue\n} else if len(choices) == 0 {\nreturn nil"},

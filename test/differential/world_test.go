@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/middleware/sqlcache"
 	"github.com/lamina/lamina/sqlwatch"
@@ -73,7 +74,12 @@ func newWorld(t *testing.T, seed uint64, driver, source string) *world {
 		must(t, err)
 	}
 
-	c, err := cache.New(cache.Config{Service: "app", Logger: slog.New(slog.DiscardHandler)})
+	config := cache.Config{Service: "app", Logger: slog.New(slog.DiscardHandler)}
+	if seed%3 != 1 { // only with a backend are the values of joins remembered
+		config.Backend = memory.NewStore().Open()
+		config.BackendTimeout = time.Minute
+	}
+	c, err := cache.New(config)
 	must(t, err)
 	t.Cleanup(func() { c.Close() })
 	w.watcher, err = sqlwatch.Open(c, driver, source, opts)

@@ -33,6 +33,8 @@ type Session struct {
 	// Key is the same for connections on which a statement means the same: they have one database, role and
 	// search path, and no temporary objects.
 	Key string
+	// Standby tells one standby from another, each of which may lag. It is empty on the primary.
+	Standby string
 }
 
 // An Analysis says what a statement depends on and what it does. It is never changed, and holds no
@@ -56,6 +58,7 @@ type Analysis struct {
 	Settings []string
 
 	schemaTag  string
+	answers    *answers // its analyzer's
 	steps      []step   // in the order in which they can be resolved
 	paramTypes []string // as SQL names them
 	takesTimes bool     // an argument may be read as a time

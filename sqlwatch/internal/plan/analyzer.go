@@ -30,6 +30,7 @@ type Analyzer struct {
 	current func() *catalog.Catalog
 	dialect sqltext.Dialect
 	ask     func(ctx context.Context, r *request) error
+	answers answers
 
 	mu      sync.Mutex       // guards the fields below
 	catalog *catalog.Catalog // the one that all in known rests on
@@ -98,7 +99,7 @@ func (a *Analyzer) Analyze(ctx context.Context, s Session, text string, args []a
 	if known := a.Known(s.Key, text); known != nil {
 		return known, nil
 	}
-	r := &request{Analysis: new(Analysis), session: s, text: text, args: args}
+	r := &request{Analysis: &Analysis{answers: &a.answers}, session: s, text: text, args: args}
 	a.mu.Lock()
 	r.catalog = a.catalog
 	r.schemaSince = a.since

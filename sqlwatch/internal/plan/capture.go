@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
@@ -31,26 +32,36 @@ type capture struct {
 	*Analysis
 	session Session
 	args    []any
-	add     func(tags []string) error
+	add     AddFunc
 
-	found     []rows   // by step; nil for a whole table
-	pending   []string // the tags that add has not had yet
-	values    int
-	questions int
+	found       []rows            // by step; nil for a whole table
+	tags        [][]string        // by step: all that stand for its rows
+	pending     []string          // the tags that add has not had yet
+	generations map[string]uint64 // by tag, as add gave them; kept only if there is a join
+	values      int
+	questions   int
 }
+
+// An AddFunc makes a result depend on tags. It returns the generation that it has captured for each, which is a number
+// that no later state of the tag's rows will have, or else nil.
+type AddFunc func(tags []string) (generations []uint64)
 
 // Capture passes to add the tags that the statement's result depends on. Call it before sending the statement,
 // with the arguments that the driver will get.
 //
 // A join's values are looked up in rows whose tags add already has, so it may be called several times. The session is
-// used only for that, and for an argument whose value only the database knows. An error is add's, or means that ctx
+// used only for that, and for an argument whose value only the database knows. An error means that ctx
 // has ended or the connection is broken.
-func (a *Analysis) Capture(ctx context.Context, s Session, args []any, add func(tags []string) error) error {
+func (a *Analysis) Capture(ctx context.Context, s Session, args []any, add AddFunc) error {
 	if a.Refusal != "" {
 		return errors.New("plan: a statement that was refused has no tags")
 	}
 	c := capture{Analysis: a, session: s, args: args, add: add, pending: []string{a.schemaTag}}
+	if slices.ContainsFunc(a.steps, func(st step) bool { return len(st.joins) > 0 }) {
+		c.generations = make(map[string]uint64)
+	}
 	for _, st := range a.steps {
+		c.tags = append(c.tags, []string{a.schemaTag, st.table.Tag()})
 		found, err := c.find(ctx, st)
 		if err != nil {
 			return err
@@ -65,16 +76,21 @@ func (a *Analysis) Capture(ctx context.Context, s Session, args []any, add func(
 			c.pending = append(c.pending, st.table.AnyChange())
 		}
 	}
-	return c.flush()
+	c.flush()
+	return nil
 }
 
-func (c *capture) flush() error {
+func (c *capture) flush() {
 	tags := sortedSet(c.pending)
 	c.pending = nil
 	if len(tags) == 0 {
-		return nil
+		return
 	}
-	return c.add(tags)
+	for i, generation := range c.add(tags) {
+		if c.generations != nil {
+			c.generations[tags[i]] = generation
+		}
+	}
 }
 
 // find tags the rows of a step and returns them, or nil if it needs the whole table.
@@ -122,6 +138,8 @@ func (c *capture) tag(t *table, found rows) bool {
 	}
 	c.values += len(tags)
 	c.pending = append(c.pending, tags...)
+	step := len(c.tags) - 1
+	c.tags[step] = append(c.tags[step], tags...)
 	return found != nil
 }
 
@@ -155,7 +173,8 @@ func (c *capture) evaluate(ctx context.Context, v value) (texts []string, ok boo
 		args[i] = c.args[index]
 	}
 	query := fmt.Sprintf("SELECT %s FROM %s AS given (v) WHERE v IS NOT NULL", asText("v", v.kind), source)
-	return c.ask(ctx, query, args, maxValues)
+	texts, ok, err = c.ask(ctx, query, args, maxValues+1)
+	return texts, ok && len(texts) <= maxValues, err
 }
 
 // follow returns the rows that a join reaches, or nil if its source has too many.
@@ -187,14 +206,32 @@ func (c *capture) follow(ctx context.Context, j join) (rows, error) {
 		name, strings.Join(conditions, " OR "))
 
 	// The source's tags come first, so that a change to its rows after this query spoils the load.
-	if err := c.flush(); err != nil {
+	c.flush()
+	found, err := c.lookUp(ctx, query, args, c.tags[j.source])
+	if found == nil || found.tooMany {
 		return nil, err
 	}
-	texts, ok, err := c.ask(ctx, query, args, maxJoinRows)
+	return rows{{column: j.column, texts: found.texts}}, nil
+}
+
+// lookUp answers the query for a join's values, whose rows have those tags. It returns nil if the query fails.
+func (c *capture) lookUp(ctx context.Context, query string, args []any, tags []string) (*answer, error) {
+	q, lasting := c.questionOf(query, args, tags)
+	if known := c.answers.get(q); lasting && known != nil {
+		return known, nil
+	}
+	texts, ok, err := c.ask(ctx, query, args, maxJoinRows+1)
 	if !ok {
 		return nil, err
 	}
-	return rows{{column: j.column, texts: sortedSet(texts)}}, nil
+	found := &answer{question: q, tooMany: len(texts) > maxJoinRows}
+	if !found.tooMany {
+		found.texts = sortedSet(texts)
+	}
+	if lasting {
+		c.answers.put(found)
+	}
+	return found, nil
 }
 
 // asText returns SQL for the text of a value, whatever the session's settings.
@@ -205,7 +242,7 @@ func asText(sql string, kind catalog.Kind) string {
 	return "pg_catalog.concat(" + sql + ")"
 }
 
-// ask returns the one column of a query. ok is false if that fails or has more than limit rows.
+// ask returns the one column of a query, up to limit rows. ok is false if that fails.
 func (c *capture) ask(ctx context.Context, query string, args []any, limit int) (texts []string, ok bool, err error) {
 	if c.questions == maxQuestions {
 		return nil, false, nil
@@ -213,7 +250,7 @@ func (c *capture) ask(ctx context.Context, query string, args []any, limit int) 
 	c.questions++
 	var result [][]string
 	run := func() (err error) {
-		result, err = c.session.Conn.Query(ctx, fmt.Sprintf("%s LIMIT %d", query, limit+1), args...)
+		result, err = c.session.Conn.Query(ctx, fmt.Sprintf("%s LIMIT %d", query, limit), args...)
 		return err
 	}
 	var failure error
@@ -223,7 +260,7 @@ func (c *capture) ask(ctx context.Context, query string, args []any, limit int) 
 		failure = run()
 		err = ctx.Err()
 	}
-	if err != nil || failure != nil || len(result) > limit {
+	if err != nil || failure != nil {
 		return nil, false, err
 	}
 	for _, row := range result {

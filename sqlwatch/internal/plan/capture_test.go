@@ -2,11 +2,14 @@ package plan
 
 import (
 	"database/sql"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 )
 
 // A level is an integer that pgx sends as its name.
@@ -100,7 +103,7 @@ func testJoinValues(t *testing.T, f *fixture) {
 func testTagsComeBeforeValues(t *testing.T, f *fixture) {
 	defer f.conn.must(t, `UPDATE issues SET project_id = 10 WHERE id = 100`)
 	var got []string
-	err := f.analyze(t, issueIcons).Capture(t.Context(), f.session(), []any{100}, func(tags []string) error {
+	err := f.analyze(t, issueIcons).Capture(t.Context(), f.session(), []any{100}, func(tags []string) []uint64 {
 		f.conn.must(t, `UPDATE issues SET project_id = 20 WHERE id = 100`)
 		got = append(got, tags...)
 		return nil
@@ -108,4 +111,41 @@ func testTagsComeBeforeValues(t *testing.T, f *fixture) {
 	if want := f.tags(t, "issues.id=100 projects.id=20 icons.id=8"); err != nil || !slices.Equal(sortedSet(got), want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
+}
+
+func testAnswers(t *testing.T, f *fixture) {
+	defer f.conn.must(t, `UPDATE projects SET icon_id = 7 WHERE id = 10`)
+	a := f.analyze(t, issueIcons)
+	changes := make(map[string]uint64)
+	session := f.session()
+	expect := func(tags string, trips int) {
+		t.Helper()
+		f.conn.trips = 0
+		var got []string
+		err := a.Capture(t.Context(), session, []any{100}, func(more []string) (generations []uint64) {
+			got = append(got, more...)
+			for _, tag := range more {
+				generations = append(generations, 1+changes[tag])
+			}
+			return generations
+		})
+		if want := f.tags(t, tags); err != nil || !slices.Equal(sortedSet(got), want) || f.conn.trips != trips {
+			t.Errorf("got %v, %v in %d trips; want %v in %d", got, err, f.conn.trips, want, trips)
+		}
+	}
+	expect("issues.id=100 projects.id=10 icons.id=7", 2)
+	expect("issues.id=100 projects.id=10 icons.id=7", 0)
+
+	projects := f.catalog.Tables[catalog.Name{Schema: "public", Table: "projects"}]
+	row, _ := projects.Key("id", 10)
+	for _, c := range []struct {
+		tag         string
+		icon, trips int
+	}{{row, 8, 1}, {projects.Tag(), 7, 1}, {f.catalog.Tag, 8, 2}} {
+		f.conn.must(t, fmt.Sprintf(`UPDATE projects SET icon_id = %d WHERE id = 10`, c.icon))
+		changes[c.tag]++
+		expect(fmt.Sprint("issues.id=100 projects.id=10 icons.id=", c.icon), c.trips)
+	}
+	session.Standby = "lagging"
+	expect("issues.id=100 projects.id=10 icons.id=8", 2)
 }

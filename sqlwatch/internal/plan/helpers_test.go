@@ -101,7 +101,7 @@ func (f *fixture) tags(t *testing.T, description string) []string {
 
 func captureAll(t *testing.T, a *Analysis, s Session, args ...any) (tags []string) {
 	t.Helper()
-	err := a.Capture(t.Context(), s, args, func(more []string) error {
+	err := a.Capture(t.Context(), s, args, func(more []string) []uint64 {
 		tags = slices.Concat(tags, more)
 		return nil
 	})

@@ -12,7 +12,7 @@ func TestPostgres(t *testing.T) {
 		"Keys": testKeys, "Joins": testJoins, "Refusals": testRefusals, "Columns": testColumns, "Effects": testEffects,
 		"Arguments": testArguments, "JoinValues": testJoinValues, "TagsComeBeforeValues": testTagsComeBeforeValues,
 		"Transaction": testTransaction, "RowSecurity": testRowSecurity, "Memory": testMemory, "Pooler": testPooler,
-		"RunsNothing": testRunsNothing, "Times": testTimes,
+		"RunsNothing": testRunsNothing, "Times": testTimes, "Answers": testAnswers,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, f) })
 	}

@@ -142,7 +142,7 @@ func (st *Statement) takeEffects(a *plan.Analysis) {
 }
 
 func (s *Session) planSession() plan.Session {
-	return plan.Session{Conn: s.conn, InTx: s.tx != nil, Key: s.key()}
+	return plan.Session{Conn: s.conn, InTx: s.tx != nil, Key: s.key(), Standby: s.standby}
 }
 
 // depend makes the statement's load depend on all that the query could read, or says why it cannot.
@@ -161,13 +161,12 @@ func (s *Session) depend(ctx context.Context, st *Statement, text string, args [
 
 	// A snapshot may be older than a capture, so under one the tags count from the start of the load.
 	late := s.running > 0 || s.tx != nil && s.tx.snapshot
-	return refusal{}, analysis.Capture(ctx, s.planSession(), args, func(tags []string) error {
+	return refusal{}, analysis.Capture(ctx, s.planSession(), args, func(tags []string) []uint64 {
 		if late {
 			st.load.Tag(tags)
-		} else {
-			st.load.Capture(ctx, tags)
+			return nil
 		}
-		return nil
+		return st.load.Capture(ctx, tags)
 	})
 }
 

@@ -318,7 +318,9 @@ func TestLostComesBeforeTheReplacementServes(t *testing.T) {
 	served := make(chan error, 2)
 	go func() { served <- c.pingWithin(patience) }()
 	go func() { served <- c.try(watch("k"))[0].Err }()
-	time.Sleep(300 * time.Millisecond)
+	for range 3 { // each of these starts later than those two, and has as much to do
+		open(t, link.URL(), nil).watch("other")
+	}
 	early := len(served)
 	close(g.open)
 	if err := errors.Join(<-served, <-served); err != nil || early > 0 {

@@ -82,8 +82,9 @@ type Config struct {
 
 	// UnkeyedContextValues names context values that results do not depend on, although loaders or handlers
 	// read them. A result whose load reads any other value that its key lacks goes to its own caller only,
-	// and the log prints the name to list, such as "example.com/shop/flags.clientKey". For a dimension the
-	// name is "<entity>:<dimension>". Spans, loggers and request ids need no listing.
+	// and the log prints the name to list, such as "example.com/shop/flags.clientKey". Spans, loggers and
+	// request ids need no listing. The name "<entity>:<dimension>" is for a dimension that the entity's
+	// handler sets, or that its GetOrLoad is called under.
 	//
 	// A listing never excuses a transaction, nor a name that two context keys share.
 	UnkeyedContextValues []string

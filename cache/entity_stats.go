@@ -1,9 +1,7 @@
 package cache
 
 import (
-	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
@@ -68,27 +66,45 @@ type NotStored struct {
 }
 
 func entityStats(e *metrics.Entity) EntityStats {
-	n := e.Counts
-	n.NotStored[metrics.Unverified] += n.NotStored[metrics.TooManyDependencies]
-	n.NotStored[metrics.TooManyDependencies] = 0
 	return EntityStats{
-		Reads: fieldsOf[Reads](metrics.Reads, &n), Misses: fieldsOf[Misses](metrics.Misses, &n),
-		NotStored: fieldsOf[NotStored](metrics.NotStored, &n), Verified: fieldsOf[Verified](metrics.Verified, &n),
-		Rechecks: n.Rechecks, Loads: n.Loads, LoadErrors: n.LoadErrors, Invalidations: metrics.Sum(n.Invalidations[:]),
+		Reads: Reads{
+			L1: e.Reads[metrics.Local], L2: e.Reads[metrics.Remote],
+			Loaded: e.Reads[metrics.Loaded], Joined: e.Reads[metrics.Joined],
+			Stale: e.Reads[metrics.Stale], Bypassed: e.Reads[metrics.Bypassed],
+		},
+		Misses: Misses{
+			Absent: e.Misses[metrics.Absent], Expired: e.Misses[metrics.Expired],
+			Invalidated: e.Misses[metrics.Invalidated], Damaged: e.Misses[metrics.Damaged],
+		},
+		NotStored: notStored(e.NotStored),
+		Verified: Verified{
+			Same: e.Verified[metrics.Same], Different: e.Verified[metrics.Different], Skipped: e.Verified[metrics.Skipped],
+		},
+		Rechecks: e.Rechecks, Loads: e.Loads, LoadErrors: e.LoadErrors, Invalidations: metrics.Sum(e.Invalidations[:]),
 		Mode: Mode(slices.Index(instance.ModeNames[:], e.Mode)),
 	}
 }
 
-// fieldsOf puts each of a family's counts in the field that has its name, such as NoStore for "no_store".
-// A count that has no such field goes to Other.
-func fieldsOf[T any](family *metrics.Family, n *metrics.Counts) (fields T) {
-	v := reflect.ValueOf(&fields).Elem()
-	for name, count := range family.All(n) {
-		field := v.FieldByNameFunc(func(s string) bool { return strings.EqualFold(s, strings.ReplaceAll(name, "_", "")) })
-		if !field.IsValid() {
-			field = v.FieldByName("Other")
-		}
-		field.SetUint(field.Uint() + count)
+func notStored(counts [metrics.MaxReasons]uint64) NotStored {
+	take := func(reason metrics.Reason) uint64 {
+		n := counts[reason]
+		counts[reason] = 0
+		return n
 	}
-	return fields
+	n := NotStored{
+		NoStore:             take(metrics.NoStore),
+		UndeclaredDimension: take(metrics.UndeclaredDimension),
+		TooLarge:            take(metrics.TooLarge),
+		Rejected:            take(metrics.Rejected),
+		Expired:             take(metrics.BuiltFromExpired),
+		NotAdmitted:         take(metrics.NotAdmitted),
+		Unverified:          take(metrics.Unverified) + take(metrics.TooManyDependencies),
+		Invalidated:         take(metrics.InvalidatedDuringLoad),
+		Backend:             take(metrics.BackendFailed),
+		OverBudget:          take(metrics.OverBudget),
+		Unencodable:         take(metrics.Unencodable),
+		ChangedByCodec:      take(metrics.ChangedByCodec),
+	}
+	n.Other = metrics.Sum(counts[:])
+	return n
 }

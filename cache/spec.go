@@ -192,7 +192,8 @@ func (s *Spec[K, V]) chooseCoder(def *engine.Definition[K, V]) error {
 	case s.LocalOnly && s.Codec != nil:
 		return errors.New("field Codec has no use with LocalOnly, whose values are never encoded")
 	case s.LocalOnly:
-		def.Codec, def.Coder = "local-only", localCoder[V]{size: s.Size}
+		def.Codec = "local-only"
+		def.Coder = localCoder[V]{size: s.Size}
 		return nil
 	case s.Size != nil:
 		return errors.New("field Size needs LocalOnly; the codec measures other values")
@@ -206,7 +207,10 @@ func (s *Spec[K, V]) chooseCoder(def *engine.Definition[K, V]) error {
 	if err != nil {
 		return err
 	}
-	def.Codec, def.Coder, def.Changed, def.Diff = s.Codec.Name(), plan, plan.Changed, plan.Diff
+	def.Codec = s.Codec.Name()
+	def.Coder = plan
+	def.Changed = plan.Changed
+	def.Diff = plan.Diff
 	return nil
 }
 

@@ -102,14 +102,7 @@ type warming[K comparable, V any] struct {
 }
 
 func (w *warming[K, V]) read(ctx context.Context, ids []K) error {
-	var err error
-	if w.table.Batches() {
-		err = w.table.ReadMany(ctx, ids, engine.Warming, w.count)
-	} else if res, failure := w.table.Read(ctx, ids[0], engine.Warming); res.Source == engine.None && failure != nil {
-		err = failure
-	} else {
-		w.count(ids[0], &res, failure)
-	}
+	err := w.load(ctx, ids)
 	if err == nil && w.progress != nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -118,10 +111,24 @@ func (w *warming[K, V]) read(ctx context.Context, ids []K) error {
 	return err
 }
 
+// load counts the result of each id. An error means that the warming cannot go on.
+func (w *warming[K, V]) load(ctx context.Context, ids []K) error {
+	if w.table.Batches() {
+		return w.table.ReadMany(ctx, ids, engine.Warming, w.count)
+	}
+	res, err := w.table.Read(ctx, ids[0], engine.Warming)
+	if res.Source == engine.None && err != nil {
+		return err
+	}
+	w.count(ids[0], &res, err)
+	return nil
+}
+
 func (w *warming[K, V]) count(id K, res *engine.Result[V], err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch r := &w.report; {
+	r := &w.report
+	switch {
 	case errors.Is(err, ErrNotFound):
 		r.NotFound++
 	case err == nil && res.Stored:
@@ -132,7 +139,8 @@ func (w *warming[K, V]) count(id K, res *engine.Result[V], err error) {
 		r.Failed++
 		err = cmp.Or(err, errNotStored)
 		if w.first == nil {
-			w.first, r.Errors = err, make(map[K]error)
+			w.first = err
+			r.Errors = make(map[K]error)
 		}
 		if len(r.Errors) < maxWarmFailures {
 			r.Errors[id] = err

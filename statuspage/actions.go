@@ -57,7 +57,8 @@ func (h *handler) serveAction(out *response, r *http.Request) {
 		out.fail(http.StatusMethodNotAllowed, errors.New("an action is a POST"))
 		return
 	}
-	action, entity := word(r.Form, "action"), entityOf(r.Form)
+	action := word(r.Form, "action")
+	entity := entityOf(r.Form)
 	done, next, err := h.act(r, action, entity)
 	if errors.Is(err, cache.ErrQueued) {
 		done.Done += " The backend has not acknowledged that yet, so it is queued."
@@ -105,9 +106,9 @@ func (h *handler) act(r *http.Request, action, entity string) (done receipt, nex
 		done.Done = fmt.Sprintf("All of %s is invalidated.", entity)
 		return done, next, e.InvalidateAll(r.Context())
 	}
-	answer, err := e.Invalidate(r.Context(), r.Form.Get)
-	done.Done = fmt.Sprintf("The record %s of %s is invalidated.", answer.Record, entity)
-	done.Notes = answer.Notes
+	found, err := e.Invalidate(r.Context(), r.Form.Get)
+	done.Done = fmt.Sprintf("The record %s of %s is invalidated.", found.Record, entity)
+	done.Notes = found.Notes
 	next, _ = linkTo(entity, e.Inputs(), r.Form)
 	return done, next, err
 }

@@ -25,7 +25,7 @@ type figures struct {
 
 // A cause is one reason why reads went to the source.
 type cause struct {
-	part             // its share is of all reads
+	portion          // its share is of all reads
 	What    string   `json:"what"`
 	Remedy  string   `json:"remedy,omitempty"`
 	Details []detail `json:"details,omitempty"`
@@ -58,7 +58,8 @@ func (s span) figures(entity string, n *metrics.Counts, notes *metrics.Part) fig
 		if notes != nil {
 			c = s.cause(entity, reason, notes.Notes(reason))
 		}
-		c.Count, c.Share = count, ratio(float64(count), reads)
+		c.Count = count
+		c.Share = ratio(float64(count), reads)
 		f.Causes = append(f.Causes, c)
 	}
 	slices.SortStableFunc(f.Causes, func(a, b cause) int { return cmp.Compare(b.Count, a.Count) })
@@ -68,11 +69,11 @@ func (s span) figures(entity string, n *metrics.Counts, notes *metrics.Part) fig
 // cause describes a reason. Its remedy is that of its commonest detail, if that has one.
 func (s span) cause(entity string, reason metrics.Reason, notes []metrics.Note) cause {
 	about := reason.About()
-	c := cause{part: part{Name: about.Name}, What: about.What, Remedy: about.Remedy}
+	c := cause{portion: portion{Name: about.Name}, What: about.What, Remedy: about.Remedy}
 	for _, note := range notes {
 		d := detail{Saw: inspect.Readable(note.Saw), Remedy: sentence(note.Remedy)}
 		if reason == metrics.Invalidation && note.Saw != "" {
-			d.Saw, d.Remedy = inspect.Invalidation(entity, note.Saw, s.updates)
+			d.Saw, d.Remedy = inspect.DescribeInvalidation(entity, note.Saw, s.updates)
 		}
 		i := slices.IndexFunc(c.Details, func(known detail) bool { return known.Saw == d.Saw })
 		if i < 0 {

@@ -99,42 +99,46 @@ func (h *handler) serveExplanation(out *response, r *http.Request) {
 		x.Inputs = append(x.Inputs, shown)
 	}
 
-	var answer inspect.Answer
+	var found inspect.Report
 	named := !slices.ContainsFunc(inputs, func(in inspect.Input) bool { return !in.Optional && !r.Form.Has(in.Name) })
 	typed := slices.ContainsFunc(inputs, func(in inspect.Input) bool { return r.Form.Has(in.Name) })
-	switch hot := h.hot.record(x.Entity, r.Form.Get("hot")); {
+	hot := h.hot.record(x.Entity, r.Form.Get("hot"))
+	switch {
 	case hot != nil:
 		link.Set("hot", r.Form.Get("hot"))
-		answer, err = hot.Explain(r.Context(), h.opts.ShowValues)
+		found, err = hot.Explain(r.Context(), h.opts.ShowValues)
 	case r.Form.Has("hot") && !named:
 		err = errors.New("that key is no longer among the hottest on this instance; name its record below")
 	case typed || len(inputs) == 0:
-		answer, err = e.Explain(r.Context(), r.Form.Get, h.opts.ShowValues)
+		found, err = e.Explain(r.Context(), r.Form.Get, h.opts.ShowValues)
 	}
 	out.page.query = link
 	if err != nil {
 		out.fail(statusOf(err), err)
 		return
 	}
-	x.describe(answer, h.span(false))
+	x.describe(found, h.span(false))
 	out.send(http.StatusOK)
 }
 
-// describe adds an answer, and what the entity's mode and counts say about it.
-func (x *explain) describe(answer inspect.Answer, s span) {
+// describe adds what was found, and what the entity's mode and counts say about it.
+func (x *explain) describe(found inspect.Report, s span) {
 	now := s.now().Entities[x.Entity]
 	if now == nil {
 		return
 	}
-	x.Mode, x.HeldBy = now.Mode, now.HeldBy
-	x.Record, x.Notes = answer.Record, answer.Notes
-	x.Route = answer.Route
-	for _, found := range answer.Entries {
-		e := entry{Explanation: found}
-		switch note := found.Refusal; {
+	x.Mode = now.Mode
+	x.HeldBy = now.HeldBy
+	x.Record = found.Record
+	x.Notes = found.Notes
+	x.Route = found.Route
+	for _, explanation := range found.Entries {
+		e := entry{Explanation: explanation}
+		note := e.Unstored
+		switch {
 		case note.Reason != 0:
-			e.LastLoad = &lastLoad{found.RefusedAt, s.cause(x.Entity, note.Reason, []metrics.Note{note})}
-		case found.Local.Entry == nil && found.Remote.Entry == nil:
+			e.LastLoad = &lastLoad{e.UnstoredAt, s.cause(x.Entity, note.Reason, []metrics.Note{note})}
+		case e.Local.Entry == nil && e.Remote.Entry == nil:
 			e.Usually = s.commonest(x.Entity, x.Route)
 		}
 		x.Entries = append(x.Entries, e)

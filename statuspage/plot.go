@@ -54,7 +54,8 @@ func plotOf(steps int, format func(float64) string, lines ...line) plot {
 		return points
 	}
 	for i := range p.Series {
-		s, below := &p.Series[i], outline()
+		s := &p.Series[i]
+		below := outline()
 		for j, value := range s.Values {
 			stack[j] += value
 		}

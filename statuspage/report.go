@@ -77,12 +77,12 @@ type route struct {
 }
 
 type backendReport struct {
-	Configured bool    `json:"configured"`
-	Nodes      []node  `json:"nodes"`
-	RoundTrip  float64 `json:"round_trip_seconds"` // the mean
-	Queue      int     `json:"queue"`
-	QueuePlot  plot    `json:"queue_plot"`
-	Without    []part  `json:"reads_without"`
+	Configured bool      `json:"configured"`
+	Nodes      []node    `json:"nodes"`
+	RoundTrip  float64   `json:"round_trip_seconds"` // the mean
+	Queue      int       `json:"queue"`
+	QueuePlot  plot      `json:"queue_plot"`
+	Without    []portion `json:"reads_without"`
 }
 
 type node struct {
@@ -223,7 +223,7 @@ func (s span) backend() backendReport {
 		n = n.Since(s.history[0].Total())
 	}
 	b := backendReport{
-		Configured: len(now.Nodes) > 0, Nodes: []node{}, Queue: now.Queued, Without: partsOf(metrics.WithoutBackend, n),
+		Configured: len(now.Nodes) > 0, Nodes: []node{}, Queue: now.Queued, Without: portionsOf(metrics.WithoutBackend, n),
 		RoundTrip: float64(n.Time[metrics.InFills]+n.Time[metrics.InLookups]) / 1e9 / float64(max(n.Trips, 1)),
 		QueuePlot: plotOf(len(s.history)-1, formatRate, line{"queued", func(step int) float64 {
 			return float64(s.history[step+1].Queued)

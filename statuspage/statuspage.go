@@ -57,7 +57,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	out := response{w: w, json: word(r.Form, "format") == "json"}
 	out.page = page{Service: string(h.catalog.Service), Options: h.opts, View: word(r.Form, "view")}
 	out.page.receipt = h.receipts.take(r.Form.Get("done"))
-	switch view := out.page.View; {
+	view := out.page.View
+	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead && r.Method != http.MethodPost:
 		w.Header().Set("Allow", "GET, HEAD, POST")
 		out.fail(http.StatusMethodNotAllowed, errors.New("the page takes GET, HEAD and POST"))
@@ -94,7 +95,8 @@ const (
 )
 
 func (h *handler) serveReport(out *response, r *http.Request) {
-	p, entity := &out.page, ""
+	p := &out.page
+	entity := ""
 	p.query = make(url.Values)
 	if p.View != "" {
 		p.query.Set("view", p.View)

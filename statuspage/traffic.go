@@ -8,11 +8,11 @@ import (
 // traffic is what the counters of one entity, or of all, say about a span of time.
 type traffic struct {
 	figures
-	ReadsPerSecond float64 `json:"reads_per_second"` // over the last few seconds
-	Sources        []part  `json:"sources"`
-	Misses         []part  `json:"misses"`
-	NotStored      []part  `json:"not_stored"`
-	Invalidations  uint64  `json:"invalidations"`
+	ReadsPerSecond float64   `json:"reads_per_second"` // over the last few seconds
+	Sources        []portion `json:"sources"`
+	Misses         []portion `json:"misses"`
+	NotStored      []portion `json:"not_stored"`
+	Invalidations  uint64    `json:"invalidations"`
 
 	Loads      uint64  `json:"loads"`
 	LoadErrors uint64  `json:"load_errors"`
@@ -33,8 +33,8 @@ type traffic struct {
 	VerifiedPlot plot `json:"verified_plot"`
 }
 
-// A part is one of the counts that make up a whole. Its name is the one in the metrics.
-type part struct {
+// A portion is one of the counts that make up a whole. Its name is the one in the metrics.
+type portion struct {
 	Name  string  `json:"name"`
 	Count uint64  `json:"count"`
 	Share float64 `json:"share"`
@@ -71,7 +71,8 @@ func (s span) traffic(entity string) traffic {
 	}
 	t := traffic{
 		figures: s.figures(entity, n, &s.now().Entities[entity].Meter.Part),
-		Sources: partsOf(metrics.Reads, n), Misses: partsOf(metrics.Misses, n), NotStored: partsOf(metrics.NotStored, n),
+		Sources: portionsOf(metrics.Reads, n), Misses: portionsOf(metrics.Misses, n),
+		NotStored:     portionsOf(metrics.NotStored, n),
 		Invalidations: metrics.Sum(n.Invalidations[:]), Loads: n.Loads, LoadErrors: n.LoadErrors,
 		LoadP50: n.LoadTime(0.5).Seconds(), LoadP99: n.LoadTime(0.99).Seconds(), Counters: countersOf(n),
 	}
@@ -101,13 +102,13 @@ func (s span) traffic(entity string) traffic {
 	return t
 }
 
-// partsOf returns a family's counts that are not zero.
-func partsOf(family *metrics.Family, n *metrics.Counts) []part {
-	parts := []part{}
+// portionsOf returns a family's counts that are not zero.
+func portionsOf(family *metrics.Family, n *metrics.Counts) []portion {
+	portions := []portion{}
 	for name, count := range family.All(n) {
-		parts = append(parts, part{name, count, ratio(float64(count), float64(metrics.Sum(family.Of(n))))})
+		portions = append(portions, portion{name, count, ratio(float64(count), float64(metrics.Sum(family.Of(n))))})
 	}
-	return parts
+	return portions
 }
 
 func countersOf(n *metrics.Counts) map[string]map[string]float64 {

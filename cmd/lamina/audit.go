@@ -69,7 +69,8 @@ func (o *auditOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	report := totals.Report(o.top)
-	report.Partial, report.Warnings = err != nil, o.warnings(cmd.Context())
+	report.Partial = err != nil
+	report.Warnings = o.warnings(cmd.Context())
 	return cmp.Or(printResult(cmd, &o.commonOptions, report, writeAudit), partialError(err))
 }
 

@@ -44,7 +44,8 @@ func (o *idKeyOptions) digester() (*seal.Digester, error) {
 	if !o.wanted() {
 		return nil, nil
 	}
-	source, text := idKeyVariable, os.Getenv(idKeyVariable)
+	source := idKeyVariable
+	text := os.Getenv(idKeyVariable)
 	if o.file != nil {
 		var err error
 		source = "--id-key-file"

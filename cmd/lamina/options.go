@@ -43,13 +43,14 @@ func (o *commonOptions) settle(cmd *cobra.Command, needService bool) error {
 	}
 	o.url = strings.TrimSpace(o.url)
 	o.service = strings.TrimSpace(o.service)
-	switch err := grammar.CheckName(o.service); {
+	badName := grammar.CheckName(o.service)
+	switch {
 	case o.url == "":
 		return usage.Errorf("no server: give --redis URL, or set REDIS_URL")
 	case o.timeout <= 0 || o.timeout > time.Hour:
 		return usage.Errorf("--timeout is %v; it must be positive, and at most an hour", o.timeout)
-	case cmd.Flags().Changed("service") && err != nil:
-		return usage.Errorf("--service %w", err)
+	case cmd.Flags().Changed("service") && badName != nil:
+		return usage.Errorf("--service %w", badName)
 	case needService && o.service == "":
 		return usage.Errorf("no service: give --service NAME")
 	}

@@ -46,7 +46,8 @@ func runDemo(ctx context.Context, db database, open func() (backend.Backend, err
 	var instances [3]*Catalog
 	for i := range instances {
 		var err error
-		if instances[i], err = connect(ctx, db, caches[i]); err != nil {
+		instances[i], err = connect(ctx, db, caches[i])
+		if err != nil {
 			return err
 		}
 		defer instances[i].Close()

@@ -36,11 +36,13 @@ func stockShops(ctx context.Context, db querier) error {
 func sendTraffic(ctx context.Context, addr string) {
 	popular := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.2, 2, productsPerShop-1)
 	for start := time.Now(); ctx.Err() == nil; {
-		method, id := http.MethodGet, popular.Uint64()
+		method := http.MethodGet
+		id := popular.Uint64()
 		path := fmt.Sprint("products/", id)
 		switch {
 		case rand.N(3000) == 0: // seldom, since on SQLite a change drops all that has read its table
-			method, path = http.MethodPut, fmt.Sprintf("products/%d/price?cents=%d", rand.N(productsPerShop), 500+rand.N(5000))
+			method = http.MethodPut
+			path = fmt.Sprintf("products/%d/price?cents=%d", rand.N(productsPerShop), 500+rand.N(5000))
 		case rand.N(4) == 0:
 			path = fmt.Sprint("categories/shelf-", id%shelves)
 		}

@@ -18,7 +18,7 @@ const (
 	hiddenTag = "hidden" // of a tag that may have been made from a secret
 )
 
-// Blame returns the key of a generation that has changed under an entry, for [Invalidation], or "" if none has.
+// Blame returns the key of a generation that has changed under an entry, for [DescribeInvalidation], or "" if none has.
 // It does no I/O, and allocates nothing.
 func (c *Catalog) Blame(b *generation.Basis) (key string) {
 	for _, d := range b.Dependencies {
@@ -43,8 +43,8 @@ func (c *Catalog) Blame(b *generation.Basis) (key string) {
 // idInTag finds the words of a tag that have a digit, so that "order:17" and "order:18" are one cause.
 var idInTag = regexp.MustCompile(`[[:alnum:]]*[0-9][[:alnum:]]*(-[[:xdigit:]]{4,})*`)
 
-// Rows says which of a table's changes the tag with that name stands for.
-func Rows(tag string, name rowtag.Name) string {
+// DescribeRows says which of a table's changes the tag with that name stands for.
+func DescribeRows(tag string, name rowtag.Name) string {
 	switch {
 	case len(name.Columns) > 0:
 		return "by " + Readable(strings.Join(name.Columns, " and "))
@@ -63,10 +63,10 @@ func isDatabase(tag string) bool { return strings.HasPrefix(tag, "sql//") }
 // row and says nothing of what has changed.
 const maxBusyColumns = 4
 
-// rowsInvalidation is Invalidation for some or any of a table's rows.
+// rowsInvalidation is DescribeInvalidation for some or any of a table's rows.
 func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy string) {
 	table := Readable(rows.Table)
-	what = "a change to rows of " + table + ", " + Rows(tag, rows)
+	what = "a change to rows of " + table + ", " + DescribeRows(tag, rows)
 	remedy = "If what changes is a column that no cached result needs, list it in sqlwatch.Options.Busy."
 	if len(rows.Columns) == 0 {
 		what = "a change to any row of " + table
@@ -93,9 +93,9 @@ func rowsInvalidation(tag string, rows rowtag.Name, u Update) (what, remedy stri
 	return what, remedy
 }
 
-// Invalidation says what a key from Blame stands for, leaving out ids, and the one change that would help.
+// DescribeInvalidation says what a key from Blame stands for, leaving out ids, and the one change that would help.
 // entity is the one whose entry was invalidated.
-func Invalidation(entity, key string, updates Updates) (what, remedy string) {
+func DescribeInvalidation(entity, key string, updates Updates) (what, remedy string) {
 	const finer = "Use a finer tag, or take it off what does not need it."
 	k, _ := keyspace.Parse(key)
 	rows, isRows := rowtag.Parse(k.Tag.Value)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,9 +41,9 @@ type Entity interface {
 	// Inputs returns what names a record.
 	Inputs() []Input
 	// Explain says what both tiers hold for a record.
-	Explain(ctx context.Context, answers Answers, showValues bool) (Answer, error)
+	Explain(ctx context.Context, answers Answers, showValues bool) (Report, error)
 	// Invalidate drops a record, in all its variants.
-	Invalidate(context.Context, Answers) (Answer, error)
+	Invalidate(context.Context, Answers) (Report, error)
 	// InvalidateAll drops all the records.
 	InvalidateAll(context.Context) error
 }
@@ -137,7 +136,7 @@ func describeGeneration(text string) (kind, name string) {
 	case err != nil:
 		return "key", text
 	case rows.Digest != "":
-		return "rows", Readable(rows.Table) + ", " + Rows(key.Tag.Value, rows)
+		return "rows", Readable(rows.Table) + ", " + DescribeRows(key.Tag.Value, rows)
 	case isRows:
 		return "table", Readable(rows.Table)
 	case isDatabase(key.Tag.Value):
@@ -152,31 +151,4 @@ func describeGeneration(text string) (kind, name string) {
 		return "tag", JoinParts([]keyspace.Part{key.Tag}, "")
 	}
 	return "record", strings.TrimSpace(key.Entity + " " + JoinParts(key.ID, ", ") + " " + JoinParts(key.Scope, " "))
-}
-
-// shownDigits is how much of a digest tells it from the others on a page.
-const shownDigits = 8
-
-// JoinParts writes a key's parts for a person.
-func JoinParts(parts []keyspace.Part, separator string) string {
-	texts := make([]string, len(parts))
-	for i, p := range parts {
-		texts[i] = Readable(p.Value)
-		if p.Digested {
-			texts[i] = "#" + p.Value[:shownDigits] + "…"
-		}
-		if p.Name != "" {
-			texts[i] = p.Name + "=" + texts[i]
-		}
-	}
-	return strings.Join(texts, separator)
-}
-
-// Readable returns users' text as it is, or in Go's quotes if some of it would not show.
-func Readable(text string) string {
-	unseen := func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }
-	if text != strings.TrimSpace(text) || strings.ContainsFunc(text, unseen) {
-		return strconv.Quote(text)
-	}
-	return text
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/lamina/lamina/layer/generation"
 )
 
-// An Answer says which record an operator named, and what the tiers hold for it.
-type Answer struct {
+// A Report says which record an operator named, and what the tiers hold for it.
+type Report struct {
 	Record  Name          `json:"record"`
 	Notes   []string      `json:"notes,omitempty"` // on how that differs from what was typed
 	Entries []Explanation `json:"entries,omitempty"`
@@ -25,9 +25,9 @@ type Explanation struct {
 	Local  Tier   `json:"l1"`
 	Remote Tier   `json:"l2"`
 
-	Refusal   metrics.Note `json:"-"` // why the result of its last load here is in no tier, if that is known
-	RefusedAt time.Time    `json:"-"`
-	WasHeld   bool         `json:"-"` // this instance remembers that a tier has had it
+	Unstored   metrics.Note `json:"-"` // why the result of its last load here is in no tier, if that is known
+	UnstoredAt time.Time    `json:"-"`
+	WasHeld    bool         `json:"-"` // this instance remembers that a tier has had it
 }
 
 func (e Explanation) holdsNothing() bool {
@@ -41,10 +41,10 @@ type Tier struct {
 }
 
 // Explain implements Entity.
-func (t *Table[K, V]) Explain(ctx context.Context, answers Answers, showValues bool) (Answer, error) {
+func (t *Table[K, V]) Explain(ctx context.Context, answers Answers, showValues bool) (Report, error) {
 	ctx, places, err := t.places(ctx, len(t.Keys.Dims), answers)
 	if err != nil {
-		return Answer{}, err
+		return Report{}, err
 	}
 	locations := make([]Location[V], len(places))
 	for i, place := range places {
@@ -54,28 +54,28 @@ func (t *Table[K, V]) Explain(ctx context.Context, answers Answers, showValues b
 		}
 		locations[i], err = t.Locate(ctx, place.ID)
 		if err != nil {
-			return Answer{}, err
+			return Report{}, err
 		}
 	}
 	all := t.explain(ctx, locations, showValues)
 	for i := range all {
 		all[i].Label = places[i].Label
 	}
-	// Of many places, only those that hold something, or were refused it, are of interest.
-	a := t.answerFor(places[0].ID, len(t.Keys.Dims), answers)
-	a.Entries = slices.DeleteFunc(slices.Clone(all), func(e Explanation) bool {
-		return e.holdsNothing() && e.Refusal.Reason == 0
+	// Of many places, only those that hold something, or whose last load was not stored, are of interest.
+	report := t.reportFor(places[0].ID, len(t.Keys.Dims), answers)
+	report.Entries = slices.DeleteFunc(slices.Clone(all), func(e Explanation) bool {
+		return e.holdsNothing() && e.Unstored.Reason == 0
 	})
-	if len(a.Entries) == 0 {
+	if len(report.Entries) == 0 {
 		held := slices.IndexFunc(all, func(e Explanation) bool { return e.WasHeld })
-		a.Entries = []Explanation{all[max(held, 0)]}
+		report.Entries = []Explanation{all[max(held, 0)]}
 		stored := func(at Location[V]) bool { return t.Catalog.Metrics.RemembersRecord(at.Generation) }
 		if held < 0 && slices.ContainsFunc(locations, stored) {
-			a.Notes = append(a.Notes, otherVariant)
+			report.Notes = append(report.Notes, otherVariant)
 		}
 	}
-	a.Route = t.routeOf(places[0].ID)
-	return a, nil
+	report.Route = t.routeOf(places[0].ID)
+	return report, nil
 }
 
 const otherVariant = "This instance has stored another variant of this record, which is not shown here. " +
@@ -119,7 +119,7 @@ func (t *Table[K, V]) explain(ctx context.Context, locations []Location[V], show
 	}
 	x.fetch(ctx, keys)
 	for i, at := range locations {
-		all[i].Refusal, all[i].RefusedAt, _ = c.Metrics.LastRefusal(at.Hash)
+		all[i].Unstored, all[i].UnstoredAt, _ = c.Metrics.LastUnstored(at.Hash)
 		all[i].WasHeld = c.Metrics.RemembersEntry(at.Hash)
 		all[i].Local = x.local(&at)
 		all[i].Remote = x.remote(ctx, Address{
@@ -136,12 +136,13 @@ func (x *explainer[K, V]) fetch(ctx context.Context, keys []string) {
 }
 
 func only(status Status, reason string) (t Tier) {
-	t.Find(status, reason)
+	t.AddReason(status, reason)
 	return t
 }
 
 func (x *explainer[K, V]) local(at *Location[V]) (t Tier) {
-	entry, mirror := at.Local, x.Catalog.Tiers.Mirror
+	entry := at.Local
+	mirror := x.Catalog.Tiers.Mirror
 	if entry == nil {
 		return only(Absent, "this instance has no entry: it expired, was evicted, or was never read here")
 	}
@@ -169,15 +170,17 @@ func (x *explainer[K, V]) local(at *Location[V]) (t Tier) {
 	t.Generations = slices.Insert(t.Generations[1:], len(at.Wide), own)
 	x.Catalog.describe(t.Generations)
 	t.judgeGenerations()
-	switch verdict, _ := mirror.Judge(basis, now, nil); {
+	verdict, _ := mirror.Judge(basis, now, nil)
+	switch {
 	case verdict == generation.Valid && t.Status == Invalidated:
-		t.Find(Invalidated, "this instance has not heard of that yet, and may serve the entry until MaxStaleness has passed")
+		t.AddReason(Invalidated,
+			"this instance has not heard of that yet, and may serve the entry until MaxStaleness has passed")
 	case verdict == generation.Invalid && t.Status == "":
-		t.Find(Invalidated, "this instance has heard of an invalidation")
+		t.AddReason(Invalidated, "this instance has heard of an invalidation")
 	case verdict != generation.Valid && x.failure != nil:
-		t.Find(Unconfirmed, "the backend cannot say now whether it was invalidated")
+		t.AddReason(Unconfirmed, "the backend cannot say now whether it was invalidated")
 	case !entry.Absent:
-		t.refuseFor(x.check(at.Value))
+		t.addFault(x.check(at.Value))
 	}
 	t.judgeAge()
 	x.finish(&t, at.Value)
@@ -228,7 +231,7 @@ func (x *explainer[K, V]) finish(t *Tier, value V) {
 	}
 	for _, g := range t.Generations {
 		if !x.Catalog.IsOn(g.Key) {
-			t.Find(t.Status, "this instance does not serve it, because the mode of "+g.Name+" is not on")
+			t.AddReason(t.Status, "this instance does not serve it, because the mode of "+g.Name+" is not on")
 		}
 		if g.Kind == "database" && t.Status == Valid && x.Catalog.Tiers.Mirror.Blind() {
 			t.Status = Unconfirmed

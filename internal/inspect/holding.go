@@ -83,8 +83,8 @@ func (g Generation) comparedWith(captured uint64) Generation {
 	return g
 }
 
-// Find adds a reason. The first one sets the status.
-func (h *Holding) Find(status Status, reason string) {
+// AddReason adds a reason. The first one sets the status.
+func (h *Holding) AddReason(status Status, reason string) {
 	h.Status = cmp.Or(h.Status, status)
 	h.Reasons = append(h.Reasons, reason)
 }
@@ -103,7 +103,7 @@ func (h *Holding) judgeGenerations() {
 			name = "the generation of " + g.Kind + " " + g.Name
 		}
 		if g.Broken() {
-			h.Find(Invalidated, name+breaks[g.State])
+			h.AddReason(Invalidated, name+breaks[g.State])
 		}
 	}
 }
@@ -113,12 +113,12 @@ func (h *Holding) judgeAge() {
 	switch now := time.Now(); {
 	case now.Before(h.Entry.FreshUntil):
 		if h.Status == "" {
-			h.Find(Valid, "it is fresh, and nothing that it rests on has been invalidated since its load began")
+			h.AddReason(Valid, "it is fresh, and nothing that it rests on has been invalidated since its load began")
 		}
 	case h.Status == "" && now.Before(h.Entry.KeptUntil):
-		h.Find(Expired, "it has expired, "+
+		h.AddReason(Expired, "it has expired, "+
 			"and only StaleWhileRevalidate, StaleIfError or an HTTP revalidation can still use it")
 	default:
-		h.Find(Expired, "it has expired")
+		h.AddReason(Expired, "it has expired")
 	}
 }

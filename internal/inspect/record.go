@@ -19,7 +19,7 @@ type Record interface {
 	Name() Name
 	// Form returns the answers that name it, as far as they are known and may be shown.
 	Form() url.Values
-	Explain(ctx context.Context, showValues bool) (Answer, error)
+	Explain(ctx context.Context, showValues bool) (Report, error)
 }
 
 // A Name is a record as a person reads it.
@@ -87,16 +87,9 @@ func (r record[K, V]) Name() Name {
 	return Name{Shorten(JoinParts(r.parts(), ", "), maxShownID), Shorten(JoinParts(dimensions, " "), maxShownID)}
 }
 
-// Shorten cuts text after so many bytes.
-func Shorten(text string, most int) string {
-	if len(text) <= most {
-		return text
-	}
-	return strings.ToValidUTF8(text[:most], "") + "…"
-}
-
 func (r record[K, V]) Form() url.Values {
-	form, parts := make(url.Values), r.parts()
+	form := make(url.Values)
+	parts := r.parts()
 	fields := slices.DeleteFunc(slices.Clone(r.t.Naming.Inputs), func(in Input) bool { return in.Optional })
 	for i, in := range fields {
 		known := len(parts) == len(fields) && !parts[i].Digested && !in.Digested
@@ -112,33 +105,33 @@ func (r record[K, V]) Form() url.Values {
 	return form
 }
 
-func (r record[K, V]) Explain(ctx context.Context, showValues bool) (Answer, error) {
+func (r record[K, V]) Explain(ctx context.Context, showValues bool) (Report, error) {
 	for i, value := range r.values {
 		ctx = ambient.With(ctx, r.t.Keys.Dims[i], value)
 	}
 	at, err := r.t.Locate(ctx, r.id)
 	if err != nil {
-		return Answer{}, err
+		return Report{}, err
 	}
 	entries := r.t.explain(ctx, []Location[V]{at}, showValues)
-	return Answer{Record: r.Name(), Entries: entries, Route: r.t.routeOf(r.id)}, nil
+	return Report{Record: r.Name(), Entries: entries, Route: r.t.routeOf(r.id)}, nil
 }
 
-// answerFor names the record that the answers led to, by its id and so many dimensions. It points out where that is
+// reportFor names the record that the answers led to, by its id and so many dimensions. It points out where that is
 // not what was typed, or may not be what was meant.
-func (t *Table[K, V]) answerFor(id K, dimensions int, answers Answers) (a Answer) {
+func (t *Table[K, V]) reportFor(id K, dimensions int, answers Answers) (report Report) {
 	note := func(in Input, typed, format string) {
 		shown := "what was typed"
 		if !in.Secret {
 			shown = fmt.Sprintf("%q", Shorten(typed, maxShownID))
 		}
-		a.Notes = append(a.Notes, fmt.Sprintf(format, strings.TrimPrefix(in.Name, DimensionInput), shown))
+		report.Notes = append(report.Notes, fmt.Sprintf(format, strings.TrimPrefix(in.Name, DimensionInput), shown))
 	}
 	const spaced = "The %s, %s, starts or ends with white space. " +
 		"That counts, so it names another record than it would without."
 	used := record[K, V]{t: t, id: t.Normalize(id)}
 	if !t.sameID(used.id, id) {
-		a.Notes = append(a.Notes, "Normalize changed the id.")
+		report.Notes = append(report.Notes, "Normalize changed the id.")
 	}
 	for _, in := range t.Inputs()[:len(t.Naming.Inputs)] {
 		typed := answers(in.Name)
@@ -170,8 +163,8 @@ func (t *Table[K, V]) answerFor(id K, dimensions int, answers Answers) (a Answer
 			note(in, typed, spaced)
 		}
 	}
-	a.Record = used.Name()
-	return a
+	report.Record = used.Name()
+	return report
 }
 
 func (t *Table[K, V]) sameID(a, b K) bool {

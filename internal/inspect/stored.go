@@ -23,17 +23,17 @@ type Reader struct {
 	Outside    bool               // it is not the service's, so an encrypted entry may be good although it has no Keyring
 	Describe   func([]Generation) // if not nil, names an entry's generations before reasons quote them
 
-	answers map[string]backend.Op
+	replies map[string]backend.Op
 }
 
 // Fetch reads those of the keys that it has not read, in one round trip. A key of another type is no failure.
 func (r *Reader) Fetch(ctx context.Context, keys ...string) error {
-	if r.answers == nil {
-		r.answers = make(map[string]backend.Op)
+	if r.replies == nil {
+		r.replies = make(map[string]backend.Op)
 	}
 	var ops []backend.Op
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
-		if _, read := r.answers[key]; !read && key != "" {
+		if _, read := r.replies[key]; !read && key != "" {
 			ops = append(ops, backend.Op{Kind: backend.Get, Key: key})
 		}
 	}
@@ -44,17 +44,17 @@ func (r *Reader) Fetch(ctx context.Context, keys ...string) error {
 		if op.Err != nil && !errors.Is(op.Err, backend.ErrWrongType) {
 			return op.Err
 		}
-		r.answers[op.Key] = op
+		r.replies[op.Key] = op
 	}
 	return nil
 }
 
-// Answer returns what Fetch has read under a key.
-func (r *Reader) Answer(key string) backend.Op { return r.answers[key] }
+// Reply returns what Fetch has read under a key.
+func (r *Reader) Reply(key string) backend.Op { return r.replies[key] }
 
 // Generation returns a generation that Fetch has read. Its state is Present, Missing or Foreign.
 func (r *Reader) Generation(key string) Generation {
-	op := r.answers[key]
+	op := r.replies[key]
 	g := Generation{Key: key, State: Missing, Value: envelope.ParseGeneration(op.Value)}
 	if g.Value != 0 {
 		g.State = Present
@@ -131,21 +131,21 @@ func (r *Reader) Stored(ctx context.Context, a Address) (h Holding, env envelope
 	}
 
 	if segment != "" && a.Segment != "" && segment != a.Segment {
-		h.Find(Invalidated, fmt.Sprintf("the key has g%s, but the generations of its service, entity and scopes now "+
+		h.AddReason(Invalidated, fmt.Sprintf("the key has g%s, but the generations of its service, entity and scopes now "+
 			"give g%s: one of them was replaced, and no reader looks at this key", a.Segment, segment))
 	}
 	switch {
 	case h.Encrypted:
 		h.judgeGenerations()
-		h.Find(Encrypted, "the entry is encrypted, so its value, its deadlines and the generations that it "+
+		h.AddReason(Encrypted, "the entry is encrypted, so its value, its deadlines and the generations that it "+
 			"captured cannot be read here")
 	case h.Entry != nil:
 		h.judgeGenerations()
 		if slices.ContainsFunc(a.Known, func(key string) bool { return !slices.Contains(others, key) }) {
-			h.Find(Invalidated, "it lacks one of the entity's Tags, so another build wrote it")
+			h.AddReason(Invalidated, "it lacks one of the entity's Tags, so another build wrote it")
 		}
 		if a.Record == "" && time.Now().Before(h.Entry.FreshUntil) {
-			h.Find(Unknown, "the key was too long and has lost its id, so its record's generation cannot be checked")
+			h.AddReason(Unknown, "the key was too long and has lost its id, so its record's generation cannot be checked")
 		}
 		h.judgeAge()
 	}
@@ -160,7 +160,7 @@ const onlyTags = "it holds no result, only the tags for the next load to capture
 
 // open sets h.Entry if the key holds a result, or h.Encrypted if that cannot be told. Otherwise it says why not.
 func (r *Reader) open(h *Holding, a Address) envelope.Envelope {
-	op := r.answers[a.Key]
+	op := r.replies[a.Key]
 	h.Bytes = len(op.Value)
 	env, err := envelope.Open(r.Keyring, a.Key, op.Value, cmp.Or(r.MaxPayload, envelope.MaxPayload))
 	for _, d := range env.Dependencies {
@@ -170,17 +170,17 @@ func (r *Reader) open(h *Holding, a Address) envelope.Envelope {
 	}
 	switch {
 	case op.Err != nil:
-		h.Find(Damaged, "the key holds another Redis type than a string")
+		h.AddReason(Damaged, "the key holds another Redis type than a string")
 	case !op.OK:
-		h.Find(Absent, "the key is not in the backend: it expired, was evicted, or was never stored")
+		h.AddReason(Absent, "the key is not in the backend: it expired, was evicted, or was never stored")
 	case errors.Is(err, envelope.ErrOtherKey) && r.Outside:
 		h.Encrypted = true
 	case errors.Is(err, envelope.ErrOtherKey):
-		h.Find(Absent, "there is an entry, but it is not encrypted as this instance's are")
+		h.AddReason(Absent, "there is an entry, but it is not encrypted as this instance's are")
 	case err != nil:
-		h.Find(Damaged, err.Error()+"; a reader takes it for a miss")
+		h.AddReason(Damaged, err.Error()+"; a reader takes it for a miss")
 	case env.Flags&envelope.TagsOnly != 0:
-		h.Find(Absent, onlyTags)
+		h.AddReason(Absent, onlyTags)
 		return env
 	default:
 		h.Entry = &Entry{
@@ -193,17 +193,17 @@ func (r *Reader) open(h *Holding, a Address) envelope.Envelope {
 			h.Entry.AbsentKeys = env.AbsentKeys
 		}
 		if a.Check != nil && !h.Entry.NotFound {
-			h.refuseFor(a.Check(env.Payload))
+			h.addFault(a.Check(env.Payload))
 		}
 		return env
 	}
 	return envelope.Envelope{}
 }
 
-// refuseFor finds the entry damaged, if its value has a fault.
-func (h *Holding) refuseFor(fault string) {
+// addFault finds the entry damaged, if its value has a fault.
+func (h *Holding) addFault(fault string) {
 	if fault != "" {
-		h.Find(Damaged, fault+"; a reader takes it for a miss")
+		h.AddReason(Damaged, fault+"; a reader takes it for a miss")
 	}
 }
 

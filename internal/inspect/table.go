@@ -104,7 +104,8 @@ func (t *Table[K, V]) Inputs() []Input {
 // places reads the answers. It sets the first so many dimensions in ctx, hiding any values that it has.
 func (t *Table[K, V]) places(ctx context.Context, dims int, answers Answers) (context.Context, []Place[K], error) {
 	for _, d := range t.Keys.Dims[:dims] {
-		switch text := answers(DimensionInput + d.Name); {
+		text := answers(DimensionInput + d.Name)
+		switch {
 		case t.owns(d):
 		case d.Settle(text).Text != "":
 			ctx = ambient.With(ctx, d, text)
@@ -119,23 +120,23 @@ func (t *Table[K, V]) places(ctx context.Context, dims int, answers Answers) (co
 }
 
 // Invalidate implements Entity.
-func (t *Table[K, V]) Invalidate(ctx context.Context, answers Answers) (Answer, error) {
+func (t *Table[K, V]) Invalidate(ctx context.Context, answers Answers) (Report, error) {
 	ctx, places, err := t.places(ctx, t.Keys.Scopes, answers)
 	if err != nil {
-		return Answer{}, err
+		return Report{}, err
 	}
-	a := t.answerFor(places[0].ID, t.Keys.Scopes, answers)
+	report := t.reportFor(places[0].ID, t.Keys.Scopes, answers)
 	if before, err := t.Explain(ctx, answers, false); err == nil && before.Entries[0].holdsNothing() {
-		a.Notes = append(a.Notes, "No entry was found for "+before.Record.String()+", so check how it is written.")
+		report.Notes = append(report.Notes, "No entry was found for "+before.Record.String()+", so check how it is written.")
 	}
 	if t.Naming.Invalidate != nil {
-		return a, t.Naming.Invalidate(ctx, answers)
+		return report, t.Naming.Invalidate(ctx, answers)
 	}
 	ids := make([]K, len(places))
 	for i, place := range places {
 		ids[i] = place.ID
 	}
-	return a, t.Records.Invalidate(ctx, slices.Compact(ids)...)
+	return report, t.Records.Invalidate(ctx, slices.Compact(ids)...)
 }
 
 // maxShownBytes is how much of a value is shown.
@@ -162,7 +163,7 @@ func (t *Table[K, V]) show(v V) (text string) {
 	case err != nil:
 		return "(not shown: it cannot be written as JSON)"
 	case len(text) > maxShownBytes:
-		return text[:maxShownBytes] + "\n(the rest is not shown)"
+		return Shorten(text, maxShownBytes) + "\n(the rest is not shown)"
 	}
 	return text
 }

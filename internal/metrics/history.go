@@ -11,7 +11,7 @@ import (
 const (
 	historySlots = 1 << 14
 	sampledOneIn = 256 // keys, so that the sample tells of some millions
-	keptRefusals = 1024
+	keptUnstored = 1024
 
 	expiryUnit = 10 * time.Millisecond
 	expiryMask = 1<<36 - 1
@@ -23,7 +23,7 @@ type history struct {
 	once   sync.Once
 	tables *historyTables
 
-	refusals [keptRefusals]atomic.Pointer[refusal]
+	unstored [keptUnstored]atomic.Pointer[unstoredLoad]
 }
 
 type historyTables struct {
@@ -34,8 +34,8 @@ type historyTables struct {
 
 type slots [historySlots]atomic.Uint64
 
-// A refusal says why the result of a load is in no tier.
-type refusal struct {
+// An unstoredLoad says why the result of a load is in no tier.
+type unstoredLoad struct {
 	entry uint64
 	at    time.Time
 	note  Note
@@ -104,16 +104,16 @@ func (h *history) meet(record string) bool {
 	return h.slots().records.of(hash).Swap(hash) == hash
 }
 
-func (h *history) refusal(entry uint64) *atomic.Pointer[refusal] {
-	return &h.refusals[entry%keptRefusals]
+func (h *history) unstoredSlot(entry uint64) *atomic.Pointer[unstoredLoad] {
+	return &h.unstored[entry%keptUnstored]
 }
 
-func (h *history) noteRefusal(entry uint64, note Note) {
-	h.refusal(entry).Store(&refusal{entry, time.Now(), note.short()})
+func (h *history) noteUnstored(entry uint64, note Note) {
+	h.unstoredSlot(entry).Store(&unstoredLoad{entry, time.Now(), note.short()})
 }
 
-func (h *history) forgetRefusal(entry uint64) {
-	if last := h.refusal(entry).Load(); last != nil && last.entry == entry {
-		h.refusal(entry).CompareAndSwap(last, nil)
+func (h *history) forgetUnstored(entry uint64) {
+	if last := h.unstoredSlot(entry).Load(); last != nil && last.entry == entry {
+		h.unstoredSlot(entry).CompareAndSwap(last, nil)
 	}
 }

@@ -49,16 +49,12 @@ var (
 		"the codec fails on the value", "Mend the value's type; the log has the error.")
 	ChangedByCodec = reason("changed_by_codec", Mistake,
 		"a marshaler changes the value", "Mend the marshaler; the log names the field.")
-)
-
-// The reasons that come from the caller's context.
-var (
 	CallerContext = reason("caller_context", Guard,
 		"its loader reads a value of its caller's context that its key lacks",
 		"Make the value a dimension, or list it in Config.UnkeyedContextValues; the log has its name.")
 )
 
-// The reasons of HTTP.
+// The reasons of HTTP and gRPC.
 var (
 	Credentials = reason("credentials", Guard,
 		"the request has cookies or credentials, and the response does not say that it is for everyone",
@@ -74,9 +70,6 @@ var (
 		"Put what adds it outside the caching transport. "+
 			"If no response depends on it, add it to UnkeyedHeaders or DropQuery.")
 )
-
-// The reasons of gRPC and other calls.
-var ()
 
 // The reasons of SQL.
 var (

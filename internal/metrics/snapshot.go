@@ -59,7 +59,8 @@ func (m *Meter) Entity() *Entity {
 // Snapshot returns the cache's counts and state now.
 func (r *Registry) Snapshot() *Snapshot {
 	s := r.state()
-	own, without := r.Meter.Entity(), s.WithoutBackend
+	own := r.Meter.Entity()
+	without := s.WithoutBackend
 	own.WithoutBackend = [...]uint64{
 		without.Unreachable, without.Timeout, without.Queued, without.Failover, without.Refused,
 	}

@@ -99,7 +99,9 @@ func (c *RedisCluster) BeginMove(slot, to int) (finish func()) {
 	if from == to {
 		return func() {}
 	}
-	source, target, number := c.Nodes[from], c.Nodes[to], strconv.Itoa(slot)
+	source := c.Nodes[from]
+	target := c.Nodes[to]
+	number := strconv.Itoa(slot)
 	target.Do("CLUSTER", "SETSLOT", number, "IMPORTING", c.ids[from])
 	source.Do("CLUSTER", "SETSLOT", number, "MIGRATING", c.ids[to])
 	migrate := []string{"MIGRATE", "127.0.0.1", portOf(target.addr), "", "0", "60000", "REPLACE"}

@@ -41,7 +41,8 @@ func freeAddrs(t TB, count int, offsets ...int) string {
 		}
 		for _, offset := range offsets {
 			var reservation net.PacketConn
-			if reservation, err = reserve(loopback(port + offset)); err != nil {
+			reservation, err = reserve(loopback(port + offset))
+			if err != nil {
 				break
 			}
 			held = append(held, reservation)

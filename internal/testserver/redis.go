@@ -122,7 +122,8 @@ func (r *RedisServer) dial() (respConn, error) {
 	}
 	conn := respConn{raw, bufio.NewReader(raw)}
 	if r.password != "" {
-		if _, err = conn.do("AUTH", r.password); err != nil {
+		_, err = conn.do("AUTH", r.password)
+		if err != nil {
 			_ = conn.Close()
 		}
 	}

@@ -75,7 +75,8 @@ func (c respConn) read() (Reply, error) {
 	}
 	list := make([]Reply, n)
 	for i := range list {
-		if list[i], err = c.read(); err != nil {
+		list[i], err = c.read()
+		if err != nil {
 			return Reply{}, err
 		}
 	}

@@ -96,7 +96,10 @@ func (s *Server) spawn() (<-chan struct{}, error) {
 	}
 	defer log.Close()
 	cmd := exec.Command(s.argv[0], s.argv[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.dir, log, log, dieWithParent()
+	cmd.Dir = s.dir
+	cmd.Stdout = log
+	cmd.Stderr = log
+	cmd.SysProcAttr = dieWithParent()
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
 		// Linux kills the child when the thread that started it ends, so keep that thread.
@@ -125,7 +128,8 @@ func (s *Server) Stop() {
 	if s.process != nil {
 		_ = s.process.Kill() // fails only if it has already exited
 		<-s.exited
-		s.process, s.frozen = nil, false
+		s.process = nil
+		s.frozen = false
 	}
 }
 

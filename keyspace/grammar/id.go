@@ -146,7 +146,9 @@ func equalMeansSame(t reflect.Type) bool {
 // Its Shape differs too. The digest is of the id as it is written before any limit on length.
 func (e *IDEncoder[K]) Hidden(d *seal.Digester, entity string) *IDEncoder[K] {
 	hidden := *e
-	hidden.hider, hidden.entity, hidden.shape = d, entity, "hidden "+e.shape
+	hidden.hider = d
+	hidden.entity = entity
+	hidden.shape = "hidden " + e.shape
 	return &hidden
 }
 

@@ -27,7 +27,8 @@ func (e *IDEncoder[K]) Own(id K) (_ K, size int, whole bool) {
 			if l.typ.Kind() != reflect.Array || l.typ.Elem().Kind() != reflect.Uint8 { // a UUID points to nothing
 				var c copier
 				id = ownLeaf(&c, id, l)
-				size, whole = size+c.size, whole && !c.shares
+				size += c.size
+				whole = whole && !c.shares
 			}
 		}
 	}

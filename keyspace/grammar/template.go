@@ -119,7 +119,8 @@ func (t *Template) Resolve(ctx context.Context, state *ambient.State, values, ow
 		if v.Text == "" {
 			return 0, d.Missing(*v)
 		}
-		values[i], hash = v.Text, Mix(hash, v.Hash)
+		values[i] = v.Text
+		hash = Mix(hash, v.Hash)
 	}
 	return hash, nil
 }

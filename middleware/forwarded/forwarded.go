@@ -38,7 +38,8 @@ func Parameter(h http.Header, want string) string {
 // to client, or nothing if it holds nothing else. A value that could hide another parameter from a careless parser
 // stays. Keys hold the result, so it is part of the stored format.
 func AppendWithoutAddresses(dst []byte, line string) []byte {
-	start, hasMore := len(dst), false
+	start := len(dst)
+	hasMore := false
 	for {
 		end := strings.IndexAny(line, ",;")
 		if end < 0 {
@@ -49,12 +50,14 @@ func AppendWithoutAddresses(dst []byte, line string) []byte {
 		if plain && (name == "for" || name == "by") {
 			dst = append(dst, name...)
 		} else {
-			dst, hasMore = append(dst, line[:end]...), true
+			dst = append(dst, line[:end]...)
+			hasMore = true
 		}
 		if end == len(line) {
 			break
 		}
-		dst, line = append(dst, line[end]), line[end+1:]
+		dst = append(dst, line[end])
+		line = line[end+1:]
 	}
 	if !hasMore {
 		return dst[:start]

@@ -67,7 +67,8 @@ func (c *serverCall) read(ctx context.Context, k key, miss func() (*serverCall, 
 		own, req = miss()
 		return own.complete(ctx, req), true
 	}, hex.EncodeToString(k.digest[:]), c.target(ctx))
-	switch r := replyOf(res, err); {
+	r := replyOf(res, err)
+	switch {
 	case res.Outcome == engine.Ran && (res.Source != engine.Stale || !own.recorder.holding()):
 		_ = own.recorder.release()
 		if res.Source == engine.Bypassed {

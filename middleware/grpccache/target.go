@@ -50,7 +50,8 @@ func (c *clientCall) target(ctx context.Context) (string, error) {
 	md, _ := metadata.FromOutgoingContext(ctx)
 	for _, b := range c.sent {
 		// A value outside Allowed counts as the Default here, but the server sees it as it is.
-		d, values := ambient.Unwrap(b.dimension), md[b.key]
+		d := ambient.Unwrap(b.dimension)
+		values := md[b.key]
 		if len(values) > 0 && values[0] != d.Default() && d.Settle(values[0]).Text == d.Default() {
 			rest = fmt.Appendf(rest, "dimension %s %q\n", d.Name, values[0])
 		}

@@ -143,7 +143,8 @@ func (b *builder) whole(n *Node) bool {
 	case t == timeType, own && t.Kind() == reflect.Struct && t.ConvertibleTo(timeType):
 		n.Kind = Time
 	case t == locationType && own:
-		n.Kind, n.lossy = Location, true
+		n.Kind = Location
+		n.lossy = true
 	case t == locationType:
 		n.refusal = b.refuse("is a *time.Location, which only msgpack keeps",
 			"use codec.Msgpack, or hold the location's name")
@@ -165,7 +166,8 @@ func (b *builder) whole(n *Node) bool {
 		if n.Marshaler == nil {
 			return n.refusal != nil
 		}
-		n.Kind, n.lossy = Opaque, !b.trusts(t)
+		n.Kind = Opaque
+		n.lossy = !b.trusts(t)
 		if plainMemory(t) {
 			n.mirror, _ = Build(t, Rules{Format: memory}) // those types hold only numbers, slices and pointers
 		}

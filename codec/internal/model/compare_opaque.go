@@ -92,7 +92,8 @@ func (in inside) sameFields(a, b reflect.Value) bool {
 		}
 	}
 	for i := range a.NumField() {
-		f, below := a.Type().Field(i), in
+		f := a.Type().Field(i)
+		below := in
 		if f.Name == "_" || in.rules.leavesOut(f) {
 			continue
 		}

@@ -44,7 +44,8 @@ func (b *builder) follow(paths []path, owner reflect.Type, f reflect.StructField
 		case more:
 			inside = append(inside, path{rest, p.index})
 		default:
-			ends, b.followed[p.index] = true, true
+			ends = true
+			b.followed[p.index] = true
 		}
 	}
 	return ends, inside

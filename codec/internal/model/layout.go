@@ -80,7 +80,8 @@ func markLossy(nodes []*Node) {
 		again = false
 		for _, n := range slices.Backward(nodes) {
 			if !n.lossy && n.hasLossyPart() {
-				n.lossy, again = true, true
+				n.lossy = true
+				again = true
 			}
 		}
 	}

@@ -91,7 +91,8 @@ func messageSize(m protoreflect.Message) int {
 		if entry := fd.ContainingMessage(); entry.IsMapEntry() {
 			size += 3 * word
 			if entry != inMap {
-				size, inMap = size+mapSize(1, 5*word), entry
+				size += mapSize(1, 5*word)
+				inMap = entry
 			}
 		}
 		switch fd.Kind() {
@@ -119,7 +120,8 @@ func (s *shape) message(md protoreflect.MessageDescriptor, path string) {
 	}
 	slices.SortFunc(fields, func(a, b protoreflect.FieldDescriptor) int { return cmp.Compare(a.Number(), b.Number()) })
 	for _, fd := range fields {
-		at, text := join(path, string(fd.Name())), fd.Kind().String()
+		at := join(path, string(fd.Name()))
+		text := fd.Kind().String()
 		if fd.Message() != nil {
 			text += " " + string(fd.Message().FullName())
 		}

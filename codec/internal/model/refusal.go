@@ -92,7 +92,8 @@ func (b *builder) refusals(root *Node) error {
 
 // explain describes one problem, which each of the places has.
 func (b *builder) explain(places []*place) string {
-	first, why := places[0], places[0].node.refusal
+	first := places[0]
+	why := places[0].node.refusal
 	text := first.subject() + " " + why.problem
 	if len(places) > 1 {
 		var others []string

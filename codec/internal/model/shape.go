@@ -57,7 +57,8 @@ func (s *shape) parts(n *Node, path, tag string) {
 			s.add(path, stars+"itself"+tag)
 			return
 		}
-		chain, stars = append(chain, n), stars+"*"
+		chain = append(chain, n)
+		stars += "*"
 	}
 	if first, ok := s.shown[n]; ok && stars != "" {
 		s.backRefs++

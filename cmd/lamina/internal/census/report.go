@@ -50,7 +50,8 @@ func GroupOf(k *keyspace.Key) GroupName {
 	name := GroupName{Service: k.Service, Kind: k.Kind}
 	switch k.Kind {
 	case keyspace.KindEntry:
-		name.Entity, name.Version = k.Entity, fmt.Sprintf("v%d-%s", k.Version, k.Shape)
+		name.Entity = k.Entity
+		name.Version = fmt.Sprintf("v%d-%s", k.Version, k.Shape)
 	case keyspace.KindRecordGeneration:
 		name.Entity = k.Entity
 	default:

@@ -24,10 +24,13 @@ func Of(ctx context.Context, store backend.Backend, key string, k keyspace.Key, 
 	if ttl[0].Err != nil {
 		return nil, ttl[0].Err
 	}
-	r, stored := newReport(key, k), reader.Answer(key)
-	r.Exists, r.Bytes, r.TTLMillis = stored.OK || stored.Err != nil, len(stored.Value), ttl[0].TTL.Milliseconds()
+	r := newReport(key, k)
+	stored := reader.Reply(key)
+	r.Exists = stored.OK || stored.Err != nil
+	r.Bytes = len(stored.Value)
+	r.TTLMillis = ttl[0].TTL.Milliseconds()
 	if stored.Err != nil {
-		r.Find(inspect.Damaged, "the key holds another Redis type than a string")
+		r.AddReason(inspect.Damaged, "the key holds another Redis type than a string")
 	}
 	switch k.Kind {
 	case keyspace.KindEntry:
@@ -56,31 +59,32 @@ func (r *Report) generation(g inspect.Generation) {
 	r.Generations = []inspect.Generation{g}
 	switch g.State {
 	case inspect.Missing:
-		r.Find(inspect.Absent,
+		r.AddReason(inspect.Absent,
 			"the generation was invalidated, expired, evicted or never made; the next load makes a new one")
 	case inspect.Foreign:
-		r.Find(inspect.Damaged,
+		r.AddReason(inspect.Damaged,
 			"lamina could not have written this value, so it counts as missing; the next load replaces it")
 	default:
-		r.Find(inspect.Valid, "deleting this generation invalidates "+covers[r.Kind])
+		r.AddReason(inspect.Valid, "deleting this generation invalidates "+covers[r.Kind])
 	}
 }
 
 func (r *Report) lease(value string) {
 	switch {
 	case !r.Exists:
-		r.Find(inspect.Absent, "no load holds this lease")
+		r.AddReason(inspect.Absent, "no load holds this lease")
 	case value == "held":
-		r.Find(inspect.Valid, "an instance is loading an entry, and others wait for it; "+
+		r.AddReason(inspect.Valid, "an instance is loading an entry, and others wait for it; "+
 			"the lease's name is a hash, and does not say which entry")
 	case value == "pass":
-		r.Find(inspect.Valid, "the last load's result could not be stored, so instances load without waiting for each other")
+		r.AddReason(inspect.Valid,
+			"the last load's result could not be stored, so instances load without waiting for each other")
 	case strings.Contains(r.Key, ":lease:primary"):
-		r.Find(inspect.Valid, "this is no lease: instances keep it to find out whether a primary has lost writes")
+		r.AddReason(inspect.Valid, "this is no lease: instances keep it to find out whether a primary has lost writes")
 	case strings.HasSuffix(r.Key, ":lease:backend0"):
-		r.Find(inspect.Valid, "this is no lease: database watchers keep it to find out whether they share a backend")
+		r.AddReason(inspect.Valid, "this is no lease: database watchers keep it to find out whether they share a backend")
 	default:
-		r.Find(inspect.Damaged, "lamina could not have written this value")
+		r.AddReason(inspect.Damaged, "lamina could not have written this value")
 	}
 }
 

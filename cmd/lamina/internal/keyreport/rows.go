@@ -24,7 +24,7 @@ func rowsOf(gens []inspect.Generation) (all []Rows) {
 			continue
 		}
 		rows := Rows{
-			Table: display.Text(name.Table), Digest: name.Digest, Which: inspect.Rows(k.Tag.Value, name), State: g.State,
+			Table: display.Text(name.Table), Digest: name.Digest, Which: inspect.DescribeRows(k.Tag.Value, name), State: g.State,
 		}
 		for _, column := range name.Columns {
 			rows.Columns = append(rows.Columns, display.Text(column))

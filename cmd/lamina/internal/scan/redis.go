@@ -60,7 +60,8 @@ func (r Redis) Measure(ctx context.Context, names []string) ([]Key, error) {
 		return nil, err
 	}
 	const noTTL, gone = -1, -2 // what PTTL answers
-	keys, t := make([]Key, 0, len(names)), tally{conn: r.Conn}
+	keys := make([]Key, 0, len(names))
+	t := tally{conn: r.Conn}
 	for i, name := range names {
 		size, sized := t.number(replies[2*i])
 		if ttl, ok := t.number(replies[2*i+1]); ok && sized && ttl != gone {
@@ -81,7 +82,8 @@ func (r Redis) Unlink(ctx context.Context, keys []Key) ([]Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	deleted, t := make([]Key, 0, len(keys)), tally{conn: r.Conn}
+	deleted := make([]Key, 0, len(keys))
+	t := tally{conn: r.Conn}
 	for i, k := range keys {
 		if n, _ := t.number(replies[i]); n > 0 {
 			deleted = append(deleted, k)

@@ -201,6 +201,49 @@ func benchmarkPgbench(b *testing.B, server *testserver.PostgresServer) {
 	b.ReportMetric(ratios[len(ratios)/2], "median-ratio")
 }
 
+// One caller updates a Busy column through the watcher's handle, and through a plain handle of an unwatched database.
+// A third database has a trigger that does nothing, which is the least that any can cost.
+func BenchmarkBusy(b *testing.B) {
+	for _, disk := range []string{"fsync=on", "fsync=off"} {
+		b.Run(disk, func(b *testing.B) { benchmarkBusy(b, testserver.Postgres(b, disk)) })
+	}
+}
+
+func benchmarkBusy(b *testing.B, server *testserver.PostgresServer) {
+	plain, watched, empty := newPostgres(b, server), newPostgres(b, server), newPostgres(b, server)
+	for _, d := range []*database{plain, watched, empty} {
+		d.createItems()
+		d.exec("ALTER TABLE items ADD seen bigint")
+	}
+	empty.exec("CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'",
+		"CREATE TRIGGER nothing AFTER UPDATE ON items FOR EACH ROW EXECUTE FUNCTION nothing()")
+	c, err := cache.New(cache.Config{Service: "app", Backend: openRedis(b, testserver.Redis(b).URL())})
+	must(b, err)
+	defer c.Close()
+	w, err := sqlwatch.Open(c, watched.driver, watched.url, sqlwatch.Options{Busy: []string{"items.seen"}})
+	must(b, err)
+	defer w.Close()
+	w.WatchAll()
+	must(b, w.Install(b.Context()))
+	must(b, w.Start(b.Context()))
+
+	handles := []*sql.DB{plain.DB, w.DB(), empty.DB}
+	times := make([][]time.Duration, len(handles))
+	for n := 0; b.Loop(); n++ {
+		for _, i := range rand.Perm(len(handles)) {
+			start := time.Now()
+			_, err := handles[i].Exec("UPDATE items SET seen = $1 WHERE id = 1", n)
+			times[i] = append(times[i], time.Since(start))
+			must(b, err)
+		}
+	}
+	median := func(i int) float64 { return slices.Sorted(slices.Values(times[i]))[len(times[i])/2].Seconds() }
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(0)*1e6, "plain-µs")
+	b.ReportMetric(median(0)/median(1), "rate")
+	b.ReportMetric(median(0)/median(2), "empty-trigger-rate")
+}
+
 // Each row is a transaction of its own. Over one table they are folded; spread over many, each is sent to Redis.
 func BenchmarkBacklog(b *testing.B) {
 	const rows = 1_000_000

@@ -244,3 +244,22 @@ func TestRelaysRemoveOneAtATime(t *testing.T) {
 	must(t, lock.Rollback())
 	d.awaitEmptyOutbox()
 }
+
+// One call of a function takes 100 arguments at most.
+func TestATriggerReportsManyKeys(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, sharedPostgres(t))
+	d.createItems()
+	in := d.plainInstance()
+	for i := range 60 {
+		column := fmt.Sprint("%s ", i)
+		d.exec(fmt.Sprintf(`ALTER TABLE items ADD "%s" integer DEFAULT %d`, column, i))
+		in.Rows("items", column)
+	}
+	items := in.items()
+	items.keep("2", "two")
+	items.follows(in, d)
+	if !items.hit("2") {
+		t.Error("another row was dropped")
+	}
+}

@@ -8,31 +8,33 @@
 -- outside that block, where it takes no transaction id of its own. If the outbox cannot be written, the write goes on:
 -- the watcher sees from the catalogue that this is or was so.
 --
--- A setting that lasts for the transaction holds 16 digits for each change that it has reported. It is searched only
--- while it is short. After 500 changes the table is reported, and each further row costs next to nothing.
+-- A setting that lasts for the transaction holds 20 characters for each change that it has reported. It is searched
+-- only while it is short. After 500 changes the table is reported, and each further row costs next to nothing.
 -- A rollback to a savepoint takes back both the setting and the outbox rows.
 --
 -- A session that applies replication reports nothing until a watcher has run on this database.
+--
+-- The server prepares each expression anew in every transaction that reaches it, which is most of the cost of a write
+-- to one row. So that write passes few of them. A condition on the trigger would be no cheaper, unless it named the
+-- columns, and then they could be neither dropped nor altered.
 DECLARE
-  reported pg_catalog.text := pg_catalog.current_setting('lamina.{{.Function}}', true);
+  reported pg_catalog.text{{if not .Busy}} := {{template "reported" .}}{{end}};
   change pg_catalog.text;
-  digest pg_catalog.text;
-  {{- if .Busy}}
-  quiet pg_catalog.record;
-  {{- end}}
 BEGIN
   {{- if not .Links}}
-  IF reported OPERATOR(pg_catalog.=) 'table' THEN RETURN NULL; END IF;
+  IF {{if .Busy}}{{template "reported" .}}{{else}}reported{{end}} OPERATOR(pg_catalog.=) 'table' THEN
+    RETURN NULL;
+  END IF;
   {{- end}}
   BEGIN{{.Tag}}_binding
     {{- if .Busy}}
     IF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
-      quiet := NEW;
       {{- range .Busy}}
-      quiet.{{ident .}} := OLD.{{ident .}};
+      OLD.{{ident .}} := NEW.{{ident .}};
       {{- end}}
-      IF OLD OPERATOR(pg_catalog.*=) quiet THEN RETURN NULL; END IF;
+      IF OLD OPERATOR(pg_catalog.*=) NEW THEN RETURN NULL; END IF;
     END IF;
+    reported := {{template "reported" .}};
     {{- else}}
     IF OLD OPERATOR(pg_catalog.*=) NEW THEN RETURN NULL; END IF;
     {{- end}}
@@ -46,23 +48,22 @@ BEGIN
     IF reported OPERATOR(pg_catalog.=) 'table' THEN RETURN NULL; END IF;
     {{- end}}
     change := {{.Tag}}_change;
-    digest := pg_catalog.encode(pg_catalog.int8send(pg_catalog.hashtextextended(change, 0)), 'hex');
-    IF reported OPERATOR(pg_catalog.<>) '' THEN
-      IF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.<=) 512
-        AND pg_catalog.strpos(reported, digest) OPERATOR(pg_catalog.>) 0 THEN
+    IF reported OPERATOR(pg_catalog.<>) '' OR {{template "unwritable" .}} OR {{template "replicating"}} THEN
+      IF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.<=) 640
+        AND pg_catalog.strpos(reported, pg_catalog.format('%20s', {{template "digest"}})) OPERATOR(pg_catalog.>) 0 THEN
         RETURN NULL;
-      ELSIF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.>=) 8000 THEN
+      ELSIF pg_catalog.octet_length(reported) OPERATOR(pg_catalog.>=) 10000 THEN
         change := '';
       END IF;
-    END IF;
-    IF {{template "unwritable" .}} THEN RETURN NULL; END IF;
-    IF pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.=) 'replica' THEN
-      FOR attempt IN 1..2 LOOP
-        EXIT WHEN EXISTS (SELECT FROM {{.Tag}}_home.{{.P}}progress
-                          WHERE file OPERATOR(pg_catalog.=) pg_catalog.pg_relation_filepath({{.Tag}}_outbox));
-        IF attempt OPERATOR(pg_catalog.=) 2 THEN RETURN NULL; END IF;
-        PERFORM pg_catalog.pg_advisory_xact_lock_shared(pg_catalog.hashtextextended('{{.P}}outbox', 2));
-      END LOOP;
+      IF {{template "unwritable" .}} THEN RETURN NULL; END IF;
+      IF {{template "replicating"}} THEN
+        FOR attempt IN 1..2 LOOP
+          EXIT WHEN EXISTS (SELECT FROM {{.Tag}}_home.{{.P}}progress
+                            WHERE file OPERATOR(pg_catalog.=) pg_catalog.pg_relation_filepath({{.Tag}}_outbox));
+          IF attempt OPERATOR(pg_catalog.=) 2 THEN RETURN NULL; END IF;
+          PERFORM pg_catalog.pg_advisory_xact_lock_shared(pg_catalog.hashtextextended('{{.P}}outbox', 2));
+        END LOOP;
+      END IF;
     END IF;
   EXCEPTION WHEN OTHERS THEN
     change := '';
@@ -70,16 +71,27 @@ BEGIN
     BEGIN {{template "crossed" ($.For .)}}; EXCEPTION WHEN OTHERS THEN NULL; END;
     {{- end}}
     BEGIN
-      IF reported OPERATOR(pg_catalog.=) 'table' OR {{template "unwritable" .}} THEN RETURN NULL; END IF;
+      IF {{template "reported" .}} OPERATOR(pg_catalog.=) 'table' OR {{template "unwritable" .}} THEN
+        RETURN NULL;
+      END IF;
     EXCEPTION WHEN OTHERS THEN
       RETURN NULL;
     END;
   END;
   INSERT INTO {{.Tag}}_home.{{.P}}outbox (table_name, column_names) VALUES ({{text .Table.Label}}, change);
-  reported := pg_catalog.set_config('lamina.{{.Function}}',
-    CASE WHEN change OPERATOR(pg_catalog.=) '' THEN 'table' ELSE pg_catalog.concat(reported, digest) END, true);
+  reported := pg_catalog.set_config('lamina.{{.Function}}', CASE WHEN change OPERATOR(pg_catalog.=) '' THEN 'table'
+    ELSE pg_catalog.format('%s%20s', reported, {{template "digest"}}) END, true);
   RETURN NULL;
 END
+
+-- name: reported
+pg_catalog.current_setting('lamina.{{.Function}}', true)
+
+-- name: digest
+pg_catalog.hashtextextended(change, 0)
+
+-- name: replicating
+pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.=) 'replica'
 
 -- name: unwritable
 NOT pg_catalog.has_table_privilege({{.Tag}}_outbox, 'INSERT') OR pg_catalog.row_security_active({{.Tag}}_outbox)
@@ -160,23 +172,25 @@ BEGIN
     LEFT JOIN pg_type ON pg_type.oid = atttypid
   ), fit AS (
     SELECT * FROM columns WHERE key NOT IN (SELECT key FROM columns WHERE value IS NULL)
+  ), header AS (
+    SELECT coalesce(jsonb_agg(DISTINCT key ORDER BY key), '[]') AS list FROM fit
   ), listed AS (
-    SELECT format(value, side) AS value, row_number() OVER (ORDER BY side DESC, key, place) AS n
+    SELECT '%s' || chr(9) || replace(list::text, '%', '%%') || chr(9) AS form, 'TG_OP' AS value, 0 AS n FROM header
+    UNION ALL SELECT '%L,', format(value, side), row_number() OVER (ORDER BY side DESC, key, place)
     FROM fit, unnest('{OLD,NEW}'::text[]) AS side
   ), calls AS ( -- a function takes 100 arguments at most
-    SELECT n / 90 AS n, format(', pg_catalog.format(%L, %s)', repeat('%L,', count(*)::int),
-      string_agg(value, ', ' ORDER BY n)) AS call
+    SELECT n / 90 AS n,
+      format('pg_catalog.format(%L, %s)', string_agg(form, '' ORDER BY n), string_agg(value, ', ' ORDER BY n)) AS call
     FROM listed GROUP BY n / 90
   )
-  SELECT (SELECT coalesce(jsonb_agg(DISTINCT key ORDER BY key), '[]') FROM fit),
-    (SELECT string_agg(call, '' ORDER BY n) FROM calls),
+  SELECT (SELECT list FROM header),
+    (SELECT string_agg(call, ' OPERATOR(pg_catalog.||) ' ORDER BY n) FROM calls),
     (SELECT min(key ->> (place::int - 1)) FROM columns
      WHERE value IS NULL AND key IN (SELECT jsonb_array_elements(wanted -> 'keys')))
   INTO keys, change, item;
   IF item IS NOT NULL THEN
     RAISE EXCEPTION 'column % of % does not exist, or its type cannot be watched', quote_ident(item), watched;
   END IF;
-  change := format('pg_catalog.concat(TG_OP, %L%s)', chr(9) || keys::text || chr(9), change);
   body := replace(replace(body, '{{.Tag}}_outbox', quote_literal(outbox) || '::pg_catalog.regclass'),
     '{{.Tag}}_home', quote_ident(home));
   body := '-- lamina 2 ' || jsonb_set(wanted, '{keys}', keys)::text || chr(10)

@@ -296,3 +296,33 @@ func TestRelaysTakeTurns(t *testing.T) {
 		t.Errorf("%s closed relays keep their turns", left)
 	}
 }
+
+// Redis comes back empty, and a new instance names it before the other has reached it again.
+func TestAnEmptiedBackendIsNotTakenForAnother(t *testing.T) {
+	eachDialect(t, func(t *testing.T, d *database) {
+		d.createItems()
+		server := testserver.Redis(t)
+		link := testserver.Link(t, server.Addr())
+		config := cache.Config{Backend: openRedis(t, link.URL()), BackendTimeout: 500 * time.Millisecond}
+		cutOff := d.instance(config, sqlwatch.Options{})
+		local := cutOff.items()
+		local.keep("1", "one")
+
+		link.Silence()
+		server.Do("FLUSHALL")
+		restarted := d.instance(cache.Config{Backend: openRedis(t, server.URL())}, sqlwatch.Options{})
+		restarted.items().follows(restarted, d)
+		d.awaitEmptyOutbox()
+		wantError(t, cutOff.Sync(t.Context()), "backend")
+		local.want("1", d.text("SELECT name FROM items WHERE id = 1"))
+
+		link.Heal()
+		cutOff.awaitSync()
+		local.follows(cutOff, d)
+		for _, in := range []*instance{cutOff, restarted} {
+			if strings.Contains(in.log.String(), "same Name") {
+				t.Error("an instance blamed the other's Name")
+			}
+		}
+	})
+}

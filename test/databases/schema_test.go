@@ -345,3 +345,17 @@ func TestRenamedEnumLabelIsNoticed(t *testing.T) {
 	in.sync()
 	items.want("1", "active")
 }
+
+func TestTablesMadeAfterInstallAreLoggedTogether(t *testing.T) {
+	eachDialect(t, func(t *testing.T, d *database) {
+		in := d.plainInstance()
+		in.WatchAll()
+		in.start()
+		must(t, d.begin("CREATE TABLE a (id integer)", "CREATE TABLE b (id integer)").Commit())
+		in.awaitLog(`again if it ran before those" service=app watcher=app tables="[a b]"`)
+		in.sync()
+		if n := strings.Count(in.log.String(), "not watched"); n != 1 {
+			t.Errorf("the log says so %d times", n)
+		}
+	})
+}

@@ -34,6 +34,9 @@ func (r *Relay) Catalog() *catalog.Catalog {
 	return nil
 }
 
+// migrationPause is how long a schema has to stay the same for its migrations to count as over.
+const migrationPause = 500 * time.Millisecond
+
 // A checker is what a relay knows of the schema.
 type checker struct {
 	checkDue  bool
@@ -43,6 +46,9 @@ type checker struct {
 	schema   *dialect.Schema
 	coverage dialect.Coverage
 	recorded string // the epoch in which the schema's fingerprints were recorded
+
+	acceptedAt time.Time // when the schema last changed
+	warned     []string  // the tables that the log has called unwatched
 
 	endPartial func() // nil while every table is watched
 }
@@ -74,6 +80,7 @@ func (r *Relay) check() error {
 		}
 		r.recorded = r.head.Epoch
 	}
+	r.warnOfUnwatched()
 	r.checkDue = false
 	return nil
 }
@@ -84,6 +91,7 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	r.checked, r.schema = wants, schema
 	r.coverage = wants.Coverage(schema, r.Namer)
 	r.recorded = ""
+	r.acceptedAt = time.Now()
 	r.version.Add(1)
 	r.publish()
 	if before.Definitions != "" && before.Definitions != r.coverage.Definitions && len(r.coverage.Tables) > 0 {
@@ -103,11 +111,20 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	_ = r.invalidate(tableTags(unfit))
 
 	r.report("a table is not watched, so nothing that depends on it is cached", r.coverage.Err)
-	for _, table := range r.coverage.Unwatched {
-		if !slices.Contains(before.Unwatched, table) {
-			r.Log.Warn("sqlwatch: a table is not watched, so queries of it are not cached; "+dialect.Advice, "table", table)
-		}
+}
+
+// warnOfUnwatched logs the tables of WatchAll that have no trigger, once a run of migrations has ended.
+func (r *Relay) warnOfUnwatched() {
+	if time.Since(r.acceptedAt) < migrationPause {
+		return
 	}
+	unwatched := r.coverage.Unwatched
+	if slices.ContainsFunc(unwatched, func(table string) bool { return !slices.Contains(r.warned, table) }) {
+		r.Log.Warn("sqlwatch: some tables are not watched, so queries of them are not cached; "+
+			"call the Watcher's Install after the migrations that make them, again if it ran before those",
+			"tables", unwatched)
+	}
+	r.warned = unwatched
 }
 
 // repeatDefinitions makes up for replicas that still have the old definitions. Once they have the new ones, this

@@ -17,6 +17,9 @@ const (
 var errContested = errors.New("another watcher has the same Name, but another backend, no backend or another IDKey; " +
 	"give the caches one backend, or give each watcher its own Options.Name")
 
+var errUnidentified = errors.New("the cache's backend is out, and other instances have gone on with one that was " +
+	"emptied or replaced; nothing watched is served until it answers")
+
 // epochs is what a relay knows of the outbox's epoch, and of the backend that its changes go to.
 //
 // The rows that a relay of another backend removes are lost to this one. So an epoch has one backend, and a relay that
@@ -44,9 +47,16 @@ func (r *Relay) read(span dialect.Span) (*dialect.Batch, error) {
 			r.Log.Warn("sqlwatch: something else has deleted rows of the outbox, so whole tables are invalidated; " +
 				"have it leave the tables lamina_* alone")
 		}
-		if !read.Ended && !r.isForeign(read.Head) {
-			r.sawHead(read.Head)
-			return read, nil
+		if !read.Ended {
+			foreign, err := r.isForeign(read.Head)
+			if err != nil {
+				r.sight.lose()
+				return nil, err
+			}
+			if !foreign {
+				r.sawHead(read.Head)
+				return read, nil
+			}
 		}
 		if err := r.Database.BeginEpoch(r.running, read.Head, r.backend); err != nil {
 			return nil, err
@@ -56,9 +66,9 @@ func (r *Relay) read(span dialect.Span) (*dialect.Batch, error) {
 }
 
 // identify asks the backend who it is. One that has forgotten is told what it was.
-func (r *Relay) identify() {
+func (r *Relay) identify() (answered bool) {
 	if out, _ := r.Cache.BackendOut(); out {
-		return
+		return false
 	}
 	if r.identity == "" {
 		r.identity = rand.Text()
@@ -69,20 +79,25 @@ func (r *Relay) identify() {
 		r.identity = identity
 		r.backend = dialect.Digest(identity, r.Namer.Rows("any", "key", "value"))
 	}
+	return err == nil
 }
 
-// isForeign reports whether the epoch belongs to another backend, as far as this relay can tell.
-func (r *Relay) isForeign(h dialect.Head) bool {
+// isForeign reports whether the epoch belongs to another backend, as far as this relay can tell. A backend that comes
+// back empty may get another identity from an instance that has just started, so only its own answer settles that.
+func (r *Relay) isForeign(h dialect.Head) (bool, error) {
 	if h.Backend != r.backend && h.Epoch != r.head.Epoch {
-		r.identify()
+		answered := r.identify()
+		if !answered && r.backend != "" && h.Backend != "" {
+			return false, errUnidentified
+		}
 	}
 	if h.Backend == r.backend || r.backend == "" {
-		return false
+		return false, nil
 	}
 	if r.head.Backend == r.backend {
 		r.contestedAt = time.Now()
 	}
-	return true
+	return true, nil
 }
 
 // contest returns an error if another backend's relay has taken the outbox lately.

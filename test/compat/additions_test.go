@@ -21,7 +21,7 @@ import (
 	"github.com/lamina/lamina/middleware/httpcache"
 )
 
-// This file adds the entries that the first release could not store. It too may grow, but not change.
+// This file adds the entries that build 0914580 could not store. It too may grow, but not change.
 
 type (
 	card    struct{ Last4 string }

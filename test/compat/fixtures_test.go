@@ -1,9 +1,9 @@
 // Package compat checks that this build reads and invalidates what earlier ones stored: in committed
-// fixtures, and beside a running build of the first release.
+// fixtures, and beside a running build of each release.
 //
 // A fixture is never changed or removed. To add one after a format has grown, run
 //
-//	go test ./test/compat -run TestWriteFixture -write NAME [-encrypted]
+//	go -C test test ./compat -run TestWriteFixture -write NAME [-encrypted]
 //
 // Fixtures are written and read under synctest, whose clock always starts at the same time, so they never expire.
 package compat
@@ -20,6 +20,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/lib/pq"
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/backend/memory"
@@ -44,6 +46,15 @@ func check(t *testing.T, err error) {
 	}
 }
 
+// newWholeService has every entry, also those that no release has a key for.
+func newWholeService(t *testing.T, b backend.Backend, encrypted bool) addedService {
+	s := newAddedService(t, cache.Config{Backend: b}, encrypted)
+	addGuarded(s.service)
+	args := cache.QueryOf([]any{pq.StringArray{"a", "b"}})
+	entry(s.service, cache.Spec[cache.Query[[]any], int]{Name: "valuer"}, args, is(2))
+	return s
+}
+
 func TestFixturesAreReadAndInvalidated(t *testing.T) {
 	paths := must(filepath.Glob("testdata/*.json"))
 	if len(paths) == 0 {
@@ -57,7 +68,7 @@ func TestFixturesAreReadAndInvalidated(t *testing.T) {
 			t.Run(filepath.Base(path)+"/"+kind, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					b := memory.NewStore().Open()
-					s := newAddedService(t, cache.Config{Backend: b}, f.Encrypted)
+					s := newWholeService(t, b, f.Encrypted)
 					for key, value := range f.Keys {
 						b.Do(t.Context(), []backend.Op{{Kind: backend.Set, Key: key, Value: value, TTL: 24 * time.Hour}})
 					}
@@ -105,7 +116,7 @@ func TestWriteFixture(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		r := recorder{memory.NewStore().Open(), make(map[string][]byte)}
-		s := newAddedService(t, cache.Config{Backend: r}, *encrypted)
+		s := newWholeService(t, r, *encrypted)
 		f := fixture{Encrypted: *encrypted, Reads: s.read(t, s.names()).Reads, Keys: r.keys}
 		file := must(os.OpenFile(filepath.Join("testdata", *write+".json"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600))
 		out := json.NewEncoder(file)

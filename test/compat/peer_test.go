@@ -14,7 +14,7 @@ import (
 	"github.com/lamina/lamina/cache"
 )
 
-// This file and service_test.go are also compiled against the first release, so they use only its API.
+// This file and service_test.go are also compiled against each release, so they use only the API of 0914580.
 
 // An invalidation names what it drops, among the entries of service_test.go and additions_test.go.
 type invalidation struct {
@@ -81,17 +81,25 @@ func onRedis(url string) cache.Config {
 	return cache.Config{Backend: must(redis.Open(url, nil)), BackendTimeout: time.Minute, MaxStaleness: time.Hour}
 }
 
-const peerVariable = "LAMINA_TEST_PEER_REDIS"
+const peerVariable = "LAMINA_TEST_PEER"
 
-// TestPeer is the main function of the release's process. It answers each line of its input with a result in JSON.
+// TestPeer is the main function of the release's process.
 func TestPeer(t *testing.T) {
 	url := os.Getenv(peerVariable)
 	if url == "" {
 		t.Skip("TestBesideTheRelease runs this in another process")
 	}
 	s := newService(t, onRedis(url))
+	serve(t, func(command string) result { return s.obey(t, command) })
+}
+
+// An instance is a running service of either build. It does what [service.obey] does.
+type instance func(command string) result
+
+// serve answers each line of the input with a result in JSON.
+func serve(t *testing.T, obey instance) {
 	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
-		if err := json.NewEncoder(os.Stdout).Encode(s.obey(t, in.Text())); err != nil {
+		if err := json.NewEncoder(os.Stdout).Encode(obey(in.Text())); err != nil {
 			t.Fatal(err)
 		}
 	}

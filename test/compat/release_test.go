@@ -21,26 +21,28 @@ import (
 
 const firstRelease = "0914580"
 
-// buildRelease compiles the service against the first release, and returns the program's path.
-func buildRelease(t *testing.T) string {
-	git := exec.CommandContext(t.Context(), "git", "--git-dir=../../.git", "cat-file", "-e", firstRelease+"^{commit}")
+// buildRelease compiles the service and some more files against a release, and returns the program's path.
+// It takes this tree's versions of other modules, which are compiled already.
+func buildRelease(t *testing.T, commit string, more ...string) string {
+	git := exec.CommandContext(t.Context(), "git", "--git-dir=../../.git", "cat-file", "-e", commit+"^{commit}")
 	if out, err := git.CombinedOutput(); err != nil {
-		t.Skipf("the release is built from commit %s, so this needs git and a clone with its history: %v: %s", firstRelease, err, out)
+		t.Skipf("the release is built from commit %s, so this needs git and a clone with its history: %v: %s", commit, err, out)
 	}
-	git = exec.CommandContext(t.Context(), "git", "--git-dir=../../.git", "archive", "--format=zip", firstRelease)
+	git = exec.CommandContext(t.Context(), "git", "--git-dir=../../.git", "archive", "--format=zip", commit)
 	archive, dir := must(git.Output()), t.TempDir()
 	check(t, os.CopyFS(dir, must(zip.NewReader(bytes.NewReader(archive), int64(len(archive))))))
 
-	peer := filepath.Join(dir, "internal", "peer")
+	peer := filepath.Join(dir, "peer")
 	check(t, os.Mkdir(peer, 0o700))
-	for _, name := range []string{"service_test.go", "peer_test.go"} {
-		check(t, os.WriteFile(filepath.Join(peer, name), must(os.ReadFile(name)), 0o600))
+	for _, path := range append(more, "service_test.go", "peer_test.go", "../go.mod", "../go.sum") {
+		check(t, os.WriteFile(filepath.Join(peer, filepath.Base(path)), must(os.ReadFile(path)), 0o600))
 	}
 	// With this test's own -race setting, the dependencies are already compiled.
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	program := filepath.Join(dir, "peer.exe")
-	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", fmt.Sprint("-race=", race), "-o", program)
+	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-mod=mod", "-vet=off", fmt.Sprint("-race=", race),
+		"-gcflags=github.com/lamina/lamina/...=-N -l -dwarf=false", "-ldflags=-s -w", "-o", program) // for speed
 	build.Dir = peer
 	build.Env = append(build.Environ(), "GOWORK=off")
 	if out, err := build.CombinedOutput(); err != nil {
@@ -49,12 +51,15 @@ func buildRelease(t *testing.T) string {
 	return program
 }
 
-// An instance is a running service of either build. It does what [service.obey] does.
-type instance func(command string) result
-
 func startRelease(t *testing.T, program, url string) instance {
-	cmd := exec.CommandContext(t.Context(), program, "-test.run=^TestPeer$")
-	cmd.Env, cmd.Stderr = append(cmd.Environ(), peerVariable+"="+url), t.Output()
+	return startProgram(t, program, "TestPeer", url)
+}
+
+// startProgram runs one test of a release's program, which finds the setting in peerVariable.
+func startProgram(t *testing.T, program, test, setting string) instance {
+	cmd := exec.CommandContext(t.Context(), program, "-test.run=^"+test+"$")
+	cmd.Env = append(cmd.Environ(), peerVariable+"="+setting)
+	cmd.Stderr = t.Output()
 	in, out := must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))
 	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the end of the context has killed it
@@ -67,11 +72,6 @@ func startRelease(t *testing.T, program, url string) instance {
 		}
 		return r
 	}
-}
-
-func startThisBuild(t *testing.T, url string, encrypted bool) instance {
-	s := newAddedService(t, onRedis(url), encrypted)
-	return func(command string) result { return s.obey(t, command) }
 }
 
 // wantRead reads everything, and compares the entries that both builds have with those of want.
@@ -89,6 +89,9 @@ func wantRead(t *testing.T, reader instance, want result, stored bool) {
 func wantDropped(t *testing.T, holder, other instance, kind string) {
 	t.Helper()
 	want := invalidations[kind].among(slices.Sorted(maps.Keys(holder(readEverything).Reads)))
+	if addedInvalidations[kind] != nil {
+		want = []string{kind}
+	}
 	other(kind)
 	var loaded []string
 	for end := time.Now().Add(time.Minute); len(loaded) < len(want) && time.Now().Before(end); time.Sleep(time.Millisecond) {
@@ -99,37 +102,41 @@ func wantDropped(t *testing.T, holder, other instance, kind string) {
 	}
 }
 
-func TestBesideTheRelease(t *testing.T) {
-	program, kinds := buildRelease(t), slices.Sorted(maps.Keys(invalidations))
-	share := func(t *testing.T, writer instance, startOther func() instance) {
-		stored := writer(readEverything)
-		other := startOther()
+// share has one instance store everything, and another read and invalidate it.
+func share(t *testing.T, writer instance, startOther func() instance, kinds []string) {
+	stored := writer(readEverything)
+	other := startOther()
+	wantRead(t, other, stored, true)
+	for _, kind := range kinds {
+		wantDropped(t, writer, other, kind)
 		wantRead(t, other, stored, true)
-		for _, kind := range kinds {
-			wantDropped(t, writer, other, kind)
-			wantRead(t, other, stored, true)
-		}
 	}
+}
+
+func TestBesideTheRelease(t *testing.T) {
+	t.Parallel()
+	program := buildRelease(t, firstRelease)
+	kinds := slices.Sorted(maps.Keys(invalidations))
 	t.Run("the release stores", func(t *testing.T) {
 		url := testserver.Redis(t).URL()
-		share(t, startRelease(t, program, url), func() instance { return startThisBuild(t, url, false) })
+		share(t, startRelease(t, program, url), func() instance { return startAdded(t, url, false) }, kinds)
 	})
 	t.Run("this build stores", func(t *testing.T) {
 		url := testserver.Redis(t).URL()
-		share(t, startThisBuild(t, url, false), func() instance { return startRelease(t, program, url) })
+		share(t, startAdded(t, url, false), func() instance { return startRelease(t, program, url) }, kinds)
 	})
 	t.Run("this build encrypts", func(t *testing.T) {
 		url := testserver.Redis(t).URL()
-		encrypting, release := startThisBuild(t, url, true), startRelease(t, program, url)
+		encrypting, release := startAdded(t, url, true), startRelease(t, program, url)
 		stored := encrypting(readEverything)
-		wantRead(t, startThisBuild(t, url, true), stored, true)
+		wantRead(t, startAdded(t, url, true), stored, true)
 
 		plain := release(readEverything)
 		if want := slices.Sorted(maps.Keys(plain.Reads)); !slices.Equal(plain.Loaded, want) {
 			t.Errorf("the release loaded %v, want %v", plain.Loaded, want)
 		}
 		wantRead(t, release, stored, true)
-		wantRead(t, startThisBuild(t, url, true), plain, false)
+		wantRead(t, startAdded(t, url, true), plain, false)
 		for _, kind := range kinds {
 			wantDropped(t, encrypting, release, kind)
 			wantDropped(t, release, encrypting, kind)

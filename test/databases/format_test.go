@@ -1,10 +1,15 @@
 package databases
 
 import (
+	"errors"
+	"flag"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/testserver"
 	"github.com/lamina/lamina/sqlwatch"
 )
 
@@ -75,6 +80,59 @@ func TestStoredFormat(t *testing.T) {
 			if !dropped || other {
 				t.Errorf("%s dropped its entry: %v; and another: %v", row, dropped, other)
 			}
+		}
+	})
+}
+
+var writeSchema = flag.Bool("write-schema", false, "write the fixtures of TestStoredSchema, which must not exist")
+
+// The fixtures are what Schema gave when triggers first had the comment "lamina 2". They never change: a database
+// that has them is watched with no further Install, and other builds can read what a watcher keeps in it.
+func TestStoredSchema(t *testing.T) {
+	eachDialect(t, func(t *testing.T, d *database) {
+		d.exec("CREATE TABLE items (id integer PRIMARY KEY, org integer, name text, seen integer)",
+			"CREATE TABLE parts (id integer PRIMARY KEY, org integer, item integer REFERENCES items)")
+		redis := testserver.Redis(t)
+		redis.Do("SET", "app:lease:backend0", "IDENTITY")
+		in := d.instance(cache.Config{Backend: openRedis(t, redis.URL())},
+			sqlwatch.Options{Owner: "org", Busy: []string{"items.seen"}})
+		in.WatchAll()
+		want := map[sqlwatch.Dialect]struct{ file, rows, backendQuery string }{
+			sqlwatch.Postgres: {
+				"postgres-2.sql",
+				`items|INSERT	[["id"], ["org"]]	NULL,NULL,'1','7', ` +
+					`parts|INSERT	[["id"], ["item"], ["org"]]	NULL,NULL,NULL,'2','1','7', ` +
+					`parts|DELETE	[["id"], ["item"], ["org"]]	'2','1','7',NULL,NULL,NULL,`,
+				"SELECT backend FROM lamina_app_progress ORDER BY n DESC LIMIT 1",
+			},
+			sqlwatch.SQLite: {
+				"sqlite-2.sql",
+				"items|UPDATE\t[]\t parts|UPDATE\t[]\t parts|DELETE\t[]\t",
+				"SELECT substr(epoch, 24) FROM lamina_app_state WHERE epoch GLOB '0*+[1-9] *'",
+			},
+		}[d.dialect]
+		path := filepath.Join("testdata", want.file)
+		if *writeSchema {
+			script, err := in.Schema()
+			must(t, err)
+			file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+			must(t, err)
+			_, err = file.WriteString(script)
+			must(t, errors.Join(err, file.Close()))
+		}
+		stored, err := os.ReadFile(path)
+		must(t, err)
+		d.exec(string(stored), "INSERT INTO items VALUES (1, 7, 'one', 0)", "UPDATE items SET seen = 1",
+			"INSERT INTO parts VALUES (2, 7, 1)", "DELETE FROM parts")
+		if got := d.text("SELECT table_name || '|' || column_names FROM " + outbox + " ORDER BY xid"); got != want.rows {
+			t.Errorf("the outbox has %q, want %q", got, want.rows)
+		}
+
+		in.Watch("items", "parts") // Start fails if they lack their triggers
+		must(t, in.Start(t.Context()))
+		d.awaitEmptyOutbox()
+		if got, want := d.text(want.backendQuery), "e1e73ca1f7e8"; got != want {
+			t.Errorf("the epoch's backend is %q, want %q", got, want)
 		}
 	})
 }

@@ -1,7 +1,6 @@
 package databases
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -218,7 +217,7 @@ type instance struct {
 	t     testing.TB
 	cache *cache.Cache
 	db    *sql.DB // that loaders read
-	log   *logBuffer
+	log   *testserver.Log
 }
 
 // noBackend asks for an instance whose cache has none.
@@ -227,7 +226,7 @@ var noBackend backend.Backend = new(struct{ backend.Backend })
 // instance returns one that has not started. With no backend in cfg, it has the database's.
 func (d *database) instance(cfg cache.Config, opts sqlwatch.Options) *instance {
 	d.t.Helper()
-	in := &instance{t: d.t, db: d.at(d.url).DB, log: new(logBuffer)}
+	in := &instance{t: d.t, db: d.at(d.url).DB, log: new(testserver.Log)}
 	switch cfg.Backend {
 	case nil:
 		cfg.Backend = d.store.Open()
@@ -283,23 +282,6 @@ func (in *instance) catchUp() { inside.Of(in.cache).CatchUpWatchers(in.t.Context
 func (in *instance) awaitLog(text string) {
 	in.t.Helper()
 	eventually(in.t, "the log to say "+text, func() bool { return strings.Contains(in.log.String(), text) })
-}
-
-type logBuffer struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (l *logBuffer) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.buf.Write(p)
-}
-
-func (l *logBuffer) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.buf.String()
 }
 
 // A view caches the result of a query, whose parameter is the id.

@@ -97,16 +97,10 @@ func (w *Watcher) initTracking() {
 	if w.opts.Dialect == SQLite {
 		dialect = track.SQLite
 	}
-	catchUp := func(ctx context.Context, schema bool) {
-		if schema {
-			w.catchUpWithSchema(ctx)
-		} else {
-			w.catchUp(ctx)
-		}
-	}
 	t := track.New(track.Config{
-		Core: w.core, Log: w.log, Dialect: dialect, Catalog: w.catalog, CatchUp: catchUp, Wrote: w.core.Metrics.Wrote,
+		Core: w.core, Log: w.log, Dialect: dialect, Catalog: w.catalog, Wrote: w.core.Metrics.Wrote,
 		PeekCatalog: w.relay.Catalog, Gate: w.gate,
+		CatchUp: w.relay.AfterCommit,
 	})
 	w.tracked = track.Hold(t)
 	remove := w.core.Metrics.AddStatements(t.Statements)

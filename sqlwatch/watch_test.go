@@ -122,7 +122,7 @@ func (b build) wantDropped(statement, table, want string) {
 		loaded(name, t)
 	}
 	b.exec(statement)
-	b.catchUpWithSchema(b.t.Context())
+	b.relay.AfterCommit(b.t.Context(), true)
 	if got := strings.Join(slices.DeleteFunc(names, func(n string) bool { return !loaded(n, t) }), " "); got != want {
 		b.t.Errorf("%s dropped %q, want %q", statement, got, want)
 	}
@@ -261,7 +261,7 @@ func testBusy(t *testing.T, s site) {
 		t.Errorf("the silent columns are %s", silent)
 	}
 
-	unaware.catchUp(t.Context())
+	unaware.relay.CatchUp(t.Context())
 	if unaware.table("users") != nil {
 		t.Error("a build that lists no Busy column relies on a trigger that has some")
 	}
@@ -305,7 +305,7 @@ func testOwner(t *testing.T, s site) {
 	} {
 		tag := b.catalog().Tag
 		s.exec(step[0])
-		b.catchUp(t.Context())
+		b.relay.CatchUp(t.Context())
 		if wantSame(step[0], onlyEvents); b.catalog().Tag == tag {
 			t.Errorf("%s left the results that relied on the owners", step[0])
 		}

@@ -37,7 +37,7 @@ var dialectNames = map[Dialect]string{Postgres: "Postgres", SQLite: "SQLite"}
 
 // Options configure a [Watcher].
 type Options struct {
-	// Dialect is the kind of database. [New] needs it.
+	// Dialect is the kind of database. [New] needs it, and [Open] finds it from the driver.
 	Dialect Dialect
 
 	// Name goes into the names of the outbox and its triggers. The default is the cache's Service, and a
@@ -55,7 +55,8 @@ type Options struct {
 
 	// Owner is a column, such as "tenant_id", whose value rows always share when a foreign key joins them.
 	// A join within one owner's rows then depends only on those. Install checks this for each foreign key,
-	// and the triggers go on checking it. It is for Watch and WatchAll, on PostgreSQL.
+	// and the triggers go on checking it. It is for Watch and WatchAll. On SQLite it has no effect, since queries
+	// there depend on whole tables.
 	Owner string
 
 	// Busy lists columns, such as "users.last_seen", that change too often to be worth caching. A change to only
@@ -149,6 +150,7 @@ func (o Options) check() (wants dialect.Wants, _ error) {
 		wants.Owner = o.Owner
 	}
 	for i, name := range o.Busy {
+		name = strings.TrimSpace(name)
 		dot := strings.LastIndexByte(name, '.')
 		table, err := dialect.ParseTable(name[:max(dot, 0)])
 		if err != nil || dot == len(name)-1 {
@@ -198,13 +200,6 @@ func (w *Watcher) Start(ctx context.Context) error {
 // instance has dropped what was changed, and the others will when the backend is back. But Sync may not have
 // waited for the database's replicas, so a read may show the old row until they have caught up.
 func (w *Watcher) Sync(ctx context.Context) error { return w.relay.Sync(ctx) }
-
-// catchUp follows a commit. It is Sync without the check of the schema and the waits, and it never fails: if it cannot
-// relay what is new, this instance serves nothing watched until it has.
-func (w *Watcher) catchUp(ctx context.Context) { w.relay.CatchUp(ctx) }
-
-// catchUpWithSchema is catchUp after a statement that may have changed the schema.
-func (w *Watcher) catchUpWithSchema(ctx context.Context) { w.relay.CatchUpWithSchema(ctx) }
 
 // catalog returns what is watched now, or nil before Start.
 func (w *Watcher) catalog() *catalog.Catalog {

@@ -170,7 +170,7 @@ func (l *Link) awaitIdentity(ctx context.Context, giveUp func(*backendState) boo
 			return v, nil
 		}
 		if v.epoch != unidentified { // else the first heartbeat is under way
-			signal(l.breaker.probe)
+			Signal(l.breaker.probe)
 		}
 		if err := wait(ctx, v.replaced, l.stopping.Done()); err != nil {
 			return v, err

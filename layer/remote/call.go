@@ -53,7 +53,7 @@ func (l *Link) call(ctx context.Context, ops []backend.Op, limit time.Duration) 
 		l.breaker.answers.Add(1)
 		return nil
 	}
-	signal(l.breaker.probe)
+	Signal(l.breaker.probe)
 	if late && !errors.Is(failure, context.DeadlineExceeded) {
 		return fmt.Errorf("%w: %w", context.DeadlineExceeded, failure)
 	}

@@ -54,7 +54,7 @@ func (l *Link) awaitDelivery(ctx context.Context) error {
 	drained := l.queue.drained
 	l.queue.mu.Unlock()
 	if drained != nil {
-		signal(l.queue.wake)
+		Signal(l.queue.wake)
 		if err := wait(ctx, drained, l.stopping.Done()); err != nil {
 			return fmt.Errorf("cache: %d invalidations are undelivered (%w): %w", l.queue.pending.Load(), err, ErrQueued)
 		}
@@ -78,7 +78,7 @@ func (l *Link) awaitReplicas(ctx context.Context, closed <-chan struct{}) error 
 		if safe() {
 			return nil
 		}
-		signal(l.breaker.probe)
+		Signal(l.breaker.probe)
 		err := wait(ctx, v.replaced, closed)
 		if err == nil && !safe() {
 			err = wait(ctx, time.After(poll), closed)

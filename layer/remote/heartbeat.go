@@ -157,7 +157,7 @@ func (l *Link) conclude(b, last beat) *backendState {
 		l.mirror.Rejudge()
 	}
 	if before.count(down)+before.count(suspect) > len(b.failed) {
-		signal(l.queue.back)
+		Signal(l.queue.back)
 	}
 	l.report(before, &next, b.failed)
 	return &next
@@ -235,7 +235,7 @@ func (l *Link) Health(ctx context.Context) error {
 		return fmt.Errorf("cache: the backend is not usable: %w", err)
 	}
 	if len(l.breaker.state.Load().troubles) > 0 {
-		signal(l.breaker.probe)
+		Signal(l.breaker.probe)
 	}
 	return nil
 }

@@ -127,8 +127,8 @@ func (l *Link) enter() bool {
 	return true
 }
 
-// signal wakes whoever waits on ch, now or next.
-func signal(ch chan<- struct{}) {
+// Signal wakes whoever waits on ch, now or next.
+func Signal(ch chan<- struct{}) {
 	select {
 	case ch <- struct{}{}:
 	default:

@@ -15,7 +15,7 @@ func (l listener) Changed(key string) { l.link.mirror.Changed(key) }
 func (l listener) Lost() {
 	l.link.mirror.Lost()
 	if l.link.guard != nil {
-		signal(l.link.breaker.probe) // a new primary must get this instance's deletes, even if nothing else calls it
+		Signal(l.link.breaker.probe) // a new primary must get this instance's deletes, even if nothing else calls it
 	}
 }
 
@@ -62,7 +62,7 @@ func (l *Link) CatchUp(ctx context.Context) error {
 		l.mirror.Lost()
 		l.mirror.DistrustUnwatched()
 		l.behind.Store(true)
-		signal(l.breaker.probe)
+		Signal(l.breaker.probe)
 	}
 	return fmt.Errorf("%w: %w", ErrQueued, err)
 }

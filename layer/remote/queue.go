@@ -52,7 +52,7 @@ func (l *Link) enqueue(keys []string, cause error) {
 	if first {
 		l.cfg.Logger.Warn("cache: invalidations are being queued; what they cover is not read from the backend "+
 			"until they are delivered", "error", cause)
-		signal(q.wake)
+		Signal(q.wake)
 	}
 }
 
@@ -89,7 +89,7 @@ func (l *Link) replay() {
 			// A node that answers heartbeats and fails deletes comes back after each attempt.
 			_ = wait(l.stopping, time.After(replayInterval/10), nil)
 		} else if l.queue.pending.Load() > 0 {
-			signal(l.queue.wake)
+			Signal(l.queue.wake)
 		}
 	}
 }
@@ -119,7 +119,7 @@ func (l *Link) findSlowNodes(failing backend.NodeErrors, limit time.Duration) (f
 		select {
 		case <-l.queue.back:
 			cancel()
-			signal(l.queue.wake)
+			Signal(l.queue.wake)
 		case <-ctx.Done():
 		}
 	})

@@ -43,7 +43,7 @@ func (l *Link) scheduleRepeat(keys []string) {
 	defer r.mu.Unlock()
 	if due := l.mirror.Now() + lag; len(r.rounds) == 0 || r.rounds[len(r.rounds)-1].due < due {
 		r.rounds = append(r.rounds, &round{due + lag/repeatSteps, grammar.Folding{}, make(chan struct{})})
-		signal(r.wake)
+		Signal(r.wake)
 	}
 	r.rounds[len(r.rounds)-1].keys.Add(l.cfg.Service, maxRepeated, keys)
 }

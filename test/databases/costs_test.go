@@ -38,7 +38,7 @@ func TestAChangeIsOneRowHoweverManyKeys(t *testing.T) {
 func TestBusyColumnsMakeNoRow(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
 		d.exec("CREATE TABLE t (id integer PRIMARY KEY, seen integer)", "INSERT INTO t VALUES (1, 0)")
-		in := d.instance(cache.Config{}, sqlwatch.Options{Busy: []string{"t.seen"}})
+		in := d.instance(cache.Config{}, sqlwatch.Options{Busy: []string{" t.seen\n"}})
 		in.Watch("t")
 		must(t, in.Install(t.Context()))
 		for _, step := range [][2]string{

@@ -13,8 +13,8 @@ import (
 	"github.com/lamina/lamina/sqlwatch"
 )
 
-// installFirstRelease runs that release's Schema for Rows("issues", "org_id", "title") and Rows("issues").
-func (d *database) installFirstRelease() {
+// installRelease runs build ef88627's Schema for Rows("issues", "org_id", "title") and Rows("issues").
+func (d *database) installRelease() {
 	d.exec("CREATE TABLE issues (id integer PRIMARY KEY, org_id bigint, title text)")
 	file := map[sqlwatch.Dialect]string{sqlwatch.Postgres: "postgres-1.sql", sqlwatch.SQLite: "sqlite-1.sql"}[d.dialect]
 	stored, err := os.ReadFile("testdata/" + file)
@@ -28,7 +28,7 @@ func TestStoredFormat(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
 		const writes = "INSERT INTO issues VALUES (1, 42, 'é'); UPDATE issues SET title = NULL"
 		const rows = "SELECT DISTINCT table_name || '|' || column_names || '|' || coalesce(row_values, '-') FROM " + outbox
-		d.installFirstRelease()
+		d.installRelease()
 		d.exec(writes)
 		first := "issues|org_id+title|3432,c3a9 issues|org_id+title|3432,null issues||"
 		if got := d.text(rows + " ORDER BY 1"); got != first {

@@ -183,7 +183,7 @@ func TestNothingIsGrantedByDefault(t *testing.T) {
 		anon := d.newRole("anon", "")
 		d.exec("ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO "+anon, "ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO "+anon)
 		if takeOver {
-			d.installFirstRelease()
+			d.installRelease()
 		} else {
 			d.exec("CREATE TABLE issues (id integer)")
 		}

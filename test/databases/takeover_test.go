@@ -9,9 +9,9 @@ import (
 	"github.com/lamina/lamina/sqlwatch"
 )
 
-func TestTakingOverFromTheFirstRelease(t *testing.T) {
+func TestTakingOverFromTheRelease(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d *database) {
-		d.installFirstRelease()
+		d.installRelease()
 		d.exec("INSERT INTO issues VALUES (1, 42, 'a')")
 		in := d.plainInstance()
 		rows := in.Rows("issues", "org_id", "title")
@@ -26,11 +26,11 @@ func TestTakingOverFromTheFirstRelease(t *testing.T) {
 		must(t, in.Install(t.Context()))
 		d.exec("UPDATE issues SET title = 'b'")
 		if got := d.text("SELECT count(row_values) || ' of ' || count(*) FROM " + outbox); got != "2 of 3" {
-			t.Errorf("%s outbox rows are of the first release; want its two from before, and one new", got)
+			t.Errorf("%s outbox rows are of the release; want its two from before, and one new", got)
 		}
 		if d.dialect == sqlwatch.Postgres {
 			if n := d.text(oldTriggers); n != "3" {
-				t.Errorf("a watcher of the first release finds %s of its 3 triggers", n)
+				t.Errorf("a watcher of the release finds %s of its 3 triggers", n)
 			}
 			d.exec("DELETE FROM lamina_app_relays")
 			must(t, in.Install(t.Context()))
@@ -59,15 +59,15 @@ func TestTakingOverFromTheFirstRelease(t *testing.T) {
 	})
 }
 
-func TestAKeyedBuildTurnsTheFirstReleasesTriggersOff(t *testing.T) {
+func TestAKeyedBuildTurnsTheReleasesTriggersOff(t *testing.T) {
 	t.Parallel()
 	d := newPostgres(t, sharedPostgres(t))
-	d.installFirstRelease()
+	d.installRelease()
 	d.exec("INSERT INTO lamina_app_relays VALUES ('OLD', 'infinity')")
 	in := d.instance(cache.Config{Encryption: keyed(2)}, sqlwatch.Options{})
 	in.Rows("issues", "org_id", "title")
 	must(t, in.Install(t.Context()))
 	if got := d.text("SELECT tgenabled::text FROM pg_trigger WHERE tgrelid = 'issues'::regclass ORDER BY 1"); got != "A A D D D" {
-		t.Errorf("the triggers are %s; a watcher of the first release would wait for tags that nobody invalidates", got)
+		t.Errorf("the triggers are %s; a watcher of the release would wait for tags that nobody invalidates", got)
 	}
 }

@@ -25,7 +25,7 @@ const (
 	SQLiteBlob
 )
 
-var wants = map[Kind]string{
+var goValues = map[Kind]string{
 	Text: "a string", Integer: "an integer", Bool: "a bool", UUID: "a UUID", Bytea: "bytes",
 	SQLiteInteger: "an integer or a bool", SQLiteBlob: "bytes",
 }
@@ -36,14 +36,14 @@ var wants = map[Kind]string{
 func (k Kind) Encode(value any) (string, error) {
 	plain, err := plainValue(value)
 	if err != nil {
-		return "", fmt.Errorf("it takes %s, and this %T cannot be converted", wants[k], value)
+		return "", fmt.Errorf("it takes %s, and this %T cannot be converted", goValues[k], value)
 	}
 	if plain == nil {
 		return rowtag.Null, nil
 	}
 	text, ok := k.text(plain)
 	if !ok {
-		return "", fmt.Errorf("it takes %s, which this %T is not", wants[k], value)
+		return "", fmt.Errorf("it takes %s, which this %T is not", goValues[k], value)
 	}
 	return rowtag.Value(text), nil
 }

@@ -17,7 +17,7 @@ const CaughtUp = "(replica)"
 type Row struct {
 	Table   string
 	Change  string  // column_names
-	Values  *string // row_values, which only the first release's triggers set
+	Values  *string // row_values, which only the triggers of build ef88627 set
 	Relayed bool    // NoteRelayed has covered it
 }
 

@@ -111,7 +111,7 @@ type ForeignKey struct {
 // A Trigger says what one table's trigger reports. Its JSON is stored in the trigger's own text.
 type Trigger struct {
 	Table TableName `json:"-"`
-	// Rows are the columns of each of this build's Rows. The first release had a trigger for each.
+	// Rows are the columns of each of this build's Rows. Build ef88627 had a trigger for each.
 	Rows [][]string `json:"-"`
 
 	Keys [][]string `json:"keys"`

@@ -105,7 +105,8 @@ func (d *Database) describe(s session, wants *dialect.Wants, names []dialect.Tab
 		}
 	}
 	if covered := array(all); covered != schema.Covered {
-		schema.Covered, schema.Stamp = covered, "" // the stamp was of other relations
+		schema.Covered = covered
+		schema.Stamp = "" // it was of other relations
 	}
 	if !wants.Watches() {
 		return nil

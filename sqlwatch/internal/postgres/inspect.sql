@@ -10,6 +10,13 @@ SELECT pg_is_in_recovery(), current_setting('search_path'), coalesce(current_sch
 -- name: default path
 SET LOCAL search_path TO DEFAULT;
 
+-- name: database id
+SELECT pg_catalog.concat(system_identifier, '/', oid)
+FROM pg_catalog.pg_control_system(), pg_catalog.pg_database WHERE datname = pg_catalog.current_database();
+
+-- name: server id
+SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text;
+
 -- name: rows
 bit_xor(hash_record_extended(ROW({{.}}, xmin), 0))
 
@@ -76,7 +83,7 @@ SELECT json_build_object(
   'role', quote_ident(current_user),
   'isolation', current_setting('default_transaction_isolation'),
   'encoding', current_setting('server_encoding'),
-  'database', ({{.DatabaseQuery}}),
+  'database', ({{template "database id"}}),
   'schema', (SELECT xmin::text FROM pg_namespace WHERE nspname = {{text .Home}}),
   'reachable', (SELECT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE nspname = {{text .Home}}),
   'guard', {{template "guard" .}},

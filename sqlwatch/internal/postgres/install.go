@@ -50,7 +50,7 @@ func (s script) Function() string      { return s.rowTrigger(s.Table) }
 func (s script) Truncate() string      { return s.truncateTrigger(s.Table) }
 func (s script) Links() []dialect.Link { return slices.Concat(s.Parents, s.Children) }
 
-// Replaced lists the first release's triggers for what this one reports.
+// Replaced lists the triggers of build ef88627 for what this one reports.
 func (s script) Replaced() string {
 	triggers := []string{s.P.Trigger("truncate", s.Table.Quoted())}
 	for _, columns := range s.Rows {

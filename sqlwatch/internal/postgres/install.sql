@@ -30,7 +30,7 @@ BEGIN
     array_agg(name) FILTER (WHERE to_regclass(name) IS NULL)
   INTO model, made FROM unnest(own) AS name;
 
-  -- The first release logged its outbox, and let default grants stand. Those go that no login relies on.
+  -- Build ef88627 logged its outbox, and let default grants stand. Those go that no login relies on.
   IF (SELECT relpersistence = 'p' FROM pg_class WHERE oid = to_regclass('{{.P}}outbox')) THEN
     ALTER TABLE {{.P}}outbox SET UNLOGGED;
     FOR item IN
@@ -134,7 +134,7 @@ END ${{.Tag}}$;
 -- When anything but a relay deletes rows of the outbox, one row for each of their tables takes their place. Only a
 -- relay can delete that one, so a job that deletes until it finds nothing does end.
 --
--- A relay says what it is by a setting. One of the first release is known by its statement.
+-- A relay says what it is by a setting. One of build ef88627 is known by its statement.
 IF to_regprocedure('{{.Guard}}()') IS NULL THEN
     CREATE FUNCTION {{.Guard}}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp AS ${{.Tag}}_body$

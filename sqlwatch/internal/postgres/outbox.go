@@ -99,7 +99,8 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 		return d.Read(ctx, dialect.Span{Again: span.Again, Limit: span.Limit})
 	}
 
-	below, inRange := max(h.Lower, h.Upper), 0
+	below := max(h.Lower, h.Upper)
+	inRange := 0
 	for i, id := range ids {
 		b.Rows[i].Relayed = h.Relayed.has(id)
 		b.Lost = b.Lost || b.Rows[i].Change == deleted && !b.Rows[i].Relayed
@@ -165,7 +166,7 @@ func (d *Database) Record(ctx context.Context, prints []dialect.Fingerprint) (ch
 	return changed, err
 }
 
-// relayMark starts the ids of relays, and tells them from those of the first release.
+// relayMark starts the ids of relays, and tells them from those of build ef88627.
 const relayMark = "2 "
 
 // Join implements [dialect.Server].

@@ -30,12 +30,11 @@ func quoteText(text string) string {
 	return dialect.QuoteText(text)
 }
 
-// DatabaseQuery has one text for a PostgreSQL database and its standbys, and ServerQuery one for each run of a server.
-const (
-	DatabaseQuery = `SELECT pg_catalog.concat(system_identifier, '/', oid) ` +
-		`FROM pg_catalog.pg_control_system(), pg_catalog.pg_database WHERE datname = pg_catalog.current_database()`
-	ServerQuery = `SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text`
-)
+// DatabaseQuery returns a query that has one text for a database and its standbys.
+func DatabaseQuery() string { return templates.Render("database id", nil) }
+
+// ServerQuery returns a query that has one text for each run of a server.
+func ServerQuery() string { return templates.Render("server id", nil) }
 
 // Config says which database to watch, and where the watcher's objects are.
 type Config struct {
@@ -43,7 +42,7 @@ type Config struct {
 	Replicas []*sql.DB
 	Prefix   dialect.Prefix
 	Schema   string // if it is empty, that of the outbox, or else the first of the search path
-	Keyed    bool   // row tags are keyed, so a watcher of the first release cannot share them
+	Keyed    bool   // row tags are keyed, so a watcher of build ef88627 cannot share them
 }
 
 // A Database is a [dialect.Database] and a [dialect.Server].
@@ -67,16 +66,14 @@ type names struct {
 
 func (n names) table(name string) string { return sqltext.QuoteName(n.Home) + "." + string(n.P) + name }
 
-func (n names) Outbox() string      { return n.table("outbox") }
-func (n names) Progress() string    { return n.table("progress") }
-func (n names) Checks() string      { return n.table("checks") }
-func (n names) Relays() string      { return n.table("relays") }
-func (n names) Missed() string      { return n.table("missed") }
-func (n names) Crossed() string     { return n.table("crossed") }
-func (n names) Guard() string       { return n.P.Trigger("guard") }
-func (names) Deleted() string       { return deleted }
-func (names) DatabaseQuery() string { return DatabaseQuery }
-func (names) ServerQuery() string   { return ServerQuery }
+func (n names) Outbox() string   { return n.table("outbox") }
+func (n names) Progress() string { return n.table("progress") }
+func (n names) Checks() string   { return n.table("checks") }
+func (n names) Relays() string   { return n.table("relays") }
+func (n names) Missed() string   { return n.table("missed") }
+func (n names) Crossed() string  { return n.table("crossed") }
+func (n names) Guard() string    { return n.P.Trigger("guard") }
+func (names) Deleted() string    { return deleted }
 
 // A place is where the watcher's objects are, and the search path by which it finds the watched tables. It is settled
 // once, since the application may give the pool's connections other paths.
@@ -109,7 +106,8 @@ func (d *Database) locate(ctx context.Context) (*place, error) {
 		var defaultPath, defaultFirst string
 		err = s.Scan(query, nil, &standby, &defaultPath, &defaultFirst, &found)
 		if found != "" || first == "" {
-			p.path, first = defaultPath, defaultFirst
+			p.path = defaultPath
+			first = defaultFirst
 		}
 		return err
 	})

@@ -1,5 +1,5 @@
 -- A mark is a position in the write-ahead log. In the table of missed changes, replicas are numbered from -1 down:
--- the first release numbered them from 0 up, and had marks of another kind.
+-- build ef88627 numbered them from 0 up, and had marks of another kind.
 
 -- name: has replicas
 SELECT count(*) > 0 FROM pg_stat_replication;
@@ -14,11 +14,12 @@ SELECT (pg_logical_emit_message(true, 'lamina', ''::text) - '0/0')::bigint,
 -- A server that recovers from a crashed backend keeps its start time, but resets its statistics.
 SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END
     - '0/0')::bigint,
-  concat(extract(epoch FROM pg_postmaster_start_time()), ' ', extract(epoch FROM stats_reset)), ({{.ServerQuery}})
+  concat(extract(epoch FROM pg_postmaster_start_time()), ' ', extract(epoch FROM stats_reset)),
+  ({{template "server id"}})
 FROM pg_stat_archiver;
 
 -- name: database
-SELECT current_database(), ({{.DatabaseQuery}});
+SELECT current_database(), ({{template "database id"}});
 
 -- name: note missed
 INSERT INTO {{.Missed}} AS known SELECT $1::bigint, label, $3::bigint, $3::bigint

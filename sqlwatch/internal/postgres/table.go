@@ -35,7 +35,7 @@ type trigger struct {
 	Owner   string // of its function
 	Shared  bool   // the table's owner may execute its function
 	Ours    bool   // its function is in the watcher's schema, runs as its owner, and is not bound to another table
-	Reports string // a dialect.Trigger as JSON; empty in the first release's
+	Reports string // a dialect.Trigger as JSON; empty in those of build ef88627
 	Reaches map[string]bool
 }
 

@@ -231,7 +231,7 @@ BEGIN
 END ${{.Tag}}$;
 
 -- name: tidy
--- The first release had a trigger for each Rows, and its watchers look for them by name. While one of those runs, the
+-- Build ef88627 had a trigger for each Rows, and its watchers look for them by name. While one of those runs, the
 -- triggers that this build has replaced stay, but never fire. If tags are keyed they are disabled instead, and such a
 -- watcher then drops the table at each check. When none runs, they go, with the tables that only it used.
 --

@@ -57,7 +57,8 @@ type checker struct {
 // and a database that may have lost commits. It reports each as a change to the whole table.
 func (r *Relay) check() error {
 	r.checkedAt = time.Now()
-	wants, last := r.wants.Load(), r.schema
+	wants := r.wants.Load()
+	last := r.schema
 	if wants != r.checked {
 		last = nil
 	}
@@ -88,7 +89,8 @@ func (r *Relay) check() error {
 // accept makes tags by a new schema from now on.
 func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	before := r.coverage
-	r.checked, r.schema = wants, schema
+	r.checked = wants
+	r.schema = schema
 	r.coverage = wants.Coverage(schema, r.Namer)
 	r.recorded = ""
 	r.acceptedAt = time.Now()
@@ -130,14 +132,14 @@ func (r *Relay) warnOfUnwatched() {
 // repeatDefinitions makes up for replicas that still have the old definitions. Once they have the new ones, this
 // instance drops its analyses, and the results that it has made by them.
 func (r *Relay) repeatDefinitions() {
-	b := newDelivery(&dialect.Batch{Head: r.head}, r.Namer)
+	d := newDelivery(&dialect.Batch{Head: r.head}, r.Namer)
 	for _, t := range r.coverage.Tables {
-		b.tables = append(b.tables, t.Label)
+		d.tables = append(d.tables, t.Label)
 	}
-	b.changed = b.tables
-	b.tags = []string{r.catalogTag(r.head.Epoch)}
-	b.redefined = true
-	r.enqueue(b)
+	d.changed = d.tables
+	d.tags = []string{r.catalogTag(r.head.Epoch)}
+	d.redefined = true
+	r.enqueue(d)
 }
 
 // notePartial tells the cache whether some table is not watched.

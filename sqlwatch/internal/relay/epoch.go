@@ -33,32 +33,32 @@ type epochs struct {
 	contestedAt  time.Time
 }
 
-// read returns the first batch of a span, in an epoch that belongs to this relay's backend.
-func (r *Relay) read(span dialect.Span) (*dialect.Batch, error) {
+// readBatch returns the first batch of a span, in an epoch that belongs to this relay's backend.
+func (r *Relay) readBatch(span dialect.Span) (*dialect.Batch, error) {
 	if r.backend == "" && time.Since(r.identifiedAt) > retryPause {
 		r.identify()
 	}
 	for range maxRereads {
-		read, err := r.Database.Read(r.running, span)
+		batch, err := r.Database.Read(r.running, span)
 		if err != nil {
 			return nil, err
 		}
-		if read.Lost {
+		if batch.Lost {
 			r.Log.Warn("sqlwatch: something else has deleted rows of the outbox, so whole tables are invalidated; " +
 				"have it leave the tables lamina_* alone")
 		}
-		if !read.Ended {
-			foreign, err := r.isForeign(read.Head)
+		if !batch.Ended {
+			foreign, err := r.isForeign(batch.Head)
 			if err != nil {
 				r.sight.lose()
 				return nil, err
 			}
 			if !foreign {
-				r.sawHead(read.Head)
-				return read, nil
+				r.sawHead(batch.Head)
+				return batch, nil
 			}
 		}
-		if err := r.Database.BeginEpoch(r.running, read.Head, r.backend); err != nil {
+		if err := r.Database.BeginEpoch(r.running, batch.Head, r.backend); err != nil {
 			return nil, err
 		}
 	}
@@ -114,7 +114,7 @@ func (r *Relay) sawHead(h dialect.Head) {
 	r.head = h
 	r.report(contested, r.contest())
 	if h.Epoch != last.Epoch {
-		r.sightings = nil
+		r.checkpoints = nil
 		for _, replica := range r.replicas {
 			replica.shown.Store(0) // marks may have gone back
 			replica.awaited.Store(0)

@@ -86,7 +86,8 @@ func (s *sight) saw(at time.Time, losses uint64) {
 // pass brings this instance up to date with the database. If the error matches ErrQueued, it has done so, but the
 // backend is out.
 func (r *Relay) pass(why purpose) error {
-	began, losses := time.Now(), r.sight.losses.Load()
+	began := time.Now()
+	losses := r.sight.losses.Load()
 	r.checkDue = r.checkDue || why >= recheck
 	more, err := r.checkAndRelay(why)
 	if failed(err) && !r.checkDue && !errors.Is(err, context.DeadlineExceeded) {
@@ -140,7 +141,7 @@ func (r *Relay) checkAndRelay(why purpose) (more bool, err error) {
 			if span.Again {
 				span.After = r.owned
 			}
-			more, err = r.relay(span, why)
+			more, err = r.relayBatch(span, why)
 		}
 		if failed(err) || !r.checkDue {
 			return more, err
@@ -149,11 +150,11 @@ func (r *Relay) checkAndRelay(why purpose) (more bool, err error) {
 	return false, errUnsteady
 }
 
-// relay invalidates the tags of a span's first batch, and queues that to be finished. It reports whether there is more.
+// relayBatch invalidates the tags of a span's first batch, and queues its delivery. It reports whether there is more.
 //
 // While the backend is out, it drops new changes from this instance, and from the backend's nodes that are still up.
 // It neither notes nor removes their rows, so they are relayed in full when the outage is over.
-func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
+func (r *Relay) relayBatch(span dialect.Span, why purpose) (more bool, err error) {
 	if r.notes.full() || r.repeats.full() || r.removals.full() {
 		return false, errors.New("too many relayed changes are waiting to leave the outbox")
 	}
@@ -164,57 +165,57 @@ func (r *Relay) relay(span dialect.Span, why purpose) (more bool, err error) {
 	} else {
 		r.outage.tried = ""
 	}
-	read, err := r.read(span)
+	batch, err := r.readBatch(span)
 	if err != nil {
 		return false, fmt.Errorf("reading the outbox: %w", err)
 	}
-	b := newDelivery(read, r.Namer)
+	d := newDelivery(batch, r.Namer)
 	r.pushes = nil
-	if why != poll && len(b.tags) > 0 && !read.More { // its round trip then takes no time of its own
+	if why != poll && len(d.tags) > 0 && !batch.More { // its round trip then takes no time of its own
 		pushes := make(chan error, 1)
 		r.work.Go(func() { pushes <- r.Cache.AwaitPushes(r.running) })
 		r.pushes = pushes
 	}
-	if b.rows > 0 {
-		r.activeAt = b.read
+	if d.rows > 0 {
+		r.activeAt = d.readAt
 	}
-	r.status.found(b.read, b.rows, read.Age, out)
+	r.status.found(d.readAt, d.rows, batch.Age, out)
 
-	err = r.invalidate(r.tagsToSend(b, out, queued, why))
+	err = r.invalidate(r.tagsToSend(d, out, queued, why))
 	switch {
 	case failed(err):
 		return false, err
 	case out || err != nil:
-		r.outage.tried = read.To
-		b.rows = 0
-		b.receipt = ""
-		r.enqueue(b)
-		return read.More, errBackendOut
+		r.outage.tried = batch.To
+		d.rows = 0
+		d.receipt = ""
+		r.enqueue(d)
+		return batch.More, errBackendOut
 	}
-	r.status.sent(b.rows)
-	r.enqueue(b)
+	r.status.sent(d.rows)
+	r.enqueue(d)
 	if span.Again {
-		r.owned = read.To
+		r.owned = batch.To
 	}
-	if span.Until == "" && (!span.Again || !read.More) {
-		r.relayed = read.To
+	if span.Until == "" && (!span.Again || !batch.More) {
+		r.relayed = batch.To
 		if span.Again {
-			r.sightings = nil // they are all within r.owned
+			r.checkpoints = nil // they are all within r.owned
 		} else {
-			r.sawEnd(b.read, read.To)
+			r.sawEnd(d.readAt, batch.To)
 		}
 	}
-	return read.More, nil
+	return batch.More, nil
 }
 
-// tagsToSend returns those of b, unless the cache's queue is long. Whole tables then stand for the rows. So that their
+// tagsToSend returns those of d, unless the cache's queue is long. Whole tables then stand for the rows. So that their
 // other entries are still of use, polls drop them only as often as MaxStaleness needs.
-func (r *Relay) tagsToSend(b *delivery, out bool, queued int, why purpose) []string {
+func (r *Relay) tagsToSend(d *delivery, out bool, queued int, why purpose) []string {
 	o := &r.outage
-	tags := b.tags
+	tags := d.tags
 	if out && queued+len(tags) > maxOutageTags {
 		tags = nil
-		o.held = append(o.held, b.tables...)
+		o.held = append(o.held, d.tables...)
 		slices.Sort(o.held)
 		o.held = slices.Compact(o.held)
 	}

@@ -5,54 +5,56 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/lamina/lamina/layer/remote"
 )
 
 const (
-	maxQueuedBatches = 100_000
-	maxQueuedTags    = 200_000 // kept for the repeat; beyond it a batch keeps its tables' tags
+	maxQueuedDeliveries = 100_000
+	maxQueuedTags       = 200_000 // kept for the repeat; beyond it a delivery keeps its tables' tags
 )
 
-// A queue holds batches, oldest first. One goroutine adds, and another finishes them.
+// A queue holds deliveries, oldest first. One goroutine adds, and another finishes them.
 type queue struct {
 	added  chan struct{}
-	urgent chan struct{} // says that a caller waits for the batches
+	urgent chan struct{} // says that a caller waits for the deliveries
 
-	mu      sync.Mutex // guards the fields below
-	batches []*delivery
-	rows    int64
-	tags    int
+	mu         sync.Mutex // guards the fields below
+	deliveries []*delivery
+	rows       int64
+	tags       int
 }
 
 func newQueue() *queue { return &queue{added: make(chan struct{}, 1), urgent: make(chan struct{}, 1)} }
 
-func (q *queue) add(b *delivery) {
+func (q *queue) add(d *delivery) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.tags+len(b.tags) > maxQueuedTags {
-		b.tags = tableTags(b.tables)
+	if q.tags+len(d.tags) > maxQueuedTags {
+		d.tags = tableTags(d.tables)
 	}
-	q.batches = append(q.batches, b)
-	q.rows += b.rows
-	q.tags += len(b.tags)
-	signal(q.added)
+	q.deliveries = append(q.deliveries, d)
+	q.rows += d.rows
+	q.tags += len(d.tags)
+	remote.Signal(q.added)
 }
 
-// drop takes off the n oldest batches.
+// drop takes off the n oldest deliveries.
 func (q *queue) drop(n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, b := range q.batches[:n] {
-		q.rows -= b.rows
-		q.tags -= len(b.tags)
+	for _, d := range q.deliveries[:n] {
+		q.rows -= d.rows
+		q.tags -= len(d.tags)
 	}
-	q.batches = q.batches[n:]
+	q.deliveries = q.deliveries[n:]
 }
 
-// all returns the batches that are queued now. The caller must not change the slice.
+// all returns the deliveries that are queued now. The caller must not change the slice.
 func (q *queue) all() []*delivery {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return slices.Clip(q.batches)
+	return slices.Clip(q.deliveries)
 }
 
 // await reports whether there came to be a batch before ctx ended.
@@ -66,7 +68,7 @@ func (q *queue) await(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
-// gather lets batches gather for d, unless a caller waits for them.
+// gather lets deliveries gather for d, unless a caller waits for them.
 func (q *queue) gather(ctx context.Context, d time.Duration) {
 	if d == 0 {
 		return
@@ -78,12 +80,12 @@ func (q *queue) gather(ctx context.Context, d time.Duration) {
 	}
 }
 
-func (q *queue) full() bool { return len(q.all()) >= maxQueuedBatches }
+func (q *queue) full() bool { return len(q.all()) >= maxQueuedDeliveries }
 
-// earliest returns when the oldest batch was read, or t if that is earlier.
+// earliest returns when the oldest delivery was read, or t if that is earlier.
 func (q *queue) earliest(t time.Time) time.Time {
-	if batches := q.all(); len(batches) > 0 && batches[0].read.Before(t) {
-		return batches[0].read
+	if deliveries := q.all(); len(deliveries) > 0 && deliveries[0].readAt.Before(t) {
+		return deliveries[0].readAt
 	}
 	return t
 }

@@ -77,9 +77,9 @@ type Relay struct {
 	version    atomic.Uint64 // of the catalog
 
 	asked    chan struct{} // says that next is set
-	notes    *queue        // batches that the other relays have not been told of
-	repeats  *queue        // batches that wait for replicas
-	removals *queue        // batches whose rows can leave the outbox
+	notes    *queue        // deliveries that the other relays have not been told of
+	repeats  *queue        // deliveries that wait for replicas
+	removals *queue        // deliveries whose rows can leave the outbox
 
 	running context.Context // ends at Close
 	stop    context.CancelFunc
@@ -87,7 +87,7 @@ type Relay struct {
 
 	mu     sync.Mutex // guards the fields below
 	detach func()     // nil until Start
-	next   *errand    // what callers wait for
+	next   *request   // what callers wait for
 
 	reader // only the goroutine of run uses it
 }
@@ -185,12 +185,4 @@ func sleep(ctx context.Context, d time.Duration) bool {
 		}
 	}
 	return ctx.Err() == nil
-}
-
-// signal wakes whoever waits on ch, now or next.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }

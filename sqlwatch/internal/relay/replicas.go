@@ -12,8 +12,8 @@ import (
 
 // A replica shows a change when it shows a mark that was taken after the change committed.
 //
-// A replica that is down or far behind is away: batches do not wait for it. Instead their tables are noted as missed,
-// each with a mark. When the replica shows that mark, the table is dropped whole.
+// A replica that is down or far behind is away: deliveries do not wait for it. Instead their tables are noted as
+// missed, each with a mark. When the replica shows that mark, the table is dropped whole.
 
 const (
 	replicaPatience = 10 * time.Second // after which a replica that is behind is away
@@ -32,7 +32,7 @@ type replica struct {
 
 	probed  atomic.Pointer[dialect.Probe] // its last answer
 	shown   atomic.Int64                  // the mark in that, unless an epoch has begun since
-	awaited atomic.Int64                  // the mark that a batch last began to wait for
+	awaited atomic.Int64                  // the mark that a delivery last began to wait for
 	away    atomic.Bool
 	down    atomic.Bool // the last probe got no answer
 }
@@ -107,27 +107,27 @@ func (r *Relay) awaitMark(ctx context.Context, p *replica, mark dialect.Mark) bo
 	return true
 }
 
-// awaitReplicas returns nil when each replica shows b's changes, or has them noted as missed. A batch of an earlier
+// awaitReplicas returns nil when each replica shows d's changes, or has them noted as missed. A delivery of an earlier
 // epoch waits for none: its mark may never come, and its rows are read again.
-func (r *Relay) awaitReplicas(b *delivery) error {
+func (r *Relay) awaitReplicas(d *delivery) error {
 	for _, p := range r.replicas {
-		if len(b.changed) == 0 || b.epoch != r.tagging.Load().Epoch {
+		if len(d.changed) == 0 || d.epoch != r.tagging.Load().Epoch {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(r.running, replicaPatience)
 		shown := false
 		if !p.away.Load() {
-			p.awaited.Store(int64(b.mark))
-			shown = r.awaitMark(ctx, p, b.mark)
+			p.awaited.Store(int64(d.mark))
+			shown = r.awaitMark(ctx, p, d.mark)
 		}
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			p.setAway(errReplicaBehind)
 		}
 		cancel()
-		if shown || b.epoch != r.tagging.Load().Epoch {
+		if shown || d.epoch != r.tagging.Load().Epoch {
 			continue
 		}
-		if err := p.NoteMissed(r.running, b.changed, b.mark); err != nil {
+		if err := p.NoteMissed(r.running, d.changed, d.mark); err != nil {
 			return err
 		}
 	}
@@ -143,7 +143,7 @@ func (r *Relay) replicaLoop() {
 				continue
 			}
 			missed, err := p.LastMissed(r.running)
-			// A batch that gave up on it may not have noted its tables yet.
+			// A delivery that gave up on it may not have noted its tables yet.
 			back := err == nil && p.shown.Load() >= p.awaited.Load()
 			if missed > 0 {
 				back, _ = p.DropMissed(r.running, dialect.Mark(p.shown.Load()))

@@ -47,7 +47,8 @@ func (s *status) found(at time.Time, rows int64, age time.Duration, goesOn bool)
 		return
 	}
 	s.readAt = at
-	s.figures.Backlog, s.figures.Lag = rows, age
+	s.figures.Backlog = rows
+	s.figures.Lag = age
 }
 
 // sent notes that the rows of the last read have been relayed.

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 const (
-	// errandTries lets an errand get past the dead connections that a pool holds after the database restarts.
-	errandTries = 3
+	// requestTries lets a request get past the dead connections that a pool holds after the database restarts.
+	requestTries = 3
 	// passPatience is how long a write or a read waits for a pass.
 	passPatience = 2 * time.Second
 	// removalPatience is how long Sync waits for its rows to leave the outbox. While they are there, another instance's
@@ -20,8 +21,8 @@ const (
 	removalPatience = 50 * time.Millisecond
 )
 
-// An errand is one pass that callers wait for. It begins after they have all asked.
-type errand struct {
+// A request is one pass that callers wait for. It begins after they have all asked.
+type request struct {
 	why  purpose
 	done chan struct{}
 
@@ -31,22 +32,22 @@ type errand struct {
 	contest error
 }
 
-// ask returns the next errand.
-func (r *Relay) ask(why purpose) *errand {
+// ask returns the next request.
+func (r *Relay) ask(why purpose) *request {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.next == nil {
-		r.next = &errand{done: make(chan struct{})}
-		signal(r.asked)
+		r.next = &request{done: make(chan struct{})}
+		remote.Signal(r.asked)
 	}
 	r.next.why = max(r.next.why, why)
 	return r.next
 }
 
-// runErrand runs the one that was asked for, and reports whether that woke the relay.
-func (r *Relay) runErrand() (woke bool) {
+// runRequest runs the one that was asked for, and reports whether that woke the relay.
+func (r *Relay) runRequest() (woke bool) {
 	r.mu.Lock()
-	e := r.next
+	req := r.next
 	r.next = nil
 	r.mu.Unlock()
 
@@ -54,18 +55,19 @@ func (r *Relay) runErrand() (woke bool) {
 	r.awake = true
 	r.checkDue = r.checkDue || woke
 	r.activeAt = time.Now()
-	for range errandTries {
-		e.err = r.pass(e.why)
-		if !failed(e.err) || errors.Is(e.err, context.DeadlineExceeded) || errors.Is(e.err, errBehind) {
+	for range requestTries {
+		req.err = r.pass(req.why)
+		if !failed(req.err) || errors.Is(req.err, context.DeadlineExceeded) || errors.Is(req.err, errBehind) {
 			break
 		}
 	}
-	if e.err == nil {
+	if req.err == nil {
 		r.report(relayFailed, nil)
 	}
 	r.asleep.Store(false)
-	e.last, e.contest = r.last, r.contest()
-	close(e.done)
+	req.last = r.last
+	req.contest = r.contest()
+	close(req.done)
 	return woke
 }
 
@@ -75,8 +77,14 @@ func (r *Relay) runErrand() (woke bool) {
 // Like an invalidation, it goes ahead on a context that has ended.
 func (r *Relay) CatchUp(context.Context) { r.catchUp(catchUp) }
 
-// CatchUpWithSchema is CatchUp after a statement that may have changed the schema.
-func (r *Relay) CatchUpWithSchema(context.Context) { r.catchUp(recheck) }
+// AfterCommit is CatchUp for a writer, which says whether it may have altered the schema.
+func (r *Relay) AfterCommit(_ context.Context, altered bool) {
+	if altered {
+		r.catchUp(recheck)
+	} else {
+		r.catchUp(catchUp)
+	}
+}
 
 func (r *Relay) catchUp(why purpose) {
 	if !r.started() {
@@ -86,12 +94,12 @@ func (r *Relay) catchUp(why purpose) {
 		r.sight.lose()
 		return
 	}
-	e := r.ask(why)
+	req := r.ask(why)
 	timeout := time.NewTimer(passPatience)
 	defer timeout.Stop()
 	select {
-	case <-e.done:
-		if !failed(e.err) {
+	case <-req.done:
+		if !failed(req.err) {
 			return
 		}
 	case <-timeout.C:
@@ -126,7 +134,8 @@ func (r *Relay) Sync(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(r.running, cancel)()
 
-	switch err := r.relayAll(ctx); {
+	err := r.relayAll(ctx)
+	switch {
 	case err == nil:
 		return nil
 	case r.Closed():
@@ -143,12 +152,12 @@ func (r *Relay) relayAll(ctx context.Context) error {
 			_ = r.noticeRestart(ctx, replica) // the pass reports a database that is out of reach
 		}
 	}
-	e, err := r.await(ctx, resync)
+	req, err := r.await(ctx, resync)
 	if err != nil {
 		return err
 	}
-	if e.last != nil {
-		if err := r.awaitRepeat(ctx, e.last); err != nil {
+	if req.last != nil {
+		if err := r.awaitRepeat(ctx, req.last); err != nil {
 			return err
 		}
 	}
@@ -161,40 +170,40 @@ func (r *Relay) relayAll(ctx context.Context) error {
 			return err
 		}
 	}
-	if e.last != nil && time.Since(e.last.read) < r.Cache.ReplicaLag()+adoptAfter {
-		signal(r.removals.urgent)
+	if req.last != nil && time.Since(req.last.readAt) < r.Cache.ReplicaLag()+adoptAfter {
+		remote.Signal(r.removals.urgent)
 		select {
-		case <-e.last.removed:
+		case <-req.last.removed:
 		case <-time.After(removalPatience):
 		case <-ctx.Done():
 		}
 	}
-	return e.contest
+	return req.contest
 }
 
-// await asks for an errand, and waits for it.
-func (r *Relay) await(ctx context.Context, why purpose) (*errand, error) {
+// await asks for a request, and waits for it.
+func (r *Relay) await(ctx context.Context, why purpose) (*request, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	e := r.ask(why)
+	req := r.ask(why)
 	select {
-	case <-e.done:
-		return e, e.err
+	case <-req.done:
+		return req, req.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
-// awaitRepeat waits for b's last invalidation, but not for a backend that is out.
-func (r *Relay) awaitRepeat(ctx context.Context, b *delivery) error {
-	signal(r.notes.urgent)
+// awaitRepeat waits for d's last invalidation, but not for a backend that is out.
+func (r *Relay) awaitRepeat(ctx context.Context, d *delivery) error {
+	remote.Signal(r.notes.urgent)
 	for {
 		select {
-		case <-b.repeated:
+		case <-d.repeated:
 			return nil
 		case <-ctx.Done():
-			return cmp.Or(r.awaitedBy(b, ctx.Err()), ctx.Err())
+			return cmp.Or(r.awaitedBy(d, ctx.Err()), ctx.Err())
 		case <-time.After(retryPause):
 			if out, _ := r.Cache.BackendOut(); out {
 				return fmt.Errorf("the repeat for the replicas is still to come: %w", cache.ErrQueued)
@@ -203,9 +212,9 @@ func (r *Relay) awaitRepeat(ctx context.Context, b *delivery) error {
 	}
 }
 
-// awaitedBy adds to err what b's last invalidation is waiting for. It returns nil if it cannot tell.
-func (r *Relay) awaitedBy(b *delivery, err error) error {
-	if lag := r.Cache.ReplicaLag(); time.Since(b.read) < lag {
+// awaitedBy adds to err what d's last invalidation is waiting for. It returns nil if it cannot tell.
+func (r *Relay) awaitedBy(d *delivery, err error) error {
+	if lag := r.Cache.ReplicaLag(); time.Since(d.readAt) < lag {
 		return fmt.Errorf("waiting for ReplicaLag, %v: %w", lag, err)
 	}
 	for _, replica := range r.replicas {

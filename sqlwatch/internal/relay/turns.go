@@ -35,11 +35,11 @@ type turns struct {
 	joinedAt time.Time // when it last renewed its lease
 	activeAt time.Time // when it last saw a read or a change
 
-	sightings []sighting // later than reader.owned: oldest first, about one for each second
+	checkpoints []checkpoint // later than reader.owned: oldest first, about one for each second
 }
 
-// A sighting is the end of the outbox at some time.
-type sighting struct {
+// A checkpoint is the end of the outbox at some time.
+type checkpoint struct {
 	at  time.Time
 	end dialect.Cursor
 }
@@ -53,7 +53,7 @@ func (r *Relay) run() {
 		case <-r.running.Done():
 			return
 		case <-r.asked:
-			if r.runErrand() {
+			if r.runRequest() {
 				timer.Reset(0)
 			}
 		case <-timer.C:
@@ -141,34 +141,34 @@ func (r *Relay) fallAsleep() bool {
 	return true
 }
 
-// overdue returns how many of the sightings are so old that their rows should have left the outbox.
+// overdue returns how many of the checkpoints are so old that their rows should have left the outbox.
 func (r *Relay) overdue() (n int) {
-	// Whatever holds up this relay's batches, such as a slow replica, holds up the others' too.
+	// Whatever holds up this relay's deliveries, such as a slow replica, holds up the others' too.
 	finished := time.Now().Add(-r.Cache.ReplicaLag())
 	for _, q := range []*queue{r.notes, r.repeats, r.removals} {
 		finished = q.earliest(finished)
 	}
-	for n < len(r.sightings) && finished.Sub(r.sightings[n].at) > adoptAfter {
+	for n < len(r.checkpoints) && finished.Sub(r.checkpoints[n].at) > adoptAfter {
 		n++
 	}
 	return n
 }
 
-// adopt relays the rows that are left from the n oldest sightings.
+// adopt relays the rows that are left from the n oldest checkpoints.
 func (r *Relay) adopt(n int) (err error) {
 	if n == 0 {
 		return nil
 	}
-	until := r.sightings[n-1].end
-	r.sightings = slices.Delete(r.sightings, 0, n)
+	until := r.checkpoints[n-1].end
+	r.checkpoints = slices.Delete(r.checkpoints, 0, n)
 	for more := true; more && err == nil; {
-		more, err = r.relay(dialect.Span{After: r.owned, Until: until, Again: true, Limit: maxBatchRows}, poll)
+		more, err = r.relayBatch(dialect.Span{After: r.owned, Until: until, Again: true, Limit: maxBatchRows}, poll)
 	}
 	return err
 }
 
 func (t *turns) sawEnd(at time.Time, end dialect.Cursor) {
-	if len(t.sightings) == 0 || at.Sub(t.sightings[len(t.sightings)-1].at) > time.Second {
-		t.sightings = append(t.sightings, sighting{at, end})
+	if len(t.checkpoints) == 0 || at.Sub(t.checkpoints[len(t.checkpoints)-1].at) > time.Second {
+		t.checkpoints = append(t.checkpoints, checkpoint{at, end})
 	}
 }

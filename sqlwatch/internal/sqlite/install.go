@@ -41,8 +41,8 @@ func (d *Database) planTables(dialect.Session) (statements []string, _ error) {
 	return statements, nil
 }
 
-// planTrigger returns the statements that replace a table's triggers, those of the first release too. A watcher of that
-// release then drops the table at each check.
+// planTrigger returns the statements that replace a table's triggers, those of build ef88627 too. A watcher of that
+// build then drops the table at each check.
 func (d *Database) planTrigger(s dialect.Session, want dialect.Trigger) (statements []string, _ error) {
 	all, err := d.triggers(s)
 	if err != nil {
@@ -56,7 +56,7 @@ func (d *Database) planTrigger(s dialect.Session, want dialect.Trigger) (stateme
 		return nil, fmt.Errorf("table %s: %w", want.Table.Quoted(), err)
 	}
 	for _, old := range t.installed {
-		if old.isFirstRelease() {
+		if old.isUnmarked() {
 			statements = append(statements, templates.Render("drop trigger", old.name))
 		}
 	}

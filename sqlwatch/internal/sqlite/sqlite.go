@@ -92,7 +92,8 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 		dest := []any{&id, &number, &row.Table, &row.Change, &row.Values}
 		return s.Each(d.sql("read"), []any{after, until, span.Again, span.Limit}, dest, func() error {
 			if id == 0 {
-				relayedBelow, now.epoch = int64(number), row.Table
+				relayedBelow = int64(number)
+				now.epoch = row.Table
 				_, err := fmt.Sscan(row.Change+" "+*row.Values, &now.version, &now.oldest, &now.next)
 				return err
 			}
@@ -134,7 +135,7 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	return b, nil
 }
 
-// parseEpoch returns the id of an epoch's first change, and its backend. ok is false for one of the first release.
+// parseEpoch returns the id of an epoch's first change, and its backend. ok is false for one of build ef88627.
 func parseEpoch(epoch string) (firstID int64, backend string, ok bool) {
 	_, rest, ok := strings.Cut(epoch, "+")
 	firstID, backend = parseCursor(rest)

@@ -168,10 +168,12 @@ func (d *Database) judgeTriggers(t *table) {
 			return
 		}
 	}
-	t.Trigger, t.NoTrigger = &dialect.Trigger{Keys: installed.Keys, Busy: installed.Busy}, nil
+	t.Trigger = &dialect.Trigger{Keys: installed.Keys, Busy: installed.Busy}
+	t.NoTrigger = nil
 	outdated := dialect.JSON(wanted) != dialect.JSON(installed)
-	t.Untidy = outdated || slices.ContainsFunc(t.installed, storedTrigger.isFirstRelease)
+	t.Untidy = outdated || slices.ContainsFunc(t.installed, storedTrigger.isUnmarked)
 	t.SideEffects = t.SideEffects || outdated || len(t.Columns) > maxCompared
 }
 
-func (t storedTrigger) isFirstRelease() bool { return !reportsComment.MatchString(t.sql) }
+// isUnmarked reports whether t lacks the comment that says what it reports, as those of build ef88627 do.
+func (t storedTrigger) isUnmarked() bool { return !reportsComment.MatchString(t.sql) }

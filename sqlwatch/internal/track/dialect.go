@@ -43,8 +43,9 @@ var files embed.FS
 
 // sqlNamed returns a statement of that file.
 var sqlNamed = dialect.NewTemplates(files, dialect.QuoteText).Bind(struct {
-	ResultSettings                                      []string
-	DatabaseRow, StandbyRow, DatabaseQuery, ServerQuery string
+	ResultSettings             []string
+	DatabaseRow, StandbyRow    string
+	DatabaseQuery, ServerQuery func() string
 }{resultSettings, databaseRow, standbyRow, postgres.DatabaseQuery, postgres.ServerQuery})
 
 // The dialects.

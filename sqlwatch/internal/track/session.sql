@@ -13,8 +13,8 @@ UNION ALL SELECT 'temporary tables', (pg_catalog.pg_my_temp_schema() <> 0 AND EX
 
 -- name: postgres baseline
 {{template "postgres settings" .}}
-UNION ALL SELECT {{text .DatabaseRow}}, ({{.DatabaseQuery}})
-UNION ALL SELECT {{text .StandbyRow}}, ({{.ServerQuery}}) WHERE pg_catalog.pg_is_in_recovery();
+UNION ALL SELECT {{text .DatabaseRow}}, ({{call .DatabaseQuery}})
+UNION ALL SELECT {{text .StandbyRow}}, ({{call .ServerQuery}}) WHERE pg_catalog.pg_is_in_recovery();
 
 -- name: sqlite settings
 SELECT 'temporary tables', CAST(count(*) AS TEXT) FROM temp.sqlite_master

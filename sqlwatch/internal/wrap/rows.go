@@ -23,16 +23,16 @@ type rows struct {
 	err   error
 }
 
-// Next may be what begins the statement.
 func (r *rows) Next(dest []driver.Value) error {
-	err := r.Rows.Next(dest)
-	if !r.some && r.conn != nil && r.conn.mend(r.ctx, err) {
-		err = r.Rows.Next(dest)
-	}
-	return r.advanced(err)
+	return r.advance(func() error { return r.Rows.Next(dest) })
 }
 
-func (r *rows) advanced(err error) error {
+// advance moves on by next, whose first call may be what begins the statement.
+func (r *rows) advance(next func() error) error {
+	err := next()
+	if !r.some && r.conn != nil && r.conn.mend(r.ctx, err) {
+		err = next()
+	}
 	switch {
 	case err == nil:
 		r.some = true

@@ -17,7 +17,7 @@ type scanningRows struct {
 	scanner driver.RowsColumnScanner
 }
 
-func (r scanningRows) NextRow() error { return r.advanced(r.scanner.NextRow()) }
+func (r scanningRows) NextRow() error { return r.advance(r.scanner.NextRow) }
 
 func (r scanningRows) ScanColumn(scan driver.ScanContext, i int, dest any) error {
 	return r.scanner.ScanColumn(scan, i, dest)

@@ -29,7 +29,7 @@ type delivery struct {
 	to      dialect.Cursor
 	receipt dialect.Receipt // empty if it was read in an outage, and its rows will be read again
 
-	read     time.Time     // every change was committed before this
+	readAt   time.Time     // every change was committed before this
 	mark     dialect.Mark  // a replica that shows this mark shows every change; set before it is in Relay.repeats
 	repeated chan struct{} // closed when the tags need no further invalidation
 	removed  chan struct{} // closed when the rows have left the outbox
@@ -44,31 +44,31 @@ type tableChanges struct {
 	keys          map[dialect.Key]bool
 }
 
-func newDelivery(read *dialect.Batch, namer rowtag.Namer) *delivery {
-	b := &delivery{
-		rows: int64(len(read.Rows)), epoch: read.Epoch, to: read.To, receipt: read.Receipt,
-		read: time.Now(), repeated: make(chan struct{}), removed: make(chan struct{}),
+func newDelivery(batch *dialect.Batch, namer rowtag.Namer) *delivery {
+	d := &delivery{
+		rows: int64(len(batch.Rows)), epoch: batch.Epoch, to: batch.To, receipt: batch.Receipt,
+		readAt: time.Now(), repeated: make(chan struct{}), removed: make(chan struct{}),
 	}
 	var decoder dialect.Decoder
 	tables := make(map[string]*tableChanges)
-	for _, row := range read.Rows {
+	for _, row := range batch.Rows {
 		t := tables[row.Table]
 		if t == nil {
 			t = &tableChanges{keys: make(map[dialect.Key]bool)}
 			tables[row.Table] = t
 		}
-		// A build of the first release may wait for this row's tag, and cannot key it.
+		// Build ef88627 may have entries with this row's tag, which it cannot key.
 		t.whole = t.whole || row.Values != nil && namer.Digester != nil
 		t.add(row, &decoder)
 	}
-	b.tables = slices.Collect(maps.Keys(tables))
+	d.tables = slices.Collect(maps.Keys(tables))
 	for table, t := range tables {
 		if t.changed {
-			b.changed = append(b.changed, table)
+			d.changed = append(d.changed, table)
 		}
-		b.tags = t.appendTags(b.tags, table, namer)
+		d.tags = t.appendTags(d.tags, table, namer)
 	}
-	return b
+	return d
 }
 
 func (t *tableChanges) add(row dialect.Row, decoder *dialect.Decoder) {

@@ -23,7 +23,8 @@
 //     small query.
 //   - With a foreign key to or from a table whose Owner column the query fixes, it is that owner's rows.
 //   - With an equality to at most 64 rows of a table that these rules have restricted, it is the rows with their
-//     values, which cost each load one small query.
+//     values, which one small query finds. With a backend, those values are remembered while their rows are
+//     unchanged. Such a join is also taken before a key that is at least twice as coarse.
 //   - With an enforced foreign key that refers to the table, it is any row, but an insert does not count.
 //   - Otherwise it is any row.
 //
@@ -74,7 +75,8 @@
 //   - Nothing of a table is cached while its trigger is missing or disabled, or it or a watched column is gone.
 //   - Nothing watched is cached while one of the watcher's own tables is gone, or it lacks a right to one.
 //
-// In the last two cases the log says what to run. Each instance checks only the tables that its build declares.
+// In the last two cases the log says what to run. If the backend comes back empty, an instance serves nothing
+// watched until it has reached it again. Each instance checks only the tables that its build declares.
 //
 // # Polling
 //
@@ -105,11 +107,13 @@
 // # PostgreSQL
 //
 // The watcher's own tables are unlogged, so no publication or standby has them. Default grants do not apply to
-// them, except SELECT for a login that can read all the others. No migration or change of rights makes a write
-// fail: the outbox cannot be dropped without CASCADE, and a trigger that cannot reach it lets the write go on. Run
-// Install again:
+// them, except SELECT for a login, or a group that a login inherits, that can read all the others. Under row
+// security only a login with BYPASSRLS gets that, and a role that pg_dump --role takes under NOINHERIT needs a
+// grant. No migration or change of rights makes a write fail: the outbox cannot be dropped without CASCADE, and a
+// trigger that cannot reach it lets the write go on. Run Install again:
 //
-//   - after a partitioned table changes its owner, who cannot add a partition until then;
+//   - after a partitioned table moves to another schema. It may change its owner freely, since everyone may execute
+//     its trigger's function, which does nothing on any other table;
 //   - after ENABLE TRIGGER ALL, which leaves the triggers off for sessions that apply replication. On a subscriber,
 //     those sessions fill no outbox until a watcher has run there;
 //   - when a trigger cannot read a column, since it invalidates the whole table until then. After a key's type
@@ -122,8 +126,9 @@
 // # SQLite
 //
 // The watcher writes too, but never during a transaction of its handle, whose connections get a busy_timeout of 5 s
-// if they have none. Any change to the schema invalidates all watched tables once. An in-memory database works only
-// with New and SetMaxOpenConns(1).
+// if they have none. Any change to the schema invalidates all watched tables once. While the outbox is dropped, a
+// text of several statements fails even through the handle. An in-memory database works only with New and
+// SetMaxOpenConns(1).
 //
 // With Rows, run Install again after adding a unique index: REPLACE deletes rows without firing their triggers, so
 // the watcher finds those by the table's unique keys. With a unique index on an expression, every insert and update

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/testserver"
 	"github.com/lamina/lamina/keyspace"
 )
 
@@ -275,7 +276,7 @@ func (h accountLogger) Handle(ctx context.Context, r slog.Record) error {
 }
 
 func TestOnlyTheLoggersOwnReadIsExcused(t *testing.T) {
-	sink := new(logSink)
+	sink := new(testserver.Log)
 	log := slog.New(accountLogger{slog.NewTextHandler(sink, nil)})
 	n, acme := (&fleet{t: t}).node(), asAccount(t.Context(), "acme")
 	e := defineOn(n, textSpec{Load: func(ctx context.Context, id int) (string, error) {

@@ -58,13 +58,13 @@ type node struct {
 	*cache.Cache
 	*wire // nil with no backend
 	t     *testing.T
-	logs  *logSink
+	logs  *testserver.Log
 }
 
 // node starts an instance whose MaxStaleness is too long to hide a missed invalidation.
 func (f *fleet) node(tweaks ...func(*cache.Config)) *node {
 	f.t.Helper()
-	n := &node{t: f.t, logs: new(logSink)}
+	n := &node{t: f.t, logs: new(testserver.Log)}
 	cfg := cache.Config{
 		Service: "shop", LocalBytes: 8 << 20, MaxStaleness: time.Hour, BackendTimeout: 2 * hangLimit,
 		Logger: slog.New(slog.NewTextHandler(n.logs, nil)),
@@ -301,23 +301,6 @@ func (r *future[V]) wantErr(target error) {
 	r.t.Helper()
 	_, err := r.wait()
 	wantIs(r.t, err, target)
-}
-
-type logSink struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *logSink) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *logSink) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }
 
 // elapse moves a bubble's clock, and lets background work run as far as it can.

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,16 +26,7 @@ import (
 )
 
 // A logbook keeps a cache's log.
-type logbook struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logbook) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
+type logbook struct{ testserver.Log }
 
 func (b *logbook) config() cache.Config {
 	return cache.Config{Logger: slog.New(slog.NewTextHandler(b, nil))}
@@ -45,9 +35,7 @@ func (b *logbook) config() cache.Config {
 // want checks that the log has one line, with the words and no secret, or nothing if there are no words.
 func (b *logbook) want(t *testing.T, words ...string) {
 	t.Helper()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	text := b.text.String()
+	text := b.String()
 	for _, word := range words {
 		if !strings.Contains(text, word) || strings.Count(text, "\n") != 1 {
 			t.Errorf("the log should be one line with %q:\n%s", word, text)

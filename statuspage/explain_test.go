@@ -81,6 +81,7 @@ func TestExplainTakesEveryKindOfID(t *testing.T) {
 	explainsID(t, "struct", stock{"a,b", 7, true}, "id.Store", "a,b", "id.Count", "7\r\n", "id.Open", "TRUE")
 	explainsID(t, "empty struct", struct{}{})
 	explainsID(t, "bytes", [2]byte{0xab, 1}, "id", "AB01")
+	explainsID(t, "UUID", [16]byte{0: 0xab, 15: 1}, "id", "AB000000-0000-0000-0000-000000000001")
 	explainsID(t, "array", [2]int{3, -4}, "id[0]", "3", "id[1]", "-4")
 	explainsID(t, "marshaler", netip.MustParseAddr("2001:db8::1"), "id", " 2001:DB8::1 ")
 	explainsID(t, "query", cache.QueryOf(filter{[]string{"red"}}), "id", `{"colors": ["red"]}`)

@@ -161,6 +161,9 @@ func writeRows(w io.Writer, rows []keyreport.Rows) {
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\n", r.Table, r.State, which)
 	}
+	if len(rows) > 0 {
+		fmt.Fprintln(w, "The status page lists the columns that each statement reads.")
+	}
 }
 
 func partsText(parts []keyreport.Part) string {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -195,6 +196,9 @@ func writeInvalidation(w io.Writer, r invalidation) {
 			fmt.Fprintln(w, "The id key must be the service's Encryption.IDKey, and the entity must set HideIDs.")
 		} else {
 			fmt.Fprintln(w, "If the entity hides its ids, add --hidden.")
+		}
+		if slices.ContainsFunc(r.Targets, func(t targetOutcome) bool { return strings.Contains(t.Target, "://") }) {
+			fmt.Fprintln(w, "To purge an HTTP response by its URL, use the status page or Middleware.Invalidate.")
 		}
 	}
 }

@@ -68,6 +68,12 @@ func TestInvalidateNamesRecordsAsTheLibraryDoes(t *testing.T) {
 	stock.drops(ctx, stockID{long, 1}, "record", "stock", long+",1")
 	stock.drops(ctx, stockID{"a,b", 1}, "record", "stock", "--escaped", "a%2Cb,1")
 
+	const uuid = "ab000000-0000-0000-0000-000000000001"
+	pages.drops(ctx, uuid, "record", "page", uuid)
+	pages.drops(ctx, strings.ToUpper(uuid), "record", "page", strings.ToUpper(uuid))
+	orders := defineRevisions(lamina, c, cache.Spec[[16]byte, int64]{Name: "order"})
+	orders.drops(ctx, [16]byte{0: 0xab, 15: 1}, "record", "order", strings.ToUpper(uuid))
+
 	defineRevisions(lamina, c, cache.Spec[struct{}, int64]{Name: "settings"}).drops(ctx, struct{}{}, "record", "settings", "")
 
 	wide, args, scope := ctx, []string{"record", "wide", "1"}, dimList{}
@@ -97,6 +103,7 @@ func TestInvalidateSaysWhatMatchedNothing(t *testing.T) {
 	defineRevisions(lamina, lamina.service("shop"), cache.Spec[int, int64]{Name: "product"}, "sale").get(t.Context(), 1)
 	lamina.has(lamina.ok("invalidate", "--service", "shop", "entity", "prodcut"), "entity prodcut matched no generation")
 	lamina.has(lamina.ok("invalidate", "--service", "shop", "record", "product", "1", "--scope", "a=b"), "matched no generation", "each of the entity's scopes")
+	lamina.has(lamina.ok("invalidate", "--service", "shop", "record", "web", "https://example.com/a"), "use the status page")
 	stdout, _ := lamina.finish(lamina.start("--json", "--service", "shop", "invalidate", patient, "entity", "none"), 0)
 	lamina.has(stdout, `"matched":false`)
 

@@ -100,8 +100,15 @@ func (o *invalidateOptions) recordTargets(args []string) (targets []target, err 
 	return targets, nil
 }
 
+var uuidPattern = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+
 // idForms returns what arg may mean. Unescaped text with a comma is a string or a struct's fields.
+// A UUID is a string, or a type that marshals it in lower case, or a [16]byte, which is written in hex.
 func (o *invalidateOptions) idForms(arg string) ([][]keyspace.Part, error) {
+	if !o.escaped && uuidPattern.MatchString(arg) {
+		lower := strings.ToLower(arg)
+		return [][]keyspace.Part{{{Value: arg}}, {{Value: lower}}, {{Value: strings.ReplaceAll(lower, "-", "")}}}, nil
+	}
 	var fields []keyspace.Part
 	for text := range strings.SplitSeq(arg, grammar.FieldMark) {
 		field, err := o.part(text)

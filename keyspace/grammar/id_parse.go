@@ -106,7 +106,7 @@ func (l *leaf) parse(v reflect.Value, text string) (err error) {
 		v.SetBool(b)
 	case reflect.Array:
 		var b []byte
-		b, err = hex.DecodeString(trimmed)
+		b, err = hex.DecodeString(strings.ReplaceAll(trimmed, "-", "")) // as a UUID is typed
 		if len(b) != v.Len() {
 			return errMalformed
 		}

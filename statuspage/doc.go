@@ -9,9 +9,10 @@
 //
 // The list of entities has the worst first, by the reads that were really served in the last five minutes. An
 // entity's own view has all its causes of misses, its routes, its load times to within 8%, and its worth: the
-// source's time that hits saved, less the time in the backend. A hit is valued at the mean time of a load. A route
-// is a path with "*" for each segment that is not a lower-case word. The values of Secret dimensions, hidden ids,
-// and a statement's arguments, literals and comments never appear.
+// source's time that hits saved, less the time in the backend. A hit is valued at the mean time of a load. It names
+// the columns that change only for a plain UPDATE of at most four. A route is a path with "*" for each segment that
+// is not a lower-case word. The values of Secret dimensions, hidden ids, and a statement's arguments, literals and
+// comments never appear.
 //
 // To explain a record as JSON, ask for "?format=json&view=explain&entity=product&id=915&dim.tenant=42". Without an
 // id, that lists the parameters that the entity takes. An input may have 64 KiB.

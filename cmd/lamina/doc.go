@@ -1,6 +1,5 @@
-// Lamina is the operator's tool for caches in Redis. It explains a key, invalidates, audits the
-// keyspace, frees memory and runs a caching proxy. Run "lamina help" for the commands;
-// docs/operating.md is the manual.
+// Lamina is the operator's tool for caches in Redis. It explains a key, invalidates, audits the keyspace, frees
+// memory and runs a caching proxy. Run "lamina help" for the commands; docs/operating.md is the manual.
 //
 // # Explain
 //
@@ -14,9 +13,9 @@
 //
 // Give a record one --scope for each of its entity's scopes, in any order. For a Secret scope, give the plain
 // value, which Redis then sees, or else its digest with --escaped. Write a byte array in lower-case hex, a text
-// marshaler such as a UUID as its text, and struct{} as an empty argument. A struct id's text also invalidates a
-// string id that is spelled the same. The command warns if a target matched nothing, which may be a typo. After a
-// failure nothing stays queued, so run it again.
+// marshaler such as a UUID as its text, and struct{} as an empty argument. A UUID with hyphens, in either case,
+// also names a [16]byte. A struct id's text also invalidates a string id that is spelled the same. The command
+// warns if a target matched nothing, which may be a typo. After a failure nothing stays queued, so run it again.
 //
 // # Audit and evict
 //

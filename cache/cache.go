@@ -86,6 +86,11 @@ type Config struct {
 	// request ids need no listing. The name "<entity>:<dimension>" is for a dimension that the entity's
 	// handler sets, or that its GetOrLoad is called under.
 	//
+	// Where the key has an Identity, a handler may read other values, and a loader the one that the identity comes
+	// from. The entry then serves only callers whose value is the same, field by field, and is kept out of the
+	// backend unless Encryption has Keys. That takes plain data: up to 64 KiB, with no function, channel or cycle,
+	// that nothing changes meanwhile except under a mutex of its own struct.
+	//
 	// A listing never excuses a transaction, nor a name that two context keys share.
 	UnkeyedContextValues []string
 

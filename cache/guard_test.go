@@ -109,7 +109,7 @@ func TestNoReadCrossesAnOwnContextKey(t *testing.T) {
 	}
 }
 
-func TestAParentInheritsTheAbsentKeysOfAHit(t *testing.T) {
+func TestAParentInheritsThePremisesOfAHit(t *testing.T) {
 	n, ctx := (&fleet{t: t}).node(), t.Context()
 	items := defineOn(n, textSpec{Load: filtered})
 	pages := defineOn(n, textSpec{Name: "page", Load: items.Get})
@@ -173,7 +173,7 @@ func TestNoStaleEntryOrRefreshCrossesAnOwnContextKey(t *testing.T) {
 	})
 }
 
-func TestAnInstanceTakesAnEntryOnceItHasMetItsAbsentKeys(t *testing.T) {
+func TestAnInstanceTakesAnEntryOnceItHasMetTheKeysOfItsPremises(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fleet) {
 		ctx, yn := t.Context(), f.node()
 		x, y := defineOn(f.node(), textSpec{Load: filtered}), defineOn(yn, textSpec{Load: filtered})

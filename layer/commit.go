@@ -200,7 +200,7 @@ func (s *Session) pack(r *Record, result *Result, o *Outcome) backend.Op {
 		env.Record = r.captured
 		env.Payload = result.Payload
 		ttl = max(life.Keep-elapsed, time.Millisecond)
-		env.AbsentKeys = result.AbsentKeys
+		env.Premises = result.Premises
 		if result.Absent {
 			env.Flags |= envelope.NotFound
 		}

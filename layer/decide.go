@@ -3,6 +3,7 @@ package layer
 import (
 	"time"
 
+	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
@@ -10,17 +11,18 @@ import (
 
 // A Result is what a load gave for one record.
 type Result struct {
-	Abandoned bool           // there is none: the cache is closing, or an inline load lost its caller
-	Private   metrics.Reason // if not 0, why it is for its own caller only
-	Failed    bool           // it is an error
-	Absent    bool           // the record does not exist
-	Forget    bool           // it is an absence, and the entity does not cache those
-	Rejected  bool           // it fails Validate
-	Redundant bool           // a valid entry exists, and the load ran only because of shadow mode
+	Abandoned  bool           // there is none: the cache is closing, or an inline load lost its caller
+	Private    metrics.Reason // if not 0, why it is for its own caller only
+	Failed     bool           // it is an error
+	Absent     bool           // the record does not exist
+	Forget     bool           // it is an absence, and the entity does not cache those
+	Rejected   bool           // it fails Validate
+	Redundant  bool           // a valid entry exists, and the load ran only because of shadow mode
+	StaysLocal bool           // it is kept out of the backend, unlike other results of its entity
 
-	Life       local.Life
-	Payload    []byte
-	AbsentKeys []string // as in the envelope
+	Life     local.Life
+	Payload  []byte
+	Premises []envelope.Premise
 }
 
 // An Action is what is done to a record's entry in one tier.
@@ -121,6 +123,8 @@ func decide(f *facts) Decision {
 	case f.embedded || f.localOnly && d.Proof == generation.ByValue:
 		d.Local = StoreValue
 		return d
+	case f.StaysLocal && d.Proof == generation.ByValue:
+		d.Local = StoreValue
 	case d.Proof == generation.ByTick || f.writeRefused:
 		d.Local, d.NotStored = StoreValue, metrics.BackendFailed
 	default:

@@ -28,12 +28,12 @@ const (
 
 // Found is the result of a Lookup for one record. Only a Valid one has more than its Finding.
 type Found struct {
-	Finding    Finding
-	Absent     bool // the entry says that the record does not exist
-	Life       local.Life
-	Basis      generation.Basis // good until the record's next Lookup or Commit
-	Payload    []byte
-	AbsentKeys []string // as in the envelope
+	Finding  Finding
+	Absent   bool // the entry says that the record does not exist
+	Life     local.Life
+	Basis    generation.Basis // good until the record's next Lookup or Commit
+	Payload  []byte
+	Premises []envelope.Premise
 }
 
 // Lookup reads the records' entries, each with its record's generation, in one round trip. Wide
@@ -194,7 +194,7 @@ func (s *Session) unpack(r *Record, f *Found, now time.Time) {
 	f.Finding = Valid
 	f.Absent = env.Flags&envelope.NotFound != 0
 	f.Payload = env.Payload
-	f.AbsentKeys = env.AbsentKeys
+	f.Premises = env.Premises
 	f.Life = local.Life{Written: fromWall(env.Written), Fresh: fromWall(env.Fresh), Keep: fromWall(env.Keep)}
 	f.Basis = generation.Basis{
 		Dependencies: deps, Proof: generation.ByValue, Lasts: f.Life.Keep,

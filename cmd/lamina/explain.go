@@ -114,6 +114,7 @@ func writeExplanation(w io.Writer, r *keyreport.Report) {
 			line("stored by", "Set, so GetOrLoad does not take it")
 		}
 		line("not for callers with", display.Escape(strings.Join(e.AbsentKeys, ", ")))
+		line("for callers with the same", display.Escape(strings.Join(e.SameValues, ", ")))
 		if e.AlwaysCheck {
 			line("always check", "every read checks its generations")
 		}

@@ -2,6 +2,7 @@ package ambient
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 	"regexp"
 	"runtime"
@@ -41,10 +42,6 @@ const baggageKey = "go.opentelemetry.io/otel/internal/baggage."
 var requestIDKey = regexp.MustCompile(
 	`(?i)[.(](ctx|context|key|x|[-_])*(request|req|correlation|trace)[-_]?id(ctx|context|key|type|[-_])*(\(\d+\)|\))?$`)
 
-// tenancyKey matches the name of a key that holds what an identity does not settle: one user may act in several
-// organizations.
-var tenancyKey = regexp.MustCompile(`(?i)(tenant|org|compan|workspace|team|project|locale|lang)[^./]*$`)
-
 func hasAnyPrefix(name string, prefixes []string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
@@ -65,8 +62,9 @@ var routeKeys = []string{
 func IsRouteKey(name string) bool { return hasAnyPrefix(name, routeKeys) }
 
 // isLogger reports whether a context's value is a logger, under whatever key.
-func isLogger(value any) bool {
-	t := reflect.TypeOf(value)
+func isLogger(value any) bool { return isLoggerType(reflect.TypeOf(value)) }
+
+func isLoggerType(t reflect.Type) bool {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
@@ -76,6 +74,16 @@ func isLogger(value any) bool {
 // isScalar reports whether a context's value has no parts that could be read apart.
 func isScalar(value any) bool {
 	return !slices.Contains([]reflect.Kind{reflect.Struct, reflect.Pointer, reflect.Map}, reflect.ValueOf(value).Kind())
+}
+
+// spells reports whether a context's value is a text, a number or an id such as a UUID, and says just what text does.
+func spells(value any, text string) bool {
+	v := reflect.ValueOf(value)
+	isID := v.Kind() == reflect.Array && v.Type().Elem().Kind() == reflect.Uint8
+	if v.Kind() == reflect.String {
+		return v.String() == text
+	}
+	return (isID || v.CanInt() || v.CanUint()) && fmt.Sprint(value) == text
 }
 
 // isTransaction reports whether a context's value is a transaction of database/sql, pgx or the like, or GORM's
@@ -100,7 +108,9 @@ var reporters = []string{
 }
 
 // dimensionReaders start the names of the functions that run a dimension's From, or check its inputs.
-var dimensionReaders = []string{reflect.TypeFor[State]().PkgPath() + ".(*State).Lookup"}
+var dimensionReaders = []string{
+	reflect.TypeFor[State]().PkgPath() + ".(*State).Lookup", reflect.TypeFor[State]().PkgPath() + ".(*Dimension).",
+}
 
 // readBy reports whether a function whose name has one of the prefixes has called, however indirectly, since
 // the cache last did.

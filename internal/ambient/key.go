@@ -12,7 +12,7 @@ import (
 
 // Limits.
 const (
-	maxKeys    = 1024 // that one Keys remembers; others are named again at each read, and unknown to Named
+	maxKeys    = 1024 // that one Keys remembers; others are named again at each read, and unknown to Restore
 	maxKeyName = 200  // bytes
 )
 
@@ -22,9 +22,9 @@ type Key struct {
 	key  any
 
 	harmless bool
-	tenancy  bool        // its name speaks of something that one user may have several of
-	listed   atomic.Bool // by the program, and no other key has its name
-	counted  atomic.Bool // Judge has returned it
+	listed   atomic.Bool  // by the program, and no other key has its name
+	counted  atomic.Bool  // it may hold a transaction, for all that Judge has seen
+	changes  atomic.Int32 // entries that its value has outdated since it was last the same
 }
 
 // keyName returns the type of key, and the constant that tells it from others of that type.
@@ -62,19 +62,21 @@ type Keys struct {
 	// Listed reports whether the program has said that the key of that name needs no place in the table's key.
 	Listed func(name string) bool
 
-	byKey sync.Map               // of *Key
-	last  atomic.Pointer[Absent] // most entries of a table have the same, and share it
+	byKey    sync.Map                 // of *Key
+	last     atomic.Pointer[Premises] // most entries of a table have the same, and share it
+	digested atomic.Bool
 
 	mu  sync.Mutex
 	all []*Key // only grows
 }
 
-func (ks *Keys) meet(key any) *Key {
+// Meet returns the Key of a context key.
+func (ks *Keys) Meet(key any) *Key {
 	if k, _ := ks.find(key); k != nil {
 		return k
 	}
 	name := keyName(key)
-	k := &Key{Name: name, key: key, harmless: isHarmlessKey(key, name), tenancy: tenancyKey.MatchString(name)}
+	k := &Key{Name: name, key: key, harmless: isHarmlessKey(key, name)}
 	k.listed.Store(ks.Listed(name))
 	ks.mu.Lock()
 	defer ks.mu.Unlock()
@@ -108,26 +110,44 @@ func (ks *Keys) met() []*Key {
 	return ks.all
 }
 
-// Judge returns the key of a read that left a load, or nil if the read says nothing about the result. caller is the
-// context that the load began with, and dims are the dimensions in its key. identified says that it is a handler
-// whose key says who its caller is.
-func (ks *Keys) Judge(caller context.Context, dims []*Dimension, identified bool, key, value any) *Key {
-	k := ks.meet(key)
-	if k.harmless || value != nil && isLogger(value) {
-		return nil
+// A Verdict says what a read that left a load means for the result.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Harmless Verdict = iota // it says nothing about the result
+	Premised                // the result is for callers who have the same under that key, be it nothing
+	Private                 // the result is for this caller only
+)
+
+// Judge says what it means that a load found value, which may be nil, under the key. caller is the context that the
+// load began with, and dims are the dimensions in its key. identified says that it is a handler whose key says who
+// its caller is.
+func (k *Key) Judge(caller context.Context, dims []*Dimension, identified bool, value any) Verdict {
+	inTransaction := isTransaction(value)
+	if k.harmless || value != nil && isLogger(value) || k.listed.Load() && !inTransaction {
+		return Harmless
 	}
-	if (k.listed.Load() || identified && !k.tenancy) && !isTransaction(value) {
-		return nil
+	// Where the key all but settles the value, as an identity does its user's record, entries are worth keeping.
+	settled := identified && !inTransaction
+	for _, d := range dims {
+		text, covered := d.covers(caller, k.key, value)
+		if covered && (spells(value, text) || readBy(dimensionReaders)) {
+			return Harmless
+		}
+		settled = settled || covered && (d.Identity || isScalar(value))
 	}
-	covers := func(d *Dimension) bool {
-		// The key holds one part of a value such as the claims. Unless that says who the caller is, the rest may differ.
-		return d.covers(caller, key, value) && (d.Identity || isScalar(value) || readBy(dimensionReaders))
-	}
-	if slices.ContainsFunc(dims, covers) || readBy(reporters) {
-		return nil
+	switch {
+	case readBy(reporters):
+		return Harmless
+	case settled:
+		return Premised
 	}
 	k.counted.Store(true)
-	return k
+	if value == nil {
+		return Premised
+	}
+	return Private
 }
 
 // AnyIn reports whether ctx holds something that one of the loads has asked for.
@@ -138,66 +158,4 @@ func (ks *Keys) AnyIn(ctx context.Context) bool {
 func (k *Key) in(ctx context.Context) bool {
 	value := ctx.Value(k.key)
 	return value != nil && !isLogger(value) && (!k.listed.Load() || isTransaction(value))
-}
-
-// Absent are keys that a load looked for in its caller's context, and did not find. Its result is
-// only for callers who lack them too. A nil *Absent has none. It does not change.
-type Absent struct{ keys []*Key }
-
-// Absent returns keys as an Absent.
-func (ks *Keys) Absent(keys []*Key) *Absent {
-	if len(keys) == 0 {
-		return nil
-	}
-	a := ks.last.Load()
-	if a == nil || !slices.Equal(a.keys, keys) {
-		a = &Absent{slices.Clone(keys)}
-		ks.last.Store(a)
-	}
-	return a
-}
-
-// Named undoes Absent.Names. It returns false if the table's loads have not met one of the names in
-// this process, which then cannot tell whether a caller has that key.
-func (ks *Keys) Named(names []string) (*Absent, bool) {
-	var keys []*Key
-	for _, name := range names {
-		before := len(keys)
-		for _, k := range ks.met() {
-			if k.Name == name {
-				keys = append(keys, k)
-			}
-		}
-		if len(keys) == before && !ks.Listed(name) {
-			return nil, false
-		}
-	}
-	return ks.Absent(keys), true
-}
-
-// Keys returns the keys. They must not be modified.
-func (a *Absent) Keys() []*Key {
-	if a == nil {
-		return nil
-	}
-	return a.keys
-}
-
-// Names returns what a stored entry holds in place of the keys.
-func (a *Absent) Names() (names []string) {
-	for _, k := range a.Keys() {
-		names = append(names, k.Name)
-	}
-	return names
-}
-
-// From reports whether ctx lacks all the keys. A load that ctx belongs to sees these lookups
-// like any others, and so inherits the keys.
-func (a *Absent) From(ctx context.Context) bool {
-	for _, k := range a.Keys() {
-		if k.in(ctx) {
-			return false
-		}
-	}
-	return true
 }

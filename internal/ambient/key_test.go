@@ -2,17 +2,6 @@ package ambient
 
 import "testing"
 
-func TestWhichKeysSpeakOfTenancy(t *testing.T) {
-	for name, want := range map[string]bool{
-		"example.com/app.orgKey": true, "string(X-Tenant-Id)": true, "app.key(workspace)": true,
-		"google.golang.org/grpc/metadata.mdIncomingKey": false, "example.org/team/app.userKey": false,
-	} {
-		if got := tenancyKey.MatchString(name); got != want {
-			t.Errorf("%s: %t", name, got)
-		}
-	}
-}
-
 func TestWhichKeysAreHarmless(t *testing.T) {
 	for name, want := range map[string]bool{
 		"string(request_id)":   true,

@@ -55,9 +55,10 @@ func (d *Dimension) inputs(ctx context.Context) (read []input) {
 }
 
 // covers reports whether d has the value that it has in ctx because ctx holds value under key.
-func (d *Dimension) covers(ctx context.Context, key, value any) bool {
+// text is then the value of d.
+func (d *Dimension) covers(ctx context.Context, key, value any) (text string, ok bool) {
 	if d.from == nil {
-		return false
+		return "", false
 	}
 	defer func() { _ = recover() }() // as in inputs
 	r, fixed := &recorder{Context: ctx}, From(ctx).Fixed(d)
@@ -65,7 +66,8 @@ func (d *Dimension) covers(ctx context.Context, key, value any) bool {
 		r.Context = context.WithValue(context.Background(), key, value)
 	}
 	got := d.unset(r)
-	return (fixed == nil || got == *fixed) && slices.ContainsFunc(r.read, func(in input) bool { return in.key == key })
+	isInput := slices.ContainsFunc(r.read, func(in input) bool { return in.key == key })
+	return got.Text, isInput && (fixed == nil || got == *fixed)
 }
 
 // A recorder is a context that notes the values that are read from it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/inspect"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
@@ -47,7 +48,13 @@ func (c *call[K, V]) countInShadow(f *flight[K, V], it *item[K, V], source Sourc
 
 // explainMiss says what a search found, in case a load follows. valid is the newest valid entry, or nil.
 func (c *call[K, V]) explainMiss(se *search[K, V], valid *item[K, V], found *layer.Found) (note metrics.Note) {
+	se.changed = nil
+	if valid == nil && se.old == nil && c.t.ContextKeys.AnyDigested() {
+		se.changed = c.changedValue(&se.who, found)
+	}
 	switch {
+	case se.changed != nil:
+		note = metrics.Note{Reason: metrics.ContextChanged, Saw: se.changed.Name}
 	case valid != nil:
 		c.t.Meter.Held(se.who.hash, valid.Fresh)
 		note.Reason = metrics.TTLEnded
@@ -71,6 +78,15 @@ func (c *call[K, V]) explainMiss(se *search[K, V], valid *item[K, V], found *lay
 		note.Reason = metrics.Unconfirmed
 	}
 	return note
+}
+
+// changedValue returns the context key whose value keeps the call from an entry that either tier has, or nil.
+func (c *call[K, V]) changedValue(who *identity[K], found *layer.Found) *ambient.Key {
+	if it := local.Peek(c.t.Core.Local, &c.t.owner, who.hash); matches(it, who, c.variant.Values) {
+		return it.Content.premises.Differing(c.ctx)
+	}
+	premises, _ := c.t.ContextKeys.Restore(found.Premises)
+	return premises.Differing(c.ctx)
 }
 
 // countInRoute gives a load that is about to begin to its route, while a status page is there to show it.

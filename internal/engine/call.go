@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer"
@@ -144,22 +145,23 @@ func (b *batch[K, V]) initRun(s instance.Setting) {
 	s.Outer, s.UnderAlwaysCheck, s.Credentials = b.env, b.underAlwaysCheck, b.req.Credentials
 	s.Shadow = b.mode == instance.ModeShadow || b.purpose == Warming && t.Mode() != instance.ModeOn
 	s.Identified = t.HasIdentity && (t.Kind != "entity" || b.req.Inline) && !b.req.ClaimedIdentity
+	s.KeyedValue = b.req.KeyedValue
 	b.load.Init(&t.Entity, b.variant, s)
 	b.load.background = b.purpose == refreshing
 }
 
-// bySet stands in for the absent keys of an entry that Set stored, and setName for their names.
+// bySet stands in for the premises of an entry that Set stored, and setPremise for them in the backend.
 // No loader vouches for such a value, so a caller that brings a loader does not take it.
-var bySet = new(ambient.Absent)
+var bySet = new(ambient.Premises)
 
-const setName = "Set"
+var setPremise = envelope.Premise{Name: envelope.StoredBySet}
 
-// suits reports whether a caller may have an entry whose load did not find these keys in its context.
-func suits(ctx context.Context, absent *ambient.Absent, bringsLoader bool) bool {
-	if absent == bySet {
+// suits reports whether a caller may have an entry with these premises.
+func suits(ctx context.Context, premises *ambient.Premises, bringsLoader bool) bool {
+	if premises == bySet {
 		return !bringsLoader
 	}
-	return absent.From(ctx)
+	return premises.Hold(ctx)
 }
 
 // barred reports whether the modes keep this call from an entry. Warm serves nothing, so it may look at any.
@@ -168,8 +170,8 @@ func (c *call[K, V]) barred(b *generation.Basis) bool {
 }
 
 // mayHave reports whether the modes and the caller's context let this call have an entry.
-func (c *call[K, V]) mayHave(b *generation.Basis, absent *ambient.Absent) bool {
-	return !c.barred(b) && suits(c.ctx, absent, c.req.Load != nil)
+func (c *call[K, V]) mayHave(b *generation.Basis, premises *ambient.Premises) bool {
+	return !c.barred(b) && suits(c.ctx, premises, c.req.Load != nil)
 }
 
 // terms returns when this call may take an item.

@@ -25,9 +25,10 @@ func (c *call[K, V]) describe(report *instance.Report, r *loaded[V]) layer.Resul
 	t, private := c.t, cmp.Or(r.private, report.Private)
 	return layer.Result{
 		Private: private, Failed: r.failed(), Absent: r.absent(), Forget: t.NotFoundTTL == 0,
-		Rejected:   r.err == nil && private == 0 && t.failsValidate(r.value),
-		Life:       report.Life(&t.Policy, c.now(), r.err != nil, r.absent()),
-		AbsentKeys: t.ContextKeys.Absent(report.Absent).Names(), Payload: r.bytes(),
+		Rejected: r.err == nil && private == 0 && t.failsValidate(r.value),
+		Life:     report.Life(&t.Policy, c.now(), r.err != nil, r.absent()),
+		Premises: t.ContextKeys.Premises(report.Premises).Stored(), Payload: r.bytes(),
+		StaysLocal: private == 0 && t.StaysLocal(report.Premises),
 	}
 }
 
@@ -55,8 +56,11 @@ func (b *batch[K, V]) finishLoad(
 	f *flight[K, V], report *instance.Report, r *loaded[V], result *layer.Result, o *layer.Outcome,
 ) {
 	core, s, stale := b.t.Core, f.session, f.stale.Load()
-	f.loaded = b.storeLocally(&f.who, r, b.t.ContextKeys.Absent(report.Absent), result, o)
+	f.loaded = b.storeLocally(&f.who, r, b.t.ContextKeys.Premises(report.Premises), result, o)
 	b.countLoad(f, result, o)
+	if f.changed != nil {
+		b.t.ValueChanged(f.changed)
+	}
 	out := outcome[K, V]{item: f.loaded, source: Loaded, decision: o.Decision, counted: f.shadowed != nil}
 	if result.Redundant {
 		b.compare(f.shadowed, r, report)
@@ -90,11 +94,11 @@ func (b *batch[K, V]) finishLoad(
 // storeLocally makes the item of a committed result, and carries out the decision in the local tier.
 // The caller releases the item.
 func (c *call[K, V]) storeLocally(
-	who *identity[K], r *loaded[V], absent *ambient.Absent, result *layer.Result, o *layer.Outcome,
+	who *identity[K], r *loaded[V], premises *ambient.Premises, result *layer.Result, o *layer.Outcome,
 ) *item[K, V] {
 	t := c.t
 	it := c.newItem(who, result.Life, &o.Basis, result.Absent)
-	it.Content.value, it.Content.absent = r.value, absent
+	it.Content.value, it.Content.premises = r.value, premises
 	switch o.Local {
 	case layer.StoreValue:
 		if !t.put(it) && o.Remote != layer.StoreValue {

@@ -48,7 +48,7 @@ func (t *Table[K, V]) findFresh(
 	if !matches(it, &who, values) || now >= it.Content.refreshAt || !t.Core.Local.Valid(&it.Entry, now) {
 		return nil
 	}
-	if it.Content.absent != nil && !suits(ctx, it.Content.absent, bringsLoader) {
+	if it.Content.premises != nil && !suits(ctx, it.Content.premises, bringsLoader) {
 		return nil
 	}
 	if t.def.Validate != nil && t.rejects(it) || !t.AllowsHit(&it.Entry, now) {

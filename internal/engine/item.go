@@ -16,10 +16,10 @@ import (
 
 // A content is what a local entry, or a load's result, holds.
 type content[K comparable, V any] struct {
-	id        K               // as in identity
-	variant   *string         // Variant.Packed, and then the identity's text; items share it if they can
-	refreshAt time.Duration   // when it expires, or is due a refresh if that is sooner
-	absent    *ambient.Absent // context keys that its callers may not have
+	id        K                 // as in identity
+	variant   *string           // Variant.Packed, and then the identity's text; items share it if they can
+	refreshAt time.Duration     // when it expires, or is due a refresh if that is sooner
+	premises  *ambient.Premises // what its callers' contexts must hold
 	value     V
 	refreshes atomic.Pointer[backoff] // nil until the first
 }
@@ -105,7 +105,7 @@ func (t *Table[K, V]) put(it *item[K, V]) (fits bool) {
 	} else {
 		size = int(unsafe.Sizeof(*content.variant)) // it is the item's own
 	}
-	size += local.Allocated(int(unsafe.Sizeof(*it))) + len(*content.variant)
+	size += local.Allocated(int(unsafe.Sizeof(*it))) + len(*content.variant) + content.premises.Size()
 	if !it.Absent {
 		_ = t.Protect("Size", func() error { // a panic is logged
 			size += max(t.def.Coder.Size(content.value)-int(unsafe.Sizeof(content.value)), 0) // the item holds that much of it

@@ -23,8 +23,8 @@ type Load[V any] struct {
 	notStored                     metrics.Reason // what is known at its start to keep the result from being stored
 
 	previous *local.Entry
-	value    *V              // previous's
-	absent   *ambient.Absent // previous's
+	value    *V                // previous's
+	premises *ambient.Premises // previous's
 }
 
 // describeLoad tells the loader what it may ask about f, which is its only flight if it asks.
@@ -35,7 +35,7 @@ func (b *batch[K, V]) describeLoad(f *flight[K, V]) {
 	l, stale := &b.load, f.stale.Load()
 	l.miss, l.standIn, l.shadowed = f.miss, b.canStandIn(stale), f.shadowed != nil
 	if f.staleValid && !stale.Absent {
-		l.previous, l.value, l.absent = &stale.Entry, &stale.Content.value, stale.Content.absent
+		l.previous, l.value, l.premises = &stale.Entry, &stale.Content.value, stale.Content.premises
 	}
 	if b.req.Inline || b.purpose == refreshing { // otherwise the leader is one of the waiters
 		l.waiters = f
@@ -60,7 +60,7 @@ func (l *Load[V]) Previous() (v V, ok bool) {
 }
 
 // Reuse says that the result is built from Previous, and so rests on all that that rests on.
-func (l *Load[V]) Reuse() { l.BuildOn(&l.previous.Basis, l.absent) }
+func (l *Load[V]) Reuse() { l.BuildOn(&l.previous.Basis, l.premises) }
 
 // HasStandIn reports whether an old entry is likely to be served if the load returns an error.
 // It is checked again then, so the error may still come back.

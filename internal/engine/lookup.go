@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
@@ -21,7 +22,7 @@ const sameEntry = 2 * time.Millisecond
 // findLocal returns the local item with that identity, valid or not, if the call may have it.
 func (c *call[K, V]) findLocal(who *identity[K]) *item[K, V] {
 	it := local.Peek(c.t.Core.Local, &c.t.owner, who.hash)
-	if !matches(it, who, c.variant.Values) || !c.mayHave(&it.Basis, it.Content.absent) {
+	if !matches(it, who, c.variant.Values) || !c.mayHave(&it.Basis, it.Content.premises) {
 		return nil
 	}
 	return it
@@ -85,6 +86,7 @@ type search[K comparable, V any] struct {
 	staleValid bool                       // it is known to be valid
 	miss       Miss
 	missNote   metrics.Note // says more, for the statistics
+	changed    *ambient.Key // whose value keeps the caller from the entry that there is, if that is why it missed
 }
 
 func (se *search[K, V]) record() *layer.Record { return se.records[0] }
@@ -195,15 +197,15 @@ func (c *call[K, V]) newest(se *search[K, V], found *layer.Found) (it *item[K, V
 // It returns false if the call may not have the entry, or the entry is damaged.
 func (c *call[K, V]) fetch(se *search[K, V], found *layer.Found) bool {
 	t := c.t
-	absent, known := bySet, true
-	if !slices.Contains(found.AbsentKeys, setName) {
-		absent, known = t.ContextKeys.Named(found.AbsentKeys)
+	premises, known := bySet, true
+	if !slices.Contains(found.Premises, setPremise) {
+		premises, known = t.ContextKeys.Restore(found.Premises)
 	}
-	if !known || !c.mayHave(&found.Basis, absent) {
+	if !known || !c.mayHave(&found.Basis, premises) {
 		return false
 	}
 	it := c.newItem(&se.who, found.Life, &found.Basis, found.Absent)
-	it.Content.absent = absent
+	it.Content.premises = premises
 	release(t.Core, se.fetched)
 	se.fetched = it
 	var err error

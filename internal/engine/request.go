@@ -123,6 +123,9 @@ type Request[K comparable, V any] struct {
 	// ClaimedIdentity says that the key's identity is only the client's word, so that it excuses nothing.
 	ClaimedIdentity bool
 
+	// KeyedValue names a context value that the key accounts for, so that the handler may read it.
+	KeyedValue string
+
 	// Aliases are other ids of the table. Invalidating one of them drops this entry too.
 	Aliases []K
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
@@ -47,7 +48,7 @@ func (t *Table[K, V]) Set(ctx context.Context, id K, v V) error {
 	subject.NoLease = true
 	t.Meter.Invalidations[metrics.TargetRecord].Add(1)
 	result := c.describe(&instance.Report{Deadline: generation.Forever}, &r)
-	result.AbsentKeys = []string{setName}
+	result.Premises = []envelope.Premise{setPremise}
 	outcome, err := s.Write(context.WithoutCancel(ctx), s.Add(subject), result)
 	release(t.Core, c.storeLocally(&who, &r, bySet, &result, &outcome))
 	return err

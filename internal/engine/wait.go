@@ -49,7 +49,7 @@ func (c *call[K, V]) wait(w *want[K, V], f *flight[K, V]) bool {
 
 // serveStale serves an expired entry in place of a slow load, if it is still valid.
 func (c *call[K, V]) serveStale(w *want[K, V], it *item[K, V]) bool {
-	if !c.canStandIn(it) || !c.mayHave(&it.Basis, it.Content.absent) {
+	if !c.canStandIn(it) || !c.mayHave(&it.Basis, it.Content.premises) {
 		return false
 	}
 	s := c.open(1, w.spent)
@@ -67,7 +67,7 @@ func (c *call[K, V]) serveStale(w *want[K, V], it *item[K, V]) bool {
 type offer struct {
 	next    next
 	loaded  bool // it comes from a load, and not from a tier
-	suits   bool // the caller's context has nothing that the load looked for
+	suits   bool // the load's premises hold for the caller
 	current bool // no invalidation that returned before the caller came covers it, and the modes allow it
 	recent  bool // it is recent enough for this caller
 }
@@ -106,7 +106,7 @@ func (c *call[K, V]) look(f *flight[K, V]) offer {
 	}
 	o := offer{
 		loaded:  f.source == Loaded,
-		suits:   suits(c.ctx, f.item.Content.absent, c.req.Load != nil),
+		suits:   suits(c.ctx, f.item.Content.premises, c.req.Load != nil),
 		current: c.mayTake(f) && !c.barred(&f.item.Basis),
 	}
 	switch {

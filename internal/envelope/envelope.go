@@ -23,7 +23,7 @@ const (
 
 const format = 1
 
-// StoredBySet stands among the AbsentKeys of an entry that Entity.Set stored.
+// StoredBySet is the name of the one premise of an entry that Entity.Set stored.
 const StoredBySet = "Set"
 
 // Flags describe an entry.
@@ -35,7 +35,7 @@ const (
 	AlwaysCheck                   // every read must check the generations with the backend
 	TagsOnly                      // there is no result, only tags for the next load to capture
 	compressed
-	hasAbsentKeys // builds of formats 1 and 2 take an entry with this flag for a miss
+	hasPremises // builds of formats 1 and 2 take an entry with this flag for a miss
 
 	codecShift = 5
 )
@@ -63,6 +63,33 @@ type Dependency struct {
 	Value uint64
 }
 
+// A Premise says what an entry's readers must have in their context.
+type Premise struct {
+	Name   string   // of the context key: up to 238 bytes, of which the first is no digestMark
+	Digest [16]byte // of the value; zero if they must have none
+}
+
+// digestMark starts a stored premise in which a digest comes before the name.
+const digestMark = '='
+
+// HasValue reports whether readers must have a value, and not lack one.
+func (p Premise) HasValue() bool { return p.Digest != [16]byte{} }
+
+func (p Premise) text() string {
+	if !p.HasValue() {
+		return p.Name
+	}
+	return string(digestMark) + string(p.Digest[:]) + p.Name
+}
+
+func premiseOf(text []byte) (p Premise) {
+	if len(text) > len(p.Digest) && text[0] == digestMark {
+		text = text[1+copy(p.Digest[:], text[1:]):]
+	}
+	p.Name = string(text)
+	return p
+}
+
 // An Envelope is a stored entry. Its times are Unix milliseconds.
 type Envelope struct {
 	Flags        Flags
@@ -72,7 +99,7 @@ type Envelope struct {
 	Keep         int64 // when it is of no more use, even as a stale value
 	Record       uint64
 	Dependencies []Dependency
-	AbsentKeys   []string // names of context keys that its readers may not have: 255 at most, of up to 255 bytes
+	Premises     []Premise // 255 at most
 	Payload      []byte
 	Expanded     *Buffer // set by Decode, if it holds Payload
 }
@@ -96,8 +123,8 @@ func (e *Envelope) Encode(key string) []byte {
 			flags, payload = flags|compressed, packed.Bytes
 		}
 	}
-	if len(e.AbsentKeys) > 0 {
-		flags |= hasAbsentKeys
+	if len(e.Premises) > 0 {
+		flags |= hasPremises
 	}
 	b := make([]byte, 0, 40+48*len(e.Dependencies)+len(payload))
 	b = append(b, format, byte(flags)|byte(e.Codec)<<codecShift)
@@ -110,11 +137,12 @@ func (e *Envelope) Encode(key string) []byte {
 		b = append(append(b, byte(len(d.Name))), d.Name...)
 		b = binary.BigEndian.AppendUint64(b, d.Value)
 	}
-	if len(e.AbsentKeys) > 0 {
-		b = append(b, byte(len(e.AbsentKeys)))
+	if len(e.Premises) > 0 {
+		b = append(b, byte(len(e.Premises)))
 	}
-	for _, name := range e.AbsentKeys {
-		b = append(append(b, byte(len(name))), name...)
+	for _, p := range e.Premises {
+		text := p.text()
+		b = append(append(b, byte(len(text))), text...)
 	}
 	b = append(b, payload...)
 	return binary.BigEndian.AppendUint32(b, checksum(key, b))
@@ -133,7 +161,7 @@ func Decode(key string, data []byte, maxPayload int) (Envelope, error) {
 		return Envelope{}, errors.New("the envelope's checksum does not match")
 	}
 	flags := Flags(body[1]) & (1<<codecShift - 1)
-	e := Envelope{Flags: flags &^ (compressed | hasAbsentKeys), Codec: Codec(body[1] >> codecShift)}
+	e := Envelope{Flags: flags &^ (compressed | hasPremises), Codec: Codec(body[1] >> codecShift)}
 	r := reader{rest: body[2:]}
 	e.Written = r.number()
 	e.Fresh = e.Written + r.number()
@@ -147,9 +175,9 @@ func Decode(key string, data []byte, maxPayload int) (Envelope, error) {
 		name := string(r.take(int(r.take(1)[0])))
 		e.Dependencies = append(e.Dependencies, Dependency{name, binary.BigEndian.Uint64(r.take(8))})
 	}
-	if flags&hasAbsentKeys != 0 {
+	if flags&hasPremises != 0 {
 		for range r.take(1)[0] {
-			e.AbsentKeys = append(e.AbsentKeys, string(r.take(int(r.take(1)[0]))))
+			e.Premises = append(e.Premises, premiseOf(r.take(int(r.take(1)[0]))))
 		}
 	}
 	if r.short {

@@ -24,8 +24,10 @@ var golden = []struct {
 		"0143d00fc7019811200000000000000104087461673a73616c65200000000000000203616c6c200000000000000383e3583f"},
 	{Envelope{Flags: TagsOnly, Dependencies: []Dependency{{"tag:sale", 0}}, Payload: []byte{}},
 		"0104000000000000000000000002087461673a73616c6500000000000000007b6c6bf3"},
-	{Envelope{Codec: Raw, Record: 1 << 61, AbsentKeys: []string{"app.txKey", "Set"}, Payload: []byte{'x'}},
+	{Envelope{Codec: Raw, Record: 1 << 61, Premises: []Premise{{Name: "app.txKey"}, {Name: "Set"}}, Payload: []byte{'x'}},
 		"019000000020000000000000000002096170702e74784b65790353657478e3078331"},
+	{Envelope{Codec: Raw, Record: 1 << 61, Premises: []Premise{{"app.userKey", [16]byte{0: 1, 15: 0xff}}, {Name: "app.txKey"}}, Payload: []byte{'x'}},
+		"0190000000200000000000000000021c3d010000000000000000000000000000ff6170702e757365724b6579096170702e74784b6579783ef4bc50"},
 	{Envelope{Codec: Raw, Record: 1 << 61, Payload: bytes.Repeat([]byte("lamina "), 300)},
 		"0188000000200000000000000000b410186c616d696e61201107190021073b70ba02"},
 }

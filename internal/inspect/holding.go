@@ -44,6 +44,7 @@ type Entry struct {
 	AlwaysCheck  bool      `json:"always_check,omitempty"`
 	BySet        bool      `json:"by_set,omitempty"`      // Entity.Set stored it, and no loader
 	AbsentKeys   []string  `json:"absent_keys,omitempty"` // context values that its load looked for in vain
+	SameValues   []string  `json:"same_values,omitempty"` // those that it read, and that a caller must have too
 }
 
 // A State says how a generation compares with what an entry depends on.

@@ -187,10 +187,16 @@ func (r *Reader) open(h *Holding, a Address) envelope.Envelope {
 			Written: moment(env.Written), FreshUntil: moment(env.Fresh), KeptUntil: moment(env.Keep),
 			Codec: cmp.Or(codecNames[env.Codec], "other"), PayloadBytes: len(env.Payload),
 			NotFound: env.Flags&envelope.NotFound != 0, AlwaysCheck: env.Flags&envelope.AlwaysCheck != 0,
-			BySet: slices.Contains(env.AbsentKeys, envelope.StoredBySet),
 		}
-		if !h.Entry.BySet {
-			h.Entry.AbsentKeys = env.AbsentKeys
+		for _, p := range env.Premises {
+			switch {
+			case p.Name == envelope.StoredBySet:
+				h.Entry.BySet = true
+			case p.HasValue(): // its digest is shown to nobody
+				h.Entry.SameValues = append(h.Entry.SameValues, p.Name)
+			default:
+				h.Entry.AbsentKeys = append(h.Entry.AbsentKeys, p.Name)
+			}
 		}
 		if a.Check != nil && !h.Entry.NotFound {
 			h.addFault(a.Check(env.Payload))

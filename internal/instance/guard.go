@@ -13,8 +13,8 @@ import (
 // This file keeps a result from other callers if anything shows that it depends on its own.
 // docs/sharing.md has the rules.
 
-// maxAbsentKeys is how many keys one run may look for in vain, and still be stored.
-const maxAbsentKeys = 64
+// maxPremises is how many premises a result may have, and still be stored.
+const maxPremises = 64
 
 // ValueRead implements ambient.Env.
 func (e *Env) ValueRead(key, value any) {
@@ -22,11 +22,16 @@ func (e *Env) ValueRead(key, value any) {
 	if r == nil || r.setting.Bypassed {
 		return
 	}
-	k := r.entity.ContextKeys.Judge(r.caller, r.entity.Keys.Dims, r.setting.Identified, key, value)
-	switch {
-	case k == nil:
+	k := r.entity.ContextKeys.Meet(key)
+	if k.Name == r.setting.KeyedValue {
+		return
+	}
+	switch verdict := k.Judge(r.caller, r.entity.Keys.Dims, r.setting.Identified, value); {
+	case verdict == ambient.Harmless:
 	case value == nil:
-		r.noteAbsent(k)
+		r.assume(ambient.Premise{Key: k})
+	case verdict == ambient.Premised:
+		r.assumeValue(k, value)
 	default:
 		first := ""
 		if r.setting.Credentials {
@@ -38,20 +43,69 @@ func (e *Env) ValueRead(key, value any) {
 	}
 }
 
-func (r *Run) noteAbsent(k *ambient.Key) {
+// assumeValue keeps the result to callers who have the same value under k. Only the first read counts, and others
+// wait for it: once the loader has the value, it may change it.
+func (r *Run) assumeValue(k *ambient.Key, value any) {
+	r.digesting.Lock()
+	defer r.digesting.Unlock()
+	if !r.Storable() || slices.Contains(r.digested, k) {
+		return
+	}
+	r.digested = append(r.digested, k)
+	p, err := k.Found(r.caller, r.entity.Keys.Dims, value)
+	if err == nil {
+		r.assume(p)
+		return
+	}
+	r.Guard(metrics.CallerContext, "the context value "+k.Name, fmt.Sprintf(
+		"the cache cannot tell when it changes, since %v; give what results depend on a context key of its own, "+
+			"as plain data; if they depend on nothing in it that can change, add %q to Config.UnkeyedContextValues",
+		err, k.Name))
+}
+
+func (r *Run) assume(p ambient.Premise) {
 	tooMany := false
 	r.update(func() {
-		if slices.Contains(r.report.Absent, k) {
+		if slices.Contains(r.report.Premises, p) {
 			return
 		}
-		tooMany = len(r.report.Absent) == maxAbsentKeys
+		tooMany = len(r.report.Premises) == maxPremises
 		if !tooMany {
-			r.report.Absent = append(r.report.Absent, k)
+			r.report.Premises = append(r.report.Premises, p)
 		}
 	})
 	if tooMany {
-		r.Guard(metrics.CallerContext, fmt.Sprintf("over %d context keys that were not set", maxAbsentKeys),
+		r.Guard(metrics.CallerContext, fmt.Sprintf("over %d context keys", maxPremises),
 			"look for fewer, or add their names to Config.UnkeyedContextValues")
+	}
+}
+
+// StaysLocal reports whether a result with these premises is kept out of the backend. Unless entries are encrypted,
+// a digest there would let its readers test guesses at a password or a PIN. And nobody would take an entry whose
+// value never repeats.
+func (e *Entity) StaysLocal(premises []ambient.Premise) bool {
+	if e.LocalOnly || !e.Core.Link.HasBackend() {
+		return false
+	}
+	for _, p := range premises {
+		if p.Secret && e.Core.Catalog.Keyring == nil {
+			e.LogOnce(slog.LevelInfo, "cache: results depend on a context value that may hold secrets, so each "+
+				"instance keeps its own", "value", p.Key.Name, "remedy", "to share them, set Config.Encryption.Keys")
+			return true
+		}
+		if p.HasValue() && p.Key.Restless() {
+			return true
+		}
+	}
+	return false
+}
+
+// ValueChanged notes that an entry was loaded again because its caller had another value under k.
+func (e *Entity) ValueChanged(k *ambient.Key) {
+	k.Changed()
+	if k.Restless() {
+		e.LogOnce(slog.LevelWarn, "cache: results depend on a context value that keeps changing, so they do not hit",
+			"value", k.Name, "remedy", metrics.ContextChanged.About().Remedy)
 	}
 }
 

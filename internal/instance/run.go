@@ -30,6 +30,9 @@ type Run struct {
 	sets       atomic.Pointer[ambient.Dimension] // the last that it set, of those that its key does not account for
 	waitingFor map[*Flight]int                   // guarded by waitsMu
 
+	digesting sync.Mutex // guards digested; it is taken before mu
+	digested  []*ambient.Key
+
 	ended  atomic.Bool
 	mu     sync.Mutex // guards report, until the run has ended
 	report Report
@@ -47,15 +50,17 @@ type Setting struct {
 	Shadow           bool // its entity is in shadow mode
 	Credentials      bool // it is a handler, whose request has some
 	Identified       bool // it is a handler, whose key says who its caller is
+
+	KeyedValue string // the name of a context value that the key holds all of, if any
 }
 
 // A Report is what a run has noted.
 type Report struct {
 	Collector   generation.Collector
-	Deadline    time.Duration  // when the first of the entries that it read expires
-	Private     metrics.Reason // why the result is for its own caller only; 0 if it is not
-	PassThrough bool           // it is private, but says nothing about the run around it
-	Absent      []*ambient.Key // that it looked for in its caller's context, in vain
+	Deadline    time.Duration     // when the first of the entries that it read expires
+	Private     metrics.Reason    // why the result is for its own caller only; 0 if it is not
+	PassThrough bool              // it is private, but says nothing about the run around it
+	Premises    []ambient.Premise // what it found in its caller's context
 
 	ttl  time.Duration // from SetTTL, if positive
 	life *life         // from SetLife
@@ -150,10 +155,10 @@ func (r *Run) Inherit(core *Core, e *local.Entry) {
 }
 
 // BuildOn makes the result rest on all that an earlier one did, which was found valid before the run began.
-func (r *Run) BuildOn(b *generation.Basis, absent *ambient.Absent) {
+func (r *Run) BuildOn(b *generation.Basis, premises *ambient.Premises) {
 	r.update(func() { r.report.Collector.Reuse(b) })
-	for _, k := range absent.Keys() {
-		r.noteAbsent(k)
+	for _, p := range premises.All() {
+		r.assume(p)
 	}
 }
 

@@ -22,6 +22,10 @@ var (
 		"See the state of the backend and the watchers.")
 	Declined = reason("declined", Routine,
 		"the entry was fresh, but the request would not take it", "If clients force reloads, set IgnoreClientNoCache.")
+	ContextChanged = reason("context_changed", Routine,
+		"the entry was made from a context value that was another for this caller",
+		"Move what differs between requests to a context key of its own. If callers take turns with a few values, "+
+			"make it a dimension. If results do not depend on it, list it in Config.UnkeyedContextValues.")
 	WasDamaged = reason("damaged", Routine,
 		"the entry was damaged, or failed Validate", "Find what else writes these keys, or mend Validate.")
 	LoadFailed = reason("load_failed", Routine,

@@ -332,3 +332,20 @@ func TestLoaderThatSendsItsCallersTokenIsNotShared(t *testing.T) {
 		}
 	})
 }
+
+func TestAMembersReplyFollowsTheRoleInTheContext(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		authenticate := step(func(ctx context.Context) (context.Context, error) { return signIn(member.With(ctx, "ann")) })
+		s := &service{before: func(ctx context.Context, _ int) error {
+			account(ctx)
+			metadata.ValueFromIncomingContext(ctx, "x-request-id")
+			return nil
+		}}
+		m := grpccache.Method{TTL: time.Hour, Scope: dims{member}}
+		x := start(t, setup{kind: k, service: s, method: m, outer: authenticate.options()})
+		x.call(t.Context(), "authorization", "secret-admin", "x-request-id", "1").want(t, "1", "miss")
+		x.call(t.Context(), "authorization", "secret-admin", "x-request-id", "2").want(t, "1", "hit")
+		x.call(t.Context(), "authorization", "secret-guest").want(t, "2", "miss")
+		x.call(t.Context(), "authorization", "secret-guest").want(t, "2", "hit")
+	})
+}

@@ -91,6 +91,9 @@ func (c *serverCall) complete(ctx context.Context, req request) request {
 	req.Verify = req.Refresh
 	req.Credentials = true // they may be in any metadata, or in the connection
 	req.ClaimedIdentity = !fieldkey.Identified(ctx, c.serverDims)
+	if c.identityFromMetadata || !req.ClaimedIdentity {
+		req.KeyedValue = incomingKey // see target
+	}
 	if req.Refresh != nil {
 		// The copy goes outside the load, so that the cache sees it being read.
 		md, _ := metadata.FromIncomingContext(ctx)

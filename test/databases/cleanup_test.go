@@ -105,6 +105,21 @@ func TestAJobThatDeletesUntilNothingIsLeftEnds(t *testing.T) {
 	d.awaitEmptyOutbox()
 }
 
+func TestAJobCannotDeleteWhatIsStillOwed(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t, sharedPostgres(t))
+	must(t, d.plainInstance().Install(t.Context()))
+	for table, row := range map[string]string{"lamina_app_crossed": "'link'", "lamina_app_missed": "-1, 'items', 1, 1"} {
+		d.exec("INSERT INTO "+table+" VALUES ("+row+")", "DELETE FROM "+table)
+		if n := d.text("SELECT count(*) FROM " + table); n != "1" {
+			t.Errorf("%s has %s rows, want 1", table, n)
+		}
+	}
+	in := d.plainInstance()
+	in.start()
+	eventually(t, "a relay to take the crossing", func() bool { return d.text("TABLE lamina_app_crossed") == "" })
+}
+
 // The watcher has not started, so only the handle can make the outbox again.
 func TestADroppedOutboxFailsNoWriteOfTheHandle(t *testing.T) {
 	t.Parallel()

@@ -192,6 +192,14 @@ func TestHistory(t *testing.T) {
 			h.progress(t)
 			must(t, readers[0].Install(t.Context()))
 		}},
+		{"a job empties the outbox while Redis is frozen, and the processes are killed", func() {
+			sentinel.Primary().Freeze()
+			h.moreWrites(t)
+			d.migrate("DELETE FROM " + outbox)
+			replace(0)
+			replace(1)
+			sentinel.Primary().Thaw()
+		}},
 		{"every watcher is closed", func() {
 			paused(func() {
 				for _, r := range readers {

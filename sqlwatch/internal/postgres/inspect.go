@@ -132,8 +132,8 @@ type own struct {
 
 	Schema    string // its version; empty if it does not exist
 	Reachable bool
-	Guard     string     // the version of the outbox's trigger; empty unless that fires
-	Tables    []struct { // the outbox and the table of crossings first
+	Guard     string     // the version of the triggers that notice deleted rows; empty unless they fire
+	Tables    []struct { // the three that the guard is on first: the outbox, and those of crossings and missed changes
 		Name, Version                           string
 		Logged, Indexed, Owned, Secured, Usable bool
 	}
@@ -141,7 +141,7 @@ type own struct {
 
 // version changes whenever triggers may have been unable to report, or their rows may have been deleted unnoticed.
 func (o *own) version() string {
-	return strings.Join([]string{o.Schema, o.Tables[0].Version, o.Tables[1].Version, o.Guard}, " ")
+	return strings.Join([]string{o.Schema, o.Tables[0].Version, o.Tables[1].Version, o.Tables[2].Version, o.Guard}, " ")
 }
 
 // judge says whether Install has work to do on the watcher's own tables, and why the watcher cannot rely on them.
@@ -172,7 +172,8 @@ func (o *own) judge(home string) (lacking bool, unfit error) {
 			strings.Join(unusable, ", "), o.Role)
 	}
 	if o.Guard == "" {
-		return true, cmp.Or(unfit, fmt.Errorf("%s: %w", o.Tables[0].Name, dialect.ErrNoTrigger))
+		unguarded := fmt.Errorf("%s, or a table that goes with it: %w", o.Tables[0].Name, dialect.ErrNoTrigger)
+		return true, cmp.Or(unfit, unguarded)
 	}
 	return lacking || o.Tables[0].Owned && !o.Tables[0].Indexed, unfit
 }

@@ -22,14 +22,16 @@ bit_xor(hash_record_extended(ROW({{.}}, xmin), 0))
 
 -- name: own tables
 (SELECT name, c.oid, c.xmin, relpersistence, relowner
- FROM unnest('{ {{- .P}}outbox,{{.P}}crossed,{{.P}}progress,{{.P}}checks,{{.P}}relays,{{.P}}missed}'::name[]) AS name
+ FROM unnest('{ {{- .P}}outbox,{{.P}}crossed,{{.P}}missed,{{.P}}progress,{{.P}}checks,{{.P}}relays}'::name[]) AS name
  LEFT JOIN pg_class c ON relname = name AND relnamespace = to_regnamespace({{text (ident .Home)}}))
 
 -- name: guard
--- Its version, if it fires.
-(SELECT concat(t.xmin, ' ', p.xmin) FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
- WHERE tgname = '{{.Guard}}' AND tgenabled = 'A' AND tgrelid = (
-   SELECT oid FROM pg_class WHERE relname = '{{.P}}outbox' AND relnamespace = to_regnamespace({{text (ident .Home)}})))
+-- Its version, if it fires on all three of its tables.
+(SELECT string_agg(concat(t.xmin, ' ', p.xmin), ' ' ORDER BY relname)
+ FROM pg_class c JOIN pg_trigger t ON tgrelid = c.oid JOIN pg_proc p ON p.oid = tgfoid
+ WHERE relname IN ('{{.P}}outbox', '{{.P}}missed', '{{.P}}crossed')
+   AND relnamespace = to_regnamespace({{text (ident .Home)}}) AND tgname = '{{.Guard}}' AND tgenabled = 'A'
+ HAVING count(*) = 3)
 
 -- name: roles
 (SELECT {{template "rows" "roleid, member"}} FROM pg_auth_members), ' ',

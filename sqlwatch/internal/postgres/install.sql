@@ -132,15 +132,17 @@ END ${{.Tag}}$;
 
 -- name: install guard
 -- When anything but a relay deletes rows of the outbox, one row for each of their tables takes their place. Only a
--- relay can delete that one, so a job that deletes until it finds nothing does end.
+-- relay can delete that one, so a job that deletes until it finds nothing does end. Nor can anything else delete
+-- the few rows that note a crossing of owners, or what a replica has missed.
 --
--- A relay says what it is by a setting. One of build ef88627 is known by its statement.
+-- A relay says what it is by a setting. One of build ef88627 is known by its statement, or its replicas' numbers.
 IF to_regprocedure('{{.Guard}}()') IS NULL THEN
     CREATE FUNCTION {{.Guard}}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp AS ${{.Tag}}_body$
     DECLARE
       noted text[] := nullif(current_setting('lamina.{{.Guard}}', true), '');
     BEGIN
+      IF TG_TABLE_NAME <> '{{.P}}outbox' THEN RETURN NULL; END IF;
       IF OLD.column_names = '{{.Deleted}}' THEN RETURN NULL; END IF;
       IF array_position(noted, OLD.table_name) IS NULL THEN
         EXECUTE format('INSERT INTO %s (table_name, column_names) VALUES ($1, $2)', TG_RELID::regclass)
@@ -153,17 +155,23 @@ IF to_regprocedure('{{.Guard}}()') IS NULL THEN
       EXECUTE format('REVOKE ALL ON FUNCTION {{.Guard}}() FROM %s', item.role);
     END LOOP;
   END IF;
-  IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = '{{.P}}outbox'::regclass AND tgname = '{{.Guard}}') THEN
-    IF NOT has_table_privilege('{{.P}}outbox', 'TRIGGER') THEN GRANT TRIGGER ON {{.P}}outbox TO CURRENT_USER; END IF;
-    CREATE TRIGGER {{.Guard}} BEFORE DELETE ON {{.P}}outbox FOR EACH ROW
-    WHEN (current_setting('lamina.relay', true) IS DISTINCT FROM 'on'
-      AND coalesce(strpos(current_query(), ' AND xid <> ALL ('), 0) = 0)
-    EXECUTE FUNCTION {{.Guard}}();
-  END IF;
-  IF EXISTS (SELECT FROM pg_trigger
-             WHERE tgrelid = '{{.P}}outbox'::regclass AND tgname = '{{.Guard}}' AND tgenabled <> 'A') THEN
-    ALTER TABLE {{.P}}outbox ENABLE ALWAYS TRIGGER {{.Guard}};
-  END IF;
+  FOR item IN
+    SELECT name, tgenabled, condition FROM (VALUES
+      ('{{.P}}outbox', 'coalesce(strpos(current_query(), '' AND xid <> ALL (''), 0) = 0'),
+      ('{{.P}}missed', 'OLD.replica < 0'),
+      ('{{.P}}crossed', 'true')) AS guarded (name, condition)
+    LEFT JOIN pg_trigger ON tgrelid = name::regclass AND tgname = '{{.Guard}}' WHERE tgenabled IS DISTINCT FROM 'A'
+  LOOP
+    IF item.tgenabled IS NULL THEN
+      IF NOT has_table_privilege(item.name, 'TRIGGER') THEN
+        EXECUTE format('GRANT TRIGGER ON %s TO CURRENT_USER', item.name);
+      END IF;
+      EXECUTE format('CREATE TRIGGER {{.Guard}} BEFORE DELETE ON %s FOR EACH ROW '
+        'WHEN (current_setting(''lamina.relay'', true) IS DISTINCT FROM ''on'' AND %s) '
+        'EXECUTE FUNCTION {{.Guard}}()', item.name, item.condition);
+    END IF;
+    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER {{.Guard}}', item.name);
+  END LOOP;
 
 -- name: other executors
 -- The roles that may execute a function, other than its owner.

@@ -8,7 +8,7 @@ SELECT set_config('search_path', $1, true), set_config('jit', 'off', true),
   set_config('idle_in_transaction_session_timeout', '5s', true);
 
 -- name: pass the guard
--- It lets the transaction delete rows of the outbox.
+-- It lets the transaction delete rows of the tables that the guard is on.
 set_config('lamina.relay', 'on', true)
 
 -- name: prepared
@@ -133,6 +133,7 @@ DELETE FROM {{.Relays}} WHERE id = $1;
 -- A foreign key that a trigger has seen cross owners is no longer verified.
 WITH taken AS (
   DELETE FROM {{.Crossed}} WHERE (SELECT pg_try_advisory_xact_lock(hashtextextended('{{.P}}outbox', 3)))
+    AND (SELECT {{template "pass the guard"}} = 'on')
   RETURNING link),
 ended AS (DELETE FROM {{.Checks}} WHERE id IN (SELECT 'owner ' || link FROM taken) RETURNING id)
 {{template "revise" .}} FROM ended {{template "upsert" .}};

@@ -31,7 +31,9 @@ SELECT coalesce(max(last_mark), 0) FROM {{.Missed}} WHERE replica = $1;
 
 -- name: drop missed
 -- A table has two marks, so that one which changes all the time is still dropped behind a replica that stays late.
-WITH done AS (DELETE FROM {{.Missed}} WHERE replica = $1 AND last_mark <= $2 RETURNING table_name),
+WITH done AS (
+  DELETE FROM {{.Missed}} WHERE replica = $1 AND last_mark <= $2 AND (SELECT {{template "pass the guard"}} = 'on')
+  RETURNING table_name),
 begun AS (
   UPDATE {{.Missed}} SET first_mark = last_mark WHERE replica = $1 AND first_mark <= $2 AND last_mark > $2
   RETURNING table_name),

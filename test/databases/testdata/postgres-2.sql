@@ -17,7 +17,7 @@ BEGIN
     array_agg(name) FILTER (WHERE to_regclass(name) IS NULL)
   INTO model, made FROM unnest(own) AS name;
 
-  -- The first release logged its outbox, and let default grants stand. Those go that no login relies on.
+  -- Build ef88627 logged its outbox, and let default grants stand. Those go that no login relies on.
   IF (SELECT relpersistence = 'p' FROM pg_class WHERE oid = to_regclass('lamina_app_outbox')) THEN
     ALTER TABLE lamina_app_outbox SET UNLOGGED;
     FOR item IN
@@ -119,6 +119,7 @@ BEGIN
     DECLARE
       noted text[] := nullif(current_setting('lamina.lamina_app_a9d4034da07d', true), '');
     BEGIN
+      IF TG_TABLE_NAME <> 'lamina_app_outbox' THEN RETURN NULL; END IF;
       IF OLD.column_names = '(deleted)' THEN RETURN NULL; END IF;
       IF array_position(noted, OLD.table_name) IS NULL THEN
         EXECUTE format('INSERT INTO %s (table_name, column_names) VALUES ($1, $2)', TG_RELID::regclass)
@@ -133,17 +134,23 @@ BEGIN
       EXECUTE format('REVOKE ALL ON FUNCTION lamina_app_a9d4034da07d() FROM %s', item.role);
     END LOOP;
   END IF;
-  IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'lamina_app_outbox'::regclass AND tgname = 'lamina_app_a9d4034da07d') THEN
-    IF NOT has_table_privilege('lamina_app_outbox', 'TRIGGER') THEN GRANT TRIGGER ON lamina_app_outbox TO CURRENT_USER; END IF;
-    CREATE TRIGGER lamina_app_a9d4034da07d BEFORE DELETE ON lamina_app_outbox FOR EACH ROW
-    WHEN (current_setting('lamina.relay', true) IS DISTINCT FROM 'on'
-      AND coalesce(strpos(current_query(), ' AND xid <> ALL ('), 0) = 0)
-    EXECUTE FUNCTION lamina_app_a9d4034da07d();
-  END IF;
-  IF EXISTS (SELECT FROM pg_trigger
-             WHERE tgrelid = 'lamina_app_outbox'::regclass AND tgname = 'lamina_app_a9d4034da07d' AND tgenabled <> 'A') THEN
-    ALTER TABLE lamina_app_outbox ENABLE ALWAYS TRIGGER lamina_app_a9d4034da07d;
-  END IF;
+  FOR item IN
+    SELECT name, tgenabled, condition FROM (VALUES
+      ('lamina_app_outbox', 'coalesce(strpos(current_query(), '' AND xid <> ALL (''), 0) = 0'),
+      ('lamina_app_missed', 'OLD.replica < 0'),
+      ('lamina_app_crossed', 'true')) AS guarded (name, condition)
+    LEFT JOIN pg_trigger ON tgrelid = name::regclass AND tgname = 'lamina_app_a9d4034da07d' WHERE tgenabled IS DISTINCT FROM 'A'
+  LOOP
+    IF item.tgenabled IS NULL THEN
+      IF NOT has_table_privilege(item.name, 'TRIGGER') THEN
+        EXECUTE format('GRANT TRIGGER ON %s TO CURRENT_USER', item.name);
+      END IF;
+      EXECUTE format('CREATE TRIGGER lamina_app_a9d4034da07d BEFORE DELETE ON %s FOR EACH ROW '
+        'WHEN (current_setting(''lamina.relay'', true) IS DISTINCT FROM ''on'' AND %s) '
+        'EXECUTE FUNCTION lamina_app_a9d4034da07d()', item.name, item.condition);
+    END IF;
+    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER lamina_app_a9d4034da07d', item.name);
+  END LOOP;
   PERFORM set_config('search_path', path, true);
 END $lamina_0$;
 

@@ -2,6 +2,7 @@ package httpcache_test
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"html/template"
@@ -152,6 +153,56 @@ func TestABinderConsumesItsHeaderOnlyForAKeyWithItsDimension(t *testing.T) {
 		s.Handler = httpcache.BindLanguage(locale, language.English, language.German)(s.Handler)
 		s.expect("1", "/", "Accept-Language: de-AT")
 		s.expect(second, "/", "Accept-Language: de-CH, fr")
+	}
+}
+
+func TestAClaimedIdentityDoesNotStandForCredentials(t *testing.T) {
+	for name, tt := range map[string]struct {
+		bind                    func(http.Handler) http.Handler
+		claim, ann, bob, header string
+	}{
+		"query":  {httpcache.BindQuery(user, "user"), "", "Authorization: hunter2", "Authorization: bob", "Authorization"},
+		"header": {httpcache.BindHeader(user, "X-User-Id"), "X-User-Id: ann", "Cookie: s=hunter2", "Cookie: s=bob", "Cookie"},
+		"cookie": {httpcache.BindCookie(user, "user"), "Cookie: user=ann", "Cookie: s=hunter2", "Cookie: s=bob", "Cookie"},
+	} {
+		for _, lifetime := range []string{"", "Cache-Control: max-age=60"} {
+			t.Run(name+" "+lifetime, func(t *testing.T) {
+				c, log := loggingCache(t)
+				opts := httpcache.Options{TTL: time.Minute, Vary: []*keyspace.Dimension{user}}
+				s := siteOn(t, c, opts, counting(lifetime))
+				s.Handler = tt.bind(s.Handler)
+				for range 2 {
+					s.expect("1", "/?user=ann", tt.claim, tt.ann)
+					s.expect("2", "/?user=ann", tt.claim, tt.bob)
+					s.expect("3", "/?user=ann", tt.claim)
+				}
+				if err := s.pages.Invalidate(t.Context(), "http://example.com/?user=ann"); err != nil {
+					t.Fatal(err)
+				}
+				s.expect("4", "/?user=ann", tt.claim, tt.ann)
+				expectOneLine(t, log(), tt.header, "a binder has set")
+
+				opts.Public = true
+				s = newSite(t, opts, counting(lifetime))
+				s.Handler = tt.bind(s.Handler)
+				s.expect("1", "/?user=ann", tt.claim, tt.ann)
+				s.expect("1", "/?user=ann", tt.claim, tt.bob)
+			})
+		}
+	}
+}
+
+func TestAClaimedIdentityDoesNotStandForACertificate(t *testing.T) {
+	s := newSite(t, httpcache.Options{TTL: time.Minute, Vary: []*keyspace.Dimension{user}}, counting())
+	handler := httpcache.BindQuery(user, "user")(s.Handler)
+	for _, certificate := range []string{"1", "2", "1"} {
+		r := httptest.NewRequest(http.MethodGet, "https://example.com/?user=ann", nil)
+		r.TLS.PeerCertificates = []*x509.Certificate{{Raw: []byte(certificate)}}
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, r)
+		if w.Body.String() != certificate {
+			t.Errorf("certificate %s got the response of run %s", certificate, w.Body)
+		}
 	}
 }
 

@@ -21,6 +21,7 @@ type visit struct {
 func (v *visit) serve() {
 	v.readCaller()
 	v.id, v.spelling = v.locate(v.r, &v.caller)
+	v.spelling += v.credentialsSpelling()
 	if why := v.begin(); why.forward != "" {
 		v.pass(why)
 		return
@@ -37,6 +38,7 @@ func (v *visit) serveMiss() {
 	v.r = copyRequest(v.r)
 	v.sent, v.origin = v.r, v
 	cloneAll(&v.id.Host, &v.id.Path, &v.id.Query)
+	v.noteClaim()
 	defer v.freeMemory()
 	later := !v.opts.BackgroundRefresh || insideReuser()
 	switch o := v.miss(readRequest{Load: v.load, RefreshLater: later, Aliases: aliases(v.id, v.r)}); {

@@ -3,6 +3,7 @@ package cache_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -133,4 +134,42 @@ func TestResultsThatSetALongerLifeTakeNoMoreRoundTrips(t *testing.T) {
 		}
 	}
 	wantBetween(t, "lasting generations of results that were not stored", lasting, 1, 32)
+}
+
+func TestEarlyClaimThatArrivesAfterItsCallerHasLeftHoldsUpNobody(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fleet) {
+		db, xn := new(origin), f.node()
+		x, y := missing(t, xn, revSpec{Load: db.load}), defineOn(f.node(), revSpec{Load: db.load})
+		ctx, leave := context.WithCancel(t.Context())
+		var onItsWay []backend.Op
+		xn.trap(opOn(backend.Add, ":lease:"), func(_ context.Context, ops []backend.Op) {
+			onItsWay = slices.Clone(ops)
+			leave()
+			for i := range ops {
+				ops[i].Err = context.Canceled
+			}
+			time.Sleep(time.Millisecond)
+		})
+		wantGetErr(ctx, t, x, 1, context.Canceled)
+		elapse(2 * time.Millisecond)
+		xn.inner.Do(t.Context(), onItsWay)
+		start := time.Now()
+		wantGet(t.Context(), t, y, 1, 0)
+		wantBetween(t, "the wait", time.Since(start), 0, 20*time.Millisecond)
+	})
+}
+
+func TestALongLivedResultDoesNotProlongTheGenerationsOfOthers(t *testing.T) {
+	ctx, f := t.Context(), onRedis(t)
+	e := defineOn(f.node(), revSpec{TTL: time.Minute, Load: func(ctx context.Context, id int) (int, error) {
+		if id == 0 {
+			cache.SetTTL(ctx, 365*24*time.Hour)
+		}
+		return 0, nil
+	}})
+	for id := range 3 {
+		wantGet(ctx, t, e, id, 0)
+	}
+	wantBetween(t, "the next one's seconds", f.redis.Do("TTL", "shop:gen:record:item:1").Int, 60, 4*3600)
+	wantBetween(t, "a later one's seconds", f.redis.Do("TTL", "shop:gen:record:item:2").Int, 60, 300)
 }

@@ -10,10 +10,13 @@ import (
 type Forecast struct {
 	missing atomic.Int32 // a lookup that finds no generation adds one, and one that finds it takes two off
 	stored  atomic.Int32 // a result that goes to the backend adds one, and any other takes one off
-	life    atomic.Int64 // how long the longest of those that went there lately is kept
+	life    atomic.Int64 // how long the last of those that went there is kept, up to longestForecast
 }
 
 const likelyScore, maxScore = 16, 32
+
+// longestForecast bounds what a wrong forecast costs in memory. A result that lasts longer can afford the round trips.
+const longestForecast = time.Hour
 
 func addToScore(score *atomic.Int32, n int32) {
 	old := score.Load()
@@ -34,8 +37,8 @@ func (f *Forecast) noteLookup(missing bool) {
 }
 
 // likelyLife returns how long the next result may be kept, or 0. A response sets its own lifetime, and a generation
-// that was made for a shorter one costs two more round trips to extend. But a generation that was made for a result
-// which is not stored takes memory until it expires, so there are about as many of those, at most, as of entries.
+// that was made for a shorter one costs two more round trips to extend. But one that outlasts its entry takes
+// memory for nothing, so the forecast is the last life only, and ends soon when results are no longer stored.
 func (f *Forecast) likelyLife() time.Duration {
 	if f == nil || f.stored.Load() == 0 {
 		return 0
@@ -48,9 +51,7 @@ func (f *Forecast) noteResult(stored bool, life time.Duration) {
 	case f == nil:
 	case stored:
 		addToScore(&f.stored, 1)
-		if old := f.life.Load(); old < int64(life) || old > 2*int64(life) {
-			f.life.Store(max(int64(life), old-old/16))
-		}
+		f.life.Store(int64(min(life, longestForecast)))
 	default:
 		addToScore(&f.stored, -1)
 	}

@@ -116,14 +116,17 @@ func (s *Session) fetch(ctx context.Context, records []*Record, early bool) bool
 		}
 		return true
 	}
-	// An early claim may have arrived, though its reply did not. One under other wide generations holds up nobody.
+	// An early claim may have arrived, though its reply did not, or be on its way behind a caller who has left.
+	// One under other wide generations holds up nobody.
 	var maybeHeld []string
 	for _, r := range records {
 		if r.leaseOp != 0 && !reached && s.budget.Spent > spent {
 			maybeHeld = append(maybeHeld, r.lease)
 		}
 	}
-	s.t.giveUp(maybeHeld, false)
+	if len(maybeHeld) > 0 {
+		go s.t.Link.DeleteOnArrival(maybeHeld)
+	}
 	forgetKeys(records)
 	return false
 }

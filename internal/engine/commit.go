@@ -82,7 +82,11 @@ func (b *batch[K, V]) finishLoad(
 	case result.Abandoned:
 		f.finish(tryAgain, out)
 	case result.Private != 0:
-		core.Sharing.NotePrivate(f.hash)
+		if result.Failed || s.Outage() { // which says nothing of whether the backend has an entry
+			core.Sharing.NoteUnshared(f.hash)
+		} else {
+			core.Sharing.NotePrivate(f.hash)
+		}
 		out.private, out.passThrough = true, report.PassThrough
 		f.finish(loadAlone, out)
 	default:

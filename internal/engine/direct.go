@@ -41,9 +41,10 @@ func (c *call[K, V]) pass(wants []want[K, V]) {
 	b.load.notStored = metrics.NotAdmitted
 	report := b.loadDirectly(wants, []int{0}, instance.Setting{NotAdmitted: true}, Loaded)
 	switch {
+	case w.err != nil:
 	case report.Private != 0:
 		t.Core.Sharing.NotePrivate(w.who.hash)
-	case w.err == nil:
+	default:
 		t.Core.Sharing.NoteStorable(w.who.hash)
 	}
 	why := cmp.Or(report.Private, metrics.NotAdmitted)

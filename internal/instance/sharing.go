@@ -21,6 +21,7 @@ const (
 	saltUnshared uint64 = (iota + 1) * 0x1e3779b97f4a7c15
 	saltPrivate
 	saltStorable
+	saltAsked
 	saltVerified
 	saltSuspect
 )
@@ -28,6 +29,7 @@ const (
 const (
 	unsharedFor = 10 * time.Second // after a result that could not be shared
 	storableFor = time.Minute      // after a key that was taken for unstorable gave a result that could be stored
+	askEvery    = 2 * time.Second  // for an entry that another instance may have stored; marks end up to a second early
 
 	// unstorableAfter is how many results of a key must be private in a row before it is taken for unstorable.
 	unstorableAfter = 8
@@ -47,6 +49,7 @@ func (s *Sharing) NoteUnshared(hash uint64) {
 func (s *Sharing) NotePrivate(hash uint64) {
 	if n, _ := s.marks.Get(hash ^ saltPrivate); n < unstorableAfter {
 		s.marks.Put(hash^saltPrivate, n+1)
+		s.marks.Mark(hash^saltAsked, s.clock.Now()+askEvery)
 	}
 	s.NoteUnshared(hash)
 }
@@ -59,9 +62,17 @@ func (s *Sharing) NoteShared(hash uint64) {
 }
 
 // Unstorable reports whether the key's next result is unlikely to be stored, so that the backend is not worth asking.
+// Now and then it says no all the same, so that the key's entry is found if there is one.
 func (s *Sharing) Unstorable(hash uint64, now time.Duration) bool {
 	private, _ := s.marks.Get(hash ^ saltPrivate)
-	return private == unstorableAfter && s.Unshared(hash, now) && !s.marks.Marked(hash^saltStorable, now)
+	if private < unstorableAfter || !s.Unshared(hash, now) || s.marks.Marked(hash^saltStorable, now) {
+		return false
+	}
+	asked := s.marks.Marked(hash^saltAsked, now)
+	if !asked {
+		s.marks.Mark(hash^saltAsked, now+askEvery)
+	}
+	return asked
 }
 
 // NoteStorable says that Unstorable was wrong. For a while it is then false whatever is private, so a client

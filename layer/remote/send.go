@@ -190,12 +190,40 @@ func (l *Link) callIdentified(
 	return check()
 }
 
-// SendAside runs a round trip that no read waits for, and whose failure does no harm.
-func (l *Link) SendAside(ops []backend.Op) {
+// SendAside runs a round trip that no read waits for, and whose failure does no harm. It returns the
+// operations that it has sent, in the memory of ops.
+func (l *Link) SendAside(ops []backend.Op) (sent []backend.Op) {
 	v := l.breaker.state.Load()
 	ops = slices.DeleteFunc(ops, func(op backend.Op) bool { return l.troubleOf(v, op.Key).health == down })
-	if len(ops) > 0 && l.enter() {
-		defer l.work.Done()
-		_ = l.call(l.stopping, ops, l.cfg.Timeout)
+	if len(ops) == 0 || !l.enter() {
+		return nil
+	}
+	defer l.work.Done()
+	_ = l.call(l.stopping, ops, l.cfg.Timeout)
+	return ops
+}
+
+// DeleteOnArrival deletes keys that an abandoned round trip may yet make. A delete can overtake that one on
+// another connection, so it tries again, for a second or so, until each key has been there to delete.
+func (l *Link) DeleteOnArrival(keys []string) {
+	for pause := time.Millisecond; ; pause *= 4 {
+		ops := make([]backend.Op, len(keys))
+		for i, key := range keys {
+			ops[i] = backend.Op{Kind: backend.Delete, Key: key}
+		}
+		keys = nil
+		for _, op := range l.SendAside(ops) {
+			if !op.OK && op.Err == nil {
+				keys = append(keys, op.Key)
+			}
+		}
+		if len(keys) == 0 || pause > 2*time.Second {
+			return
+		}
+		select {
+		case <-time.After(pause):
+		case <-l.stopping.Done():
+			return
+		}
 	}
 }

@@ -2,6 +2,7 @@ package callcache_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -68,4 +69,39 @@ func TestWhatCannotBeStoredGoesStraightToItsHandler(t *testing.T) {
 			t.Errorf("the handler ran %d times for replies that could be stored, want 1", runs)
 		}
 	})
+}
+
+func TestAKeyThatSeemsUnstorableFindsAnotherInstancesEntry(t *testing.T) {
+	for name, c := range map[string]struct {
+		err    error
+		within time.Duration
+	}{
+		"after failures":        {err: errors.New("the origin is down")},
+		"after private replies": {within: 2 * time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := memory.NewStore()
+			x := newServer(t, cachetest.New(t, cache.Config{Backend: store.Open()}), public)
+			y := newServer(t, cachetest.New(t, cache.Config{Backend: store.Open()}), public)
+			askX := func() string {
+				reply, _ := x.Do(t.Context(), query, func(ctx context.Context) ([]byte, error) {
+					cache.SetTTL(ctx, 0)
+					return nil, c.err
+				})
+				return string(reply)
+			}
+			for range 20 {
+				askX()
+			}
+			_, err := y.Do(t.Context(), query, func(context.Context) ([]byte, error) { return []byte("stored"), nil })
+			if err != nil {
+				t.Fatal(err)
+			}
+			for start := time.Now(); askX() != "stored"; time.Sleep(100 * time.Millisecond) {
+				if time.Since(start) >= c.within {
+					t.Fatalf("%s, the entry is not found within %v", name, c.within)
+				}
+			}
+		})
+	}
 }

@@ -1,12 +1,12 @@
 // Package budget decides whether a statement's results are worth storing.
 //
 // A fill is paid for from an account, which counts in fills. Hits pay in most of the time that they save.
-// A query that goes straight to the database pays in a few hundredths of its time, so that an account that is empty
+// A query that goes straight to the database pays in a hundredth of its time, so that an account that is empty
 // affords another try now and then, and what a statement can lose is bounded by that share.
 //
-// Arguments that have not been seen before have an account of their own, which only hits pay into, and little. So when most
-// never come back, only those that do are stored. And the less an account holds, the more often arguments must have
-// come, so that the last fills go to those which are the likeliest to be hit.
+// Arguments that have not been seen before have an account of their own, which only hits pay into, and little. So when
+// most never come back, only those that do are stored. And the less an account holds, the more often arguments must
+// have come, so that the last fills go to those which are the likeliest to be hit.
 package budget
 
 import (
@@ -20,7 +20,7 @@ const (
 
 	hitShare    = 0.8  // of what a hit saves, for arguments that have been seen
 	newHitShare = 0.05 // and for those that have not
-	tryShare    = 0.02 // of a query that was not stored, for arguments that have been seen
+	tryShare    = 0.01 // of a query that was not stored, for arguments that have been seen
 
 	// Arguments that have been seen must have come once more for each so many fills that their account is short of
 	// firstFills.

@@ -121,6 +121,7 @@ func (s *site) scripts() map[string]func(context.Context, *sql.DB) string {
 	}
 	switch s.driver {
 	case "pgx":
+		scripts["plain types"] = query(`SELECT id, t, v, b, f, n, ok, at, local, day, clock, u, span FROM kinds ORDER BY id`)
 		scripts["a slice"] = query(`SELECT name FROM users WHERE id = ANY($1) ORDER BY id`, []int64{1, 2})
 		scripts["options"] = query(`SELECT name FROM users WHERE id = @id`, pgx.QueryExecModeExec, pgx.NamedArgs{"id": 2})
 	case "postgres":

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"go/build"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -70,8 +71,12 @@ func (in *instance) statusPage() string {
 }
 
 func TestAHitCannotBeToldFromTheDatabasesAnswer(t *testing.T) {
-	cached := []string{"types", "no rows", "prepared", "a pointer", "a valuer", "a slice", "an array", "options"}
 	onEachDriver(t, func(t *testing.T, s *site) {
+		cached := []string{"plain types", "a pointer", "a valuer", "a slice", "an array", "options"}
+		// From Go 1.27, pgx scans arrays and JSON by itself, so results that have them are left to it.
+		if s.driver != "pgx" || !slices.Contains(build.Default.ReleaseTags, "go1.27") {
+			cached = append(cached, "types", "no rows", "prepared")
+		}
 		a, b := s.withKinds().start(), s.start()
 		check(a.watcher.Sync(t.Context()))
 		first, second := a.cached(sqlcache.Options{}), b.cached(sqlcache.Options{})

@@ -46,7 +46,7 @@ type attempt struct {
 
 type attemptState uint8
 
-// The states. In those after refused, the answer is held back from the client.
+// The states.
 const (
 	copying    attemptState = iota // the client gets the answer, and the cache a copy
 	refused                        // the client alone gets it
@@ -55,9 +55,13 @@ const (
 	failed                         // it is an error, for which an old entry may stand in
 )
 
+// holdsBack reports whether the answer is kept from the client, since another may take its place.
+func (s attemptState) holdsBack() bool { return s == validated || s == mismatched || s == failed }
+
 func (q *lookup) newAttempt(l *load, why purpose) *attempt {
 	a := &attempt{q: q, load: l, purpose: why, forward: q.missReason()}
-	a.head.asked, a.body.budget = time.Now(), &q.inFlight
+	a.head.asked = time.Now()
+	a.body.budget = &q.inFlight
 	q.noteSplit(l)
 	previous, ok := l.Previous()
 	switch {
@@ -123,7 +127,9 @@ func isCanonical(h http.Header) bool {
 
 // receive judges the start of the origin's answer.
 func (a *attempt) receive(ctx context.Context, status int, h http.Header) {
-	a.head.status, a.head.answered, a.head.header = status, time.Now(), canonicalHeader(h)
+	a.head.status = status
+	a.head.answered = time.Now()
+	a.head.header = canonicalHeader(h)
 	defer func() {
 		if a.state != refused { // the origin may go on to change h, whose strings may be parts of the request's
 			a.head.header = copyValues(a.head.header)
@@ -158,7 +164,9 @@ func (a *attempt) renew(ctx context.Context) {
 	}
 	a.state = validated
 	a.load.Reuse()
-	a.head.status, a.head.header, a.body.bytes = a.previous.Status, a.previous.updatedBy(a.head.header), a.previous.Body
+	a.head.status = a.previous.Status
+	a.head.header = a.previous.updatedBy(a.head.header)
+	a.body.bytes = a.previous.Body
 	a.tag(ctx)
 }
 
@@ -176,7 +184,8 @@ func (a *attempt) refuse(why string) {
 	if a.state != copying {
 		return
 	}
-	a.state, a.refusal = refused, why
+	a.state = refused
+	a.refusal = why
 	if !a.wantsWhole && a.purpose != besidePart { // the load has no other result in reserve
 		a.doNotStore(why)
 	}
@@ -203,7 +212,8 @@ func (a *attempt) admit(ctx context.Context) (refusal string) {
 	if a.load.Bypassed() {
 		return "context"
 	}
-	switch d := a.decide(a.head); {
+	d := a.decide(a.head)
+	switch {
 	case d.refusal != "":
 		if reason := a.note(d.refusal); d.saw != "" {
 			a.load.Refuse(reason, shorten(d.saw), reason.About().Remedy)
@@ -222,7 +232,8 @@ func (a *attempt) admit(ctx context.Context) (refusal string) {
 
 // keep adds a piece to the copy of the body, or returns why it cannot.
 func (a *attempt) keep(p []byte) (refusal string) {
-	size, limit := len(a.body.bytes)+len(p), a.q.opts.MaxResponseBytes
+	size := len(a.body.bytes) + len(p)
+	limit := a.q.opts.MaxResponseBytes
 	if size > limit {
 		return tooLarge
 	}
@@ -277,7 +288,8 @@ func (a *attempt) result() (*response, error) {
 		appendField(h, "Vary", partVary)
 	}
 	res := a.q.newResponse(a.head.status, h, a.body.bytes)
-	res.Reuse, res.Selector = d.reuse, res.selectorFor(a.q.r.Header)
+	res.Reuse = d.reuse
+	res.Selector = res.selectorFor(a.q.r.Header)
 	if res.keysHeaders {
 		res.keyed = a.q.keyedHeaders(res)
 	}

@@ -33,7 +33,9 @@ const (
 
 // readCaller sets q.caller. It allocates nothing.
 func (q *lookup) readCaller() {
-	s, r, c := q.store, q.r, &q.caller
+	s := q.store
+	r := q.r
+	c := &q.caller
 	c.state = ambient.From(r.Context())
 	for name, lines := range r.Header {
 		switch kind := s.kindOf(name); {
@@ -52,9 +54,11 @@ func (q *lookup) readCaller() {
 	c.secretInURL = s.hasSecret(asked) || r.URL.RawQuery != asked && s.hasSecret(r.URL.RawQuery)
 	switch {
 	case r.TLS != nil && len(r.TLS.PeerCertificates) > 0:
-		c.credential, c.notHeader = clientCertificate, true
+		c.credential = clientCertificate
+		c.notHeader = true
 	case c.secretInURL:
-		c.credential, c.notHeader = secretParameter, true
+		c.credential = secretParameter
+		c.notHeader = true
 	}
 }
 

@@ -54,7 +54,8 @@ func (a *attempt) note(refusal string) metrics.Reason {
 func (q *lookup) noteSplit(l *load) {
 	const remedy = "The header splits a URL's responses into variants. If none depends on it, " +
 		"add it to UnkeyedHeaders (the proxy's --unkeyed-header). If they do, bind it to a dimension."
-	switch s := &q.search; {
+	s := &q.search
+	switch {
 	case s.splitBy != "":
 		saw := "the header " + shorten(s.splitBy)
 		l.Note(metrics.Note{Reason: metrics.Split, Saw: saw, Remedy: remedy})

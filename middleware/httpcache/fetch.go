@@ -56,7 +56,8 @@ func (c *call) put(a *attempt, r *http.Request) (*response, error) {
 // readBody copies the body, or as much as comes before a refusal or an error. Either way it leaves
 // res with a body that gives the caller all that the upstream's would have.
 func (a *attempt) readBody(res *http.Response) (err error) {
-	body, refusal := res.Body, ""
+	body := res.Body
+	refusal := ""
 	var overdue <-chan time.Time
 	if res.ContentLength < 0 {
 		overdue = time.After(maxUnsizedBody)

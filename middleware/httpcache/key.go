@@ -164,7 +164,8 @@ func (s *store) keeps(pair string) bool {
 // hideQuery takes out of r, which is the caller's own copy, the parameters that the key lacks.
 func (s *store) hideQuery(r *http.Request) {
 	if query := s.filterQuery(r.URL.RawQuery); query != r.URL.RawQuery {
-		r.URL.RawQuery, r.Form = query, nil
+		r.URL.RawQuery = query
+		r.Form = nil
 	}
 	target, sent, _ := strings.Cut(r.RequestURI, "?")
 	if query := s.filterQuery(sent); query != sent {

@@ -30,7 +30,8 @@ type outcome struct {
 func (q *lookup) miss(req readRequest) outcome {
 	req.Refresh = q.refresh
 	result, err := q.read(req)
-	res, own := result.Value, q.own
+	res := result.Value
+	own := q.own
 	switch {
 	case own != nil && own.state == validated:
 		return outcome{res: own.full, status: own.heldStatus(http.StatusNotModified, detailOf(result.NotStored))}
@@ -66,8 +67,10 @@ var clientConditions = []string{"If-None-Match", "If-Modified-Since", "If-Match"
 // ask sends the request with the expired entry's validators, and again without them if their 304 is
 // about another response.
 func (q *lookup) ask(ctx context.Context, l *load, why purpose) (*attempt, *response, error) {
-	for validate := why <= forRefresh; ; validate = false {
-		a, r := q.newAttempt(l, why), q.forOrigin(ctx)
+	validate := why == forClient || why == forRefresh
+	for {
+		a := q.newAttempt(l, why)
+		r := q.forOrigin(ctx)
 		if why == forClient {
 			q.own = a
 		} else {
@@ -81,6 +84,7 @@ func (q *lookup) ask(ctx context.Context, l *load, why purpose) (*attempt, *resp
 		if a.state != mismatched {
 			return a, res, err
 		}
+		validate = false
 	}
 }
 

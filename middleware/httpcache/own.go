@@ -61,7 +61,8 @@ func copyValues[M ~map[string][]string](m M) M {
 		return nil
 	}
 	// The names and values go in one list, and their bytes in one string.
-	texts, b := make([]string, 0, 2*len(m)), newScratch()
+	texts := make([]string, 0, 2*len(m))
+	b := newScratch()
 	for name, values := range m {
 		texts = append(append(texts, name), values...)
 	}
@@ -73,7 +74,8 @@ func copyValues[M ~map[string][]string](m M) M {
 	}
 	own := make(M, len(m))
 	for len(texts) > 0 {
-		name, values := texts[0], m[texts[0]]
+		name := texts[0]
+		values := m[texts[0]]
 		end := 1 + len(values)
 		if values != nil { // nil stays nil, which tells a ReverseProxy to leave a header out
 			values = texts[1:end:end]

@@ -19,7 +19,8 @@ import (
 
 // worthAskingForWhole reports whether the answer is partial, and the whole page could be stored as far as it tells.
 func (a *attempt) worthAskingForWhole() bool {
-	q, whole := a.q, a.head
+	q := a.q
+	whole := a.head
 	switch whole.status {
 	case http.StatusNotModified, http.StatusPartialContent, http.StatusPreconditionFailed,
 		http.StatusRequestedRangeNotSatisfiable:
@@ -32,7 +33,8 @@ func (a *attempt) worthAskingForWhole() bool {
 		q.unfillable.Marked(q.id.hash(), q.table.Core.Mirror.Now()) {
 		return false
 	}
-	whole.status, whole.part = http.StatusOK, false
+	whole.status = http.StatusOK
+	whole.part = false
 	refusal := a.decide(whole).refusal
 	// Only a 206 is sure to have all the fields that give the page a lifetime.
 	return refusal == "" ||

@@ -52,7 +52,9 @@ func (s *store) statementOf(h http.Header, answered time.Time) (st statement) {
 	st.general = cacheControl(h)
 	st.unshared = st.general.narrow(h)
 	if s.isPrivateCache() {
-		st.general.private, st.general.proxyRevalidate, st.general.sMaxAge = false, false, delta{}
+		st.general.private = false
+		st.general.proxyRevalidate = false
+		st.general.sMaxAge = delta{}
 	}
 	var targeted bool
 	st.directives, targeted = s.governing(st.general, h)
@@ -76,7 +78,8 @@ func (st *statement) forCaches() bool { return st.lifetime > 0 && !st.noCache &&
 func (q *lookup) decide(h head, now time.Time) decision {
 	s := q.store
 	d := s.statementOf(h.header, h.answered)
-	general, lifetime := d.general, d.lifetime
+	general := d.general
+	lifetime := d.lifetime
 	r := decision{unshared: d.unshared}
 
 	// No option overrides a no-store. The response itself can, with a lifetime that is addressed to
@@ -115,7 +118,8 @@ func (q *lookup) decide(h head, now time.Time) decision {
 		}
 		r.Audience = s.audienceOf(&d)
 	case ttl > 0 && byDefault && h.status < http.StatusInternalServerError:
-		r.fresh, r.Audience = ttl, s.audienceOf(&d)
+		r.fresh = ttl
+		r.Audience = s.audienceOf(&d)
 	case s.opts.MaxHeuristicTTL > 0 && hasModified && (byDefault || d.public):
 		r.fresh = min(date.Sub(modified)/heuristicShare, s.opts.MaxHeuristicTTL) - age
 	default:
@@ -133,16 +137,21 @@ func (q *lookup) decide(h head, now time.Time) decision {
 	r.Revalidate = d.noCache || d.mustRevalidate || d.proxyRevalidate || d.sMaxAge.set
 	switch {
 	case !r.Revalidate:
-		r.WhileRevalidate, r.IfError = d.whileRevalidate.or(s.opts.StaleWhileRevalidate), d.ifError.or(s.opts.StaleIfError)
+		r.WhileRevalidate = d.whileRevalidate.or(s.opts.StaleWhileRevalidate)
+		r.IfError = d.ifError.or(s.opts.StaleIfError)
 	case !d.noCache && !d.mustRevalidate && !d.proxyRevalidate:
-		r.WhileRevalidate, r.IfError = d.whileRevalidate.Duration, d.ifError.Duration
+		r.WhileRevalidate = d.whileRevalidate.Duration
+		r.IfError = d.ifError.Duration
 	}
 	r.spare = max(r.WhileRevalidate, r.IfError)
 	if hasModified || h.header.Get("Etag") != "" {
 		r.spare = max(r.spare, keepToValidate)
 	}
 	if h.part { // a part is never validated, nor served stale
-		r.Revalidate, r.WhileRevalidate, r.IfError, r.spare = true, 0, 0, 0
+		r.Revalidate = true
+		r.WhileRevalidate = 0
+		r.IfError = 0
+		r.spare = 0
 	}
 	if r.fresh+r.spare <= 0 {
 		return decision{refusal: "expired"}
@@ -166,7 +175,8 @@ func (s *store) governing(general directives, h http.Header) (d directives, targ
 	}
 	// A field that does not govern is ignored, but not so far as to store what it meant to forbid.
 	meant := cacheControl(http.Header{"Cache-Control": h["Cdn-Cache-Control"]})
-	general.private, general.noStore = general.private || meant.private, general.noStore || meant.noStore
+	general.private = general.private || meant.private
+	general.noStore = general.noStore || meant.noStore
 	return general, false
 }
 

@@ -62,7 +62,8 @@ func (s *store) appendLocations(pages []page, at address, target *url.URL, respo
 // status, since it may ask for the page at once. So the response is held back until the handler has
 // returned. A response that is flushed or large cannot wait, and has them done twice.
 func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
-	ctx, target := r.Context(), *requested(r)
+	ctx := r.Context()
+	target := *requested(r)
 	at := address{r.Host, forwarded.Host(r.Header), forwardedPrefix(r.Header)}
 	pages := h.appendChanged(nil, at, &target)
 	held := &heldResponse{ResponseWriter: w}
@@ -145,7 +146,8 @@ func (h *heldResponse) WriteHeader(status int) {
 		h.ResponseWriter.WriteHeader(status)
 		return
 	}
-	h.status, h.header = status, h.Header().Clone()
+	h.status = status
+	h.header = h.Header().Clone()
 }
 
 // Write implements [http.ResponseWriter].

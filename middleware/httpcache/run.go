@@ -26,11 +26,12 @@ type handlerRun struct {
 
 // put implements origin.
 func (v *visit) put(a *attempt, r *http.Request) (res *response, err error) {
-	f := &handlerRun{attempt: a, v: v, mayBlock: slowClient}
-	f.out = writer{ctx: r.Context(), header: make(http.Header), run: f, onStatus: f.onStatus}
+	hr := &handlerRun{attempt: a, v: v, mayBlock: slowClient}
+	hr.out = writer{ctx: r.Context(), header: make(http.Header), run: hr, onStatus: hr.onStatus}
 	if a.purpose == forClient {
-		v.run, f.out.client = f, v.w
-		return f.serve(r)
+		v.run = hr
+		hr.out.client = v.w
+		return hr.serve(r)
 	}
 	defer a.body.free()
 	defer func() {
@@ -40,126 +41,127 @@ func (v *visit) put(a *attempt, r *http.Request) (res *response, err error) {
 			panic(p)
 		}
 	}()
-	f.out.ctx, a.cancel = context.WithCancel(r.Context())
+	hr.out.ctx, a.cancel = context.WithCancel(r.Context())
 	defer a.cancel()
-	return f.serve(r.WithContext(f.out.ctx))
+	return hr.serve(r.WithContext(hr.out.ctx))
 }
 
-func (f *handlerRun) serve(r *http.Request) (*response, error) {
+func (hr *handlerRun) serve(r *http.Request) (*response, error) {
 	defer func() {
-		if !f.out.returned { // it panicked
-			f.giveUp()
+		if !hr.out.returned { // it panicked
+			hr.giveUp()
 		}
 	}()
-	if trailers := f.out.serve(f.v.handler.next, r); trailers {
-		f.refuse("trailers")
+	trailers := hr.out.serve(hr.v.handler.next, r)
+	if trailers {
+		hr.refuse("trailers")
 	}
 	switch {
-	case f.state == refused && f.head.status >= http.StatusInternalServerError:
+	case hr.state == refused && hr.head.status >= http.StatusInternalServerError:
 		return nil, errServerError
-	case f.state == copying && !f.complete():
-		f.giveUp()
+	case hr.state == copying && !hr.complete():
+		hr.giveUp()
 		return nil, errIncomplete
 	}
-	return f.result()
+	return hr.result()
 }
 
 // onStatus runs when the handler has chosen its status, before the client sees it.
-func (f *handlerRun) onStatus() {
-	f.receive(f.out.ctx, f.out.status, f.out.header)
-	f.out.held = f.state > refused
-	f.out.note = f.sentStatus(f.load.NotStored())
-	if f.wantsWhole {
-		f.v.closeAfterResponse()
+func (hr *handlerRun) onStatus() {
+	hr.receive(hr.out.ctx, hr.out.status, hr.out.header)
+	hr.out.held = hr.state.holdsBack()
+	hr.out.note = hr.sentStatus(hr.load.NotStored())
+	if hr.wantsWhole {
+		hr.v.closeAfterResponse()
 	}
 }
 
 // giveUp frees the waiters of a response that did not end well. If its client was the cause, one of
 // them takes over. If the handler was, they would only fail in turn.
-func (f *handlerRun) giveUp() {
-	f.wantsWhole = false
-	if f.out.failed || f.out.ctx.Err() != nil {
-		f.load.Yield()
+func (hr *handlerRun) giveUp() {
+	hr.wantsWhole = false
+	if hr.out.failed || hr.out.ctx.Err() != nil {
+		hr.load.Yield()
 	} else {
-		f.load.DoNotStore(metrics.NoStore)
+		hr.load.DoNotStore(metrics.NoStore)
 	}
 }
 
 // copyBody sees each piece of the body before the client does.
-func (f *handlerRun) copyBody(p []byte) {
+func (hr *handlerRun) copyBody(p []byte) {
 	switch {
-	case f.state != copying && f.state != failed || f.out.status == http.StatusNoContent:
+	case hr.state != copying && hr.state != failed || hr.out.status == http.StatusNoContent:
 		return
-	case f.state == copying && !f.load.Storable():
-		f.refuse(detailOf(f.load.NotStored()))
+	case hr.state == copying && !hr.load.Storable():
+		hr.refuse(detailOf(hr.load.NotStored()))
 		return
 	}
-	refusal := f.keep(p)
+	refusal := hr.keep(p)
 	if refusal == "" {
-		f.whole = int64(len(f.body.bytes)) == f.length && f.out.ctx.Err() == nil
+		hr.whole = int64(len(hr.body.bytes)) == hr.length && hr.out.ctx.Err() == nil
 		return
 	}
-	if f.state == failed {
-		f.sendHeld()
-		f.state = copying
+	if hr.state == failed {
+		hr.sendHeld()
+		hr.state = copying
 	}
-	f.refuse(refusal)
+	hr.refuse(refusal)
 }
 
 // complete reports whether the body is all that the handler meant to write. One whose client has
 // left may have stopped early, unless it had reached its Content-Length by then.
-func (f *handlerRun) complete() bool {
-	cutShort := f.length >= 0 && f.length != int64(len(f.body.bytes))
-	return !f.out.failed && !f.changedItsMind() && !cutShort && (f.whole || f.out.ctx.Err() == nil)
+func (hr *handlerRun) complete() bool {
+	cutShort := hr.length >= 0 && hr.length != int64(len(hr.body.bytes))
+	return !hr.out.failed && !hr.changedItsMind() && !cutShort && (hr.whole || hr.out.ctx.Err() == nil)
 }
 
 // changedItsMind reports whether the handler began an error after it had sent its status, as when a
 // template fails halfway. A router's writer may swallow the second status, but not the fields
 // that [http.Error] sets.
-func (f *handlerRun) changedItsMind() bool {
+func (hr *handlerRun) changedItsMind() bool {
 	marked := func(h http.Header) bool {
 		return h.Get("X-Content-Type-Options") == "nosniff" && h.Get("Content-Type") == "text/plain; charset=utf-8"
 	}
-	return f.out.secondStatus || marked(f.out.header) && !marked(f.head.header)
+	return hr.out.secondStatus || marked(hr.out.header) && !marked(hr.head.header)
 }
 
 // startBlocking comes before a call that may block on the client, and stopBlocking after it with its result.
-func (f *handlerRun) startBlocking() (start time.Time) {
+func (hr *handlerRun) startBlocking() (start time.Time) {
 	switch {
-	case f == nil || f.mayBlock <= 0:
+	case hr == nil || hr.mayBlock <= 0:
 		return start
-	case f.state == refused && !f.wantsWhole && f.q.opts.MaxConcurrentLoads == 0: // nobody waits for it any more
+	case hr.state == refused && !hr.wantsWhole && hr.q.opts.MaxConcurrentLoads == 0: // nobody waits for it any more
 		return start
-	case f.timer == nil:
-		f.timer = time.AfterFunc(f.mayBlock, f.releaseWaiters)
+	case hr.timer == nil:
+		hr.timer = time.AfterFunc(hr.mayBlock, hr.releaseWaiters)
 	default:
-		f.timer.Reset(f.mayBlock)
+		hr.timer.Reset(hr.mayBlock)
 	}
 	return time.Now()
 }
 
-func (f *handlerRun) stopBlocking(start time.Time) {
+func (hr *handlerRun) stopBlocking(start time.Time) {
 	if start.IsZero() {
 		return
 	}
-	f.timer.Stop()
-	f.mayBlock -= time.Since(start)
-	if f.mayBlock <= 0 {
-		f.releaseWaiters()
+	hr.timer.Stop()
+	hr.mayBlock -= time.Since(start)
+	if hr.mayBlock <= 0 {
+		hr.releaseWaiters()
 	}
 }
 
 // releaseWaiters stops other requests from waiting for this one's client.
-func (f *handlerRun) releaseWaiters() {
-	f.load.Yield()
-	f.load.FreeTurn()
+func (hr *handlerRun) releaseWaiters() {
+	hr.load.Yield()
+	hr.load.FreeTurn()
 }
 
 // sendHeld sends the server error that was held back.
-func (f *handlerRun) sendHeld() {
-	f.out.held = false
-	if f.out.client != nil {
-		f.out.sendHeader(f.head.header)
-		_, _ = f.out.client.Write(f.body.bytes) // nothing more can be said to a client that has left
+func (hr *handlerRun) sendHeld() {
+	hr.out.held = false
+	if hr.out.client != nil {
+		hr.out.sendHeader(hr.head.header)
+		_, _ = hr.out.client.Write(hr.body.bytes) // nothing more can be said to a client that has left
 	}
 }

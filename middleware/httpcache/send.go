@@ -78,7 +78,9 @@ func (s *store) send(w http.ResponseWriter, r *http.Request, res *response, stat
 	}
 	body, length := res.Body, res.length
 	if piece, contentRange, ok := res.piece(r.Header); ok {
-		body, length, h["Content-Range"] = piece, strconv.Itoa(len(piece)), own(contentRange)
+		body = piece
+		length = strconv.Itoa(len(piece))
+		h["Content-Range"] = own(contentRange)
 	}
 	if length != "" && !recoded {
 		h["Content-Length"] = own(length)

@@ -46,7 +46,8 @@ func (s *store) define(c *cache.Cache) error {
 	if c == nil {
 		return errors.New("the Cache is nil")
 	}
-	o, core := &s.opts, instance.Of(c)
+	o := &s.opts
+	core := instance.Of(c)
 	if err := o.validate(core.LocalBytes); err != nil {
 		return err
 	}

@@ -120,7 +120,8 @@ func (c *call) do() (*http.Response, error) {
 	ctx := c.r.Context()
 	c.readCaller()
 	c.id, c.spelling = c.locateOutbound(c.r)
-	switch why := c.begin(); {
+	why := c.begin()
+	switch {
 	case why.forward != "":
 		return c.pass(why)
 	case c.caller.credential != "" && !c.trusted:
@@ -134,7 +135,8 @@ func (c *call) do() (*http.Response, error) {
 	}
 
 	c.peek = c.peek || len(c.r.Header["Range"]) > 0 // the caller has no use for the whole
-	c.sent, c.origin = copyRequest(c.sent), c
+	c.sent = copyRequest(c.sent)
+	c.origin = c
 	c.r = asServerSees(c.sent)
 	cloneAll(&c.id.Scheme, &c.id.Host)
 	o := c.miss(readRequest{Load: c.load})
@@ -158,7 +160,8 @@ func asServerSees(r *http.Request) *http.Request {
 		return r
 	}
 	seen := r.WithContext(r.Context())
-	seen.Method, seen.Header = cmp.Or(r.Method, http.MethodGet), canonicalHeader(r.Header)
+	seen.Method = cmp.Or(r.Method, http.MethodGet)
+	seen.Header = canonicalHeader(r.Header)
 	if r.Body != nil && r.Body != http.NoBody {
 		seen.ContentLength = -1
 	}

@@ -54,9 +54,11 @@ func varyNames(h http.Header) []string {
 
 // selectorFor normalizes the request's values only in ways that keep their meaning (RFC 9111, section 4.1).
 func (res *response) selectorFor(request http.Header) selector {
-	b, codings := newScratch(), acceptedCodings(request["Accept-Encoding"])
+	b := newScratch()
+	codings := acceptedCodings(request["Accept-Encoding"])
 	for _, name := range res.vary {
-		lines, start := request[name], len(b.bytes)
+		lines := request[name]
+		start := len(b.bytes)
 		switch {
 		case name == "Accept-Encoding" && res.readableWith(codings):
 			b.bytes = binary.BigEndian.AppendUint16(b.bytes, codings)

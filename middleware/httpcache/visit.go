@@ -36,12 +36,14 @@ func (v *visit) serve() {
 
 func (v *visit) serveMiss() {
 	v.r = copyRequest(v.r)
-	v.sent, v.origin = v.r, v
+	v.sent = v.r
+	v.origin = v
 	cloneAll(&v.id.Host, &v.id.Path, &v.id.Query)
 	v.noteClaim()
 	defer v.freeMemory()
 	later := !v.opts.BackgroundRefresh || insideReuser()
-	switch o := v.miss(readRequest{Load: v.load, RefreshLater: later, Aliases: aliases(v.id, v.r)}); {
+	o := v.miss(readRequest{Load: v.load, RefreshLater: later, Aliases: aliases(v.id, v.r)})
+	switch {
 	case o.cancelled:
 		v.w.Header().Add("Cache-Status", "lamina; detail=cancelled")
 		http.Error(v.w, "the request ended while it waited for the response", http.StatusServiceUnavailable)

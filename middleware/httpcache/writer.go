@@ -71,7 +71,9 @@ func (w *writer) endUnwritten() {
 	}
 	w.onStatus = nil
 	if w.client != nil && !w.direct {
-		w.header, w.direct, w.run = w.mergeHeader(w.header), true, nil
+		w.header = w.mergeHeader(w.header)
+		w.direct = true
+		w.run = nil
 		appendField(w.header, "Cache-Status", w.note)
 	}
 }

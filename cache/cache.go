@@ -94,6 +94,12 @@ type Config struct {
 	// A listing never excuses a transaction, nor a name that two context keys share.
 	UnkeyedContextValues []string
 
+	// UnwatchedEntities names the entities and middlewares whose results need not follow the database, in a service
+	// that has a handle of package sqlwatch. Of any other, the log and the status page say so if one of its loads
+	// makes no query through the handle, names no tag and reads no entry. Such a result is not stored if the handle
+	// ran a query that belongs to no load meanwhile, as a worker's would, until one such load has run with none.
+	UnwatchedEntities []string
+
 	// Encryption, if not nil, holds the keys that encrypt entries in the backend, and that hide ids.
 	Encryption *Encryption
 }
@@ -122,7 +128,7 @@ func New(cfg Config) (*Cache, error) {
 		Logger: cfg.Logger, BackendTimeout: cfg.BackendTimeout, MaxValueBytes: cfg.MaxValueBytes,
 		MeterProvider: cfg.MeterProvider, TracerProvider: cfg.TracerProvider,
 		ReplicaLag: cfg.ReplicaLag, Verify: cfg.Verify, Keys: keys.Keys, IDKey: keys.IDKey,
-		UnkeyedContextValues: cfg.UnkeyedContextValues,
+		UnkeyedContextValues: cfg.UnkeyedContextValues, UnwatchedEntities: cfg.UnwatchedEntities,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cache: %w", err)

@@ -130,3 +130,11 @@ groups:
         annotations:
           summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: An entity is off or in shadow mode, or reads one that is"
           description: "Those reads go to the source."
+
+      - alert: LaminaEntityUnwatched
+        expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="EntityUnwatched"}) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: An entity has results that do not follow the database"
+          description: "If it reads that database, use the watcher's handle. If its source is another, all is well: list it in Config.UnwatchedEntities."

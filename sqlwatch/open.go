@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
-	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/sqlwatch/internal/track"
 	"github.com/lamina/lamina/sqlwatch/internal/wrap"
 )
@@ -121,7 +120,7 @@ func (w *Watcher) DB() *sql.DB { return w.handle }
 // sql.OpenDB(w.Track(connector)). It must lead to the watcher's database, or to a standby of it. Nothing that is
 // read from a standby is stored, unless Options.Replicas lists it or the cache has a ReplicaLag.
 func (w *Watcher) Track(connector driver.Connector) driver.Connector {
-	instance.FollowGoroutines()
+	track.Of(w).Use()
 	return wrap.Connector(track.Of(w), connector, w.remedy)
 }
 

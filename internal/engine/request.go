@@ -126,6 +126,9 @@ type Request[K comparable, V any] struct {
 	// KeyedValue names a context value that the key accounts for, so that the handler may read it.
 	KeyedValue string
 
+	// Outbound says that Load calls another service, and so is not expected to query the database.
+	Outbound bool
+
 	// Aliases are other ids of the table. Invalidating one of them drops this entry too.
 	Aliases []K
 

@@ -46,6 +46,7 @@ type Config struct {
 	ReplicaLag           time.Duration
 	Verify               float64
 	UnkeyedContextValues []string
+	UnwatchedEntities    []string
 	Keys                 [][]byte // of cache.Encryption, as is IDKey
 	IDKey                []byte
 }

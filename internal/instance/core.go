@@ -39,6 +39,7 @@ type Core struct {
 
 	digester   *seal.Digester  // for hidden ids; nil without Encryption.IDKey
 	unkeyed    map[string]bool // Config.UnkeyedContextValues
+	unwatched  map[string]bool // Config.UnwatchedEntities
 	service    grammar.Service
 	log        *slog.Logger
 	replicaLag time.Duration
@@ -51,6 +52,9 @@ type Core struct {
 	mu          sync.RWMutex // guards what follows, and orders work.Add before Close's work.Wait
 	entities    map[string]*Entity
 	defaultMode Mode // of entities that are defined later
+
+	hasHandle  atomic.Bool   // see UseHandle
+	strayReads atomic.Uint64 // see NoteStrayRead
 }
 
 // New checks cfg and starts a core. On an error the backend is left open.
@@ -69,7 +73,8 @@ func New(cfg Config) (*Core, error) {
 		}),
 		Refreshes:  make(Tokens, maxRefreshes),
 		digester:   digester,
-		unkeyed:    make(map[string]bool),
+		unkeyed:    setOf(cfg.UnkeyedContextValues),
+		unwatched:  setOf(cfg.UnwatchedEntities),
 		service:    grammar.Service(cfg.Service),
 		log:        cmp.Or(cfg.Logger, slog.Default()).With("service", cfg.Service),
 		replicaLag: cfg.ReplicaLag,
@@ -83,9 +88,6 @@ func New(cfg Config) (*Core, error) {
 	}
 	c.Life, c.endLife = context.WithCancel(context.Background())
 	c.Life.Done() // makes the channel now: under package synctest it belongs to the bubble that makes it
-	for _, name := range cfg.UnkeyedContextValues {
-		c.unkeyed[strings.TrimSpace(name)] = true
-	}
 	marks := local.NewRecentKeys(recentMarks)
 	c.Verifier = newVerifier(cfg.Verify, marks)
 	c.SampleReads(0, nil)
@@ -106,6 +108,15 @@ func New(cfg Config) (*Core, error) {
 	}
 	c.Metrics.Start()
 	return c, nil
+}
+
+// setOf returns the names, less the space around them.
+func setOf(names []string) map[string]bool {
+	set := make(map[string]bool)
+	for _, name := range names {
+		set[strings.TrimSpace(name)] = true
+	}
+	return set
 }
 
 // A Handle lets cache.Cache hold a Core, and the middlewares reach it, without exporting anything.

@@ -33,9 +33,10 @@ type Run struct {
 	digesting sync.Mutex // guards digested; it is taken before mu
 	digested  []*ambient.Key
 
-	ended  atomic.Bool
-	mu     sync.Mutex // guards report, until the run has ended
-	report Report
+	queried atomic.Bool // it has used a watcher's handle
+	ended   atomic.Bool
+	mu      sync.Mutex // guards report, until the run has ended
+	report  Report
 }
 
 // A Setting says what a run is for.
@@ -50,6 +51,7 @@ type Setting struct {
 	Shadow           bool // its entity is in shadow mode
 	Credentials      bool // it is a handler, whose request has some
 	Identified       bool // it is a handler, whose key says who its caller is
+	SourceKnown      bool // it calls another service, or its entity has Tags
 
 	KeyedValue string // the name of a context value that the key holds all of, if any
 }
@@ -98,7 +100,16 @@ func (r *Run) Call(caller context.Context, ids int, loader func(context.Context)
 	defer leave()
 	failed := true
 	defer func() { end(failed) }()
+	core := r.entity.Core
+	if !core.hasHandle.Load() {
+		failed = loader(ctx)
+		return
+	}
+	strays := core.strayReads.Load()
 	failed = loader(ctx)
+	if !failed {
+		r.checkSource(strays)
+	}
 }
 
 // End ends the run, and returns its report, which no longer changes. The caller releases the collector.

@@ -44,6 +44,14 @@ func (r *Run) occupy(ctx context.Context) (_ context.Context, leave func()) {
 // RunningLoad returns the load that a query under ctx, on this goroutine, belongs to. That is the context's,
 // unless it has none, or the goroutine is running a load inside that one.
 func RunningLoad(ctx context.Context) *Run {
+	r := findLoad(ctx)
+	if r != nil {
+		r.queried.Store(true)
+	}
+	return r
+}
+
+func findLoad(ctx context.Context) *Run {
 	named := EnvOf(ctx).Running()
 	occupant, _ := ambient.Occupant().(*Env)
 	here := occupant.Running()

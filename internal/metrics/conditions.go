@@ -82,6 +82,10 @@ var Conditions = []*Condition{
 	{Name: "ModeNotOn", Severity: "info", For: "1h", ofEntity: notOn,
 		Summary: "An entity is off or in shadow mode, or reads one that is",
 		Remedy:  "Those reads go to the source."},
+	{Name: "EntityUnwatched", Severity: "info", For: "1h", ofEntity: unwatched,
+		Summary: "An entity has results that do not follow the database",
+		Remedy: "If it reads that database, use the watcher's handle. " +
+			"If its source is another, all is well: list it in Config.UnwatchedEntities."},
 }
 
 // when returns a sentence if a condition holds, and otherwise "".
@@ -217,6 +221,12 @@ func hardlyHits(name string, _ *Entity, recent *Counts) string {
 	}
 	return when(share >= 0.8 && Sum(recent.Reads[:]) >= 100,
 		"%s misses on %.0f%% of its reads. Mostly, %s.", name, 100*share, recent.commonest().About().What)
+}
+
+func unwatched(name string, now *Entity, _ *Counts) string {
+	return when(now.Meter != nil && now.Meter.Unwatched.Load(),
+		"%s has loaded without a query through the watcher's handle, so changes to the database do not drop "+
+			"those results.", name)
 }
 
 func notOn(name string, now *Entity, _ *Counts) string {

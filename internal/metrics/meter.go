@@ -41,6 +41,9 @@ type Meter struct {
 	// LastDifference is the path of the field that verification last found to differ.
 	LastDifference atomic.Pointer[string]
 
+	// Unwatched says that a load has made no query of a watcher's handle, and rested on nothing else.
+	Unwatched atomic.Bool
+
 	lastRecalled atomic.Uint32 // the Reason that the history's sample last gave
 	routes       sync.Map      // of each route's *Part
 	routeCount   atomic.Int32

@@ -136,6 +136,7 @@ func TestMonitoringFilesNameRealMetrics(t *testing.T) {
 	m.Causes[Unverified].Add(1e6)
 	m.ShadowHits.Add(1)
 	m.SlowTrips.Add(100)
+	m.Unwatched.Store(true)
 	r.mode = "off"
 	r.state.Status = remote.Status{
 		Queued: 1, Failovers: 2, FailoverDrops: 1, Refusals: 1, WithoutBackend: remote.WithoutBackend{Timeout: 1},

@@ -75,6 +75,10 @@ var (
 var (
 	UntrackedQuery = reason("untracked_query", Mistake,
 		"the rows that one of its queries reads cannot be told", "See the statement's reason, in the log.")
+	StrayQuery = reason("stray_query", Guard,
+		"its load made no query itself, while the watcher's handle ran one that belongs to no load",
+		"If a worker queries for the loader, pass it the loader's context. "+
+			"If its source is another, list it in Config.UnwatchedEntities.")
 	WroteToDatabase = reason("wrote", Routine,
 		"its loader wrote to the database", "Move the write out of the loader.")
 	UnsafeStatement = reason("unsafe_statement", Routine,

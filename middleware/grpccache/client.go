@@ -102,7 +102,9 @@ func (c *clientCall) serve(ctx context.Context, req, resp any) error {
 		c.md = copyMetadata(md)
 		c.respType = msg.ProtoReflect().Type()
 		c.sendOpts = copySendOptions(c.opts)
-		return request{Load: c.load, Refresh: c.load, Verify: c.load, ClaimedIdentity: !c.identified}, uncopied == nil
+		return request{
+			Load: c.load, Refresh: c.load, Verify: c.load, ClaimedIdentity: !c.identified, Outbound: true,
+		}, uncopied == nil
 	}, hex.EncodeToString(k.digest[:]), target)
 	r := replyOf(res, err)
 	switch {

@@ -101,6 +101,7 @@ func (q *lookup) hit() (*response, time.Duration) {
 func (q *lookup) read(req readRequest) (readResult, error) {
 	req.Inline, req.Terms, req.Peek = true, q.terms, q.peek
 	req.Credentials, req.ClaimedIdentity = q.caller.credential != "" && !q.outbound, q.identityIsClaimed()
+	req.Outbound = q.outbound
 	// A hit is checked after its request has ended, and a HEAD or a range would not give the whole response.
 	if !req.RefreshLater && !q.peek && len(q.r.Header["Range"]) == 0 {
 		req.Verify = req.Refresh

@@ -71,7 +71,11 @@ func (r *read) answer(ctx context.Context) (driver.Rows, error) {
 		return r.bypass(ctx, unknownArgument)
 	}
 
-	ctx = instance.RunningLoad(ctx).Enter(ctx)
+	load := instance.RunningLoad(ctx)
+	if load == nil {
+		h.table.Core.NoteStrayRead()
+	}
+	ctx = load.Enter(ctx)
 	var f *fill
 	found, err := h.table.Serve(ctx, id, nil, func() (request, bool) {
 		allowed, seen := h.statements.allow(r.statement, id)

@@ -14,7 +14,6 @@ import (
 	"github.com/jackc/pgx/v5/multitracer"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/sqlwatch"
 	"github.com/lamina/lamina/sqlwatch/internal/track"
 )
@@ -25,7 +24,7 @@ import (
 // Call it after setting the config's Tracer and AfterConnect, which it keeps. A pool is not tracked if either is
 // replaced later.
 func Track(w *sqlwatch.Watcher, config *pgxpool.Config) {
-	instance.FollowGoroutines()
+	track.Of(w).Use()
 	t := new(tracer)
 	if theirs := config.ConnConfig.Tracer; theirs != nil {
 		config.ConnConfig.Tracer = multitracer.New(theirs, t)

@@ -92,6 +92,9 @@ func (s *Session) Before(ctx context.Context, text string, args []any) (Statemen
 		st.changesSession = true
 		s.refuse(&st, severalStatements)
 	case verb == "select":
+		if st.load == nil {
+			s.t.cfg.Core.NoteStrayRead()
+		}
 		err = s.beforeQuery(ctx, &st, args)
 	case slices.Contains(rowVerbs, verb):
 		s.beforeWrite(&st)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
@@ -60,6 +61,7 @@ func TestWhenToCatchUp(t *testing.T) {
 				{Schema: "public", Table: "triggered"}: {Busy: []string{"seen"}},
 			}}
 			s := New(Config{
+				Core:  new(instance.Core),
 				Wrote: func(metrics.Update) {}, Log: slog.Default(), Dialect: dialect, Catalog: func() *catalog.Catalog { return known }, PeekCatalog: func() *catalog.Catalog { return known },
 				CatchUp: func(_ context.Context, schema bool) { marks += map[bool]string{false: "!", true: "!!"}[schema] },
 			}).NewSession(t.Context(), silentConn{})
@@ -109,7 +111,8 @@ func TestSettingsThatAreReadFromTheText(t *testing.T) {
 func TestStartClearsTheRefusalsBeforeIt(t *testing.T) {
 	var known *catalog.Catalog
 	tracker := New(Config{
-		Log: slog.New(slog.DiscardHandler), Dialect: Postgres, Catalog: func() *catalog.Catalog { return known },
+		Core: new(instance.Core),
+		Log:  slog.New(slog.DiscardHandler), Dialect: Postgres, Catalog: func() *catalog.Catalog { return known },
 	})
 	tracker.journal.refused("SELECT a FROM early", "user", notStarted)
 	tracker.journal.refused("VACUUM", "user", noQuery)

@@ -85,3 +85,6 @@ func (h Holder) tracker() *Tracker { return h.t }
 
 // Of returns the tracker of a *sqlwatch.Watcher.
 func Of(holder interface{ tracker() *Tracker }) *Tracker { return holder.tracker() }
+
+// Use says that the service has a handle or a pool that the tracker follows.
+func (t *Tracker) Use() { t.cfg.Core.UseHandle() }

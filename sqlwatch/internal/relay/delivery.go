@@ -3,6 +3,7 @@ package relay
 import (
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/lamina/lamina/internal/rowtag"
@@ -31,6 +32,7 @@ type delivery struct {
 
 	readAt   time.Time     // every change was committed before this
 	mark     dialect.Mark  // a replica that shows this mark shows every change; set before it is in Relay.repeats
+	awaited  atomic.Bool   // a caller waits for its rows to leave the outbox
 	repeated chan struct{} // closed when the tags need no further invalidation
 	removed  chan struct{} // closed when the rows have left the outbox
 }

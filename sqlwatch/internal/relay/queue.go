@@ -37,6 +37,9 @@ func (q *queue) add(d *delivery) {
 	q.rows += d.rows
 	q.tags += len(d.tags)
 	remote.Signal(q.added)
+	if d.awaited.Load() {
+		remote.Signal(q.urgent)
+	}
 }
 
 // drop takes off the n oldest deliveries.

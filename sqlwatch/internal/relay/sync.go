@@ -171,6 +171,7 @@ func (r *Relay) relayAll(ctx context.Context) error {
 		}
 	}
 	if req.last != nil && time.Since(req.last.readAt) < r.Cache.ReplicaLag()+adoptAfter {
+		req.last.awaited.Store(true) // it may have yet to reach that queue
 		remote.Signal(r.removals.urgent)
 		select {
 		case <-req.last.removed:

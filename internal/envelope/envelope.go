@@ -1,5 +1,5 @@
 // Package envelope defines the bytes of a stored entry and of a generation.
-// docs/formats.md describes them. They are pinned by golden tests.
+// docs/internals/formats.md describes them. They are pinned by golden tests.
 package envelope
 
 import (

@@ -1,22 +1,22 @@
-// Package httpcache is an HTTP cache on the read path of a [cache.Cache]: a [Middleware] for the requests
-// that a service answers, and a [Transport] for the calls that it makes.
+// Package httpcache is an HTTP cache on the read path of a [cache.Cache]: a [Middleware] for the requests that a
+// service answers, and a [Transport] for the calls that it makes.
 //
-// A response is an entry like any other. It is kept in both tiers, requests that miss together run
-// the handler once, and it is purged on every instance when a record that its handler read through
-// the request's context is invalidated. [cache.Tag] and [cache.SetTTL] work in handlers.
+// A response is an entry like any other. It is kept in both tiers, requests that miss together run the handler
+// once, and it is purged on every instance when a record that its handler read through the request's context is
+// invalidated. [cache.Tag] and [cache.SetTTL] work in handlers.
 //
-// The key holds the scheme, Host, path and query, what forwarding headers such as X-Forwarded-Proto say
-// of those, and the dimensions in [Options]. Instances share a response only if their clients send the
-// same Host, port included.
+// The key holds the scheme, Host, path and query, what forwarding headers such as X-Forwarded-Proto say of those,
+// and the dimensions in [Options]. Instances share a response only if their clients send the same Host, port
+// included.
 //
-// It follows RFC 9111, with RFC 5861 for stale responses, RFC 9211 for Cache-Status and RFC 9213
-// for CDN-Cache-Control. A response that is private or sets a cookie goes to its own client only,
-// and whether a request with credentials or cookies may take a response is decided for each request.
+// It follows RFC 9111, with RFC 5861 for stale responses, RFC 9211 for Cache-Status and RFC 9213 for
+// CDN-Cache-Control. A response that is private or sets a cookie goes to its own client only, and whether a request
+// with credentials or cookies may take a response is decided for each request.
 //
 // Where a response states no lifetime, the request's other headers make variants: see [Options.UnkeyedHeaders].
 //
-// A hit skips the wrapped handler, so a check that must run for every request goes before the middleware.
-// So do the binders, such as [BindHeader], which set the dimensions of the key.
+// A hit skips the wrapped handler, so a check that must run for every request goes before the middleware. So do the
+// binders, such as [BindHeader], which set the dimensions of the key.
 //
 // # Lifetimes
 //
@@ -74,8 +74,9 @@
 //   - backend: the backend was down. This instance keeps it.
 //
 // From unverified on, requests that were waiting for the response still share it. For the other reasons, they run
-// their own handlers. After eight responses in a row that could not be stored, a URL's requests go straight to the
-// handler, with no trip to the backend. The first that could be stored ends that, and shows as not-admitted.
+// their own handlers. After eight responses in a row that could not be stored, failures aside, a URL's requests go
+// straight to the handler, and look in the backend only every 2 s. The first that could be stored ends that, and
+// shows as not-admitted.
 //
 // A response is not stored either if its handler panicked or began an error halfway, a write failed, the body is
 // shorter than its Content-Length, or the client left before the end. If the client was the cause, one waiting

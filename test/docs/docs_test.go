@@ -86,6 +86,19 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	}
 }
 
+func TestCodeCitesPagesThatExist(t *testing.T) {
+	cited := regexp.MustCompile(`\bdocs/[\w/-]+\.md`)
+	for name, text := range files(t, func(name string) bool {
+		return slices.Contains([]string{".go", ".sql", ".html", ".yml", ".json"}, path.Ext(name))
+	}) {
+		for _, page := range cited.FindAllString(text, -1) {
+			if _, err := fs.Stat(root, page); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+		}
+	}
+}
+
 func TestManualIsShort(t *testing.T) {
 	const maxPages, maxWords = 12, 18_000
 	all := pages(t)

@@ -9,7 +9,8 @@ import "slices"
 
 // mayClaimEarly reports whether the first lookup of r should make its claim too.
 func (s *Session) mayClaimEarly(r *Record) bool {
-	return s.plan.Forecast.likelyMissing() && r.subject.Treatment == Treatment{} && !r.mayBeLocal && r.own.source == noAnswer
+	usual := r.subject.Treatment == Treatment{}
+	return s.plan.Forecast.likelyMissing() && usual && !r.mayBeLocal && r.own.source == noAnswer
 }
 
 // readEarlyClaim reads what a lookup says of r's generation and, if it asked for that, its lease.

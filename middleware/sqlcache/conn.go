@@ -21,7 +21,6 @@ func (c *conn) borrow(ctx context.Context) (err error) {
 	if c.loan == nil {
 		c.h.settings.passOn()
 		c.loan, err = c.h.pool.borrow(ctx)
-		c.h.settings.showWaits()
 	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"database/sql"
 	"reflect"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -24,11 +23,9 @@ type poolSettings struct {
 type settingsLink struct {
 	handle, real *sql.DB
 
-	handleMu           *sync.Mutex // guards the five fields of the handle that follow
+	handleMu           *sync.Mutex // guards the four fields of the handle that follow
 	open, idle         *int
 	lifetime, idleTime *time.Duration
-	waits              *int64
-	waited             *atomic.Int64
 
 	mu     sync.Mutex // orders the calls of passOn, and guards passed
 	passed poolSettings
@@ -46,8 +43,6 @@ func (l *settingsLink) init(handle, real *sql.DB) {
 	l.idle = fieldOf[int](handle, "maxIdleCount")
 	l.lifetime = fieldOf[time.Duration](handle, "maxLifetime")
 	l.idleTime = fieldOf[time.Duration](handle, "maxIdleTime")
-	l.waits = fieldOf[int64](handle, "waitCount")
-	l.waited = fieldOf[atomic.Int64](handle, "waitDuration")
 	handle.SetMaxIdleConns(idleConns)
 }
 
@@ -83,15 +78,4 @@ func (l *settingsLink) passOn() {
 		l.real.SetConnMaxIdleTime(now.idleTime)
 	}
 	l.passed = now
-}
-
-// showWaits makes the handle's Stats count the waits for a real connection.
-func (l *settingsLink) showWaits() {
-	stats := l.real.Stats()
-	l.handleMu.Lock()
-	defer l.handleMu.Unlock()
-	if stats.WaitCount >= *l.waits {
-		*l.waits = stats.WaitCount
-		l.waited.Store(max(l.waited.Load(), int64(stats.WaitDuration)))
-	}
 }

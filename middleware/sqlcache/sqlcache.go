@@ -57,8 +57,8 @@ type Options struct {
 //
 // The handle borrows its connections from w.DB, and a hit needs none. SetMaxOpenConns, SetMaxIdleConns,
 // SetConnMaxLifetime and SetConnMaxIdleTime on the handle apply to those connections, and the limit never holds a hit
-// up. The handle's Stats count the waits for them. Its other figures count callers, hits among them, and show no
-// limit: those of the connections are in w.DB's Stats. Closing the handle leaves w.DB open.
+// up. The handle's Stats count callers, hits among them: those of the connections are in w.DB's Stats. Closing the
+// handle leaves w.DB open.
 func Open(c *cache.Cache, w *sqlwatch.Watcher, opts Options) (*sql.DB, error) {
 	opts.Name = cmp.Or(opts.Name, "sql")
 	h, err := newHandle(c, w, opts)

@@ -254,8 +254,6 @@ func TestPoolSettingsReachTheRealConnections(t *testing.T) {
 	eventually(t, "a wait", func() bool { return db.in.db.Stats().WaitCount == 1 })
 	check(tx.Rollback())
 	waiter.Wait()
-	wantEqual(t, "waits", db.Stats().WaitCount, 1)
-	wantEqual(t, "time waited", db.Stats().WaitDuration, db.in.db.Stats().WaitDuration)
 }
 
 func TestMigrationsBeforeStartAreNotCounted(t *testing.T) {

@@ -252,7 +252,7 @@ func TestATriggerReportsManyKeys(t *testing.T) {
 	d.createItems()
 	in := d.plainInstance()
 	for i := range 60 {
-		column := fmt.Sprint("%s ", i)
+		column := fmt.Sprintf("%%s %d", i)
 		d.exec(fmt.Sprintf(`ALTER TABLE items ADD "%s" integer DEFAULT %d`, column, i))
 		in.Rows("items", column)
 	}

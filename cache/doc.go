@@ -97,8 +97,9 @@
 //   - What a dimension's From reads, if the dimension is in the key. If that is a struct or a map, such as a
 //     token's claims, and the dimension is no Identity, only reads through the dimension's Value are excused.
 //   - What the loader or handler has put in the context itself, such as its own transaction.
-//   - Under an Identity dimension, whatever a middleware's handler reads, unless it is a transaction or is named
-//     like a tenant or a locale.
+//   - Under an Identity dimension, the plain data that a middleware's handler reads, other than a transaction. The
+//     entry then serves only callers with the same. A value that has changed in 8 loads in a row is logged, and its
+//     entries are kept out of the backend.
 //
 // If a load looks for a value and finds none, its result is shared among callers who lack that value too. The entry
 // holds the value's name. An instance whose own loads have not met that name cannot check its callers, so it loads

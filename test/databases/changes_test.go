@@ -255,3 +255,35 @@ func TestSyncUnderDefer(t *testing.T) {
 	must(t, in.Sync(neverCommitted))
 	items.want("1", "new")
 }
+
+// Such a statement keeps its rows, those of the outbox too, but does not advance sqlite_sequence.
+func TestASQLiteStatementThatFailsHalfway(t *testing.T) {
+	t.Parallel()
+	d := newSQLite(t)
+	d.createItems()
+	d.exec("CREATE TRIGGER no_blank BEFORE INSERT ON items WHEN NEW.name = '' BEGIN SELECT RAISE(FAIL, 'blank'); END")
+	in := d.instance(cache.Config{MaxStaleness: time.Hour}, sqlwatch.Options{})
+	items := in.items()
+	for i, statement := range []string{
+		"INSERT OR FAIL INTO items VALUES (%[1]d, 'kept'), (%[1]d, 'again')",
+		"INSERT INTO items VALUES (%d, 'kept'), (0, '')",
+		"DELETE FROM sqlite_sequence; INSERT INTO items VALUES (%d, 'kept'), (0, '')",
+	} {
+		d.awaitEmptyOutbox()
+		id := fmt.Sprint(10 + i)
+		items.keep(id, "")
+		if _, err := d.Exec(fmt.Sprintf(statement, 10+i)); err == nil {
+			t.Fatalf("%s did not fail", statement)
+		}
+		in.sync()
+		items.want(id, "kept")
+		items.keep("1", d.text("SELECT name FROM items WHERE id = 1"))
+		d.awaitEmptyOutbox()
+		d.exec("UPDATE items SET name = '" + id + "' WHERE id = 1")
+		in.catchUp()
+		items.want("1", id)
+	}
+	if strings.Contains(in.log.String(), deletionNoticed) {
+		t.Error("the watcher saw a deletion")
+	}
+}

@@ -1,5 +1,15 @@
 -- name: next id
-(1 + coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{{.}}outbox'), 0))
+-- A statement that ends by OR FAIL or RAISE(FAIL) keeps its rows, but does not advance the sequence.
+(1 + max(coalesce((SELECT seq FROM sqlite_sequence WHERE name = '{{.}}outbox'), 0),
+  coalesce((SELECT max(xid) FROM {{.}}outbox), 0)))
+
+-- name: add sequence
+INSERT INTO sqlite_sequence (name, seq) SELECT '{{.}}outbox', 0
+WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = '{{.}}outbox');
+
+-- name: advance sequence
+UPDATE sqlite_sequence SET seq = (SELECT max(xid) FROM {{.}}outbox)
+WHERE name = '{{.}}outbox' AND seq < (SELECT max(xid) FROM {{.}}outbox);
 
 -- name: read
 -- The span has the ids from ?1 and below ?2. ?3 is Again, and ?4 the limit. The first row is the head.

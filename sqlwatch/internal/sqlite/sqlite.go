@@ -180,7 +180,17 @@ func (d *Database) BeginEpoch(ctx context.Context, last dialect.Head, backend st
 // NoteRelayed implements [dialect.Outbox].
 func (d *Database) NoteRelayed(ctx context.Context, to dialect.Cursor) error {
 	below, epoch := parseCursor(string(to))
-	return d.write(ctx, func(s dialect.Session) error { return s.Exec(d.sql("note relayed"), epoch, below) })
+	return d.write(ctx, func(s dialect.Session) error { return d.note(s, epoch, below) })
+}
+
+// note records that the ids below a number have been relayed, once it is sure that none of them is used again.
+func (d *Database) note(s dialect.Session, epoch string, below int64) error {
+	for _, name := range []string{"add sequence", "advance sequence"} {
+		if err := s.Exec(d.sql(name)); err != nil {
+			return err
+		}
+	}
+	return s.Exec(d.sql("note relayed"), epoch, below)
 }
 
 // Remove implements [dialect.Outbox]. Receipts that follow each other take one statement.
@@ -201,7 +211,7 @@ func (d *Database) Remove(ctx context.Context, receipts []dialect.Receipt) error
 	}
 	return d.write(ctx, func(s dialect.Session) error {
 		for _, r := range runs {
-			if err := s.Exec(d.sql("note relayed"), r.epoch, r.last+1); err != nil {
+			if err := d.note(s, r.epoch, r.last+1); err != nil {
 				return err
 			}
 			if err := s.Exec(d.sql("remove"), r.epoch, r.first, r.last); err != nil {

@@ -74,7 +74,9 @@ func (q *query) mayCastUnseen(tokens sqltext.Tokens, i int) bool {
 	before := tokens.At(i - 1)
 	operand := tokens.At(i - 2)
 	plain := operand.Kind == sqltext.String || operand.Kind == sqltext.Param
-	return before.Is("::") && !plain || before.Is("as") || tokens.IsCall(i)
+	return before.Is("::") && !plain || // x::date
+		before.Is("as") || // CAST(x AS date)
+		tokens.IsCall(i) // date(x)
 }
 
 // operandBefore returns what the cast at i applies to. A plan puts all but a constant in parentheses.
@@ -97,15 +99,19 @@ func (q *query) mayBeAnyText(tokens sqltext.Tokens) bool {
 	first := tokens.At(0)
 	operand, cast := withoutCast(tokens)
 	_, isArgument := q.argument(first)
+	isGiven := len(tokens) == 1 && (first.Kind == sqltext.String || first.Is("null") || isArgument)
+	isSum := len(tokens.Cut("+")) > 1 || len(tokens.Cut("-")) > 1
+	isShifted := len(tokens.Cut("at")) > 1 && len(tokens.Cut("zone")) > 1
 	switch {
-	case len(tokens) == 1 && (first.Kind == sqltext.String || first.Is("null") || isArgument):
+	case isGiven:
 		return false
 	case first.Is("case"):
 		return !q.hasTimeBranch(tokens)
-	case len(tokens.Cut("+")) > 1, len(tokens.Cut("-")) > 1, len(tokens.Cut("at")) > 1 && len(tokens.Cut("zone")) > 1:
+	case isSum, isShifted: // t.due + $1 and t.due AT TIME ZONE $1 give no text
 		return false
 	case cast != "" && len(tokens.Cut("||")) == 1:
-		return !q.isTimeType(tokens.Cut("::")[1]) && (cast != "text" || len(operand) != 1 || q.mayBeAnyText(operand))
+		isKnownText := cast == "text" && len(operand) == 1 && !q.mayBeAnyText(operand) // $1::text
+		return !q.isTimeType(tokens.Cut("::")[1]) && !isKnownText
 	}
 	return !q.isTime(tokens)
 }

@@ -2,6 +2,7 @@ package sqlcache
 
 import (
 	"database/sql"
+	"math"
 	"reflect"
 	"sync"
 	"time"
@@ -31,9 +32,12 @@ type settingsLink struct {
 	passed poolSettings
 }
 
-// idleConns is how many conns the handle keeps. One holds nothing while it is idle.
-// No program is likely to choose this number, so any other is the program's setting.
-const idleConns = 251
+const (
+	// idleConns is how many conns the handle keeps, unless the program says. One holds nothing while it is idle.
+	idleConns = 251
+	// noLimit is the handle's limit on open conns. It is not 0, so that a program's setting of 0 shows.
+	noLimit = math.MaxInt32
+)
 
 func (l *settingsLink) init(handle, real *sql.DB) {
 	l.handle = handle
@@ -43,6 +47,8 @@ func (l *settingsLink) init(handle, real *sql.DB) {
 	l.idle = fieldOf[int](handle, "maxIdleCount")
 	l.lifetime = fieldOf[time.Duration](handle, "maxLifetime")
 	l.idleTime = fieldOf[time.Duration](handle, "maxIdleTime")
+	l.passed = poolSettings{idle: idleConns}
+	handle.SetMaxOpenConns(noLimit)
 	handle.SetMaxIdleConns(idleConns)
 }
 
@@ -63,13 +69,12 @@ func (l *settingsLink) passOn() {
 	l.handleMu.Lock()
 	now := poolSettings{*l.open, *l.idle, *l.lifetime, *l.idleTime}
 	l.handleMu.Unlock()
-	if now.open > 0 {
+	if now.open != noLimit {
 		l.real.SetMaxOpenConns(now.open)
-		l.handle.SetMaxOpenConns(0)
+		l.handle.SetMaxOpenConns(noLimit)
 	}
-	if now.idle != idleConns {
+	if now.idle != l.passed.idle {
 		l.real.SetMaxIdleConns(now.idle)
-		l.handle.SetMaxIdleConns(idleConns)
 	}
 	if now.lifetime != l.passed.lifetime {
 		l.real.SetConnMaxLifetime(now.lifetime)

@@ -256,6 +256,20 @@ func TestPoolSettingsReachTheRealConnections(t *testing.T) {
 	waiter.Wait()
 }
 
+func TestPoolSettingsMayChangeLater(t *testing.T) {
+	in := newSite(t, "sqlite").start()
+	db := in.cached(sqlcache.Options{})
+	db.SetMaxOpenConns(1)
+	db.SetMaxIdleConns(0)
+	check(db.Ping())
+	for _, limit := range []int{0, 10} {
+		db.SetMaxOpenConns(limit)
+		check(db.Ping())
+		wantEqual(t, "the limit", in.db.Stats().MaxOpenConnections, limit)
+		wantEqual(t, "idle connections", in.db.Stats().Idle, 0)
+	}
+}
+
 func TestMigrationsBeforeStartAreNotCounted(t *testing.T) {
 	in := newSite(t, "sqlite").open()
 	db := in.cached(sqlcache.Options{})

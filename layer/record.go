@@ -134,5 +134,13 @@ func (s *Session) Key(ctx context.Context, r *Record) (string, bool) {
 	return r.key, true
 }
 
+// ServiceGeneration returns the value of the service's generation that the record's result will rest on, or 0.
+func (r *Record) ServiceGeneration() uint64 {
+	if r.key == "" {
+		return 0
+	}
+	return r.wide[0]
+}
+
 // Generation returns the key of the record's own generation.
 func (r *Record) Generation() string { return r.subject.Generation }

@@ -261,12 +261,17 @@ func (b *batch[K, V]) beginLoad() {
 	first := b.flights[0]
 	b.describeLoad(first)
 	hashes := b.room.hashes[:0]
+	service := first.record().ServiceGeneration()
 	for _, f := range b.flights {
+		if f.record().ServiceGeneration() != service {
+			service = 0
+		}
 		b.ids = append(b.ids, f.id)
 		hashes = append(hashes, f.who.hash)
 	}
 	b.initRun(instance.Setting{
 		Flight: &first.Flight, Hashes: hashes, NotAdmitted: len(hashes) == 1 && first.record().Treatment().NotAdmitted,
+		ServiceGeneration: service,
 	})
 	for chunk := range b.flights.chunks {
 		fill := chunk[0].session.Begin(chunk.records())

@@ -45,6 +45,8 @@ type Setting struct {
 	Flight *Flight  // the first that it loads for, if any
 	Hashes []uint64 // of the identities being loaded
 
+	ServiceGeneration uint64 // that all its results will rest on, or 0
+
 	UnderAlwaysCheck bool // and so is all that it reads
 	Bypassed         bool // the cache has no part in it
 	NotAdmitted      bool // its result will not be stored, whatever it reads

@@ -103,7 +103,10 @@ func (r *Run) Of(c *Core) bool { return r != nil && r.entity.Core == c }
 func (r *Run) Shareable() bool { return r.Storable() && !r.setting.NotAdmitted && r.Obstacle() == 0 }
 
 // Capture makes the result depend on tags whose rows the load has yet to read. They are as sure as Spec.Tags.
-// It returns the number of each one's generation, or nil if the backend has not given them.
+//
+// It returns a number for each tag that lasts as long as an entry would, or nil if the backend has not given them.
+// A backend that restarts from a snapshot has old generations of tags again, and only the service's is then dropped.
+// So the number stands for both.
 func (r *Run) Capture(ctx context.Context, tags []string) (generations []uint64) {
 	if r == nil || len(tags) == 0 {
 		return nil
@@ -117,12 +120,12 @@ func (r *Run) Capture(ctx context.Context, tags []string) (generations []uint64)
 	defer s.Close()
 	basis := s.CaptureTags(ctx, keys, ask)
 	r.update(func() { r.report.Collector.Inherit(&basis) })
-	if basis.Proof != generation.ByValue || len(keys) != len(tags) {
+	if basis.Proof != generation.ByValue || len(keys) != len(tags) || r.setting.ServiceGeneration == 0 {
 		return nil
 	}
 	generations = make([]uint64, len(keys))
 	for i, d := range basis.Dependencies {
-		generations[i] = d.Value
+		generations[i] = d.Value ^ r.setting.ServiceGeneration
 	}
 	return generations
 }

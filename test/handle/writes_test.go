@@ -212,3 +212,25 @@ func TestEditsOnAlternatingInstancesLoseNoUpdate(t *testing.T) {
 		}
 	}
 }
+
+// A backend that starts from a snapshot has old generations of tags, and the cache then drops only the service's.
+func TestAJoinsValuesAreForgottenWithEveryEntry(t *testing.T) {
+	server, s := testserver.Redis(t), newSite(t, "pgx")
+	in := s.start(s.onRedis(server))
+	p := in.query(`SELECT u.name FROM notes n JOIN users u ON u.id = n.user_id WHERE n.id = $1`, 10)
+	check(in.watcher.Sync(t.Context()))
+	p.wantStored("Ada")
+	snapshot := make(map[string]string)
+	for _, key := range server.Do("KEYS", "*:gen:tag:*").Strings() {
+		snapshot[key] = server.Do("GET", key).Text
+	}
+	in.change(`UPDATE notes SET user_id = 2 WHERE id = 10`)
+	for key, generation := range snapshot {
+		server.Do("SET", key, generation, "EX", "86400")
+	}
+	check(in.cache.InvalidateAll(t.Context()))
+	check(in.watcher.Sync(t.Context()))
+	p.wantStored("Bo")
+	in.change(`UPDATE users SET name = 'Cy' WHERE id = 2`)
+	p.want("Cy")
+}

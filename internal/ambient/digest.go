@@ -9,6 +9,7 @@ import (
 	"math"
 	"reflect"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -17,9 +18,10 @@ import (
 
 // This file sums up a context value, so that two callers' values can be compared without keeping either.
 //
-// It reads only what its type shows to be plain data, and calls none of the value's methods. A context's values must
-// be safe for concurrent use, so such data either does not change or is guarded by a mutex in its struct. That mutex
-// is held while the struct is read.
+// It reads only what its type shows to be plain data, and calls none of the value's methods. A struct's mutex is held
+// while the struct is read. But a field that the loader never touches may be guarded by a lock elsewhere, and to range
+// over a map while it is written ends the process. So a map is read only if it is the value itself, a field of a
+// struct with a mutex, or an element of one of those.
 
 // Limits on one value.
 const (
@@ -32,6 +34,7 @@ var (
 	errTooLarge = fmt.Errorf("it holds over %d KiB", maxDigestBytes>>10)
 	errTooDeep  = fmt.Errorf("it has a cycle, or is nested over %d deep", maxDigestDepth)
 	errLocked   = errors.New("it is locked")
+	errTorn     = errors.New("it was written to while it was read")
 )
 
 // A Digest stands for all that a value holds, and is the same in every process. It has no key, so whoever
@@ -41,10 +44,17 @@ type Digest [16]byte
 var digesters = sync.Pool{New: func() any { return new(digester) }}
 
 // digestOf returns the digest of a value that is not nil. An error says why there is none, and quotes only types.
-func digestOf(value any) (Digest, error) {
+func digestOf(value any) (_ Digest, err error) {
 	d := digesters.Get().(*digester)
 	defer digesters.Put(d)
-	d.text = d.text[:0]
+	// A string or a slice that is half written may lead to memory that is not there.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = errTorn
+		}
+	}()
+	*d = digester{text: d.text[:0], readsMaps: true}
 	if err := d.dynamic(reflect.ValueOf(value), 0); err != nil {
 		return Digest{}, err
 	}
@@ -53,7 +63,17 @@ func digestOf(value any) (Digest, error) {
 }
 
 // A digester writes a value as a text that no other value has.
-type digester struct{ text []byte }
+type digester struct {
+	text      []byte
+	readsMaps bool // in the part of the value that it has come to
+}
+
+// enter sets readsMaps for a part of the value. It returns the setting to go back to.
+func (d *digester) enter(readsMaps bool) (outer bool) {
+	outer = d.readsMaps
+	d.readsMaps = readsMaps
+	return outer
+}
 
 func (d *digester) number(n uint64) { d.text = binary.AppendUvarint(d.text, n) }
 
@@ -120,9 +140,12 @@ func (d *digester) reference(v reflect.Value, depth int) error {
 		return nil
 	case v.Kind() == reflect.Slice:
 		return d.elements(v, depth)
+	case v.Kind() == reflect.Map && !d.readsMaps:
+		return fmt.Errorf("it holds a %s with no mutex beside it", v.Type())
 	case v.Kind() == reflect.Map:
 		return d.entries(v, depth)
 	case v.Kind() == reflect.Pointer:
+		defer d.enter(d.enter(false))
 		return d.value(v.Elem(), depth)
 	case isLoggerType(v.Elem().Type()):
 		return nil
@@ -187,6 +210,7 @@ func (d *digester) structure(v reflect.Value, depth int) error {
 		}
 		defer lock.Unlock()
 	}
+	defer d.enter(d.enter(l.mutex >= 0))
 	for _, i := range l.fields {
 		if err := d.value(field(v, i), depth); err != nil {
 			return err

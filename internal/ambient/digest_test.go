@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/hex"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -20,6 +22,7 @@ import (
 type (
 	stamp  time.Time
 	member struct {
+		sync.RWMutex
 		Name   string
 		roles  []string
 		joined stamp
@@ -132,6 +135,37 @@ func TestWhatHasNoDigest(t *testing.T) {
 		if _, err := digestOf(c.value); err == nil || !strings.Contains(err.Error(), c.why) {
 			t.Errorf("%T: got %v, want %q", c.value, err, c.why)
 		}
+	}
+}
+
+// A lock that the value does not show may guard such a map, and a write during a walk would end the process.
+func TestAMapIsReadOnlyAsTheValueOrBesideAMutex(t *testing.T) {
+	type (
+		org  struct{ online map[int]bool }
+		user struct{ org *org }
+	)
+	online := map[int]bool{1: true}
+	for i, value := range []any{
+		&user{&org{online}}, &org{online}, org{online}, &online, map[string]any{"org": &org{online}},
+		&member{extra: map[string]any{"org": org{online}}}, &member{extra: map[string]any{"online": &online}},
+	} {
+		if _, err := digestOf(value); err == nil || !strings.Contains(err.Error(), "map[int]bool with no mutex") {
+			t.Errorf("value %d: got %v", i, err)
+		}
+	}
+	claims := map[string]any{"sub": "ann", "realm": []any{&user{}, map[string]any{"roles": []any{"admin"}}}}
+	for _, value := range []any{&user{&org{}}, claims, &member{extra: claims}} {
+		mustDigest(t, value)
+	}
+}
+
+func TestAHalfWrittenStringHasNoDigest(t *testing.T) {
+	torn := struct {
+		data *byte
+		len  int
+	}{nil, 100}
+	if _, err := digestOf((*string)(unsafe.Pointer(&torn))); !errors.Is(err, errTorn) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/internal/seal"
 )
 
 // This file keeps a result from other callers if anything shows that it depends on its own.
@@ -98,6 +99,15 @@ func (e *Entity) StaysLocal(premises []ambient.Premise) bool {
 		}
 	}
 	return false
+}
+
+// SecretDigester returns a digester for secrets that go in the backend's keys: that of Encryption.IDKey, or else
+// a new one, whose digests no other process can make.
+func (c *Core) SecretDigester() *seal.Digester {
+	if c.digester != nil {
+		return c.digester
+	}
+	return seal.RandomDigester()
 }
 
 // ValueChanged notes that an entry was loaded again because its caller had another value under k.

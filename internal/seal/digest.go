@@ -2,6 +2,7 @@ package seal
 
 import (
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -33,6 +34,13 @@ func NewDigester(key []byte) (*Digester, error) {
 	d := new(Digester)
 	d.states.New = func() any { return &digestState{mac: hmac.New(sha256.New, key)} }
 	return d, nil
+}
+
+// RandomDigester returns a Digester whose key nobody else has.
+func RandomDigester() *Digester {
+	key := make([]byte, KeySize)
+	must(rand.Read(key))
+	return must(NewDigester(key))
 }
 
 // Append appends the digest of text to dst. One text has unrelated digests for two purposes.

@@ -88,10 +88,11 @@ func (q *lookup) isBound(header string) bool {
 	})
 }
 
-// identityIsClaimed reports whether the key has no identity but those that the client chose.
+// identityIsClaimed reports whether the key has no identity, or any that the client chose. One that code has set
+// beside it may be as wide as a role.
 func (q *lookup) identityIsClaimed() bool {
-	return !slices.ContainsFunc(q.dimensions, func(d *ambient.Dimension) bool {
-		return d.Identity && q.caller.state.BoundFrom(d) == ""
+	return !ambient.HasIdentity(q.dimensions) || slices.ContainsFunc(q.dimensions, func(d *ambient.Dimension) bool {
+		return d.Identity && q.caller.state.BoundFrom(d) != ""
 	})
 }
 

@@ -1,26 +1,24 @@
 package httpcache
 
-import (
-	"encoding/hex"
-
-	"github.com/lamina/lamina/middleware/internal/fieldname"
-)
+import "github.com/lamina/lamina/middleware/internal/fieldname"
 
 // An identity that a binder took from the request is only the client's claim, and the handler may check it against
 // the request's credentials. So it does not stand for those, as one that code has set does, and they go in the key.
 
-// onlyClaimsIdentity reports whether all that lets the request share a response is an identity that its client chose.
+// onlyClaimsIdentity reports whether the request would share a response by an identity that its client chose.
 func (q *lookup) onlyClaimsIdentity() bool {
 	return q.trusted && !q.opts.Public && q.identityIsClaimed()
 }
 
 // credentialsSpelling returns a digest of the credentials of a request that only claims an identity, or else "".
+// The digest is keyed, since a reader of the backend could otherwise test guesses at a password.
 // A secret in the query is in the spelling already. It is part of the stored format.
 func (q *lookup) credentialsSpelling() string {
 	if q.caller.credential == "" || !q.onlyClaimsIdentity() {
 		return ""
 	}
 	b := newScratch()
+	b.add("+")
 	for _, name := range q.namesOf(make([]string, 0, 8), q.r.Header, fieldname.Credential) {
 		for _, line := range q.r.Header[name] {
 			b.add(name, ":", line, "\n")
@@ -30,9 +28,7 @@ func (q *lookup) credentialsSpelling() string {
 		b.add("\n")
 		b.bytes = append(b.bytes, q.r.TLS.PeerCertificates[0].Raw...)
 	}
-	sum := b.sum()
-	b = newScratch()
-	b.bytes = hex.AppendEncode(append(b.bytes, '+'), sum[:])
+	b.bytes = q.digester.Append(b.bytes[:1], "credentials", b.bytes[1:])
 	return b.text()
 }
 

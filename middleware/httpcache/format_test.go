@@ -1,6 +1,8 @@
 package httpcache
 
 import (
+	"bytes"
+	"crypto/x509"
 	"encoding/hex"
 	"fmt"
 	"net/http"
@@ -14,6 +16,7 @@ import (
 	"github.com/lamina/lamina/codec"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
+	"github.com/lamina/lamina/internal/seal"
 )
 
 // The record's generation is how one release purges another's pages, so its name never changes.
@@ -53,6 +56,21 @@ func TestStoredVariantsAndIDs(t *testing.T) {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])
 		}
+	}
+}
+
+func TestStoredCredentialsVariant(t *testing.T) {
+	digester, err := seal.NewDigester(bytes.Repeat([]byte{1}, seal.KeySize))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := httptest.NewRequest(http.MethodGet, "https://shop.test/", nil)
+	r.Header = http.Header{"Cookie": {"a=1", "b=2"}, "Authorization": {"Basic YW5uOjEyMzQ="}}
+	r.TLS.PeerCertificates = []*x509.Certificate{{Raw: []byte("certificate")}}
+	q := lookup{store: &store{trusted: true, digester: digester}, r: r}
+	q.readCaller()
+	if got, want := q.search.variant(q.credentialsSpelling()), "0+13aa28a09b840711be7375368423b331"; got != want {
+		t.Errorf("the variant is %s, want %s", got, want)
 	}
 }
 

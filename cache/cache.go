@@ -97,7 +97,7 @@ type Config struct {
 	// UnwatchedEntities names the entities and middlewares whose results need not follow the database, in a service
 	// that has a handle of package sqlwatch. Of any other, the log and the status page say so if one of its loads
 	// makes no query through the handle, names no tag and reads no entry. Such a result is not stored if the handle
-	// ran a query that belongs to no load meanwhile, as a worker's would, until one such load has run with none.
+	// ran a query that belongs to no load meanwhile, as a worker's would.
 	UnwatchedEntities []string
 
 	// Encryption, if not nil, holds the keys that encrypt entries in the backend, and that hide ids.

@@ -56,6 +56,7 @@ func (b *batch[K, V]) finishLoad(
 	f *flight[K, V], report *instance.Report, r *loaded[V], result *layer.Result, o *layer.Outcome,
 ) {
 	core, s, stale := b.t.Core, f.session, f.stale.Load()
+	b.load.ReportSource(result.Absent, &o.Decision)
 	f.loaded = b.storeLocally(&f.who, r, b.t.ContextKeys.Premises(report.Premises), result, o)
 	b.countLoad(f, result, o)
 	if f.changed != nil {

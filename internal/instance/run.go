@@ -69,6 +69,9 @@ type Report struct {
 	ttl  time.Duration // from SetTTL, if positive
 	life *life         // from SetLife
 	err  error         // see Run.Err
+
+	source      source // 0 unless it rests on nothing; see Run.checkSource
+	errorStatus bool
 }
 
 // A life is how long a result stays fresh, and how long it is kept beyond that.

@@ -28,6 +28,7 @@ func (m *method) conclude(l *load, r *reply) (*reply, error) {
 			life = min(life, ttl)
 		}
 		l.SetLife(life, 0)
+		l.NoteErrorStatus()
 	case r.err != nil:
 		if isFault(code) {
 			l.Note(metrics.Note{Reason: metrics.LoadFailed, Saw: "the code " + code.String()})

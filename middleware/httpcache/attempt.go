@@ -280,6 +280,9 @@ func (a *attempt) result() (*response, error) {
 		d.Born = time.Now().UnixNano()
 	}
 	a.load.SetLife(d.fresh, d.spare)
+	if a.head.status >= http.StatusBadRequest {
+		a.load.NoteErrorStatus()
+	}
 	h := a.head.header
 	if len(h["Date"]) == 0 { // RFC 9110, section 6.6.1
 		h.Set("Date", a.head.answered.UTC().Format(http.TimeFormat))

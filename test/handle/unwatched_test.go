@@ -2,13 +2,19 @@ package handle_test
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/lamina/lamina/cache"
+	lamina "github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/middleware/httpcache"
 	"github.com/lamina/lamina/middleware/sqlcache"
 	"github.com/lamina/lamina/statuspage"
@@ -48,7 +54,7 @@ func TestAResultThatAWorkerMayHaveQueriedIsNotStored(t *testing.T) {
 	wantEqual(t, "log lines", strings.Count(in.log.String(), strayWarning), 2)
 }
 
-func TestAnotherSourceIsCachedOnceALoadHasRunWithNoStrayQuery(t *testing.T) {
+func TestAnotherSourceIsStoredOnlyByALoadWithNoStrayQuery(t *testing.T) {
 	in := newSite(t, "sqlite").start()
 	otherRequest, busy := worker(t, in.db), true
 	p := in.probe(func(ctx context.Context) (string, error) {
@@ -62,7 +68,85 @@ func TestAnotherSourceIsCachedOnceALoadHasRunWithNoStrayQuery(t *testing.T) {
 	p.wantStored("rate")
 	busy = true
 	check(p.entity.Invalidate(t.Context(), 1))
-	p.wantStored("rate")
+	p.wantNotStored("rate", strayWarning)
+}
+
+func TestAQuietLoadDoesNotExcuseAWorkersQuery(t *testing.T) {
+	const invalid, guest, ada = -1, 0, 1
+	in := newSite(t, "sqlite").start()
+	query := worker(t, in.db)
+	users := must(cache.Define(in.cache, cache.Spec[int, string]{
+		Name: "user", TTL: time.Hour, NotFoundTTL: time.Hour,
+		Load: func(ctx context.Context, id int) (string, error) {
+			switch id {
+			case invalid:
+				return "", cache.ErrNotFound
+			case guest:
+				return "guest", nil
+			}
+			return query(ctx)
+		},
+	}))
+	_, err := users.Get(t.Context(), invalid)
+	wantEqual(t, "absent", errors.Is(err, cache.ErrNotFound), true)
+	must(users.Get(t.Context(), guest))
+	wantEqual(t, "the name", must(users.Get(t.Context(), ada)), "Ada")
+	must(in.db.Exec(`UPDATE users SET name = 'Eve' WHERE id = 1`))
+	wantEqual(t, "the new name", must(users.Get(t.Context(), ada)), "Eve")
+}
+
+func TestAbsencesErrorStatusesAndUnstoredResultsAreNotPointedOut(t *testing.T) {
+	for _, busy := range []bool{false, true} {
+		in := newSite(t, "sqlite").start()
+		otherRequest := worker(t, in.db)
+		traffic := func(ctx context.Context) {
+			if busy {
+				must(otherRequest(ctx))
+			}
+		}
+		pages := must(httpcache.New(in.cache, httpcache.Options{Name: "pages", TTL: time.Hour}))
+		pages.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			traffic(r.Context())
+			http.NotFound(w, r)
+		})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/favicon.ico", nil))
+		users := must(cache.Define(in.cache, cache.Spec[int, string]{
+			Name: "user", TTL: time.Hour, NotFoundTTL: time.Hour,
+			Validate: func(string) error { return errors.New("it is empty") },
+		}))
+		for id, result := range []error{nil, cache.ErrNotFound} {
+			_, err := users.GetOrLoad(t.Context(), id, func(ctx context.Context) (string, error) {
+				traffic(ctx)
+				return "", result
+			})
+			wantEqual(t, "the loader's result", errors.Is(err, result), true)
+		}
+		wantEqual(t, "a word in the log", strings.Contains(in.log.String(), "UnwatchedEntities"), false)
+	}
+}
+
+func TestCallersShareALoadBesideAStrayQuery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := must(cache.New(cache.Config{Service: "shop", Logger: slog.New(slog.DiscardHandler)}))
+		defer func() { check(c.Close()) }()
+		core := lamina.Of(c)
+		core.UseHandle()
+		var loads atomic.Int32
+		rates := must(cache.Define(c, cache.Spec[int, int32]{
+			Name: "rate", TTL: time.Hour, Load: func(context.Context, int) (int32, error) {
+				core.NoteStrayRead()
+				time.Sleep(time.Second)
+				return loads.Add(1), nil
+			},
+		}))
+		var callers sync.WaitGroup
+		callers.Go(func() { wantEqual(t, "the first caller's load", must(rates.Get(t.Context(), 1)), 1) })
+		synctest.Wait()
+		for range 49 {
+			callers.Go(func() { wantEqual(t, "a late joiner's load", must(rates.Get(t.Context(), 1)), 2) })
+		}
+		callers.Wait()
+		wantEqual(t, "the next caller's load", must(rates.Get(t.Context(), 1)), 3)
+	})
 }
 
 func TestALoadThroughAnotherHandleIsPointedOutOnce(t *testing.T) {

@@ -1,8 +1,6 @@
 package httpcache_test
 
 import (
-	"bytes"
-	"log/slog"
 	"net/http"
 	"testing"
 	"time"
@@ -28,23 +26,17 @@ func TestARoleThatCodeHasSetDoesNotVouchForAClaimedUser(t *testing.T) {
 
 // An instance finds another's entry only if it can make the same key from the password.
 func TestTheKeyOfAClaimedIdentityTakesTheIDKeyToMake(t *testing.T) {
-	withKey := func(b byte) *cache.Encryption { return &cache.Encryption{IDKey: bytes.Repeat([]byte{b}, 32)} }
 	for name, tt := range map[string]struct {
 		keys [2]*cache.Encryption
 		runs int32
 	}{
 		"no key":   {runs: 2},
-		"two keys": {[2]*cache.Encryption{withKey(1), withKey(2)}, 2},
-		"one key":  {[2]*cache.Encryption{withKey(1), withKey(1)}, 1},
+		"two keys": {[2]*cache.Encryption{idKeyOf(1), idKeyOf(2)}, 2},
+		"one key":  {[2]*cache.Encryption{idKeyOf(1), idKeyOf(1)}, 1},
 	} {
 		store, runs := memory.NewStore(), int32(0)
 		for _, keys := range tt.keys {
-			c := must(cache.New(cache.Config{
-				Service: "shop", Backend: store.Open(), BackendTimeout: time.Minute, Encryption: keys,
-				Logger: slog.New(slog.DiscardHandler),
-			}))
-			t.Cleanup(func() { _ = c.Close() })
-			s := siteOn(t, c, perUser, counting())
+			s := siteOn(t, encryptedCache(t, store.Open(), keys), perUser, counting())
 			s.Handler = httpcache.BindQuery(user, "user")(s.Handler)
 			for range 2 {
 				s.expect("1", "/?user=ann", "Authorization: Basic YW5uOjEyMzQ=")

@@ -1,6 +1,7 @@
 package httpcache_test
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"log/slog"
@@ -31,9 +32,14 @@ func check(t testing.TB, err error) {
 }
 
 // newCache returns an instance. store may be nil.
-func newCache(t testing.TB, store backend.Backend) *cache.Cache {
+func newCache(t testing.TB, store backend.Backend) *cache.Cache { return encryptedCache(t, store, nil) }
+
+func idKeyOf(b byte) *cache.Encryption { return &cache.Encryption{IDKey: bytes.Repeat([]byte{b}, 32)} }
+
+func encryptedCache(t testing.TB, store backend.Backend, keys *cache.Encryption) *cache.Cache {
 	c := must(cache.New(cache.Config{
 		Service: "shop", Backend: store, BackendTimeout: 10 * time.Second, LocalBytes: 4 << 20, Logger: slog.New(slog.DiscardHandler),
+		Encryption: keys,
 	}))
 	t.Cleanup(func() { _ = c.Close() })
 	return c

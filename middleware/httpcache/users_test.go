@@ -140,7 +140,7 @@ func TestNobodyGetsAnothersResponse(t *testing.T) {
 				store := memory.NewStore()
 				var sites [2]*site
 				for i := range sites {
-					sites[i] = siteOn(t, newCache(t, store.Open()), tt.opts, func(w http.ResponseWriter, r *http.Request) {
+					sites[i] = siteOn(t, encryptedCache(t, store.Open(), idKeyOf(1)), tt.opts, func(w http.ResponseWriter, r *http.Request) {
 						time.Sleep(time.Second)
 						addLines(w.Header(), tt.line, "User: "+r.Header.Get(tt.by))
 						fmt.Fprint(w, r.Header.Get(tt.by))

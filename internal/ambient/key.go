@@ -20,6 +20,7 @@ const (
 type Key struct {
 	Name string // the same in every process
 	key  any
+	part *Part // nil if it stands for the whole value
 
 	harmless bool
 	listed   atomic.Bool  // by the program, and no other key has its name
@@ -27,8 +28,23 @@ type Key struct {
 	changes  atomic.Int32 // entries that its value has outdated since it was last the same
 }
 
+// A Part is a piece of a context value that a premise can rest on alone.
+type Part struct {
+	Name string
+	Of   func(value any) any // nil if the value, which is not nil, has no such piece
+}
+
+// A partKey is what Keys knows a Part of the value under key by.
+type partKey struct {
+	key  any
+	part *Part
+}
+
 // keyName returns the type of key, and the constant that tells it from others of that type.
 func keyName(key any) string {
+	if of, ok := key.(partKey); ok {
+		return keyName(of.key) + "(" + of.part.Name + ")"
+	}
 	v, name := reflect.ValueOf(key), ""
 	if !v.IsValid() {
 		return "nil"
@@ -77,6 +93,10 @@ func (ks *Keys) Meet(key any) *Key {
 	}
 	name := keyName(key)
 	k := &Key{Name: name, key: key, harmless: isHarmlessKey(key, name)}
+	if of, ok := key.(partKey); ok {
+		k.key = of.key
+		k.part = of.part
+	}
 	k.listed.Store(ks.Listed(name))
 	ks.mu.Lock()
 	defer ks.mu.Unlock()
@@ -95,6 +115,17 @@ func (ks *Keys) Meet(key any) *Key {
 		ks.all = append(ks.all, k)
 	}
 	return k
+}
+
+// MeetPart returns a Key that stands for a part of the value under a context key.
+func (ks *Keys) MeetPart(key any, part *Part) *Key { return ks.Meet(partKey{key, part}) }
+
+// Select returns what the Key stands for in a context's value, or nil.
+func (k *Key) Select(value any) any {
+	if k.part == nil || value == nil {
+		return value
+	}
+	return k.part.Of(value)
 }
 
 func (ks *Keys) find(key any) (k *Key, hashable bool) {
@@ -156,6 +187,6 @@ func (ks *Keys) AnyIn(ctx context.Context) bool {
 }
 
 func (k *Key) in(ctx context.Context) bool {
-	value := ctx.Value(k.key)
+	value := k.Select(ctx.Value(k.key))
 	return value != nil && !isLogger(value) && (!k.listed.Load() || isTransaction(value))
 }

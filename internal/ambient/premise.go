@@ -36,7 +36,7 @@ func (p Premise) holds(ctx context.Context) bool {
 	if !p.HasValue() {
 		return !k.in(ctx)
 	}
-	value := ctx.Value(k.key)
+	value := k.Select(ctx.Value(k.key))
 	if value == nil {
 		return false
 	}

@@ -146,6 +146,7 @@ func (b *batch[K, V]) initRun(s instance.Setting) {
 	s.Shadow = b.mode == instance.ModeShadow || b.purpose == Warming && t.Mode() != instance.ModeOn
 	s.Identified = t.HasIdentity && (t.Kind != "entity" || b.req.Inline) && !b.req.ClaimedIdentity
 	s.KeyedValue = b.req.KeyedValue
+	s.UnkeyedPart = b.req.UnkeyedPart
 	s.SourceKnown = b.req.Outbound || t.def.Tags != nil
 	b.load.Init(&t.Entity, b.variant, s)
 	b.load.background = b.purpose == refreshing

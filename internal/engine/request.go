@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/remote"
@@ -125,6 +126,9 @@ type Request[K comparable, V any] struct {
 
 	// KeyedValue names a context value that the key accounts for, so that the handler may read it.
 	KeyedValue string
+
+	// UnkeyedPart, if not nil, is what the key lacks of that value. It is a premise if the handler reads the value.
+	UnkeyedPart *ambient.Part
 
 	// Outbound says that Load calls another service, and so is not expected to query the database.
 	Outbound bool

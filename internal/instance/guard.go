@@ -24,10 +24,16 @@ func (e *Env) ValueRead(key, value any) {
 		return
 	}
 	k := r.entity.ContextKeys.Meet(key)
-	if k.Name == r.setting.KeyedValue {
+	keyed := k.Name == r.setting.KeyedValue
+	if keyed && r.setting.UnkeyedPart == nil {
 		return
 	}
-	switch verdict := k.Judge(r.caller, r.entity.Keys.Dims, r.setting.Identified, value); {
+	verdict := k.Judge(r.caller, r.entity.Keys.Dims, r.setting.Identified, value)
+	if keyed {
+		k = r.entity.ContextKeys.MeetPart(key, r.setting.UnkeyedPart)
+		value = k.Select(value)
+	}
+	switch {
 	case verdict == ambient.Harmless:
 	case value == nil:
 		r.assume(ambient.Premise{Key: k})

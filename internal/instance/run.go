@@ -55,7 +55,8 @@ type Setting struct {
 	Identified       bool // it is a handler, whose key says who its caller is
 	SourceKnown      bool // it calls another service, or its entity has Tags
 
-	KeyedValue string // the name of a context value that the key holds all of, if any
+	KeyedValue  string        // the name of a context value that the key holds, if any
+	UnkeyedPart *ambient.Part // what the key lacks of that value, if anything
 }
 
 // A Report is what a run has noted.

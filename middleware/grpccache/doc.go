@@ -14,7 +14,8 @@
 // metadata, bind it to a dimension with [BindIncoming], and read that.
 //
 // With an Identity dimension that authentication has set, a handler may read them, since its reply is that caller's
-// alone. The key then holds the metadata too, but for the credentials and ":authority". It holds all the metadata
+// alone. The key then holds the metadata too, but for the credentials and ":authority". If the handler reads
+// metadata, its reply serves only calls with the same credentials. The key holds all the metadata
 // if cache.Config.UnkeyedContextValues lists that, or if the From of an Identity dimension reads it. A handler runs
 // on its caller's goroutine and under its deadline, so a panic reaches the recovery interceptor. If all callers
 // give up before it finishes, the cache is never filled, unless the method has OutliveCaller.

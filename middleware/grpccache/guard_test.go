@@ -1,6 +1,7 @@
 package grpccache_test
 
 import (
+	"bytes"
 	"context"
 	"strings"
 	"testing"
@@ -169,10 +170,13 @@ func TestOneUserOfTwoShopsGetsTheReplyOfEach(t *testing.T) {
 			return nil
 		}}
 		m := grpccache.Method{TTL: time.Hour, Vary: dims{member}}
-		x := start(t, setup{kind: k, service: s, outer: identify.options(), method: m, config: log.config()})
+		config := log.config()
+		config.Encryption = &cache.Encryption{Keys: [][]byte{bytes.Repeat([]byte{1}, 32)}}
+		x := start(t, setup{kind: k, service: s, outer: identify.options(), method: m, config: config})
 		x.call(t.Context(), "authorization", "secret-1", "x-shop", "berlin").want(t, "1", "miss")
 		x.call(t.Context(), "authorization", "secret-1", "x-shop", "paris").want(t, "2", "miss")
-		x.call(t.Context(), "authorization", "secret-2", "x-shop", "berlin").want(t, "1", "hit")
+		x.call(t.Context(), "authorization", "secret-1", "x-shop", "berlin").want(t, "1", "hit")
+		x.call(t.Context(), "authorization", "secret-2", "x-shop", "berlin").want(t, "3", "miss")
 		log.want(t, "x-shop", "UnkeyedMetadata")
 	})
 }
@@ -347,5 +351,27 @@ func TestAMembersReplyFollowsTheRoleInTheContext(t *testing.T) {
 		x.call(t.Context(), "authorization", "secret-admin", "x-request-id", "2").want(t, "1", "hit")
 		x.call(t.Context(), "authorization", "secret-guest").want(t, "2", "miss")
 		x.call(t.Context(), "authorization", "secret-guest").want(t, "2", "hit")
+	})
+}
+
+func TestAMembersReplyFollowsTheCredentialsOnlyIfItsHandlerReadsMetadata(t *testing.T) {
+	each(t, serverKinds, func(t *testing.T, k kind) {
+		authenticate := step(func(ctx context.Context) (context.Context, error) { return member.With(ctx, "ann"), nil })
+		m := grpccache.Method{TTL: time.Hour, Scope: dims{member}}
+		s := &service{before: func(ctx context.Context, _ int) error {
+			metadata.ValueFromIncomingContext(ctx, "authorization")
+			return nil
+		}}
+		x := start(t, setup{kind: k, service: s, method: m, outer: authenticate.options()})
+		x.call(t.Context()).want(t, "1", "miss")
+		x.call(t.Context()).want(t, "1", "hit")
+		x.call(t.Context(), "authorization", "admin", "x-request-id", "1").want(t, "2", "miss")
+		x.call(t.Context(), "authorization", "admin", "x-request-id", "2").want(t, "2", "hit")
+		x.call(t.Context(), "authorization", "guest").want(t, "3", "miss")
+		x.call(t.Context()).want(t, "1", "hit") // the backend has it, as it holds no secret
+
+		x = start(t, setup{kind: k, service: new(service), method: m, outer: authenticate.options()})
+		x.call(t.Context(), "authorization", "admin").want(t, "1", "miss")
+		x.call(t.Context(), "authorization", "guest").want(t, "1", "hit")
 	})
 }

@@ -37,6 +37,7 @@ type method struct {
 	sent           bindings          // the outgoing bindings of its dimensions
 	sentFields     fieldkey.Selector // the rest of the outgoing metadata that is in a client's key
 	receivedFields fieldkey.Selector // the incoming metadata that is in a server's key, if any is
+	credentials    *ambient.Part     // those of the incoming metadata, which a key with an identity lacks
 
 	// identityFromMetadata says that an identity's From reads the incoming metadata. That excuses every
 	// other read of it, so the cache no longer sees what else a handler uses.
@@ -125,6 +126,7 @@ func (m *method) planKeys(incoming, outgoing bindings) {
 		fields.Option = "Method.UnkeyedMetadata"
 		fields.Warn = m.table.Warn
 	}
+	m.credentials = m.credentialsPart()
 	m.serverDims, m.clientDims = ambient.UnwrapAll(dims), ambient.UnwrapAll(dims)
 	for _, d := range dims {
 		if !ambient.Unwrap(d).Identity {

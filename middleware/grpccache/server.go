@@ -94,6 +94,9 @@ func (c *serverCall) complete(ctx context.Context, req request) request {
 	if c.identityFromMetadata || !req.ClaimedIdentity {
 		req.KeyedValue = incomingKey // see target
 	}
+	if !req.ClaimedIdentity {
+		req.UnkeyedPart = c.credentials // one user's tokens may grant different things
+	}
 	if req.Refresh != nil {
 		// The copy goes outside the load, so that the cache sees it being read.
 		md, _ := metadata.FromIncomingContext(ctx)

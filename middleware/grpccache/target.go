@@ -83,6 +83,23 @@ func (c *serverCall) target(ctx context.Context) string {
 	return withDigest(serverTarget, c.receivedFields.Append(nil, md, !excused))
 }
 
+// credentialsPart returns the part of the incoming metadata that an identity keeps out of the key.
+func (m *method) credentialsPart() *ambient.Part {
+	return &ambient.Part{Name: "credentials", Of: m.credentialsIn}
+}
+
+// credentialsIn returns the credentials in the context's value under incomingKey, or nil if there are none.
+func (m *method) credentialsIn(value any) any {
+	md, ok := value.(metadata.MD)
+	if !ok {
+		return value // grpc-go does not promise the type, and all of it is as safe as a part
+	}
+	if credentials := m.receivedFields.Credentials(md); credentials != nil {
+		return credentials
+	}
+	return nil
+}
+
 func withDigest(target string, rest []byte) string {
 	if rest == nil {
 		return target

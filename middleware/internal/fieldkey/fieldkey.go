@@ -56,6 +56,20 @@ func (s *Selector) Append(dst []byte, fields map[string][]string, skipCredential
 	return dst
 }
 
+// Credentials returns the fields that Append leaves out only under skipCredentials, or nil.
+func (s *Selector) Credentials(fields map[string][]string) (credentials map[string][]string) {
+	for name, values := range fields {
+		if !s.takes(name, false) || s.takes(name, true) {
+			continue
+		}
+		if credentials == nil {
+			credentials = make(map[string][]string)
+		}
+		credentials[name] = values
+	}
+	return credentials
+}
+
 func (s *Selector) takes(name string, skipCredentials bool) bool {
 	switch fieldname.Classify(name) {
 	case fieldname.Harmless:

@@ -18,6 +18,9 @@ const Forever = time.Duration(math.MaxInt64)
 // a tick was taken has a greater one.
 type Tick = uint64
 
+// lastTick comes after every tick that is ever taken.
+const lastTick Tick = math.MaxUint64
+
 // A Mirror is what one cache knows of the generations that it uses. It is safe for concurrent use.
 type Mirror struct {
 	start        time.Time
@@ -78,6 +81,9 @@ func (m *Mirror) Start() time.Time { return m.start }
 // Tick reads the logical clock.
 func (m *Mirror) Tick() Tick { return m.tick.Load() }
 
+// advance moves the logical clock on, and returns the new tick.
+func (m *Mirror) advance() Tick { return m.tick.Add(1) }
+
 // MaxStaleness returns how long a reading is believed without a watch.
 func (m *Mirror) MaxStaleness() time.Duration { return m.maxStaleness }
 
@@ -136,7 +142,7 @@ func (m *Mirror) Release(s *State) {
 
 func (m *Mirror) drop(s *State) {
 	defer s.lock().Unlock()
-	m.clear(s, math.MaxUint64)
+	m.clear(s, func() Tick { return lastTick })
 }
 
 // Pin keeps a held state in the mirror for a while, in place of the oldest that was
@@ -160,7 +166,7 @@ func (m *Mirror) Changed(key string) {
 	shard.mu.Unlock()
 	if s != nil {
 		defer s.lock().Unlock()
-		m.clear(s, m.tick.Add(1))
+		m.clear(s, m.advance)
 	}
 }
 
@@ -171,7 +177,7 @@ func (m *Mirror) Rejudge() { m.rejudged.Add(1) }
 // from before a loss, and results that were loaded without the backend.
 func (m *Mirror) DistrustUnwatched() {
 	m.losses.endTrust()
-	raise(&m.caughtUp, m.tick.Add(1))
+	raise(&m.caughtUp, m.advance())
 	m.Rejudge()
 }
 

@@ -39,7 +39,7 @@ func (m *Mirror) Lost() {
 	m.losses.mu.Lock()
 	defer m.losses.mu.Unlock()
 	now := m.Now()
-	latest := loss{m.tick.Add(1), time.Duration(m.heardUntil.Load())}
+	latest := loss{m.advance(), time.Duration(m.heardUntil.Load())}
 	list := append(m.losses.list, latest)
 	// Two losses in a row merge into one with the later tick and the earlier time, which is safe.
 	for i := len(list) - 1; i > 0; i-- {

@@ -80,11 +80,15 @@ func (s *State) LastsUntil(value uint64, until time.Duration) bool {
 }
 
 // clear is the only way in which a state loses its value. The caller holds the state's lock.
-func (m *Mirror) clear(s *State, tick Tick) {
+//
+// It follows the rule of showing first: until the change has its tick, the state reads as changed since any.
+// A load that begins at that tick will not count the change, so it must find no entry from before it valid.
+func (m *Mirror) clear(s *State, takeTick func() Tick) {
 	s.value.Store(0)
 	s.watchedUntil.Store(0)
-	s.changed.Store(max(tick, s.changed.Load()))
-	m.tallies[s.tally].Add(1) // last, so that whoever sees the new tally sees the change too
+	last := s.changed.Swap(lastTick)
+	m.tallies[s.tally].Add(1) // after those, so that whoever sees the new tally sees the change too
+	s.changed.Store(max(takeTick(), last))
 }
 
 // A Reading is the backend's answer about one generation.
@@ -105,7 +109,7 @@ func (m *Mirror) Confirm(s *State, r Reading) {
 	overtaken := s.ChangedSince(r.Tick)
 	lost := m.lost.Load()
 	if old := s.Value(); old != 0 && old != r.Value {
-		m.clear(s, m.tick.Add(1))
+		m.clear(s, m.advance)
 	}
 	if overtaken || lost > r.Tick || r.Value == 0 {
 		return

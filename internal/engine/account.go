@@ -10,7 +10,6 @@ import (
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer"
 	"github.com/lamina/lamina/layer/generation"
-	"github.com/lamina/lamina/layer/local"
 )
 
 // This file tells packages metrics and inspect what reads do. It decides nothing about a read.
@@ -82,7 +81,7 @@ func (c *call[K, V]) explainMiss(se *search[K, V], valid *item[K, V], found *lay
 
 // changedValue returns the context key whose value keeps the call from an entry that either tier has, or nil.
 func (c *call[K, V]) changedValue(who *identity[K], found *layer.Found) *ambient.Key {
-	if it := local.Peek(c.t.Core.Local, &c.t.owner, who.hash); matches(it, who, c.variant.Values) {
+	if it := c.peekLocal(who); it != nil {
 		return it.Content.premises.Differing(c.ctx)
 	}
 	premises, _ := c.t.ContextKeys.Restore(found.Premises)
@@ -136,7 +135,7 @@ func (in inspected[K, V]) Locate(ctx context.Context, id K) (at inspect.Location
 		return at, errors.New("the entity's Tags function fails for this record")
 	}
 	at = inspect.Location[V]{Subject: subject, Hash: who.hash, Wide: c.variant.Wide, Head: c.variant.Head}
-	if it := local.Peek(in.t.Core.Local, &in.t.owner, who.hash); matches(it, &who, c.variant.Values) {
+	if it := c.peekLocal(&who); it != nil {
 		at.Local, at.Value = &it.Entry, it.Content.value
 	}
 	return at, nil

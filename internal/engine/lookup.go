@@ -19,10 +19,19 @@ import (
 // milliseconds of wall-clock time.
 const sameEntry = 2 * time.Millisecond
 
-// findLocal returns the local item with that identity, valid or not, if the call may have it.
-func (c *call[K, V]) findLocal(who *identity[K]) *item[K, V] {
+// peekLocal returns the local item with that identity, valid or not, or nil. It counts no use of it.
+func (c *call[K, V]) peekLocal(who *identity[K]) *item[K, V] {
 	it := local.Peek(c.t.Core.Local, &c.t.owner, who.hash)
-	if !matches(it, who, c.variant.Values) || !c.mayHave(&it.Basis, it.Content.premises) {
+	if !matches(it, who, c.variant.Values) {
+		return nil
+	}
+	return it
+}
+
+// findLocal is peekLocal for an item that the call may have.
+func (c *call[K, V]) findLocal(who *identity[K]) *item[K, V] {
+	it := c.peekLocal(who)
+	if it == nil || !c.mayHave(&it.Basis, it.Content.premises) {
 		return nil
 	}
 	return it

@@ -107,13 +107,9 @@ func (r *Run) Call(caller context.Context, ids int, loader func(context.Context)
 	failed := true
 	defer func() { end(failed) }()
 	core := r.entity.Core
-	if !core.hasHandle.Load() {
-		failed = loader(ctx)
-		return
-	}
-	strays := core.strayReads.Load()
+	hasHandle, strays := core.hasHandle.Load(), core.strayReads.Load()
 	failed = loader(ctx)
-	if !failed {
+	if hasHandle && !failed {
 		r.checkSource(strays)
 	}
 }

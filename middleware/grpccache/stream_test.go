@@ -169,6 +169,7 @@ func TestStreamOverTheLimitFreesItsWaitersAtOnce(t *testing.T) {
 		})
 		_, waiter := leaderAndWaiter(t.Context(), t, x)
 		close(grow)
+		synctest.Wait() // or the test could end before the leader's second message is sent
 		(<-waiter).want(t, text+text, "miss")
 		x.call(t.Context()).want(t, text+text, "miss")
 		if waited := time.Since(began); waited != 0 {

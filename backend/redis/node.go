@@ -38,12 +38,27 @@ type node struct {
 	endDials context.CancelFunc
 	pending  int       // dials under way
 	started  time.Time // of the latest one
-	failed   time.Time
-	err      error         // why the last dial failed
+	failure  dialFailure
 	outcome  chan struct{} // closed and replaced when a dial ends
 	silentAt uint64        // the connection's progress when it was found silent, or 0
 	used     bool          // it has had a connection, so keys may have been watched
 	retired  bool
+}
+
+// A dialFailure is the newest of the dials that have failed since one last won, or the zero value.
+type dialFailure struct {
+	err     error
+	started time.Time
+	ended   time.Time // of the last failure that left no newer dial under way
+}
+
+// answers reports whether a call that began at the given time should fail with f, and not dial.
+// An eager call does so only if the dial began after it, since the server may have started in between.
+func (f *dialFailure) answers(called time.Time, eager bool) bool {
+	if eager {
+		return !f.started.Before(called)
+	}
+	return f.ended.After(called.Add(-redialAfter))
 }
 
 func (b *Backend) newNode(addr string, use redisconn.Use) *node {
@@ -56,7 +71,7 @@ func (b *Backend) newNode(addr string, use redisconn.Use) *node {
 }
 
 // connect returns the connection, waiting for a dial if there is none.
-// Unless eager, it does not dial just after a failure.
+// Unless eager, it does not dial just after a failure. If eager, it reports no failure from before the call.
 func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error) {
 	if c := n.conn.Load(); c != nil && !c.Ended() {
 		return c, nil
@@ -64,14 +79,11 @@ func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error)
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("redis: %s: %w", n.addr, err)
 	}
+	called := time.Now()
 	again := time.NewTicker(patience / 2)
 	defer again.Stop()
-	since := time.Now()
-	if !eager {
-		since = since.Add(-redialAfter)
-	}
 	for {
-		c, outcome, err := n.poll(since)
+		c, outcome, err := n.poll(called, eager)
 		if c != nil || err != nil {
 			return c, err
 		}
@@ -84,8 +96,8 @@ func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error)
 	}
 }
 
-// poll returns the connection, or the error of a dial that failed after since, or what to wait for.
-func (n *node) poll(since time.Time) (*redisconn.Conn, <-chan struct{}, error) {
+// poll returns the connection, or the error of a dial that answers the call, or what to wait for.
+func (n *node) poll(called time.Time, eager bool) (*redisconn.Conn, <-chan struct{}, error) {
 	n.b.mu.Lock()
 	defer n.b.mu.Unlock()
 	if c := n.conn.Load(); c != nil {
@@ -99,8 +111,8 @@ func (n *node) poll(since time.Time) (*redisconn.Conn, <-chan struct{}, error) {
 		return nil, nil, errClosed
 	case n.retired:
 		return nil, nil, errRetired
-	case n.err != nil && !n.failed.Before(since):
-		return nil, nil, n.err
+	case n.failure.answers(called, eager):
+		return nil, nil, n.failure.err
 	}
 	n.dial()
 	return nil, n.outcome, nil
@@ -160,9 +172,12 @@ func (n *node) install(dials context.Context, c *redisconn.Conn, err error, star
 	n.pending--
 	defer n.wake()
 	if err != nil {
+		if !started.Before(n.failure.started) {
+			n.failure.err, n.failure.started = err, started
+		}
 		// An old dial that timed out says nothing of a newer one.
 		if n.pending == 0 || started.Equal(n.started) {
-			n.err, n.failed = err, time.Now()
+			n.failure.ended = time.Now()
 		}
 		if n.use == redisconn.Tracked {
 			n.b.suspectTopology()
@@ -171,7 +186,8 @@ func (n *node) install(dials context.Context, c *redisconn.Conn, err error, star
 	}
 	n.endDials()
 	n.dials, n.endDials = context.WithCancel(n.b.ctx)
-	n.pending, n.err = 0, nil
+	n.pending = 0
+	n.failure = dialFailure{}
 	if n.healthy() {
 		return false
 	}

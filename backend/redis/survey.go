@@ -167,7 +167,7 @@ func (b *Backend) survey(asked []*node) error {
 // forget discards what a blind topology has learnt of nodes that cannot be reached. b.mu is held.
 func (b *Backend) forget(t *topology) {
 	for addr, n := range b.nodes {
-		if n.err != nil && !n.healthy() && n != t.primaries[0] {
+		if n.failure.err != nil && !n.healthy() && n != t.primaries[0] {
 			n.retire()
 			delete(b.nodes, addr)
 		}

@@ -207,7 +207,6 @@ func TestHealthTellsAWrongPasswordFromADeadServer(t *testing.T) {
 		t.Errorf("with a dead server, Health is %v", err)
 	}
 	server.Start()
-	_ = right.Health(t.Context()) // it may share a heartbeat's dial from before the start
 	must(t, right.Health(t.Context()))
 	must(t, right.Close())
 	wantError(t, right.Health(t.Context()), cache.ErrClosed)

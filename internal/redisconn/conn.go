@@ -2,7 +2,6 @@ package redisconn
 
 import (
 	"context"
-	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -85,8 +84,9 @@ func (c *Conn) enter(ctx context.Context) error {
 	}
 }
 
+// leave frees a call's place, at once unless its caller may have gone before the reply.
 func (c *Conn) leave(ctx context.Context, err error) {
-	if err == nil || !errors.Is(err, ctx.Err()) {
+	if err == nil || ctx.Err() == nil {
 		<-c.inFlight
 		return
 	}

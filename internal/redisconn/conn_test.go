@@ -85,6 +85,40 @@ func TestIdleConnectionSendsNothing(t *testing.T) {
 	})
 }
 
+// An overtaken context has passed its deadline, and is cancelled as soon as rueidis has seen that. A cache's
+// context then changes its error.
+type overtaken struct {
+	context.Context
+	seen bool
+}
+
+func (c *overtaken) Err() error {
+	if c.seen {
+		return context.Canceled
+	}
+	err := c.Context.Err()
+	c.seen = err != nil
+	return err
+}
+
+// rueidis ignores a context while its ring is full.
+func TestAbandonedCallKeepsItsPlaceUntilItsReply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const roundTrip = 100 * time.Millisecond
+		c := dialEcho(t, roundTrip)
+		ctx, cancel := context.WithTimeout(t.Context(), roundTrip/2)
+		defer cancel()
+		c.Ask(&overtaken{Context: ctx}, "PING")
+		if waiting, _ := c.Activity(); !waiting {
+			t.Error("the call gave up its place while it held a slot of the ring")
+		}
+		time.Sleep(2 * roundTrip)
+		if waiting, _ := c.Activity(); waiting {
+			t.Error("the call kept its place after its reply")
+		}
+	})
+}
+
 // With a place for each call, 3,000 calls would take 12 round trips.
 func TestCallsBeyondThePlacesShareThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

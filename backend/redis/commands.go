@@ -24,7 +24,7 @@ type exchange struct {
 	places  []place // one for each operation
 
 	again []int // the reads that must be sent again
-	large bool  // one of those has a large value
+	large []int // and those that must be sent again on a lane
 }
 
 // exchanges recycles exchanges, for the room in their slices.
@@ -84,8 +84,9 @@ func (r route) exchange(ctx context.Context, ops []backend.Op, careful bool) err
 	}
 	x.plan(ops, careful && !r.asking)
 	err = x.send(ctx, ops)
-	if len(x.again) > 0 {
-		r.readAgain(ctx, ops, x.again, x.large)
+	r.readAgain(ctx, ops, x.again)
+	if len(x.large) > 0 {
+		r.onLane(ctx, r.node.lanes.shared).readAgain(ctx, ops, x.large)
 	}
 	if b := r.node.b; r.node.use == redisconn.Tracked && b.wantsPubSub(c) && b.mayPublish() {
 		x.publish(ctx, ops)
@@ -221,7 +222,10 @@ func (x *exchange) send(ctx context.Context, ops []backend.Op) (lost error) {
 		if op.OK && op.Kind == backend.Get {
 			x.node.b.sizes.note(op.Key, len(op.Value))
 		}
-		if at.way == asKey && !x.isSure(ops, i) || at.way == asStart && !x.isWhole(op, replies.Cmd(at.exists)) {
+		switch {
+		case at.way == asStart && len(op.Value) >= x.start:
+			x.large = append(x.large, i)
+		case at.way == asStart && !x.isWhole(op, replies.Cmd(at.exists)), at.way == asKey && !x.isSure(ops, i):
 			x.again = append(x.again, i)
 		}
 	}
@@ -242,7 +246,7 @@ func (x *exchange) isSure(ops []backend.Op, i int) bool {
 	return ops[i].OK || added == 0 || ops[added-1].OK || ops[added-1].Err != nil
 }
 
-// isWhole reports whether op, which asked for the start of its value, has its final result.
+// isWhole reports whether op, which asked for the start of its value and got less, has its final result.
 func (x *exchange) isWhole(op *backend.Op, pttl rueidis.RedisResult) bool {
 	const missing = -2 // what PTTL answers
 	err := op.Err
@@ -261,8 +265,7 @@ func (x *exchange) isWhole(op *backend.Op, pttl rueidis.RedisResult) bool {
 		x.node.b.noGetrange.Store(true)
 		return false
 	}
-	x.large = x.large || len(op.Value) >= x.start
-	return op.Err != nil || 0 < len(op.Value) && len(op.Value) < x.start
+	return op.Err != nil || len(op.Value) > 0
 }
 
 // addWhole appends the command for op, and returns the index of its reply.

@@ -149,9 +149,6 @@ func (r route) onLane(ctx context.Context, lane *node) route {
 }
 
 // readAgain reads whole, and each by itself, the values for which the first reply did not tell enough.
-func (r route) readAgain(ctx context.Context, ops []backend.Op, indexes []int, large bool) {
-	if large {
-		r = r.onLane(ctx, r.node.lanes.shared)
-	}
+func (r route) readAgain(ctx context.Context, ops []backend.Op, indexes []int) {
 	onPart(ops, indexes, func(part []backend.Op) { _ = r.exchange(ctx, part, false) })
 }

@@ -97,6 +97,25 @@ func TestValuesOfEverySizeReadBackWhole(t *testing.T) {
 	}
 }
 
+// A forbidden key fails the MGET, so the generations are read again, as is the large value.
+func TestWatchDoesNotFollowALargeValueToItsConnection(t *testing.T) {
+	t.Parallel()
+	s := testserver.Redis(t, user("~shop:* +@all")...)
+	c := open(t, withUser(s.URL(), "app:sesame"), nil)
+	value := strings.Repeat("x", 1<<20)
+	s.Do("SET", "shop:large", value)
+	c.do(each(8, gen, setOwnName)...)
+	ops := c.try(append(each(8, gen, watch), get("shop:large"), watch("other:gen:all"))...)
+	for _, op := range ops[:8] {
+		if !op.Watched {
+			t.Errorf("not watched: %+v", op)
+		}
+	}
+	if large := ops[8]; string(large.Value) != value {
+		t.Errorf("the large value has %d bytes: %v", len(large.Value), large.Err)
+	}
+}
+
 func TestValueOverTheServersLimitFailsAlone(t *testing.T) {
 	t.Parallel()
 	for _, limit := range []string{"--proto-max-bulk-len", "--client-query-buffer-limit"} {

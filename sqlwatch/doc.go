@@ -60,7 +60,7 @@
 //
 // A write returns once the cache has it, whether it is an Exec, a RETURNING, a commit or a function that writes. If
 // the cache cannot be told, the write still succeeds, and the instance serves nothing watched until it has caught
-// up.
+// up. An instance that is cut off from a backend which the others still reach drops its local entries at a write.
 //
 // # Changes that fire no trigger
 //

@@ -61,6 +61,13 @@ func (h Host) AwaitPushes(ctx context.Context) error {
 	return h.c.Link.CatchUp(ctx)
 }
 
+// Distrust makes up for invalidations that this instance cannot hear of. It serves no local entry from before the call
+// until the backend has confirmed it.
+func (h Host) Distrust() {
+	h.c.Mirror.Lost()
+	h.c.Mirror.DistrustUnwatched()
+}
+
 // AwaitReplication returns nil when the invalidations made so far no longer need this instance.
 func (h Host) AwaitReplication(ctx context.Context) error { return h.c.Link.AwaitReplication(ctx) }
 

@@ -114,8 +114,7 @@ func TestSyncWaitsForAnotherRelaysPush(t *testing.T) {
 	items.keep("1", "one")
 
 	link.Hold()
-	const note = "UPDATE lamina_app_state SET sent_below = (SELECT max(xid) + 1 FROM " + outbox + ")"
-	must(t, d.begin("UPDATE items SET name = 'new' WHERE id = 1", note, "DELETE FROM "+outbox).Commit())
+	d.writeForAnotherRelay("UPDATE items SET name = 'new' WHERE id = 1")
 	server.Do("DEL", "app:gen:tag:"+reader.Rows("items", "id").Tags(1)[1])
 	items.want("1", "one")
 	defer time.AfterFunc(300*time.Millisecond, link.Release).Stop()
@@ -123,14 +122,51 @@ func TestSyncWaitsForAnotherRelaysPush(t *testing.T) {
 	items.want("1", "new")
 }
 
+// The others still reach the backend, and one of them has removed a write's row before this instance catches up.
+func TestACutOffInstanceSeesWritesThatOthersHaveRelayed(t *testing.T) {
+	eachDialect(t, func(t *testing.T, d *database) {
+		d.createItems()
+		link := testserver.Link(t, testserver.Redis(t).Addr())
+		config := cache.Config{Backend: openRedis(t, link.URL()), BackendTimeout: 300 * time.Millisecond, MaxStaleness: time.Hour}
+		in := d.instance(config, sqlwatch.Options{})
+		items := in.items()
+		d.awaitEmptyOutbox()
+		link.Silence()
+		eventually(t, "the outage", func() bool { return in.cache.Stats().BreakerOpen })
+		in.catchUp()
+		eventually(t, "an entry to outlast a catch-up", func() bool {
+			items.keep("1", "one")
+			in.catchUp()
+			return items.hit("1")
+		})
+
+		d.writeForAnotherRelay("UPDATE items SET name = 'new' WHERE id = 1")
+		in.catchUp()
+		items.want("1", "new")
+	})
+}
+
+// noteAsRelayed returns the statement by which a relay would note the writes of the transaction that runs it.
+func (d *database) noteAsRelayed() string {
+	if d.dialect == sqlwatch.SQLite {
+		return "UPDATE lamina_app_state SET sent_below = (SELECT max(xid) + 1 FROM " + outbox + ")"
+	}
+	return "INSERT INTO lamina_app_progress SELECT n + 1000, epoch, earlier, backend, system, file, started, " +
+		"pg_current_xact_id()::text::bigint + 1 FROM lamina_app_progress ORDER BY n DESC LIMIT 1"
+}
+
+// writeForAnotherRelay leaves the database as if a relay had finished with the write at once.
+func (d *database) writeForAnotherRelay(write string) {
+	statements := []string{write, d.noteAsRelayed()}
+	if d.dialect == sqlwatch.Postgres {
+		statements = append(statements, "SET LOCAL lamina.relay = 'on'")
+	}
+	must(d.t, d.begin(append(statements, "DELETE FROM "+outbox)...).Commit())
+}
+
 // writeForADeadRelay leaves things as if a relay had noted the write as sent and died, and the backend had lost the delete.
 func (d *database) writeForADeadRelay(write string) {
-	note := "UPDATE lamina_app_state SET sent_below = (SELECT max(xid) + 1 FROM " + outbox + ")"
-	if d.dialect == sqlwatch.Postgres {
-		note = "INSERT INTO lamina_app_progress SELECT n + 1000, epoch, earlier, backend, system, file, started, " +
-			"pg_current_xact_id()::text::bigint + 1 FROM lamina_app_progress ORDER BY n DESC LIMIT 1"
-	}
-	must(d.t, d.begin(write, note).Commit())
+	must(d.t, d.begin(write, d.noteAsRelayed()).Commit())
 }
 
 // The relay is gone when Redis fails over, so only the outbox still knows of the change.

@@ -133,8 +133,9 @@ type Batch struct {
 	Age     time.Duration // of the oldest row
 	To      Cursor
 	Receipt Receipt
-	More    bool // the span has more rows
-	Lost    bool // something other than a relay has deleted rows; the batch, or the next epoch, makes up for them
+	Noted   int64 // changes when any relay notes changes as relayed, which it does before it removes their rows
+	More    bool  // the span has more rows
+	Lost    bool  // something other than a relay has deleted rows; the batch, or the next epoch, makes up for them
 }
 
 // A Fingerprint changes whenever a table's rows may have changed without a trigger's firing.

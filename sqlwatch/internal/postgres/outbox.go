@@ -62,6 +62,7 @@ type head struct {
 	Snapshot     string // xmin:xmax:running
 	Lower, Upper int64  // the range of ids that was read
 	Relayed      position
+	Noted        int64
 }
 
 // Read implements [dialect.Outbox].
@@ -116,6 +117,7 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	running := parseIDs(h.Snapshot[strings.LastIndexByte(h.Snapshot, ':')+1:])
 	running = slices.DeleteFunc(running, func(id int64) bool { return id >= below })
 	b.Head = h.Head
+	b.Noted = h.Noted
 	b.To = dialect.Cursor(join(h.Epoch, append([]int64{below}, running...)))
 	b.Receipt = dialect.Receipt(join(h.Epoch, slices.Compact(ids)))
 	return b, nil

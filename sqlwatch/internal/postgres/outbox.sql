@@ -44,7 +44,7 @@ WITH span AS MATERIALIZED (
 SELECT 0::bigint, 0::float8, '', json_build_object(
     'ended', coalesce(ended, true), 'epoch', epoch, 'earlier', earlier, 'backend', backend, 'snapshot', snapshot::text,
     'lower', lower, 'upper', upper, 'relayed', json_build_object('below', relayed_below, 'except', relayed_except),
-    'revision', concat(
+    'noted', n, 'revision', concat(
       (SELECT fingerprint FROM {{.Checks}} WHERE id = 'revision'), ' ',
       (SELECT xmin FROM pg_class WHERE oid = {{text .Outbox}}::regclass), ' ',
       (SELECT count(*) FROM {{.Crossed}} WHERE (SELECT true FROM {{.Checks}} WHERE id = 'owner ' || link)))

@@ -54,6 +54,9 @@ type reader struct {
 	pushes chan error // gives the result of a wait for pushes that began after the last read; nil if none did
 	healed uint64     // how many of the sight's losses have been made up for
 
+	noted int64 // of the last batch
+	heard int64 // what noted was at the last awaitPushes
+
 	outage struct {
 		tried     dialect.Cursor // the changes up to here have been invalidated on this instance, or their tables are held
 		held      []string       // tables whose invalidation is put off
@@ -85,10 +88,13 @@ func (s *sight) saw(at time.Time, losses uint64) {
 
 // pass brings this instance up to date with the database. If the error matches ErrQueued, it has done so, but the
 // backend is out.
+//
+// A writer that loses the sight returns without its catch-up, so the pass that ends a loss does all that one could.
 func (r *Relay) pass(why purpose) error {
 	began := time.Now()
 	losses := r.sight.losses.Load()
-	r.checkDue = r.checkDue || why >= recheck
+	healing := losses != r.healed
+	r.checkDue = r.checkDue || why >= recheck || healing
 	more, err := r.checkAndRelay(why)
 	if failed(err) && !r.checkDue && !errors.Is(err, context.DeadlineExceeded) {
 		r.checkDue = true // a check names the cause if that is in the schema, and may mend it
@@ -97,28 +103,40 @@ func (r *Relay) pass(why purpose) error {
 	if failed(err) {
 		return err
 	}
-	if why != poll || losses != r.healed {
+	if why != poll || healing {
 		err = cmp.Or(r.awaitPushes(), err)
 		if failed(err) {
 			return err
 		}
 	}
-	r.healed = losses
-	if more && why != poll {
+	switch {
+	case more && why != poll:
 		return errBehind
+	case more:
+		return err
 	}
-	if !more && len(r.outage.held) == 0 {
+	r.healed = losses
+	if len(r.outage.held) == 0 {
 		r.sight.saw(began, losses)
 	}
 	return err
 }
 
 // awaitPushes has this instance see the invalidations of the changes that other relays had taken before the last read.
-func (r *Relay) awaitPushes() error {
+//
+// If only this instance is cut off from the backend, the others go on removing rows that it has not read, its own
+// writes' among them. Nothing then says which entries those have changed.
+func (r *Relay) awaitPushes() (err error) {
 	if r.pushes != nil {
-		return <-r.pushes
+		err = <-r.pushes
+	} else {
+		err = r.Cache.AwaitPushes(r.running)
 	}
-	return r.Cache.AwaitPushes(r.running)
+	if err != nil && r.noted != r.heard {
+		r.Cache.Distrust()
+	}
+	r.heard = r.noted
+	return err
 }
 
 // failed reports whether err is more than an invalidation that had to be queued.
@@ -170,6 +188,7 @@ func (r *Relay) relayBatch(span dialect.Span, why purpose) (more bool, err error
 		return false, fmt.Errorf("reading the outbox: %w", err)
 	}
 	d := newDelivery(batch, r.Namer)
+	r.noted = batch.Noted
 	r.pushes = nil
 	if why != poll && len(d.tags) > 0 && !batch.More { // its round trip then takes no time of its own
 		pushes := make(chan error, 1)

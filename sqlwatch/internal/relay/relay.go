@@ -36,6 +36,7 @@ type Cache interface {
 
 	Invalidate(tags []string) error
 	AwaitPushes(ctx context.Context) error
+	Distrust()
 	AwaitReplication(ctx context.Context) error
 	BackendOut() (out bool, queued int)
 	BackendIdentity(ctx context.Context, proposal string) (string, error)

@@ -128,6 +128,7 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 		err := d.write(ctx, func(s dialect.Session) error { return s.Exec(d.sql("forget fingerprints")) })
 		return &dialect.Batch{Head: b.Head, Lost: true}, err
 	}
+	b.Noted = relayedBelow
 	b.To = dialect.Cursor(fmt.Sprint(below, " ", now.epoch))
 	if len(ids) > 0 {
 		b.Receipt = dialect.Receipt(fmt.Sprint(ids[0], " ", id, " ", now.epoch))

@@ -55,7 +55,8 @@
 //     PrepareConn;
 //   - with current_setting or current_user in its plan, as under row security, unless the loader has set those,
 //     with SET LOCAL or set_config;
-//   - on a standby, unless Replicas lists it or the cache has a ReplicaLag;
+//   - on a standby, unless Replicas lists it and it has shown the present schema, or the cache's ReplicaLag has
+//     passed since Start and since the last change to the schema;
 //   - in a pgx batch with other statements than queries. Send those first.
 //
 // A write returns once the cache has it, whether it is an Exec, a RETURNING, a commit or a function that writes. If

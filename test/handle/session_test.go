@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -119,12 +120,18 @@ func TestWhatIsSetOnConnectingIsTheBaseline(t *testing.T) {
 	in.nameFrom(in.track(newSite(t, "pgx").location)).wantNotStored("Ada", "another database")
 }
 
-func TestAStandbyIsCachedOnlyIfItsLagIsCovered(t *testing.T) {
+// newPrimary returns a site with a server of its own.
+func newPrimary(t *testing.T) (*site, *testserver.PostgresServer) {
 	primary := testserver.Postgres(t)
-	s := newSite(t, "sqlite")
-	s.driver, s.location, s.outside = "pgx", primary.URL(), must(sql.Open("pgx", primary.URL()))
-	defer s.outside.Close()
+	s := &site{t: t, driver: "pgx", location: primary.URL(), store: memory.NewStore()}
+	s.outside = must(sql.Open("pgx", primary.URL()))
+	t.Cleanup(func() { s.outside.Close() })
 	must(s.outside.Exec(schema))
+	return s, primary
+}
+
+func TestAStandbyIsCachedOnlyIfItsLagIsCovered(t *testing.T) {
+	s, primary := newPrimary(t)
 	unaware := s.start()
 	url := primary.Replica(t).URL()
 	unaware.nameFrom(unaware.track(url)).wantNotStored("Ada", "a standby")
@@ -142,6 +149,49 @@ func TestAStandbyIsCachedOnlyIfItsLagIsCovered(t *testing.T) {
 	patient := s.start(func(s *setup) { s.ReplicaLag = 20 * time.Millisecond })
 	q := patient.nameFrom(patient.track(url))
 	eventually(t, "a hit", func() bool { return !q.want("Eve") })
+}
+
+// A view changes just before an instance starts, and its first query runs on a standby that has the old one.
+func TestAStandbysOldViewIsNotTakenForThePresentOne(t *testing.T) {
+	s, primary := newPrimary(t)
+	const view = `CREATE OR REPLACE VIEW pick AS SELECT `
+	must(s.outside.Exec(view + `name AS shown FROM users WHERE id = 1`))
+	first := s.start()
+	eventually(t, "an empty outbox", func() bool {
+		return must(text(t.Context(), s.outside, `SELECT count(*) FROM lamina_notes_outbox`)) == "0"
+	})
+	check(first.watcher.Close())
+	url := primary.Replica(t).URL()
+	replica := must(sql.Open("pgx", url))
+	defer replica.Close()
+	must(replica.Exec(`SELECT pg_wal_replay_pause()`))
+	eventually(t, "the pause", func() bool {
+		return must(text(t.Context(), replica, `SELECT pg_get_wal_replay_pause_state()`)) == "paused"
+	})
+	must(s.outside.Exec(view + `title AS shown FROM notes WHERE id = 10`))
+	shown := func(in *instance, db *sql.DB) *probe {
+		return in.probe(func(ctx context.Context) (string, error) { return text(ctx, db, `SELECT shown FROM pick`) })
+	}
+
+	patient := s.start(func(s *setup) { s.ReplicaLag = time.Hour })
+	shown(patient, patient.track(url)).wantNotStored("Ada", "")
+	shown(patient, patient.db).wantStored("first")
+	wantEqual(t, "the view", must(patient.watcher.Explain(t.Context(), `SELECT shown FROM pick`)).String(), "notes by id")
+	check(patient.watcher.Close())
+
+	listed := s.open(func(s *setup) { s.Replicas = []*sql.DB{replica} })
+	listed.watcher.WatchAll()
+	started := make(chan error, 1)
+	go func() { started <- listed.watcher.Start(t.Context()) }()
+	p := shown(listed, listed.track(url))
+	eventually(t, "the first pass", func() bool { return must(listed.watcher.Explain(t.Context(), `SELECT 1`)).Refusal == "" })
+	p.wantNotStored("Ada", "")
+	must(replica.Exec(`SELECT pg_wal_replay_resume()`))
+	check(<-started)
+	check(listed.watcher.Sync(t.Context())) // Start's own gives up on a slow machine
+	p.wantStored("first")
+	listed.change(`UPDATE notes SET title = 'changed'`)
+	p.want("changed")
 }
 
 func TestThroughPgBouncer(t *testing.T) {

@@ -3,7 +3,11 @@
 // A [Catalog] never changes. The watcher makes a new one whenever the database or its schema does.
 package catalog
 
-import "github.com/lamina/lamina/internal/rowtag"
+import (
+	"time"
+
+	"github.com/lamina/lamina/internal/rowtag"
+)
 
 // A Catalog is what a watcher knows of its database at one moment.
 type Catalog struct {
@@ -26,8 +30,23 @@ type Catalog struct {
 	// Database is what postgres.DatabaseQuery gave on PostgreSQL, and the path of the file on SQLite.
 	Database string
 
-	// Standbys are what postgres.ServerQuery gave on each of Options.Replicas that has answered.
-	Standbys []string
+	// Standbys has what postgres.ServerQuery gave on each of Options.Replicas that has answered, and whether that
+	// replica has shown the definitions of this Catalog.
+	Standbys map[string]bool
+
+	// LagEnds is when any other standby has them, by the cache's ReplicaLag. It is zero if there is no ReplicaLag.
+	LagEnds time.Time
+}
+
+// IsAheadOf reports whether a standby may still have older definitions. The primary's name is "".
+func (c *Catalog) IsAheadOf(standby string) bool {
+	if c == nil || standby == "" {
+		return false
+	}
+	if shown, listed := c.Standbys[standby]; listed {
+		return !shown
+	}
+	return c.LagEnds.IsZero() || time.Now().Before(c.LagEnds)
 }
 
 // A Name is a table's, as the database stores it. In SQLite the schema is "main".

@@ -57,6 +57,9 @@ type Analysis struct {
 	// only if its key covers them, which is for the caller to judge.
 	Settings []string
 
+	// Behind says that it is for a standby which may still have older definitions, so no result may be stored.
+	Behind bool
+
 	schemaTag  string
 	answers    *answers // its analyzer's
 	steps      []step   // in the order in which they can be resolved
@@ -116,6 +119,9 @@ func (a *Analysis) Repeatable(args []any) bool {
 	}
 	return !a.takesTimes || !slices.ContainsFunc(args, argumentNamesClock)
 }
+
+// SameSchema reports whether both analyses were made under the same definitions.
+func (a *Analysis) SameSchema(other *Analysis) bool { return a.schemaTag == other.schemaTag }
 
 // refuse keeps the first reason that it is given.
 func (a *Analysis) refuse(remedy, format string, names ...any) {

@@ -40,7 +40,10 @@ type Analyzer struct {
 	bytes   int
 }
 
-type memoKey struct{ session, text string }
+type memoKey struct {
+	session, text string
+	behind        bool // as in Analysis
+}
 
 type memo struct {
 	key      memoKey
@@ -68,23 +71,30 @@ func NewSQLite(current func() *catalog.Catalog) *Analyzer {
 	return &Analyzer{current: current, dialect: sqltext.SQLite, ask: analyzeSQLite}
 }
 
-// Known returns the remembered analysis of a statement for a [Session.Key], or nil.
-func (a *Analyzer) Known(key, text string) *Analysis {
+// Known returns the remembered analysis of a statement for such a session, or nil.
+func (a *Analyzer) Known(s Session, text string) *Analysis {
+	known, _, _ := a.lookUp(s, text)
+	return known.analysis
+}
+
+// lookUp returns a memo, which may lack its analysis, the catalog that it is for, and when that was first seen.
+func (a *Analyzer) lookUp(s Session, text string) (_ memo, _ *catalog.Catalog, since time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if current := a.current(); !sameSchema(current, a.catalog) {
+	current := a.current()
+	if !sameSchema(current, a.catalog) {
 		a.catalog = current
 		a.since = time.Now()
 		a.known = make(map[memoKey]*list.Element)
 		a.recent.Init()
 		a.bytes = 0
 	}
-	element := a.known[memoKey{key, text}]
-	if element == nil {
-		return nil
+	m := memo{key: memoKey{s.Key, text, current.IsAheadOf(s.Standby)}}
+	if element := a.known[m.key]; element != nil {
+		a.recent.MoveToFront(element)
+		m = element.Value.(memo)
 	}
-	a.recent.MoveToFront(element)
-	return element.Value.(memo).analysis
+	return m, a.catalog, a.since
 }
 
 func sameSchema(a, b *catalog.Catalog) bool {
@@ -96,15 +106,12 @@ func sameSchema(a, b *catalog.Catalog) bool {
 //
 // An error means that ctx has ended or the connection is broken. Any other failure is a Refusal.
 func (a *Analyzer) Analyze(ctx context.Context, s Session, text string, args []any) (*Analysis, error) {
-	if known := a.Known(s.Key, text); known != nil {
-		return known, nil
+	m, known, since := a.lookUp(s, text)
+	if m.analysis != nil {
+		return m.analysis, nil
 	}
-	r := &request{Analysis: &Analysis{answers: &a.answers}, session: s, text: text, args: args}
-	a.mu.Lock()
-	r.catalog = a.catalog
-	r.schemaSince = a.since
-	a.mu.Unlock()
-
+	m.analysis = &Analysis{Behind: m.key.behind, answers: &a.answers}
+	r := &request{Analysis: m.analysis, catalog: known, session: s, text: text, args: args, schemaSince: since}
 	if r.admit(a.dialect) {
 		r.schemaTag = r.catalog.Tag
 		if err := a.ask(ctx, r); err != nil {
@@ -114,7 +121,7 @@ func (a *Analyzer) Analyze(ctx context.Context, s Session, text string, args []a
 	r.Uses = sortedSet(r.Uses)
 	r.Settings = sortedSet(r.Settings)
 	if !r.temporary {
-		a.remember(r.catalog, memo{memoKey{s.Key, text}, r.Analysis})
+		a.remember(r.catalog, m)
 	}
 	return r.Analysis, nil
 }

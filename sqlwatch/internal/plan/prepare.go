@@ -86,6 +86,7 @@ func (r *request) fail(cause error) {
 // explain prepares the statement under a name, and returns its plan.
 func (r *request) explain(ctx context.Context, name string, undo *string) (g generic, err error) {
 	conn := r.session.Conn
+	schemaAge := time.Since(r.schemaSince) // first, so that a pause cannot make the snapshot seem the younger
 	facts, err := conn.Query(ctx, sqlNamed("plan settings"))
 	if err != nil {
 		return g, err
@@ -109,7 +110,7 @@ func (r *request) explain(ctx context.Context, name string, undo *string) (g gen
 		return g, err
 	}
 	// A snapshot from before the last change to the schema shows old definitions.
-	r.temporary = snapshotAge > time.Since(r.schemaSince)
+	r.temporary = snapshotAge > schemaAge
 
 	if err := conn.Exec(ctx, "PREPARE "+name+" ("+repeat("boolean", paramShift)+") AS "+text); err != nil {
 		return g, err

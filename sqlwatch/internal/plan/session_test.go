@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
 )
@@ -59,22 +60,31 @@ func testRowSecurity(t *testing.T, f *fixture) {
 	}
 }
 
+// A pausingConn holds up its caller after each answer, as a busy machine may.
+type pausingConn struct{ Conn }
+
+func (c pausingConn) Query(ctx context.Context, sql string, args ...any) ([][]string, error) {
+	defer time.Sleep(50 * time.Millisecond)
+	return c.Conn.Query(ctx, sql, args...)
+}
+
 func testMemory(t *testing.T, f *fixture) {
 	const text = `SELECT * FROM changing WHERE id = $1`
 	f.conn.must(t, `CREATE VIEW changing AS SELECT id FROM icons`)
 	first := f.analyze(t, text)
 	f.conn.must(t, `CREATE OR REPLACE VIEW changing AS SELECT id FROM projects`)
 	f.conn.trips = 0
-	if f.analyze(t, text) != first || f.conn.trips > 0 || f.analyzer.Known("another role", text) != nil {
+	if f.analyze(t, text) != first || f.conn.trips > 0 || f.analyzer.Known(Session{Key: "another role"}, text) != nil {
 		t.Error("an analysis should be remembered, and only for its kind of session")
 	}
 
-	old := Session{Conn: connect(t, f.server.URL()), InTx: true}
-	old.Conn.(*countingConn).must(t, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_sleep(0.05)`)
+	conn := connect(t, f.server.URL())
+	conn.must(t, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_sleep(0.01)`)
+	old := Session{Conn: pausingConn{conn}, InTx: true}
 	changed := *f.catalog
 	changed.Version++
 	f.catalog = &changed
-	if _, err := f.analyzer.Analyze(t.Context(), old, text, nil); err != nil || f.analyzer.Known("", text) != nil {
+	if _, err := f.analyzer.Analyze(t.Context(), old, text, nil); err != nil || f.analyzer.Known(Session{}, text) != nil {
 		t.Errorf("an analysis from a snapshot older than the schema was remembered, or failed: %v", err)
 	}
 	if got := f.analyze(t, text).String(); got != "projects by id" {
@@ -84,7 +94,7 @@ func testMemory(t *testing.T, f *fixture) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err := f.analyzer.Analyze(ended, Session{Conn: connect(t, f.server.URL())}, `SELECT 77`, nil)
-	if !errors.Is(err, context.Canceled) || f.analyzer.Known("", `SELECT 77`) != nil {
+	if !errors.Is(err, context.Canceled) || f.analyzer.Known(Session{}, `SELECT 77`) != nil {
 		t.Errorf("a cancelled analysis gave %v, or was remembered", err)
 	}
 }
@@ -135,7 +145,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		analyze(fmt.Sprint("SHOW a", i))
 		analyze("SHOW often")
 	}
-	if len(a.known) != maxAnalyses || a.Known("", "SHOW a0") != nil || a.Known("", "SHOW often") == nil {
+	if len(a.known) != maxAnalyses || a.Known(Session{}, "SHOW a0") != nil || a.Known(Session{}, "SHOW often") == nil {
 		t.Errorf("%d analyses are remembered, or not the latest", len(a.known))
 	}
 	for i := range 20 {

@@ -2,6 +2,8 @@ package relay
 
 import (
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -47,6 +49,10 @@ type checker struct {
 	coverage dialect.Coverage
 	recorded string // the epoch in which the schema's fingerprints were recorded
 
+	// A standby has the definitions once it shows definedMark, or ReplicaLag after definedAt.
+	definedMark dialect.Mark // 0 if no query is analysed
+	definedAt   time.Time
+
 	acceptedAt time.Time // when the schema last changed
 	warned     []string  // the tables that the log has called unwatched
 
@@ -72,14 +78,18 @@ func (r *Relay) check() error {
 	}
 	if schema != last {
 		r.accept(wants, schema)
-	} else if tagging := r.tagging.Load(); tagging != nil && !slices.Equal(tagging.Catalog.Standbys, r.standbys()) {
-		r.publish()
 	}
 	if r.recorded != r.head.Epoch {
 		if err := r.record(); err != nil {
 			return fmt.Errorf("recording the schema: %w", err)
 		}
+		if err := r.markDefinitions(); err != nil {
+			return fmt.Errorf("writing the mark for the replicas: %w", err)
+		}
 		r.recorded = r.head.Epoch
+	}
+	if known := r.Catalog(); known != nil && !maps.Equal(known.Standbys, r.standbys()) {
+		r.publish()
 	}
 	r.warnOfUnwatched()
 	r.checkDue = false
@@ -94,6 +104,10 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	r.coverage = wants.Coverage(schema, r.Namer)
 	r.recorded = ""
 	r.acceptedAt = time.Now()
+	if wants.Watches() && before.Definitions != r.coverage.Definitions {
+		r.definedMark = math.MaxInt64 // until markDefinitions
+		r.definedAt = r.acceptedAt
+	}
 	r.version.Add(1)
 	r.publish()
 	if before.Definitions != "" && before.Definitions != r.coverage.Definitions && len(r.coverage.Tables) > 0 {
@@ -115,6 +129,18 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	r.report("a table is not watched, so nothing that depends on it is cached", r.coverage.Err)
 }
 
+// markDefinitions sets definedMark. It is needed in each new epoch too, where marks may have gone back.
+func (r *Relay) markDefinitions() error {
+	if len(r.replicas) == 0 || r.definedMark == 0 {
+		return nil
+	}
+	mark, err := r.server.Mark(r.running)
+	if err == nil {
+		r.definedMark = min(r.definedMark, mark)
+	}
+	return err
+}
+
 // warnOfUnwatched logs the tables of WatchAll that have no trigger, once a run of migrations has ended.
 func (r *Relay) warnOfUnwatched() {
 	if time.Since(r.acceptedAt) < migrationPause {
@@ -129,8 +155,8 @@ func (r *Relay) warnOfUnwatched() {
 	r.warned = unwatched
 }
 
-// repeatDefinitions makes up for replicas that still have the old definitions. Once they have the new ones, this
-// instance drops its analyses, and the results that it has made by them.
+// repeatDefinitions makes up for a pooler that sends some of a connection's queries to a replica which still has the
+// old definitions. Once that has the new ones, this instance drops its analyses, and the results made by them.
 func (r *Relay) repeatDefinitions() {
 	d := newDelivery(&dialect.Batch{Head: r.head}, r.Namer)
 	for _, t := range r.coverage.Tables {
@@ -194,13 +220,18 @@ func (r *Relay) publish() {
 	}
 	r.sight.Follow(keys)
 	r.notePartial(r.coverage.Err != nil || len(r.coverage.Unwatched) > 0)
+	var lagEnds time.Time
+	if lag := r.Cache.ReplicaLag(); lag > 0 {
+		lagEnds = r.definedAt.Add(lag)
+	}
 	r.publishing.Lock()
 	defer r.publishing.Unlock()
 	r.tagging.Store(&Tagging{
 		Epoch: r.head.Epoch, Tag: rowtag.Database(r.head.Epoch), Kinds: r.coverage.Kinds,
 		Catalog: &catalog.Catalog{
 			Version: r.version.Load(), Tag: r.catalogTag(r.head.Epoch), Tables: r.coverage.Tables,
-			Diverts: r.schema.Diverts, Writers: r.schema.Writers, Database: r.schema.Database, Standbys: r.standbys(),
+			Diverts: r.schema.Diverts, Writers: r.schema.Writers, Database: r.schema.Database,
+			Standbys: r.standbys(), LagEnds: lagEnds,
 		},
 	})
 }

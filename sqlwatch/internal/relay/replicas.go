@@ -66,11 +66,12 @@ func (p *replica) waitFailed(err error) error {
 	return fmt.Errorf("waiting for Replicas[%d] to catch up: %w", p.index, err)
 }
 
-// standbys returns what identifies each replica that has answered.
-func (r *Relay) standbys() (servers []string) {
+// standbys returns the catalog's field of that name.
+func (r *Relay) standbys() map[string]bool {
+	servers := make(map[string]bool)
 	for _, p := range r.replicas {
 		if answer := p.probed.Load(); answer != nil {
-			servers = append(servers, answer.Server)
+			servers[answer.Server] = answer.Shown >= r.definedMark
 		}
 	}
 	return servers
@@ -176,13 +177,16 @@ func (r *Relay) noticeRestart(ctx context.Context, p *replica) error {
 	return err
 }
 
-// awaitReturned is for Sync. It waits until each replica that is up shows what it has missed, and puts that in the
-// outbox.
-func (r *Relay) awaitReturned(ctx context.Context) error {
+// awaitReturned is for Sync. It waits until each replica that is up shows the definitions, which have that mark,
+// and what it has missed. It puts the latter in the outbox.
+func (r *Relay) awaitReturned(ctx context.Context, defined dialect.Mark) error {
 	for _, p := range r.replicas {
 		missed, err := p.LastMissed(ctx)
 		if err != nil {
 			return err
+		}
+		if p.shown.Load() < int64(defined) {
+			missed = max(missed, defined)
 		}
 		if missed == 0 || p.down.Load() && p.probe(ctx, downProbe) != nil {
 			continue

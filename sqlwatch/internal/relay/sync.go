@@ -9,6 +9,7 @@ import (
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/layer/remote"
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 )
 
 const (
@@ -28,6 +29,7 @@ type request struct {
 
 	// These are set before done is closed.
 	last    *delivery // the newest that the relay has queued; nil if there has been none
+	defined dialect.Mark
 	err     error
 	contest error
 }
@@ -66,6 +68,7 @@ func (r *Relay) runRequest() (woke bool) {
 	}
 	r.asleep.Store(false)
 	req.last = r.last
+	req.defined = r.definedMark
 	req.contest = r.contest()
 	close(req.done)
 	return woke
@@ -162,7 +165,7 @@ func (r *Relay) relayAll(ctx context.Context) error {
 		}
 	}
 	if len(r.replicas) > 0 {
-		if err := r.awaitReturned(ctx); err != nil {
+		if err := r.awaitReturned(ctx, req.defined); err != nil {
 			return err
 		}
 		// What a replica had missed is in the outbox now, and the replica shows it.

@@ -38,7 +38,7 @@ func (s *Session) Explain(ctx context.Context, text string, args []any) (e Expla
 		r = foreignRewriter
 	default:
 		e.analysis, r, err = s.analyze(ctx, nil, sent, args)
-		e.remembered = s.t.analyzer.Known(s.key(), sent) != nil
+		e.remembered = s.t.analyzer.Known(s.planSession(), sent) != nil
 	}
 	e.Statement = record{text, e.analysis, r}.statement()
 	e.args = args
@@ -49,10 +49,12 @@ func (s *Session) Explain(ctx context.Context, text string, args []any) (e Expla
 func (s *Session) Started() bool { return s.t.cfg.PeekCatalog() != nil }
 
 // Judge is Explain for a result that nobody has chosen to cache, which must also be the same each time.
-// lasting reports whether a refusal holds for other arguments too.
+// lasting reports whether a refusal holds for other arguments too. If the definitions change before the
+// session's next statement, the result of that is not stored.
 func (s *Session) Judge(ctx context.Context, text string, args []any) (_ metrics.Statement, lasting bool, err error) {
 	e, err := s.Explain(ctx, text, args)
 	a := e.analysis
+	s.judged = a
 	switch {
 	case err != nil || a == nil:
 		return e.Statement, err == nil, err

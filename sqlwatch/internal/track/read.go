@@ -3,7 +3,6 @@ package track
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/lamina/lamina/internal/instance"
@@ -41,7 +40,11 @@ var (
 		"Move the write out of the loader."}
 	foreignSnapshot = refusal{"it shares the snapshot of rows that are open on its connection",
 		"Close those rows first."}
-	interrupted = refusal{"its analysis was interrupted", ""}
+
+	// These pass by themselves, so they have no remedy and are not logged.
+	interrupted   = refusal{why: "its analysis was interrupted"}
+	schemaChanged = refusal{why: "the schema changed as it began"}
+	standbyBehind = refusal{why: "its standby may not have the present schema yet"}
 )
 
 func foreignSetting(name string) refusal {
@@ -60,7 +63,7 @@ func (s *Session) refuse(st *Statement, r refusal) {
 	}
 	st.load.Note(metrics.Note{Reason: reason, Saw: r.why, Remedy: r.remedy})
 	st.load.KeepPrivate(reason)
-	if r != interrupted {
+	if r != interrupted && r != schemaChanged && r != standbyBehind {
 		s.t.journal.refused(st.text, st.load.Entity(), r)
 	}
 }
@@ -126,7 +129,7 @@ func (s *Session) learnEffects(ctx context.Context, st *Statement, text string, 
 	if err != nil || !s.asOpened() {
 		return err
 	}
-	analysis := s.t.analyzer.Known(s.digest, text)
+	analysis := s.t.analyzer.Known(s.planSession(), text)
 	if analysis == nil && idle && s.t.learning.Allow() {
 		analysis, err = s.t.analyzer.Analyze(ctx, s.planSession(), text, args)
 	}
@@ -156,6 +159,9 @@ func (s *Session) depend(ctx context.Context, st *Statement, text string, args [
 	}
 	if err != nil || r != (refusal{}) {
 		return r, err
+	}
+	if st.judged != nil && !st.judged.SameSchema(analysis) {
+		return schemaChanged, nil
 	}
 	s.t.journal.analyzed(st.text, analysis)
 
@@ -187,6 +193,8 @@ func (s *Session) analyze(
 	switch {
 	case err != nil:
 		return nil, refusal{}, err
+	case analysis.Behind:
+		return analysis, standbyBehind, nil
 	case analysis.Writes && analysis.Refusal == "":
 		return analysis, writeInLoad, nil
 	case analysis.Refusal != "":
@@ -214,7 +222,8 @@ func (s *Session) checkConnection(load *instance.Run) refusal {
 		return foreignSnapshot
 	case s.database != known.Database:
 		return otherDatabase
-	case s.standby != "" && s.t.cfg.Core.Host().ReplicaLag() == 0 && !slices.Contains(known.Standbys, s.standby):
+	}
+	if _, listed := known.Standbys[s.standby]; s.standby != "" && !listed && known.LagEnds.IsZero() {
 		return unknownStandby
 	}
 	return refusal{}

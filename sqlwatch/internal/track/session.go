@@ -24,7 +24,8 @@ type Session struct {
 	t    *Tracker
 	conn plan.Conn
 	settings
-	spent time.Duration
+	spent  time.Duration
+	judged *plan.Analysis // by Judge, since the last statement
 
 	tx      *transaction // nil outside one
 	altered bool         // a definition may have changed since the last CatchUp
@@ -50,7 +51,8 @@ func (t *Tracker) NewSession(ctx context.Context, conn plan.Conn) *Session {
 // A Statement is one that is about to run, or is running.
 type Statement struct {
 	*shape
-	load *instance.Run
+	load   *instance.Run
+	judged *plan.Analysis // what Judge went by, if it was asked
 
 	calls          bool // its words, or the views that it names, may call a function with effects
 	writes         bool
@@ -82,7 +84,8 @@ var (
 //
 // The error is the context's, if that ended while the connection was in use. After is then not called.
 func (s *Session) Before(ctx context.Context, text string, args []any) (Statement, error) {
-	st := Statement{shape: s.t.shapeOf(text), load: instance.RunningLoad(ctx)}
+	st := Statement{shape: s.t.shapeOf(text), load: instance.RunningLoad(ctx), judged: s.judged}
+	s.judged = nil
 	st.calls = st.Calls || st.namesWriter(s.t.cfg.PeekCatalog())
 	var err error
 	verb := st.Verb

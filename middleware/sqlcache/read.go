@@ -149,6 +149,7 @@ func (f *fill) end(ctx context.Context, found engine.Result[result.Result], err 
 	case f.bypassed:
 	case f.shadowed:
 		st.budget.Hit(0)
+	case f.began && f.rows == nil: // the query failed or was not run, which says nothing of what a hit would save
 	case f.began:
 		st.budget.Filled(f.seen, f.inQuery, took-f.inQuery-f.inPool)
 	case err == nil && found.Source == metrics.Joined:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"go/build"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -434,6 +436,27 @@ func TestAStatementThatDoesNotPayGoesToTheDatabase(t *testing.T) {
 	eventually(t, "another try", func() bool {
 		return db.hits(func() { fills(func(int) { must(text(ctx, db, nameOf, 1)) }) }) > 0
 	})
+}
+
+func TestAnOutageOfTheDatabaseIsNotHeldAgainstAStatement(t *testing.T) {
+	in := newSite(t, "pgx").start()
+	var down atomic.Bool
+	real := in.track(in.location, stdlib.OptionBeforeConnect(func(context.Context, *pgx.ConnConfig) error {
+		if down.Load() {
+			return errors.New("the database is down")
+		}
+		return nil
+	}))
+	real.SetMaxIdleConns(0)
+	db := in.cached(sqlcache.Options{DB: real})
+	db.wantTwice(true, "Ada", nameOf, 1)
+	down.Store(true)
+	for range 600 {
+		_, err := text(t.Context(), db, nameOf, 2)
+		wantMention(t, err, "is down")
+	}
+	down.Store(false)
+	db.wantTwice(true, "Bo", nameOf, 2)
 }
 
 func TestDeadConnectionsAreReplaced(t *testing.T) {

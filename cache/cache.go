@@ -89,7 +89,8 @@ type Config struct {
 	// Where the key has an Identity, a handler may read other values, and a loader the one that the identity comes
 	// from. The entry then serves only callers whose value is the same, field by field, and is kept out of the
 	// backend unless Encryption has Keys. That takes plain data: up to 64 KiB, with no function, channel or cycle,
-	// that nothing changes meanwhile except under a mutex of its own struct.
+	// that nothing changes meanwhile except atomically or under a mutex of its own struct. A map must be beside
+	// such a mutex, or have "claims" or "jwt" in the name of its type, its field or its context key.
 	//
 	// A listing never excuses a transaction, nor a name that two context keys share.
 	UnkeyedContextValues []string

@@ -11,17 +11,17 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // This file sums up a context value, so that two callers' values can be compared without keeping either.
 //
 // It reads only what its type shows to be plain data, and calls none of the value's methods. A struct's mutex is held
-// while the struct is read. But a field that the loader never touches may be guarded by a lock elsewhere, and to range
-// over a map while it is written ends the process. So a map is read only if it is the value itself, a field of a
-// struct with a mutex, or an element of one of those.
+// while the struct is read, and integers are read atomically. But a lock elsewhere may guard any part of the value, and
+// to touch a map while it is written ends the process. So a map is read only as a field of a struct whose mutex is
+// held, or where a name shows that it is frozen: nobody writes it any more.
 
 // Limits on one value.
 const (
@@ -44,7 +44,8 @@ type Digest [16]byte
 var digesters = sync.Pool{New: func() any { return new(digester) }}
 
 // digestOf returns the digest of a value that is not nil. An error says why there is none, and quotes only types.
-func digestOf(value any) (_ Digest, err error) {
+// frozen says so of the value, if that is a map. mayChange reports that the value has a mutex.
+func digestOf(value any, frozen bool) (_ Digest, mayChange bool, err error) {
 	d := digesters.Get().(*digester)
 	defer digesters.Put(d)
 	// A string or a slice that is half written may lead to memory that is not there.
@@ -54,25 +55,19 @@ func digestOf(value any) (_ Digest, err error) {
 			err = errTorn
 		}
 	}()
-	*d = digester{text: d.text[:0], readsMaps: true}
+	*d = digester{text: d.text[:0], frozen: frozen}
 	if err := d.dynamic(reflect.ValueOf(value), 0); err != nil {
-		return Digest{}, err
+		return Digest{}, false, err
 	}
 	sum := sha256.Sum256(d.text)
-	return Digest(sum[:len(Digest{})]), nil
+	return Digest(sum[:len(Digest{})]), d.metMutex, nil
 }
 
 // A digester writes a value as a text that no other value has.
 type digester struct {
-	text      []byte
-	readsMaps bool // in the part of the value that it has come to
-}
-
-// enter sets readsMaps for a part of the value. It returns the setting to go back to.
-func (d *digester) enter(readsMaps bool) (outer bool) {
-	outer = d.readsMaps
-	d.readsMaps = readsMaps
-	return outer
+	text     []byte
+	frozen   bool // the maps are, in the part of the value that it has come to
+	metMutex bool
 }
 
 func (d *digester) number(n uint64) { d.text = binary.AppendUvarint(d.text, n) }
@@ -110,10 +105,8 @@ func (d *digester) value(v reflect.Value, depth int) (err error) {
 		d.flag(v.Bool())
 	case kind == reflect.String:
 		d.string(v.String())
-	case v.CanInt():
-		d.number(uint64(v.Int()))
-	case v.CanUint():
-		d.number(v.Uint())
+	case v.CanInt() || v.CanUint():
+		d.number(integer(v))
 	case v.CanFloat():
 		d.number(math.Float64bits(v.Float()))
 	case v.CanComplex():
@@ -132,6 +125,23 @@ func (d *digester) value(v reflect.Value, depth int) (err error) {
 	return err
 }
 
+// integer reads an integer, atomically if the functions of package atomic could write it.
+func integer(v reflect.Value) uint64 {
+	size := v.Type().Size()
+	canBeAtomic := v.CanAddr() && size >= 4 && v.UnsafeAddr()%size == 0
+	switch {
+	case !canBeAtomic && v.CanInt():
+		return uint64(v.Int())
+	case !canBeAtomic:
+		return v.Uint()
+	case size == 8:
+		return atomic.LoadUint64((*uint64)(v.Addr().UnsafePointer()))
+	case v.CanInt():
+		return uint64(atomic.LoadInt32((*int32)(v.Addr().UnsafePointer())))
+	}
+	return uint64(atomic.LoadUint32((*uint32)(v.Addr().UnsafePointer())))
+}
+
 // reference writes a value of a kind that may be nil.
 func (d *digester) reference(v reflect.Value, depth int) error {
 	d.flag(v.IsNil())
@@ -140,12 +150,11 @@ func (d *digester) reference(v reflect.Value, depth int) error {
 		return nil
 	case v.Kind() == reflect.Slice:
 		return d.elements(v, depth)
-	case v.Kind() == reflect.Map && !d.readsMaps:
-		return fmt.Errorf("it holds a %s with no mutex beside it", v.Type())
-	case v.Kind() == reflect.Map:
+	case v.Kind() == reflect.Map && d.isFrozen(v.Type()):
 		return d.entries(v, depth)
+	case v.Kind() == reflect.Map:
+		return fmt.Errorf("it holds a %s that is not named as claims and has no mutex beside it", v.Type())
 	case v.Kind() == reflect.Pointer:
-		defer d.enter(d.enter(false))
 		return d.value(v.Elem(), depth)
 	case isLoggerType(v.Elem().Type()):
 		return nil
@@ -166,8 +175,15 @@ func (d *digester) elements(v reflect.Value, depth int) error {
 	return nil
 }
 
-// entries writes a map's entries in the order of their texts.
+// isFrozen reports whether nobody writes the map of type t that d has come to. Claims have texts for keys.
+func (d *digester) isFrozen(t reflect.Type) bool {
+	return t.Key().Kind() == reflect.String && (d.frozen || layoutOf(t).frozen)
+}
+
+// entries writes a map's entries in the order of their texts. The maps in a frozen one are frozen too.
 func (d *digester) entries(v reflect.Value, depth int) error {
+	defer func(outer bool) { d.frozen = outer }(d.frozen)
+	d.frozen = d.isFrozen(v.Type())
 	d.number(uint64(v.Len()))
 	start := len(d.text)
 	var texts [][]byte
@@ -187,7 +203,8 @@ func (d *digester) entries(v reflect.Value, depth int) error {
 }
 
 func (d *digester) structure(v reflect.Value, depth int) error {
-	if !v.CanAddr() {
+	isCopy := !v.CanAddr() // and so its mutex guards nothing
+	if isCopy {
 		own := reflect.New(v.Type()).Elem()
 		own.Set(v)
 		v = own
@@ -209,14 +226,25 @@ func (d *digester) structure(v reflect.Value, depth int) error {
 			return errLocked
 		}
 		defer lock.Unlock()
+		d.metMutex = true
 	}
-	defer d.enter(d.enter(l.mutex >= 0))
+	defer func(outer bool) { d.frozen = outer }(d.frozen)
 	for _, i := range l.fields {
-		if err := d.value(field(v, i), depth); err != nil {
+		d.frozen = l.frozen || slices.Contains(l.claims, i)
+		if err := d.member(field(v, i), l.mutex >= 0 && !isCopy, depth); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// member writes a struct's field. guarded says that the struct's mutex is held.
+func (d *digester) member(v reflect.Value, guarded bool, depth int) error {
+	if !guarded || v.Kind() != reflect.Map || v.IsNil() {
+		return d.value(v, depth)
+	}
+	d.flag(false) // it is not nil
+	return d.entries(v, depth+1)
 }
 
 func (d *digester) zone(t time.Time) {
@@ -246,98 +274,4 @@ func tryLock(mutex any) (_ sync.Locker, ok bool) {
 		runtime.Gosched()
 	}
 	return nil, false
-}
-
-// A layout says how the values of a type are read.
-type layout struct {
-	opaque error // why they are not: somewhere the type holds what is no plain data
-	isTime bool
-	mutex  int   // the index of a struct's mutex, or -1
-	fields []int // those of a struct's fields that hold its data
-}
-
-var (
-	layouts sync.Map // of *layout, by reflect.Type
-
-	timeType     = reflect.TypeFor[time.Time]()
-	locationType = reflect.TypeFor[time.Location]()
-	mutexTypes   = []reflect.Type{reflect.TypeFor[sync.Mutex](), reflect.TypeFor[sync.RWMutex]()}
-)
-
-// livePackages start the paths of packages whose types change while they are shared.
-var livePackages = []string{"sync/", "internal/", "context/", protobufInternals}
-
-const protobufInternals = "google.golang.org/protobuf/internal/"
-
-func layoutOf(t reflect.Type) *layout {
-	if known, ok := layouts.Load(t); ok {
-		return known.(*layout)
-	}
-	l := ownLayout(t)
-	if part := opaquePart(t, make(map[reflect.Type]bool)); part != nil {
-		l.opaque = fmt.Errorf("it holds a %s", part)
-	}
-	layouts.Store(t, l)
-	return l
-}
-
-// ownLayout is layoutOf without a look at the types that t refers to.
-func ownLayout(t reflect.Type) *layout {
-	l := &layout{mutex: -1, isTime: t.Kind() == reflect.Struct && t.ConvertibleTo(timeType)}
-	if t.Kind() != reflect.Struct || l.isTime || t == locationType {
-		return l
-	}
-	// A generated message has two fields that protobuf writes to while others read the rest.
-	isMessage := t.NumField() > 0 && strings.HasPrefix(t.Field(0).Type.PkgPath(), protobufInternals)
-	for i := range t.NumField() {
-		switch f := t.Field(i); {
-		case isMessage && (f.Name == "state" || f.Name == "sizeCache"), isLoggerType(f.Type):
-		case l.mutex < 0 && slices.Contains(mutexTypes, f.Type): // a second one makes the struct opaque
-			l.mutex = i
-		default:
-			l.fields = append(l.fields, i)
-		}
-	}
-	return l
-}
-
-// opaquePart returns a type that is no plain data and that t holds, however indirectly, or nil.
-func opaquePart(t reflect.Type, seen map[reflect.Type]bool) reflect.Type {
-	if seen[t] {
-		return nil
-	}
-	seen[t] = true
-	var parts []reflect.Type
-	switch t.Kind() {
-	case reflect.Func, reflect.Chan, reflect.Uintptr, reflect.UnsafePointer:
-		return t
-	case reflect.Pointer, reflect.Slice, reflect.Array:
-		parts = append(parts, t.Elem())
-	case reflect.Map:
-		parts = append(parts, t.Key(), t.Elem())
-	case reflect.Struct:
-		if hasAnyPrefix(t.PkgPath()+"/", livePackages) {
-			return t
-		}
-		fields := ownLayout(t).fields
-		for _, i := range fields {
-			part := t.Field(i).Type
-			if len(fields) > 1 && embedsMutex(part) {
-				return part // its mutex may guard the fields beside it too
-			}
-			parts = append(parts, part)
-		}
-	}
-	for _, part := range parts {
-		if found := opaquePart(part, seen); found != nil {
-			return found
-		}
-	}
-	return nil
-}
-
-// embedsMutex reports whether t is a struct with a mutex in its own memory.
-func embedsMutex(t reflect.Type) bool {
-	l := ownLayout(t)
-	return l.mutex >= 0 || slices.ContainsFunc(l.fields, func(i int) bool { return embedsMutex(t.Field(i).Type) })
 }

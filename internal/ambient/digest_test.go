@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"time"
 	"unsafe"
 
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
@@ -38,7 +40,7 @@ type (
 
 func mustDigest(t *testing.T, value any) Digest {
 	t.Helper()
-	digest, err := digestOf(value)
+	digest, _, err := digestOf(value, false)
 	if err != nil {
 		t.Fatalf("%T: %v", value, err)
 	}
@@ -68,8 +70,8 @@ func TestDigestsAreEqualOnlyForEqualValues(t *testing.T) {
 			[]string(nil), []string{}, []string{"a", "b"}, []string{"ab", ""}, []string{"b", "a"},
 			(*member)(nil), member{}, &member{}, member{Name: "a"}, member{roles: []string{"a"}},
 			member{boss: &member{}}, member{boss: &member{Name: "a"}}, member{joined: stamp(now)},
-			member{extra: map[string]any{"a": 1, "b": 2, "c": member{}}},
-			member{extra: map[string]any{"a": 2, "b": 1, "c": member{}}},
+			&member{extra: map[string]any{"a": 1, "b": 2, "c": member{}}},
+			&member{extra: map[string]any{"a": 2, "b": 1, "c": member{}}},
 			now, now.Add(1), now.In(time.FixedZone("a", 60)), now.In(time.FixedZone("b", 60)),
 			time.FixedZone("a", 60), time.FixedZone("a", 120), (*time.Location)(nil),
 			netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"), sql.NullTime{Time: now},
@@ -132,30 +134,78 @@ func TestWhatHasNoDigest(t *testing.T) {
 		{strings.Repeat("x", maxDigestBytes+1), "64 KiB"},
 		{make([]struct{}, 1<<30), "64 KiB"},
 	} {
-		if _, err := digestOf(c.value); err == nil || !strings.Contains(err.Error(), c.why) {
+		if _, _, err := digestOf(c.value, true); err == nil || !strings.Contains(err.Error(), c.why) {
 			t.Errorf("%T: got %v, want %q", c.value, err, c.why)
 		}
 	}
 }
 
 // A lock that the value does not show may guard such a map, and a write during a walk would end the process.
-func TestAMapIsReadOnlyAsTheValueOrBesideAMutex(t *testing.T) {
+func TestAMapIsReadOnlyAsClaimsOrBesideAMutex(t *testing.T) {
 	type (
-		org  struct{ online map[int]bool }
-		user struct{ org *org }
+		org       struct{ online map[string]bool }
+		user      struct{ org *org }
+		mapClaims map[string]any
+		ownClaims struct{ extra map[string]any }
+		claims    map[int]bool // an insurer's
+		principal struct{ Claims, session map[string]any }
 	)
-	online := map[int]bool{1: true}
+	online := map[string]bool{"ann": true}
 	for i, value := range []any{
-		&user{&org{online}}, &org{online}, org{online}, &online, map[string]any{"org": &org{online}},
+		online, &online, []any{online}, &user{&org{online}}, &org{online}, org{online}, claims{1: true},
+		mapClaims{"org": &org{online}}, &principal{session: map[string]any{}}, []any{mapClaims{}, online},
+		member{extra: map[string]any{}}, &member{extra: map[string]any{"online": online}},
 		&member{extra: map[string]any{"org": org{online}}}, &member{extra: map[string]any{"online": &online}},
 	} {
-		if _, err := digestOf(value); err == nil || !strings.Contains(err.Error(), "map[int]bool with no mutex") {
+		if _, _, err := digestOf(value, false); err == nil || !strings.Contains(err.Error(), "no mutex") {
 			t.Errorf("value %d: got %v", i, err)
 		}
 	}
-	claims := map[string]any{"sub": "ann", "realm": []any{&user{}, map[string]any{"roles": []any{"admin"}}}}
-	for _, value := range []any{&user{&org{}}, claims, &member{extra: claims}} {
+	parsed := map[string]any{"sub": "ann", "realm": []any{&user{}, map[string]any{"roles": []any{"admin"}}}}
+	for _, value := range []any{
+		&user{&org{}}, mapClaims(parsed), new(mapClaims(parsed)), &ownClaims{parsed}, principal{Claims: parsed},
+		&member{extra: map[string]any{"token": mapClaims(parsed)}}, metadata.Pairs("a", "b"),
+	} {
 		mustDigest(t, value)
+	}
+}
+
+func TestAKeysNameCanSayThatItsMapIsClaims(t *testing.T) {
+	type (
+		claimsKey struct{}
+		key       string
+	)
+	keys := Keys{Listed: func(string) bool { return false }}
+	for key, want := range map[any]bool{
+		claimsKey{}: true, key("JWT"): true, "auth.claims": true, key("session"): false, "claims.session": false,
+	} {
+		if _, err := keys.Meet(key).Found(t.Context(), nil, map[string]any{"sub": "ann"}); (err == nil) != want {
+			t.Errorf("%s: got %v", keyName(key), err)
+		}
+	}
+}
+
+// It takes the race detector to fail.
+func TestADigestDoesNotRaceWithAtomicFunctions(t *testing.T) {
+	counts := &struct {
+		a int64
+		b uint64
+		c []int32
+		d uint32
+	}{c: []int32{0}}
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		atomic.AddInt64(&counts.a, -1)
+		atomic.AddUint64(&counts.b, 2)
+		atomic.AddInt32(&counts.c[0], -3)
+		atomic.AddUint32(&counts.d, 1<<31)
+	})
+	mustDigest(t, counts)
+	writer.Wait()
+	for _, pair := range [][2]any{{counts.a, &counts.a}, {counts.b, &counts.b}, {counts.c[0], &counts.c[0]}, {counts.d, &counts.d}} {
+		if plain, shared := integer(reflect.ValueOf(pair[0])), integer(reflect.ValueOf(pair[1]).Elem()); plain != shared {
+			t.Errorf("a %T is read as %d, and atomically as %d", pair[0], plain, shared)
+		}
 	}
 }
 
@@ -164,7 +214,7 @@ func TestAHalfWrittenStringHasNoDigest(t *testing.T) {
 		data *byte
 		len  int
 	}{nil, 100}
-	if _, err := digestOf((*string)(unsafe.Pointer(&torn))); !errors.Is(err, errTorn) {
+	if _, _, err := digestOf((*string)(unsafe.Pointer(&torn)), false); !errors.Is(err, errTorn) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -178,7 +228,7 @@ func TestADigestHoldsTheValuesMutex(t *testing.T) {
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		for range 1000 {
-			if got, err := digestOf(b); err == nil && got != want {
+			if got, _, err := digestOf(b, false); err == nil && got != want {
 				t.Error("the digest is of a change that was under way")
 			}
 		}
@@ -199,6 +249,6 @@ func TestADigestHoldsTheValuesMutex(t *testing.T) {
 func BenchmarkDigest(b *testing.B) {
 	m := &member{Name: "ann", roles: []string{"admin", "staff"}, joined: stamp(time.Now()), boss: &member{Name: "bob"}}
 	for b.Loop() {
-		_, _ = digestOf(m)
+		_, _, _ = digestOf(m, false)
 	}
 }

@@ -23,6 +23,7 @@ type Key struct {
 	part *Part // nil if it stands for the whole value
 
 	harmless bool
+	frozen   bool         // if its value is a map, nobody writes that any more
 	listed   atomic.Bool  // by the program, and no other key has its name
 	counted  atomic.Bool  // it may hold a transaction, for all that Judge has seen
 	changes  atomic.Int32 // entries that its value has outdated since it was last the same
@@ -31,7 +32,7 @@ type Key struct {
 // A Part is a piece of a context value that a premise can rest on alone.
 type Part struct {
 	Name string
-	Of   func(value any) any // nil if the value, which is not nil, has no such piece
+	Of   func(value any) any // a copy of the piece; nil if the value, which is not nil, has none
 }
 
 // A partKey is what Keys knows a Part of the value under key by.
@@ -92,10 +93,11 @@ func (ks *Keys) Meet(key any) *Key {
 		return k
 	}
 	name := keyName(key)
-	k := &Key{Name: name, key: key, harmless: isHarmlessKey(key, name)}
+	k := &Key{Name: name, key: key, harmless: isHarmlessKey(key, name), frozen: namesClaims(name)}
 	if of, ok := key.(partKey); ok {
 		k.key = of.key
 		k.part = of.part
+		k.frozen = true
 	}
 	k.listed.Store(ks.Listed(name))
 	ks.mu.Lock()

@@ -18,14 +18,33 @@ type Premise struct {
 	Secret bool   // the value may hold what the backend does not show already
 }
 
-// Found returns the premise that k holds value, or says why that could not be checked.
-func (k *Key) Found(caller context.Context, dims []*Dimension, value any) (Premise, error) {
-	digest, err := digestOf(value)
+// A Finding is a premise with a value, while its load runs.
+type Finding struct {
+	Premise
+	changeable any // the value, if it has a mutex
+}
+
+// Found returns the finding that k holds value, or says why that could not be checked.
+func (k *Key) Found(caller context.Context, dims []*Dimension, value any) (Finding, error) {
+	digest, mayChange, err := digestOf(value, k.frozen)
 	shows := func(d *Dimension) bool {
 		own := From(caller).Fixed(d)
 		return own != nil && !d.Secret && spells(value, own.Text)
 	}
-	return Premise{Key: k, Digest: digest, Secret: !slices.ContainsFunc(dims, shows)}, err
+	f := Finding{Premise: Premise{Key: k, Digest: digest, Secret: !slices.ContainsFunc(dims, shows)}}
+	if mayChange {
+		f.changeable = value
+	}
+	return f, err
+}
+
+// Outdated reports whether the value has changed since it was found. One without a mutex is not read again, since the
+// loader may have handed it to a goroutine that writes it.
+func (f Finding) Outdated() bool { return f.changeable != nil && !f.matches(f.changeable) }
+
+func (p Premise) matches(value any) bool {
+	digest, _, err := digestOf(value, p.Key.frozen)
+	return err == nil && digest == p.Digest
 }
 
 // HasValue reports whether the load found a value.
@@ -40,8 +59,7 @@ func (p Premise) holds(ctx context.Context) bool {
 	if value == nil {
 		return false
 	}
-	digest, err := digestOf(value)
-	same := err == nil && digest == p.Digest
+	same := p.matches(value)
 	if same && k.changes.Load() != 0 {
 		k.changes.Store(0)
 	}

@@ -55,19 +55,33 @@ func (e *Env) ValueRead(key, value any) {
 func (r *Run) assumeValue(k *ambient.Key, value any) {
 	r.digesting.Lock()
 	defer r.digesting.Unlock()
-	if !r.Storable() || slices.Contains(r.digested, k) {
+	if !r.Storable() || slices.ContainsFunc(r.digested, func(f ambient.Finding) bool { return f.Key == k }) {
 		return
 	}
-	r.digested = append(r.digested, k)
-	p, err := k.Found(r.caller, r.entity.Keys.Dims, value)
+	found, err := k.Found(r.caller, r.entity.Keys.Dims, value)
 	if err == nil {
-		r.assume(p)
+		r.digested = append(r.digested, found)
+		r.assume(found.Premise)
 		return
 	}
 	r.Guard(metrics.CallerContext, "the context value "+k.Name, fmt.Sprintf(
 		"the cache cannot tell when it changes, since %v; give what results depend on a context key of its own, "+
 			"as plain data; if they depend on nothing in it that can change, add %q to Config.UnkeyedContextValues",
 		err, k.Name))
+}
+
+// checkValues comes after the loader. If another goroutine has changed a value meanwhile, the result may show the
+// new value under the old one's digest. If the loader has, as by taking a flash message, a hit would not.
+func (r *Run) checkValues() {
+	r.digesting.Lock()
+	defer r.digesting.Unlock()
+	for _, found := range r.digested {
+		if found.Outdated() {
+			r.Guard(metrics.CallerContext, "a change to the context value "+found.Key.Name+" during the load", fmt.Sprintf(
+				"if every load changes it, make the change outside the cache; "+
+					"if results do not depend on it, add %q to Config.UnkeyedContextValues", found.Key.Name))
+		}
+	}
 }
 
 func (r *Run) assume(p ambient.Premise) {

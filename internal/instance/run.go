@@ -31,7 +31,7 @@ type Run struct {
 	waitingFor map[*Flight]int                   // guarded by waitsMu
 
 	digesting sync.Mutex // guards digested; it is taken before mu
-	digested  []*ambient.Key
+	digested  []ambient.Finding
 
 	queried atomic.Bool // it has used a watcher's handle
 	ended   atomic.Bool
@@ -107,8 +107,10 @@ func (r *Run) Call(caller context.Context, ids int, loader func(context.Context)
 	failed := true
 	defer func() { end(failed) }()
 	core := r.entity.Core
-	hasHandle, strays := core.hasHandle.Load(), core.strayReads.Load()
+	hasHandle := core.hasHandle.Load()
+	strays := core.strayReads.Load()
 	failed = loader(ctx)
+	r.checkValues()
 	if hasHandle && !failed {
 		r.checkSource(strays)
 	}

@@ -239,11 +239,11 @@ func testLateDefinitions(t *testing.T, s site) {
 	b := s.start(Options{})
 	version := b.catalog().Version
 	dropped := b.core.Metrics.Meter.Invalidations[metrics.TargetTag].Load()
-	s.exec("CREATE OR REPLACE VIEW names AS SELECT state AS name FROM projects")
 	began := time.Now()
+	s.exec("CREATE OR REPLACE VIEW names AS SELECT state AS name FROM projects")
 	s.must(b.Sync(t.Context()))
 	if time.Since(began) < s.lag || b.catalog().Version < version+2 ||
-		b.core.Metrics.Meter.Invalidations[metrics.TargetTag].Load() == dropped {
+		b.core.Metrics.Meter.Invalidations[metrics.TargetTag].Load() < dropped+2 { // the old tag, and then the new
 		t.Error("the analyses and results were not dropped again after ReplicaLag")
 	}
 }

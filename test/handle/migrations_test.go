@@ -74,3 +74,16 @@ func TestAQueryIsNotStoredByAVerdictOnAnEarlierSchema(t *testing.T) {
 		t.Errorf("both queries gave %q", first)
 	}
 }
+
+// Two views swap their names, and swap them back. The load comes before the watcher has noticed the first.
+func TestUndoingAMigrationBringsBackNoResultFromBetween(t *testing.T) {
+	in := newSite(t, "pgx", `CREATE VIEW pick AS SELECT name AS shown FROM users WHERE id = 1;
+		CREATE VIEW other AS SELECT name AS shown FROM users WHERE id = 2`).start()
+	const swap = `ALTER VIEW pick RENAME TO away; ALTER VIEW other RENAME TO pick; ALTER VIEW away RENAME TO other`
+	p := in.query(`SELECT shown FROM pick`)
+	must(in.outside.Exec(swap))
+	p.want("Bo")
+	check(in.watcher.Sync(t.Context()))
+	in.change(swap)
+	p.want("Ada")
+}

@@ -99,6 +99,7 @@ func (r *Relay) check() error {
 // accept makes tags by a new schema from now on.
 func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	before := r.coverage
+	published := r.Catalog()
 	r.checked = wants
 	r.schema = schema
 	r.coverage = wants.Coverage(schema, r.Namer)
@@ -112,6 +113,11 @@ func (r *Relay) accept(wants *dialect.Wants, schema *dialect.Schema) {
 	r.publish()
 	if before.Definitions != "" && before.Definitions != r.coverage.Definitions && len(r.coverage.Tables) > 0 {
 		r.repeatDefinitions()
+	}
+
+	// What was loaded since the change has the old definitions' tag, and would be served again if it were undone.
+	if published != nil && wants.Watches() && published.Tag != r.Catalog().Tag {
+		_ = r.invalidate([]string{published.Tag})
 	}
 
 	// Until now this instance made tags that no longer fit, even if another had noticed and dropped the table's entries.

@@ -64,6 +64,7 @@ type build struct {
 	site
 	*Watcher
 	entries *cache.Entity[string, int]
+	beside  *Watcher // another that runs, if any
 }
 
 func (s site) declare(opts Options) build {
@@ -77,7 +78,7 @@ func (s site) declare(opts Options) build {
 	w.WatchAll()
 	entries, err := cache.Define(c, cache.Spec[string, int]{Name: "entry", TTL: time.Hour})
 	s.must(err)
-	return build{s, w, entries}
+	return build{site: s, Watcher: w, entries: entries}
 }
 
 func (s site) start(opts Options) build {
@@ -111,9 +112,12 @@ func (b build) wantDropped(statement, table, want string) {
 		return loaded
 	}
 	names := []string{"1", "2", "any", "old"}
-	for range 2 {
-		b.must(b.Sync(b.t.Context()))
-		for b.Stats().Backlog > 0 { // or the next Sync would relay it again
+	for _, w := range []*Watcher{b.beside, b.Watcher, b.beside, b.Watcher} {
+		if w == nil {
+			continue
+		}
+		b.must(w.Sync(b.t.Context()))
+		for w.Stats().Backlog > 0 { // or the next Sync would relay it again
 			time.Sleep(time.Millisecond)
 		}
 	}
@@ -252,6 +256,7 @@ func testBusy(t *testing.T, s site) {
 	busy := Options{Busy: []string{"users.last_seen", "public.users.visits"}}
 	unaware := s.start(Options{})
 	b := s.start(busy)
+	b.beside = unaware.Watcher
 	const visit = "UPDATE users SET last_seen = now(), visits = visits + 1"
 	b.wantDropped(visit, "users", "")
 	b.wantDropped(visit+", email = 'b'", "users", "1 any old")

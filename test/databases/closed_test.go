@@ -143,11 +143,11 @@ func TestWatchersThatShareANameButNoBackend(t *testing.T) {
 				views[i%2].want("1", fmt.Sprint(i))
 				views[1-i%2].await("1", fmt.Sprint(i))
 			}
-			eventually(t, "Sync to name the remedy", func() bool {
-				return strings.Contains(fmt.Sprint(fleet[0].Sync(t.Context())), "its own Options.Name")
+			eventually(t, "Sync and Stats to name the remedy", func() bool {
+				return strings.Contains(fmt.Sprint(fleet[0].Sync(t.Context())), "its own Options.Name") &&
+					strings.Contains(fmt.Sprint(fleet[0].Stats().Err), "no backend")
 			})
 			must(t, fleet[1].Close())
-			wantError(t, fleet[0].Stats().Err, "no backend", "Name")
 			if separate().Backend == noBackend {
 				eventually(t, "the problem to end", func() bool { return fleet[0].Stats().Err == nil })
 				views[0].keep("1", "9")

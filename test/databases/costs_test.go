@@ -111,6 +111,7 @@ func TestAnOutageLeavesUnchangedEntriesAlone(t *testing.T) {
 	d.createItems()
 	in := d.instance(cache.Config{Backend: openRedis(t, server.URL()), BackendTimeout: time.Second, MaxStaleness: time.Hour}, sqlwatch.Options{})
 	items := in.items()
+	d.awaitEmptyOutbox() // a late note of Start's rows would look like another relay's
 	server.Stop()
 	eventually(t, "the outage to be noticed", func() bool { items.get("1"); return in.cache.Stats().BreakerOpen })
 	write := func(i int, after func()) (loads int64) {

@@ -224,13 +224,13 @@ func (d *database) keepWriting(limit time.Duration, statements ...string) (stop 
 
 func TestInstallBesideAnAutovacuum(t *testing.T) {
 	t.Parallel()
-	d := newPostgres(t, testserver.Postgres(t, "autovacuum_naptime=1"))
+	d := newPostgres(t, testserver.Postgres(t, "autovacuum_naptime=1", "deadlock_timeout=2s"))
 	d.exec("CREATE TABLE items (id integer, name text) WITH (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1)",
 		"INSERT INTO items SELECT i, 'name' FROM generate_series(1, 100000) AS i", "SELECT pg_stat_force_next_flush()")
 	eventually(t, "an autovacuum", func() bool {
 		return d.text("SELECT pid FROM pg_locks WHERE relation = 'items'::regclass AND mode = 'ShareUpdateExclusiveLock'") != ""
 	})
-	defer d.keepWriting(time.Second, "INSERT INTO items SELECT 0, pg_sleep(0.02)")()
+	defer d.keepWriting(time.Second+loadAllowance, "INSERT INTO items SELECT 0, pg_sleep(0.02)")()
 	in := d.plainInstance()
 	in.Rows("items", "id")
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -255,7 +255,7 @@ func TestInstallOnBusyPartitions(t *testing.T) {
 	must(t, in.Install(ctx))
 }
 
-// loadAllowance is for a busy machine. Waiting for each partition in turn takes longer even so.
+// loadAllowance is for a busy machine. Waiting for an autovacuum, or for each partition in turn, takes longer even so.
 const loadAllowance = 500 * time.Millisecond
 
 func TestRequestsMaySetTheSearchPath(t *testing.T) {

@@ -236,6 +236,10 @@ func (d *database) instance(cfg cache.Config, opts sqlwatch.Options) *instance {
 	if cfg.BackendTimeout == 0 {
 		cfg.BackendTimeout = patience
 	}
+	// A pause then costs no hit, and a test that waits for a change cannot pass because the watcher has gone blind.
+	if _, isTest := d.t.(*testing.T); isTest && cfg.MaxStaleness == 0 {
+		cfg.MaxStaleness = 2 * patience
+	}
 	cfg.Service, cfg.Logger, opts.Dialect = "app", slog.New(slog.NewTextHandler(in.log, nil)), d.dialect
 	var err error
 	in.cache, err = cache.New(cfg)

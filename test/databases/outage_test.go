@@ -53,7 +53,7 @@ func TestRowsOutliveABackendOutageAndTheirRelay(t *testing.T) {
 		local := cutOff.items()
 		other := d.instance(cache.Config{Backend: openRedis(t, server.URL()), MaxStaleness: time.Hour}, sqlwatch.Options{})
 		remote := other.items()
-		cutOff.sync()
+		cutOff.awaitSync()
 		d.awaitEmptyOutbox()
 		must(t, other.Close())
 		remote.keep("1", "one")
@@ -353,8 +353,10 @@ func TestAnEmptiedBackendIsNotTakenForAnother(t *testing.T) {
 		local.want("1", d.text("SELECT name FROM items WHERE id = 1"))
 
 		link.Heal()
+		d.exec("UPDATE items SET name = 'healed' WHERE id = 1")
 		cutOff.awaitSync()
-		local.follows(cutOff, d)
+		local.want("1", "healed")
+		local.keep("1", "healed")
 		for _, in := range []*instance{cutOff, restarted} {
 			if strings.Contains(in.log.String(), "same Name") {
 				t.Error("an instance blamed the other's Name")

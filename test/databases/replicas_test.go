@@ -280,7 +280,9 @@ func TestReplicaLagIsHonouredByTheNextRelay(t *testing.T) {
 			return in, items
 		}
 		reader, items := start(0)
-		must(t, errors.Join(reader.Start(t.Context()), reader.Close()))
+		must(t, reader.Start(t.Context()))
+		d.awaitEmptyOutbox() // or the next Start would wait for its ReplicaLag
+		must(t, reader.Close())
 
 		first, _ := start(time.Hour)
 		must(t, first.Start(t.Context()))

@@ -97,6 +97,13 @@ func newSite(t testing.TB, driver string, more ...string) *site {
 
 func (s *site) isPostgres() bool { return s.name != "" }
 
+func (s *site) awaitEmptyOutbox() {
+	s.t.Helper()
+	eventually(s.t, "an empty outbox", func() bool {
+		return must(text(s.t.Context(), s.outside, `SELECT count(*) FROM lamina_notes_outbox`)) == "0"
+	})
+}
+
 func onEachDriver(t *testing.T, test func(*testing.T, *site)) {
 	onDrivers(t, test, "pgx", "postgres", "sqlite", "sqlite3")
 }

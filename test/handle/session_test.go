@@ -157,9 +157,7 @@ func TestAStandbysOldViewIsNotTakenForThePresentOne(t *testing.T) {
 	const view = `CREATE OR REPLACE VIEW pick AS SELECT `
 	must(s.outside.Exec(view + `name AS shown FROM users WHERE id = 1`))
 	first := s.start()
-	eventually(t, "an empty outbox", func() bool {
-		return must(text(t.Context(), s.outside, `SELECT count(*) FROM lamina_notes_outbox`)) == "0"
-	})
+	s.awaitEmptyOutbox()
 	check(first.watcher.Close())
 	url := primary.Replica(t).URL()
 	replica := must(sql.Open("pgx", url))

@@ -80,7 +80,9 @@ func TestAHitCannotBeToldFromTheDatabasesAnswer(t *testing.T) {
 			cached = append(cached, "types", "no rows", "prepared")
 		}
 		a, b := s.withKinds().start(), s.start()
-		check(a.watcher.Sync(t.Context()))
+		s.awaitEmptyOutbox()
+		check(a.watcher.Sync(t.Context())) // so neither has a row of Start's in hand
+		check(b.watcher.Sync(t.Context()))
 		first, second := a.cached(sqlcache.Options{}), b.cached(sqlcache.Options{})
 		second.wantTwice(true, "Ada", nameOf, 1)
 		_, _ = text(t.Context(), first, nameOf) // a call that lacks its argument says nothing of the next

@@ -3,7 +3,6 @@ package dialect
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/lamina/lamina/internal/rowtag"
@@ -64,7 +63,7 @@ func (w *Wants) Coverage(s *Schema, namer rowtag.Namer) Coverage {
 			facts = append(facts, l.ID+l.Proof)
 		}
 	}
-	for t := range maps.Values(c.Tables) {
+	for _, t := range c.Tables {
 		facts = append(facts, fmt.Sprintf("%q %q %q", t.Label, t.Owner, t.Busy))
 	}
 	slices.Sort(facts)

@@ -19,7 +19,7 @@ const (
 )
 
 // OwnTables matches the names of any watcher's own tables.
-const OwnTables = `^lamina_[a-z0-9_]+_(outbox|progress|checks|relays|missed|crossed|state|mark)$`
+var OwnTables = regexp.MustCompile(`^lamina_[a-z0-9_]+_(outbox|progress|checks|relays|missed|crossed|state|mark)$`)
 
 var notPlain = regexp.MustCompile(`[^a-z0-9_]`)
 

@@ -79,6 +79,9 @@ func (t *Table) Column(name string) (Column, error) {
 
 // Kinds returns those of some columns, or why they cannot be a key.
 func (t *Table) Kinds(columns ...string) ([]catalog.Kind, error) {
+	if t.Unfit != nil {
+		return nil, t.Unfit
+	}
 	kinds := make([]catalog.Kind, len(columns))
 	for i, name := range columns {
 		c, err := t.Column(name)
@@ -90,7 +93,7 @@ func (t *Table) Kinds(columns ...string) ([]catalog.Kind, error) {
 		}
 		kinds[i] = c.Kind
 	}
-	return kinds, t.Unfit
+	return kinds, nil
 }
 
 // UnsafeColumn returns the Unfit of a column.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -117,6 +118,18 @@ func (s Session) Texts(query string, args ...any) (texts []string, err error) {
 		return nil
 	})
 	return texts, err
+}
+
+// SQLState returns the code of a server's error, or "".
+func SQLState(err error) string {
+	if err == nil {
+		return "" // without an allocation, since each write asks
+	}
+	var failure interface{ SQLState() string }
+	if errors.As(err, &failure) {
+		return failure.SQLState()
+	}
+	return ""
 }
 
 // WhileBusy repeats try for as long as it fails for want of a lock, which busy tells from its error.

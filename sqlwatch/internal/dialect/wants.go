@@ -212,11 +212,8 @@ func (w *Wants) Mistakes(s *Schema) error {
 	return errors.Join(errs...)
 }
 
-func (r Rows) kinds(t *Table) (kinds []catalog.Kind, err error) {
-	err = t.Unfit
-	if err == nil {
-		kinds, err = t.Kinds(r.Columns...)
-	}
+func (r Rows) kinds(t *Table) ([]catalog.Kind, error) {
+	kinds, err := t.Kinds(r.Columns...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.Call, err)
 	}

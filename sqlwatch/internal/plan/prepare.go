@@ -4,12 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 	"github.com/lamina/lamina/sqlwatch/internal/sqltext"
 )
 
@@ -69,10 +69,8 @@ func (s Session) aside(ctx context.Context, undo *string, f func() error) (failu
 // fail refuses a statement that the database would not plan. The database's message is left out, since it may quote
 // a literal. The statement's own error usually says the same.
 func (r *request) fail(cause error) {
-	var state string
-	var coded interface{ SQLState() string }
-	if errors.As(cause, &coded) {
-		state = coded.SQLState()
+	state := dialect.SQLState(cause)
+	if state != "" {
 		r.refuse("", "the database could not plan it: SQLSTATE %s", state)
 	}
 	r.refuse("", "the database could not plan it")

@@ -79,7 +79,8 @@ func (d *Database) describe(s session, wants *dialect.Wants, names []dialect.Tab
 
 	if wants.All {
 		var name dialect.TableName
-		err := s.Each(s.sql("all tables"), []any{dialect.OwnTables}, []any{&name.Schema, &name.Table}, func() error {
+		args := []any{dialect.OwnTables.String()}
+		err := s.Each(s.sql("all tables"), args, []any{&name.Schema, &name.Table}, func() error {
 			if !slices.Contains(names, name) {
 				names = append(names, name)
 			}

@@ -81,7 +81,8 @@ func (d *Database) UninstallScript(context.Context) ([]string, error) {
 // migrate runs f in a transaction while no other instance does, again and again until it gets its locks.
 func (d *Database) migrate(ctx context.Context, f func(session) error) error {
 	busy := func(err error) bool {
-		return ctx.Err() == nil && slices.Contains([]string{lockNotAvailable, deadlock, queryCanceled}, sqlState(err))
+		state := dialect.SQLState(err)
+		return ctx.Err() == nil && (state == lockNotAvailable || state == deadlock || state == queryCanceled)
 	}
 	return dialect.WhileBusy(ctx, retryPause, busy, func() error { return d.begin(ctx, "begin migration", f) })
 }
@@ -118,7 +119,7 @@ func (d *Database) InstallTables(ctx context.Context) error {
 		if err == nil {
 			err = s.within(stall, noLimit, d.render("install tables", s.Home, dialect.Trigger{}))
 		}
-		if sqlState(err) == noPrivilege {
+		if dialect.SQLState(err) == noPrivilege {
 			return fmt.Errorf("%w; install as the owner of the watcher's tables, after GRANT USAGE, CREATE ON SCHEMA %s "+
 				"TO that role", err, sqltext.QuoteName(s.Home))
 		}
@@ -148,7 +149,7 @@ func (d *Database) InstallTrigger(ctx context.Context, t dialect.Trigger) error 
 		if err == nil {
 			err = s.within(briefStall, noLimit, d.render("install trigger", s.Home, t))
 		}
-		if sqlState(err) == noPrivilege {
+		if dialect.SQLState(err) == noPrivilege {
 			return fmt.Errorf("%w; install as the owner of %s and of the function %s, or run ALTER TABLE %[2]s OWNER TO "+
 				"this role, and GRANT CREATE ON SCHEMA %[4]s TO it", err, table, s.rowTrigger(t.Table), sqltext.QuoteName(s.Home))
 		}
@@ -158,11 +159,11 @@ func (d *Database) InstallTrigger(ctx context.Context, t dialect.Trigger) error 
 
 // lockOutWriters locks a table and its partitions, within the time of one stall.
 //
-// The server locks partitions one after another, and waits for the writers of each. If hard is set, other connections
+// The server locks partitions one after another, and waits for the writers of each. With atOnce, other connections
 // first ask for a lock on each partition, which they cannot get. New writers queue behind those, so that all the
-// partitions drain at once. The session itself goes ahead of the queues, since it holds what they wait for.
-func (d *Database) lockOutWriters(s session, table string, hard bool) error {
-	if hard {
+// partitions drain together. The session itself goes ahead of the queues, since it holds what they wait for.
+func (d *Database) lockOutWriters(s session, table string, atOnce bool) error {
+	if atOnce {
 		partitions, err := s.Texts(s.sql("partitions"), table)
 		if err != nil {
 			return err

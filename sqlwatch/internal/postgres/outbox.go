@@ -22,9 +22,9 @@ type position struct {
 
 func (p position) has(id int64) bool { return id < p.Below && !slices.Contains(p.Except, id) }
 
-// A cursor is an epoch and a list of numbers: Below, and then Except. A receipt has the ids of transactions.
+// withEpoch spells a cursor, whose numbers are Below and then Except, or a receipt, which has the ids of transactions.
 // Ids are used again after a crash or a failover, which each begin a new epoch.
-func join(epoch string, ids []int64) string { return epoch + " " + formatIDs(ids) }
+func withEpoch(epoch string, ids []int64) string { return epoch + " " + formatIDs(ids) }
 
 func parseCursor(c dialect.Cursor) (epoch string, p position) {
 	epoch, list, _ := strings.Cut(string(c), " ")
@@ -118,8 +118,8 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 	running = slices.DeleteFunc(running, func(id int64) bool { return id >= below })
 	b.Head = h.Head
 	b.Noted = h.Noted
-	b.To = dialect.Cursor(join(h.Epoch, append([]int64{below}, running...)))
-	b.Receipt = dialect.Receipt(join(h.Epoch, slices.Compact(ids)))
+	b.To = dialect.Cursor(withEpoch(h.Epoch, append([]int64{below}, running...)))
+	b.Receipt = dialect.Receipt(withEpoch(h.Epoch, slices.Compact(ids)))
 	return b, nil
 }
 

@@ -182,12 +182,3 @@ const (
 	noPrivilege      = "42501"
 	notSupported     = "0A000"
 )
-
-// sqlState returns the code of a server's error, or "".
-func sqlState(err error) string {
-	var failure interface{ SQLState() string }
-	if errors.As(err, &failure) {
-		return failure.SQLState()
-	}
-	return ""
-}

@@ -44,7 +44,7 @@ func (r *replica) Check(ctx context.Context) error {
 	if err == nil {
 		_, err = r.Probe(ctx)
 	}
-	if state := sqlState(err); state == noPrivilege || state == notSupported {
+	if state := dialect.SQLState(err); state == noPrivilege || state == notSupported {
 		return fmt.Errorf("%w; set the cache's ReplicaLag instead", err)
 	}
 	if err != nil {

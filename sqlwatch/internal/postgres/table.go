@@ -3,7 +3,6 @@ package postgres
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
@@ -66,14 +65,12 @@ var kinds = map[string]catalog.Kind{
 func (n names) rowTrigger(t dialect.TableName) string      { return n.P.Trigger("changes", t.Quoted()) }
 func (n names) truncateTrigger(t dialect.TableName) string { return n.P.Trigger("emptied", t.Quoted()) }
 
-var ownTables = regexp.MustCompile(dialect.OwnTables)
-
 // unfit returns why the table cannot be watched.
 func (t *table) unfit(name string) error {
 	if len(t.Relations) == 0 {
 		return fmt.Errorf("table %s does not exist, or is not in the search path; letter case counts", name)
 	}
-	if ownTables.MatchString(t.Table) {
+	if dialect.OwnTables.MatchString(t.Table) {
 		return fmt.Errorf("%s is a watcher's own table", name)
 	}
 	for i, r := range t.Relations {

@@ -14,7 +14,6 @@ import (
 )
 
 var (
-	ownTables  = regexp.MustCompile(dialect.OwnTables)
 	anyWatcher = regexp.MustCompile(`^lamina_.*[0-9a-f]{12}$`)
 
 	errMemory = errors.New("each connection has an in-memory database of its own; use a file, or SetMaxOpenConns(1)")
@@ -78,7 +77,8 @@ func (d *Database) describe(
 			return err
 		}
 		for _, table := range found {
-			if name := (dialect.TableName{Table: table}); !ownTables.MatchString(table) && !slices.Contains(names, name) {
+			name := dialect.TableName{Table: table}
+			if !dialect.OwnTables.MatchString(table) && !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
@@ -113,10 +113,7 @@ func (d *Database) triggers(s dialect.Session) (all []storedTrigger, err error) 
 }
 
 // isOurs reports whether any build's watcher of this Name made t.
-func (d *Database) isOurs(t storedTrigger) bool {
-	digest, ok := strings.CutPrefix(t.name, string(d.prefix))
-	return ok && len(digest) == len(dialect.Digest()) && strings.Trim(digest, "0123456789abcdef") == ""
-}
+func (d *Database) isOurs(t storedTrigger) bool { return d.ownTriggers.MatchString(t.name) }
 
 // A table is what the catalogue says of one.
 type table struct {
@@ -151,7 +148,7 @@ func (d *Database) table(
 		t.Unfit = fmt.Errorf("table %s does not exist", name.Quoted())
 	case sort != "table":
 		t.Unfit = fmt.Errorf("%s is a view or a virtual table; watch the tables that it reads", name.Quoted())
-	case ownTables.MatchString(t.Stored.Table):
+	case dialect.OwnTables.MatchString(t.Stored.Table):
 		t.Unfit = fmt.Errorf("%s is a watcher's own table", name.Quoted())
 	}
 	if t.Unfit != nil {

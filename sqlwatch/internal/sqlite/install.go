@@ -34,11 +34,11 @@ func (d *Database) migrate(ctx context.Context, plan func(dialect.Session) ([]st
 	})
 }
 
-func (d *Database) planTables(dialect.Session) (statements []string, _ error) {
+func (d *Database) tableStatements() (statements []string) {
 	for _, name := range ownStatements {
 		statements = append(statements, d.sql(name))
 	}
-	return statements, nil
+	return statements
 }
 
 // planTrigger returns the statements that replace a table's triggers, those of build ef88627 too. A watcher of that
@@ -48,11 +48,12 @@ func (d *Database) planTrigger(s dialect.Session, want dialect.Trigger) (stateme
 	if err != nil {
 		return nil, err
 	}
-	t, err := d.table(s, want.Table, slices.Concat(want.Keys...), all)
+	columns := slices.Concat(want.Keys...)
+	t, err := d.table(s, want.Table, columns, all)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := t.Kinds(slices.Concat(want.Keys...)...); err != nil {
+	if _, err := t.Kinds(columns...); err != nil {
 		return nil, fmt.Errorf("table %s: %w", want.Table.Quoted(), err)
 	}
 	for _, old := range t.installed {
@@ -84,7 +85,9 @@ func (d *Database) planUninstall(s dialect.Session) (statements []string, _ erro
 }
 
 // InstallTables implements [dialect.Installer].
-func (d *Database) InstallTables(ctx context.Context) error { return d.migrate(ctx, d.planTables) }
+func (d *Database) InstallTables(ctx context.Context) error {
+	return d.migrate(ctx, func(dialect.Session) ([]string, error) { return d.tableStatements(), nil })
+}
 
 // Remedy returns the statement that makes the outbox, if err says that a trigger lacks it.
 //
@@ -117,7 +120,7 @@ func (d *Database) Uninstall(ctx context.Context) error { return d.migrate(ctx, 
 // Script implements [dialect.Installer]. It reads the tables' columns and unique keys.
 func (d *Database) Script(ctx context.Context, triggers []dialect.Trigger) (statements []string, err error) {
 	err = d.do(ctx, func(s dialect.Session) error {
-		statements, _ = d.planTables(s) // it cannot fail
+		statements = d.tableStatements()
 		for _, t := range triggers {
 			more, err := d.planTrigger(s, t)
 			if err != nil {

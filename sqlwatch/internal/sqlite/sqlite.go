@@ -10,6 +10,7 @@ import (
 	"embed"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,6 +36,8 @@ type Database struct {
 	prefix dialect.Prefix
 	sql    func(name string) string
 
+	ownTriggers *regexp.Regexp
+
 	mu   sync.Mutex // guards seen
 	seen *progress  // at the last Read; nil until this watcher has begun an epoch
 }
@@ -48,7 +51,10 @@ type progress struct {
 
 // New does no I/O.
 func New(db *sql.DB, prefix dialect.Prefix, gate *Gate) *Database {
-	return &Database{db: db, gate: gate, prefix: prefix, sql: templates.Bind(prefix)}
+	return &Database{
+		db: db, gate: gate, prefix: prefix, sql: templates.Bind(prefix),
+		ownTriggers: regexp.MustCompile(prefix.TriggerPattern()),
+	}
 }
 
 const busyPause = 5 * time.Millisecond
@@ -68,17 +74,17 @@ func (d *Database) write(ctx context.Context, f func(dialect.Session) error) err
 	return d.do(ctx, func(s dialect.Session) error { return d.gate.between(s.Ctx, func() error { return f(s) }) })
 }
 
-// A cursor is an id and an epoch, and a receipt is two ids and an epoch.
-func parseCursor(c string) (id int64, rest string) {
-	number, rest, _ := strings.Cut(c, " ")
+// cutID reads the id that starts a text. A cursor is an id and an epoch, and a receipt is two ids and an epoch.
+func cutID(text string) (id int64, rest string) {
+	number, rest, _ := strings.Cut(text, " ")
 	id, _ = strconv.ParseInt(number, 10, 64) // the empty cursor has 0
 	return id, rest
 }
 
 // Read implements [dialect.Outbox].
 func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch, error) {
-	after, epoch := parseCursor(string(span.After))
-	until, _ := parseCursor(string(span.Until))
+	after, epoch := cutID(string(span.After))
+	until, _ := cutID(string(span.Until))
 	until = cmp.Or(until, math.MaxInt64)
 	var b *dialect.Batch
 	var now progress
@@ -139,7 +145,7 @@ func (d *Database) Read(ctx context.Context, span dialect.Span) (*dialect.Batch,
 // parseEpoch returns the id of an epoch's first change, and its backend. ok is false for one of build ef88627.
 func parseEpoch(epoch string) (firstID int64, backend string, ok bool) {
 	_, rest, ok := strings.Cut(epoch, "+")
-	firstID, backend = parseCursor(rest)
+	firstID, backend = cutID(rest)
 	return firstID, backend, ok
 }
 
@@ -180,7 +186,7 @@ func (d *Database) BeginEpoch(ctx context.Context, last dialect.Head, backend st
 
 // NoteRelayed implements [dialect.Outbox].
 func (d *Database) NoteRelayed(ctx context.Context, to dialect.Cursor) error {
-	below, epoch := parseCursor(string(to))
+	below, epoch := cutID(string(to))
 	return d.write(ctx, func(s dialect.Session) error { return d.note(s, epoch, below) })
 }
 
@@ -202,8 +208,8 @@ func (d *Database) Remove(ctx context.Context, receipts []dialect.Receipt) error
 	}
 	var runs []run
 	for _, receipt := range receipts {
-		first, rest := parseCursor(string(receipt))
-		last, epoch := parseCursor(rest)
+		first, rest := cutID(string(receipt))
+		last, epoch := cutID(rest)
 		if n := len(runs) - 1; n >= 0 && runs[n].epoch == epoch && runs[n].last+1 == first {
 			runs[n].last = last
 		} else {

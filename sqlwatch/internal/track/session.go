@@ -10,6 +10,7 @@ import (
 	"github.com/lamina/lamina/internal/instance"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/sqlwatch/internal/catalog"
+	"github.com/lamina/lamina/sqlwatch/internal/dialect"
 	"github.com/lamina/lamina/sqlwatch/internal/plan"
 )
 
@@ -204,12 +205,8 @@ func (s *Session) Note(st *Statement, rows int64, err error) (committed bool) {
 
 // wasRejected reports whether PostgreSQL itself failed the statement. After any other error it may have committed.
 func wasRejected(err error) bool {
-	var rejection interface{ SQLState() string }
-	if err == nil || !errors.As(err, &rejection) {
-		return false
-	}
 	const shutdown, connection = "57P", "08"
-	state := rejection.SQLState()
+	state := dialect.SQLState(err)
 	return len(state) == 5 && state[:3] != shutdown && state[:2] != connection
 }
 

@@ -28,7 +28,7 @@ type settings struct {
 	mode                             cache.Mode
 	localMiB                         uint32
 	upstreamTimeout, clientTimeout   time.Duration
-	shutdownTimeout                  time.Duration
+	redisTimeout, shutdownTimeout    time.Duration
 	options                          httpcache.Options
 }
 
@@ -65,6 +65,8 @@ and so on. The command line outranks it.`,
 	f.StringVar(&s.upstream, "upstream", "", "the `URL` of the server to cache (required)")
 	f.StringVar(&s.redis, "redis", "",
 		"the `URL` of Redis (default $REDIS_URL; with neither, the cache is in memory only)")
+	f.DurationVar(&s.redisTimeout, "redis-timeout", 0,
+		"how long a request may wait for Redis before it goes on without (default 250ms)")
 	f.StringVar(&s.service, "service", "proxy", "the `name` that starts every key; proxies given the same share responses")
 	f.BoolVar(&s.preserveHost, "preserve-host", false, "send the client's Host, not the upstream's")
 	f.Uint32Var(&s.localMiB, "local-mib", 256, "the memory for responses, in `MiB`")

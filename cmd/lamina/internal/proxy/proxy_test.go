@@ -56,7 +56,9 @@ func startProxy(t *testing.T, upstream http.HandlerFunc, args ...string) *runnin
 	p := &runningProxy{t: t, upstreamURL: origin.URL, interrupt: interrupt, listening: make(chan string, 1), shuttingDown: make(chan struct{})}
 	cmd := Command()
 	cmd.SetErr(p)
-	cmd.SetArgs(append([]string{"--listen=127.0.0.1:0", "--redis=", "--upstream", " " + strings.ToUpper(origin.URL) + "\n"}, args...))
+	cmd.SetArgs(append([]string{
+		"--listen=127.0.0.1:0", "--redis=", "--redis-timeout=1m", "--upstream", " " + strings.ToUpper(origin.URL) + "\n",
+	}, args...))
 	ended := make(chan error, 1)
 	go func() { ended <- cmd.ExecuteContext(ctx) }()
 	select {
@@ -109,6 +111,21 @@ func TestProxyCachesAndPurges(t *testing.T) {
 	p.expect("200 2 shop.test/?a=1;b", "GET", "/?a=1;b", "X-Api-Key", "secret")
 	p.expect("200 3 shop.test/?a=1;b", "POST", "/?a=1;b")
 	p.expect("200 4 shop.test/?a=1;b", "GET", "/?a=1;b")
+}
+
+func TestProxyWaitsForADistantRedisIfToldTo(t *testing.T) {
+	server := testserver.Redis(t)
+	link := testserver.Link(t, server.Addr())
+	link.Delay(60 * time.Millisecond) // connecting alone outlasts the default
+	p := startProxy(t, numbered("Cache-Control", "max-age=600"), "--redis", link.URL(), "--redis-timeout=1m")
+	p.expect("200 1", "GET", "/")
+	p.interrupt()
+	if err := p.wait(); err != nil {
+		t.Fatal(err)
+	}
+	if keys := server.Do("KEYS", "proxy:proxy:*").Strings(); len(keys) != 1 {
+		t.Errorf("the entries are %q", keys)
+	}
 }
 
 func TestProxyKeysByWhatTheUpstreamSaw(t *testing.T) {

@@ -34,8 +34,9 @@ const leastHeap = 32 << 20
 
 // run serves until ctx ends.
 func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
-	if min(s.upstreamTimeout, s.clientTimeout, s.shutdownTimeout) < 0 {
-		return usage.Errorf("--upstream-timeout, --client-timeout and --shutdown-timeout may not be negative")
+	if min(s.redisTimeout, s.upstreamTimeout, s.clientTimeout, s.shutdownTimeout) < 0 {
+		return usage.Errorf("--redis-timeout, --upstream-timeout, --client-timeout and --shutdown-timeout " +
+			"may not be negative")
 	}
 	target, err := parseUpstream(s.upstream)
 	if err != nil {
@@ -137,12 +138,14 @@ func startServer(server *http.Server, flag, address string, stopped chan<- error
 }
 
 func (s *settings) openCache(log *slog.Logger) (*cache.Cache, error) {
-	cfg := cache.Config{Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20, Logger: log}
 	meters, err := s.meterProvider()
 	if err != nil {
 		return nil, err
 	}
-	cfg.MeterProvider = meters
+	cfg := cache.Config{
+		Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20,
+		BackendTimeout: s.redisTimeout, Logger: log, MeterProvider: meters,
+	}
 	url := strings.TrimSpace(s.redis)
 	if url == "" {
 		return cache.New(cfg)

@@ -117,6 +117,13 @@ func (c *client) recover() {
 	eventually(c.t, "Ping to succeed", func() bool { return c.pingWithin(250*time.Millisecond) == nil })
 }
 
+// awaitOneConnection connects, and waits for the end of any dial that raced a slow one.
+func (c *client) awaitOneConnection(link *testserver.Relay) {
+	c.t.Helper()
+	c.ping()
+	eventually(c.t, "one connection", func() bool { return link.Conns() == 1 })
+}
+
 // watch writes key and watches it.
 func (c *client) watch(key string) {
 	c.t.Helper()

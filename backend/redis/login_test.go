@@ -52,7 +52,7 @@ func TestSentinelOverTLS(t *testing.T) {
 	c := open(t, "rediss+sentinel://"+byName(s.Addr())+"/"+testserver.PrimaryName+"?"+clientFiles(a, time.Hour), nil)
 	c.watch(gen)
 	s.Failover()
-	c.ping()
+	c.recover() // one Ping waits only briefly for the sentinel
 	if c.do(set("k", "new")); s.Primary().Do("GET", "k").Text != "new" {
 		t.Error("the write did not reach the new primary")
 	}

@@ -196,7 +196,7 @@ func TestSentinelFailover(t *testing.T) {
 	c := open(t, "redis+sentinel://:sesame@"+testserver.FreeAddr(t)+","+s.Addr()+"/"+testserver.PrimaryName, nil)
 	c.watch("k")
 	s.Failover()
-	c.ping()
+	c.recover() // one Ping waits only briefly for the sentinel
 	if c.losses() == 0 {
 		t.Error("the failover was not announced")
 	}

@@ -181,6 +181,7 @@ func TestHugeBatchStaysOnTheTrackedConnection(t *testing.T) {
 	s := testserver.Redis(t)
 	link := testserver.Link(t, s.Addr())
 	c := open(t, link.URL(), nil)
+	c.awaitOneConnection(link)
 	ops := c.do(append(each(3000, "k", setOwnName), each(3000, "k", watch)...)...)
 	if last := ops[len(ops)-1]; !last.Watched {
 		t.Fatalf("the last key is not watched: %+v", last)
@@ -346,6 +347,7 @@ func TestOptionsThatBreakTheContractAreIgnored(t *testing.T) {
 		ConnLifetime:          time.Millisecond,
 		OnInvalidations:       func([]rueidis.RedisMessage) { t.Error("the user's callback ran") },
 	}})
+	c.awaitOneConnection(link)
 	c.watch("k")
 	c.do(set("k", "new"), set("other", "new"))
 	c.ping()

@@ -37,6 +37,7 @@ func TestKeyThatSpoilsAnMgetGetsItsOwnAnswer(t *testing.T) {
 }
 
 // usesTwin reads gen, and reports whether that went on a connection without tracking.
+// A twin opens only for quick reads, so its tests are not parallel.
 func usesTwin(c *client, s *testserver.RedisServer) bool {
 	for range 100 {
 		c.do(watch(gen))
@@ -50,7 +51,6 @@ func usesTwin(c *client, s *testserver.RedisServer) bool {
 }
 
 func TestLoneCallerReadsOnATwinAndStillHears(t *testing.T) {
-	t.Parallel()
 	s := testserver.Redis(t)
 	link := testserver.Link(t, s.Addr())
 	c := open(t, link.URL(), nil)
@@ -79,7 +79,6 @@ func TestLoneCallerReadsOnATwinAndStillHears(t *testing.T) {
 }
 
 func TestTwinEndsWithItsConnection(t *testing.T) {
-	t.Parallel()
 	s := testserver.Redis(t)
 	var first atomic.Pointer[net.Conn]
 	c := open(t, s.URL(), tapping(func(c *tap) { first.CompareAndSwap(nil, &c.Conn) }))
@@ -91,16 +90,16 @@ func TestTwinEndsWithItsConnection(t *testing.T) {
 
 // The address leads to another server by the time that a twin is dialed, as after a failover by DNS.
 func TestTwinIsNeverAnotherServer(t *testing.T) {
-	t.Parallel()
 	s, other := testserver.Redis(t), testserver.Redis(t)
-	var dials atomic.Int32
+	var moved atomic.Bool
 	c := open(t, s.URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
-		if dials.Add(1) > 1 {
+		if moved.Load() {
 			addr = other.Addr()
 		}
 		return dialTCP(ctx, addr)
 	}))
 	c.watch(gen)
+	moved.Store(true)
 	eventually(t, "the twin to be dialed and closed", func() bool {
 		for range 200 {
 			if !c.do(watch(gen))[0].OK {

@@ -49,7 +49,7 @@ func explainSaysWhyAnEntryIsInvalid(lamina tool, nodes []*testserver.RedisServer
 	c, ctx := lamina.service("shop"), lamina.tenant("a b")
 	products := defineRevisions(lamina, c, cache.Spec[int, int64]{Name: "product", Scope: dimList{tenantDim}})
 	pages := mustDefine(lamina, c, cache.Spec[string, int64]{
-		Name: "page", Version: 2, TTL: time.Minute, Scope: dimList{tenantDim}, Vary: dimList{localeDim},
+		Name: "page", Version: 2, TTL: time.Hour, Scope: dimList{tenantDim}, Vary: dimList{localeDim},
 		Load: func(ctx context.Context, _ string) (int64, error) {
 			cache.Tag(ctx, "sale")
 			return products.Get(ctx, 915)
@@ -57,7 +57,7 @@ func explainSaysWhyAnEntryIsInvalid(lamina tool, nodes []*testserver.RedisServer
 	})
 	const id = "/home\x1b[2J\u009b\xff"
 	key := storedKey(ctx, lamina, pages, id)
-	if e := lamina.explains(key, "valid"); e.TTL <= 0 || e.TTL > 61_000 {
+	if e := lamina.explains(key, "valid"); e.TTL <= 0 || e.TTL > 3_601_000 {
 		lamina.Errorf("the TTL is %d ms", e.TTL)
 	}
 	lamina.has(lamina.ok("explain", ` "`+key+"\"\r\n"), "status valid", "entity page", "version 2", `scope tenant="a b"`,

@@ -57,6 +57,7 @@ func openTab(t *testing.T) tab {
 	ctx, stopWaiting := context.WithTimeout(context.Background(), 8*time.Minute)
 	ctx, stopBrowser := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.Flag("no-proxy-server", true),
+		chromedp.WSURLReadTimeout(3*time.Minute), // a first start on a loaded machine outlasts the default
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	t.Cleanup(func() { closeTab(); stopBrowser(); stopWaiting() })

@@ -82,8 +82,8 @@ func (found tally) wantNoBreach(t *testing.T) {
 	}
 }
 
+// Its stages run beside each other only: their workloads would starve the other tests that run in real time.
 func TestFaults(t *testing.T) {
-	t.Parallel()
 	for name, launch := range stages {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -63,9 +63,10 @@ func TestDeadNodeTakesOnlyItsShare(t *testing.T) {
 			y, _ := open()
 			awaitSharing(x, y)
 			dead, ids := withoutWide(nodes, f.servers), count(600)
+			x.older(ids, 0)
 			var onLive, onDead []int
 			for _, id := range ids {
-				if x.get(id); nodes.NodeOf(batchedKey(id)) == dead.Addr() {
+				if nodes.NodeOf(batchedKey(id)) == dead.Addr() {
 					onDead = append(onDead, id)
 				} else {
 					onLive = append(onLive, id)
@@ -136,7 +137,7 @@ func TestLongMaxStalenessRidesThroughAClusterFailover(t *testing.T) {
 	primary := c.Nodes[c.Owner(c.Slot("shop:gen:all"))] // the worst to lose
 	replica := c.AddReplica(primary)
 	cfg := roomy(openRedis(t, c.URL(), nil))
-	cfg.MaxStaleness = 30 * time.Second
+	cfg.MaxStaleness = time.Hour // longer than the failover, however slow the machine
 	x, y := start(t, src, cfg), start(t, src, roomy(openRedis(t, c.URL(), nil)))
 	awaitSharing(x, y)
 	ids, reads := count(300), 0

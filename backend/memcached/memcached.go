@@ -96,7 +96,7 @@ func Open(url string, opts *Options) (*Backend, error) {
 func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 	ctx, done := b.call(ctx)
 	defer done()
-	shares := make(map[*server][]*backend.Op, len(b.servers))
+	portions := make(map[*server][]*backend.Op, len(b.servers))
 	for i := range ops {
 		op := &ops[i]
 		contract.Reset(op, cmp.Or(contract.Check(op), checkKey(op.Key)))
@@ -108,11 +108,11 @@ func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 			op.Err = s.explain(ctx, ctx.Err())
 			continue
 		}
-		shares[s] = append(shares[s], op)
+		portions[s] = append(portions[s], op)
 	}
 	var others sync.WaitGroup
-	left := len(shares)
-	for s, part := range shares {
+	left := len(portions)
+	for s, part := range portions {
 		left--
 		if left == 0 {
 			s.do(ctx, part)

@@ -130,8 +130,8 @@ func (x *exchange) plan(ops []backend.Op, careful bool) {
 		x.start = startSize(ops)
 	}
 	// Only a server with tracking and outside a cluster is known to accept any mix of keys in an MGET.
-	together := careful && c.Tracked && !c.Cluster && !b.noMget.Load()
-	x.trip.Aside = x.node.use == redisconn.Tracked && !c.TracksReads()
+	together := careful && c.CanPush && !c.Cluster && !b.noMget.Load()
+	x.trip.Pushless = x.node.use == redisconn.Tracked && !c.TracksReads()
 	x.relate(ops)
 	bytes := 0
 	for i := range ops {
@@ -143,7 +143,7 @@ func (x *exchange) plan(ops []backend.Op, careful bool) {
 		case op.Err != nil:
 			continue
 		case generation:
-			x.trip.Aside = x.trip.Aside && (contract.IsRead(op) || op.Kind == backend.Remaining)
+			x.trip.Pushless = x.trip.Pushless && (contract.IsRead(op) || op.Kind == backend.Remaining)
 		case op.Kind == backend.Get && at.added == 0:
 			size, known := b.sizes.expect(op.Key)
 			small = known && size < cmp.Or(x.start, largeValue)

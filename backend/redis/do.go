@@ -21,8 +21,8 @@ type route struct {
 	asking bool // each follows an ASKING
 }
 
-// A share is the operations of a batch that take one route, by index and in order.
-type share struct {
+// A portion is the operations of a batch that take one route, by index and in order.
+type portion struct {
 	route
 	indexes []int
 }
@@ -40,18 +40,18 @@ func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 	if n := t.soleOwner(ops); n != nil {
 		route{node: n}.run(ctx, ops)
 	} else {
-		var shares []share
+		var portions []portion
 		for i := range ops {
-			shares = assign(shares, route{node: t.owner(ops[i].Key)}, i)
+			portions = assign(portions, route{node: t.owner(ops[i].Key)}, i)
 		}
-		runShares(ctx, ops, shares)
+		runPortions(ctx, ops, portions)
 	}
 	for round := 1; round < maxRounds; round++ {
-		shares := b.reroute(ops)
-		if len(shares) == 0 || ctx.Err() != nil {
+		portions := b.reroute(ops)
+		if len(portions) == 0 || ctx.Err() != nil {
 			return
 		}
-		runShares(ctx, ops, shares)
+		runPortions(ctx, ops, portions)
 	}
 }
 
@@ -69,21 +69,21 @@ func (t *topology) soleOwner(ops []backend.Op) *node {
 	return n
 }
 
-func assign(shares []share, r route, index int) []share {
-	i := slices.IndexFunc(shares, func(s share) bool { return s.route == r })
+func assign(portions []portion, r route, index int) []portion {
+	i := slices.IndexFunc(portions, func(p portion) bool { return p.route == r })
 	if i < 0 {
-		return append(shares, share{r, []int{index}})
+		return append(portions, portion{r, []int{index}})
 	}
-	shares[i].indexes = append(shares[i].indexes, index)
-	return shares
+	portions[i].indexes = append(portions[i].indexes, index)
+	return portions
 }
 
-func runShares(ctx context.Context, ops []backend.Op, shares []share) {
+func runPortions(ctx context.Context, ops []backend.Op, portions []portion) {
 	var wg sync.WaitGroup
-	for _, s := range shares[1:] {
-		wg.Go(func() { onPart(ops, s.indexes, func(part []backend.Op) { s.run(ctx, part) }) })
+	for _, p := range portions[1:] {
+		wg.Go(func() { onPart(ops, p.indexes, func(part []backend.Op) { p.run(ctx, part) }) })
 	}
-	onPart(ops, shares[0].indexes, func(part []backend.Op) { shares[0].run(ctx, part) })
+	onPart(ops, portions[0].indexes, func(part []backend.Op) { portions[0].run(ctx, part) })
 	wg.Wait()
 }
 
@@ -104,7 +104,7 @@ func onPart(ops []backend.Op, indexes []int, do func(part []backend.Op)) {
 
 // reroute picks the operations to send again: those that certainly did not run, and after which
 // no other on the same key may have. All those of one key take one route, to stay in order.
-func (b *Backend) reroute(ops []backend.Op) []share {
+func (b *Backend) reroute(ops []backend.Op) []portion {
 	if !slices.ContainsFunc(ops, func(op backend.Op) bool { return op.Err != nil && unrun(op.Err) }) {
 		return nil
 	}
@@ -114,7 +114,7 @@ func (b *Backend) reroute(ops []backend.Op) []share {
 			lastRun[ops[i].Key] = i
 		}
 	}
-	var shares []share
+	var portions []portion
 	routes := make(map[string]route)
 	for i := range ops {
 		op := &ops[i]
@@ -126,9 +126,9 @@ func (b *Backend) reroute(ops []backend.Op) []share {
 			r = b.routeAfter(op)
 			routes[op.Key] = r
 		}
-		shares = assign(shares, r, i)
+		portions = assign(portions, r, i)
 	}
-	return shares
+	return portions
 }
 
 // unrun reports whether err proves that an operation did not run, and that another try may work.

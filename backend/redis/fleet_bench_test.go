@@ -55,8 +55,8 @@ func BenchmarkTracking(b *testing.B) {
 						conns = append(conns, conn)
 					}
 				}
-				eventually(b, "tracking", func() bool { return stat(s, "tracking_clients:") == len(conns) })
-				cpu, sent, start := cpuSeconds(s), stat(s, "total_net_output_bytes:"), time.Now()
+				eventually(b, "tracking", func() bool { return s.Stat("tracking_clients:") == len(conns) })
+				cpu, sent, start := cpuSeconds(s), s.Stat("total_net_output_bytes:"), time.Now()
 				paced(fills, perSecond, func(i int) {
 					for _, trip := range []string{
 						"GETEX s:e:#\r\nGET s:gen:record:#\r\n",
@@ -69,16 +69,16 @@ func BenchmarkTracking(b *testing.B) {
 				})
 				took := time.Since(start).Seconds()
 				b.ReportMetric(100*(cpuSeconds(s)-cpu)/took, "server-cpu-%")
-				b.ReportMetric(float64(stat(s, "total_net_output_bytes:")-sent)/took/1000, "sent-kB/s")
+				b.ReportMetric(float64(s.Stat("total_net_output_bytes:")-sent)/took/1000, "sent-kB/s")
 
-				hits := stat(s, "keyspace_hits:")
+				hits := s.Stat("keyspace_hits:")
 				for _, conn := range conns[:instances/4] {
 					for i := range fills {
 						fmt.Fprintf(conn, "GET s:gen:record:%d\r\n", i)
 					}
 				}
-				eventually(b, "the reads", func() bool { return stat(s, "keyspace_hits:") >= hits+instances/4*fills })
-				b.ReportMetric(float64(stat(s, "tracking_total_items:")), "table-items")
+				eventually(b, "the reads", func() bool { return s.Stat("keyspace_hits:") >= hits+instances/4*fills })
+				b.ReportMetric(float64(s.Stat("tracking_total_items:")), "table-items")
 			})
 		}
 	}
@@ -181,7 +181,7 @@ func BenchmarkFullServer(b *testing.B) {
 					if key := "item:" + strconv.Itoa(id); !c.try(get(key))[0].OK {
 						c.try(set(key, value))
 					}
-				}, func() int64 { return int64(stat(plain, "cmdstat_set:calls=")) })
+				}, func() int64 { return int64(plain.Stat("cmdstat_set:calls=")) })
 			})
 			in := startInstance(b, testserver.Redis(b, args...).URL(), sized(size), func(c *cache.Config) { c.LocalBytes = 4 << 20 })
 			ours := missShare(func(id int) { in.read(b, id) }, in.loads.Load)
@@ -212,5 +212,5 @@ func BenchmarkHotBesideOneOff(b *testing.B) {
 	}
 	b.ReportMetric(float64(drops), "entity-dropped")
 	b.ReportMetric(float64(hot.loads.Load()-hotIDs), "hot-loads")
-	b.ReportMetric(float64(stat(s, "evicted_keys:")), "evicted")
+	b.ReportMetric(float64(s.Stat("evicted_keys:")), "evicted")
 }

@@ -94,10 +94,10 @@ func TestMemoryComesBackAfterAFullServer(t *testing.T) {
 	s := testserver.Redis(t, "--maxmemory", "2mb", "--maxmemory-policy", "noeviction")
 	in := startInstance(t, s.URL(), sized(2000))
 	in.readAll(t, 0, 2000)
-	if stat(s, "errorstat_OOM:count=") == 0 {
+	if s.Stat("errorstat_OOM:count=") == 0 {
 		t.Fatal("the server never filled up")
 	}
-	if n := stat(s, "tracking_total_keys:"); n != 0 {
+	if n := s.Stat("tracking_total_keys:"); n != 0 {
 		t.Errorf("%d keys are tracked, which nothing will free", n)
 	}
 }
@@ -141,7 +141,7 @@ func TestLocalHitsThatAskRedisAreCounted(t *testing.T) {
 	eventually(t, "hits that ask nothing", func() bool { hits, rechecks := counts(); return hits == 20 && rechecks == 0 })
 
 	s.Do("CONFIG", "SET", "tracking-table-max-keys", "1")
-	eventually(t, "the table to shrink", func() bool { return stat(s, "tracking_total_keys:") <= 1 })
+	eventually(t, "the table to shrink", func() bool { return s.Stat("tracking_total_keys:") <= 1 })
 	if err := in.cache.Health(t.Context()); err != nil { // every push has arrived
 		t.Fatal(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"flag"
-	"fmt"
 	"net"
 	"strconv"
 	"strings"
@@ -165,13 +164,6 @@ func each(n int, prefix string, op func(key string) backend.Op) []backend.Op {
 // setOwnName is a Set whose value is its key.
 func setOwnName(key string) backend.Op { return set(key, key) }
 
-// stat reads the number that follows name in INFO, or 0 if there is none.
-func stat(s *testserver.RedisServer, name string) (n int) {
-	_, rest, _ := strings.Cut(s.Do("INFO", "everything").Text, "\n"+name)
-	_, _ = fmt.Sscan(strings.Replace(rest, ",", " ", 1), &n)
-	return n
-}
-
 func withUser(url, userinfo string) string {
 	return strings.Replace(url, "://", "://"+userinfo+"@", 1)
 }
@@ -191,18 +183,8 @@ func dialTCP(ctx context.Context, addr string) (net.Conn, error) {
 
 // through returns options that reach each of the servers through a link of its own.
 func through(t *testing.T, servers ...*testserver.RedisServer) (*redis.Options, []*testserver.Relay) {
-	var links []*testserver.Relay
-	detours := map[string]string{}
-	for _, s := range servers {
-		link := testserver.Link(t, s.Addr())
-		links, detours[s.Addr()] = append(links, link), link.Addr()
-	}
-	return dialing(func(ctx context.Context, addr string) (net.Conn, error) {
-		if detour, ok := detours[addr]; ok {
-			addr = detour
-		}
-		return dialTCP(ctx, addr)
-	}), links
+	dial, links := testserver.Detour(t, servers...)
+	return dialing(dial), links
 }
 
 // A tap is a connection whose reads and writes pass through functions, which may be nil.

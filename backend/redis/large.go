@@ -89,7 +89,6 @@ func largeWrites(ops []backend.Op) (indexes []int) {
 // only when the entry that it was held for is there.
 func (r route) runLarge(ctx context.Context, ops []backend.Op, large []int) {
 	l := r.node.lanes
-
 	var safe, rest []int
 	for i := range ops {
 		if _, isLarge := slices.BinarySearch(large, i); !isLarge {
@@ -109,7 +108,8 @@ func (r route) runLarge(ctx context.Context, ops []backend.Op, large []int) {
 // tryAlone writes the one value in ops by itself, if it may be over the server's limit, and reports
 // whether it did. The server would hang up on such a value, and on whatever shares its connection.
 func (r route) tryAlone(ctx context.Context, ops []backend.Op) bool {
-	l, op := r.node.lanes, &ops[0]
+	l := r.node.lanes
+	op := &ops[0]
 	size := int64(len(op.Value))
 	known := func() bool { return size+int64(len(op.Key))+1<<10 < riskyValue || size <= l.accepted.Load() }
 	if known() {

@@ -16,7 +16,7 @@ const (
 
 	// A dial or a connection that has been silent for this long is raced by a new dial. It is not
 	// cut off, so a slow handshake can finish, and a server that only paused keeps its watches.
-	patience = 500 * time.Millisecond
+	raceAfter = 500 * time.Millisecond
 )
 
 // errRetired means that nothing was sent, because the node left the topology.
@@ -80,7 +80,7 @@ func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error)
 		return nil, fmt.Errorf("redis: %s: %w", n.addr, err)
 	}
 	called := time.Now()
-	again := time.NewTicker(patience / 2)
+	again := time.NewTicker(raceAfter / 2)
 	defer again.Stop()
 	for {
 		c, outcome, err := n.poll(called, eager)
@@ -120,7 +120,7 @@ func (n *node) poll(called time.Time, eager bool) (*redisconn.Conn, <-chan struc
 
 // dial starts a dial, unless a recent one is under way. b.mu is held.
 func (n *node) dial() {
-	if n.retired || n.pending > 0 && time.Since(n.started) < patience*9/10 {
+	if n.retired || n.pending > 0 && time.Since(n.started) < raceAfter*9/10 {
 		return
 	}
 	n.pending++
@@ -146,18 +146,18 @@ func (n *node) vet(ctx context.Context, c *redisconn.Conn) error {
 	if t := n.b.topology.Load(); c.Cluster && !t.Cluster {
 		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 		defer cancel()
-		v, err := n.b.question(ctx, c)
+		layout, err := n.b.question(ctx, c)
 		if err != nil {
 			return err
 		}
 		n.b.mu.Lock()
 		if n.b.topology.Load() == t {
-			n.b.adopt(v)
+			n.b.adopt(layout)
 		}
 		n.b.mu.Unlock()
 	}
 	if c.Replica {
-		return redisconn.ErrReplica(n.addr)
+		return redisconn.ReplicaError(n.addr)
 	}
 	return nil
 }
@@ -213,7 +213,7 @@ func (n *node) healthy() bool {
 // supervise runs until c ends, and starts dials while c owes a reply and is silent.
 func (n *node) supervise(c *redisconn.Conn) {
 	defer n.hangUp(c)
-	tick := time.NewTimer(patience)
+	tick := time.NewTimer(raceAfter)
 	defer tick.Stop()
 	var (
 		waited bool
@@ -235,7 +235,7 @@ func (n *node) supervise(c *redisconn.Conn) {
 			n.b.mu.Unlock()
 		}
 		waited, before = waiting, progress
-		tick.Reset(patience)
+		tick.Reset(raceAfter)
 	}
 }
 

@@ -122,7 +122,7 @@ func TestBackupIsNoReplica(t *testing.T) {
 			_ = backup.Process.Kill()
 			_ = backup.Wait() // it was killed
 		})
-		eventually(t, "the backup to begin", func() bool { return stat(server, "connected_slaves:") == replicas+1 })
+		eventually(t, "the backup to begin", func() bool { return server.Stat("connected_slaves:") == replicas+1 })
 		c := open(t, server.URL(), nil)
 		if p := c.primary(); p.Replicas != replicas {
 			t.Fatalf("with %d replicas and a backup, the server is %+v", replicas, p)

@@ -108,7 +108,7 @@ func (n *node) ping(ctx context.Context) (err error) {
 		var replica bool
 		replica, err = c.Probe(ctx)
 		if replica {
-			err = redisconn.ErrReplica(n.addr)
+			err = redisconn.ReplicaError(n.addr)
 		}
 		if !replica && !c.Ended() && redisconn.Code(err) != "NOAUTH" { // only a new connection mends a forgotten login
 			return err

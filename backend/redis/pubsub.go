@@ -36,7 +36,7 @@ func generationPrefix(key string) string {
 
 // wantsPubSub reports whether pub/sub should stand in for pushes on c, a connection to a primary.
 func (b *Backend) wantsPubSub(c *redisconn.Conn) bool {
-	return !c.Fragile && (!c.Tracked || b.topology.Load().Blind)
+	return !c.Fragile && (!c.CanPush || b.topology.Load().Blind)
 }
 
 // publish announces the generations that ops have deleted. It follows the deletes' replies, since

@@ -102,7 +102,7 @@ func TestServerWithoutPubSub(t *testing.T) {
 			t.Errorf("%s: the connection was lost", url)
 		}
 	}
-	if n := stat(denied, "cmdstat_publish:calls=0,usec=0,usec_per_call=0.00,rejected_calls="); n != 1 {
+	if n := denied.Stat("cmdstat_publish:calls=0,usec=0,usec_per_call=0.00,rejected_calls="); n != 1 {
 		t.Errorf("PUBLISH was refused %d times, want once", n)
 	}
 }

@@ -58,13 +58,13 @@ type Backend struct {
 
 	// mu guards what follows and the state of every node. Lost is announced under it, in one step
 	// with the change that calls for it.
-	mu       sync.Mutex
-	nodes    map[string]*node // the primaries, and the targets of redirects
-	guides   map[string]*node // servers that are only asked who the primaries are
-	replicas []string         // of a cluster, to ask when its primaries do not answer
-	next     *survey          // the survey that has yet to start
-	polling  bool             // a goroutine is running surveys
-	turn     int              // rotates the choice of whom to ask
+	mu        sync.Mutex
+	nodes     map[string]*node // the primaries, and the targets of redirects
+	guides    map[string]*node // servers that are only asked who the primaries are
+	replicas  []string         // of a cluster, to ask when its primaries do not answer
+	next      *survey          // the survey that has yet to start
+	surveying bool             // a goroutine is running surveys
+	turn      int              // rotates the choice of whom to ask
 }
 
 var _ backend.Pusher = (*Backend)(nil)

@@ -43,8 +43,8 @@ func (b *Backend) requestSurvey() *survey {
 	if b.next == nil {
 		b.next = &survey{done: make(chan struct{})}
 	}
-	if !b.polling {
-		b.polling = true
+	if !b.surveying {
+		b.surveying = true
 		b.workers.Go(b.runSurveys)
 	}
 	return b.next
@@ -54,7 +54,8 @@ func (b *Backend) runSurveys() {
 	for {
 		b.mu.Lock()
 		s := b.next
-		b.next, b.polling = nil, s != nil
+		b.next = nil
+		b.surveying = s != nil
 		if s == nil {
 			b.mu.Unlock()
 			return
@@ -233,7 +234,7 @@ func weight(err error) int {
 // question asks one server for its layout.
 func (b *Backend) question(ctx context.Context, c *redisconn.Conn) (redisconn.Layout, error) {
 	if b.config.Sentinel() {
-		return c.Primary(ctx)
+		return c.Monitored(ctx)
 	}
 	layout, err := c.Slots(ctx)
 	seeds := b.config.Seeds()
@@ -258,10 +259,10 @@ func (b *Backend) latest(answers []answer) redisconn.Layout {
 	defer cancel()
 	best, highest := b.commonest(answers), uint64(0)
 	for _, a := range answers {
-		// The address is read again after the epoch, so that it is not the older of the two.
-		if epoch := a.from.Epoch(ctx); epoch > highest {
-			if layout, err := a.from.Primary(ctx); err == nil {
-				best, highest = layout, epoch
+		// The address is read again after the number, so that it is not the older of the two.
+		if number := a.from.LastFailover(ctx); number > highest {
+			if layout, err := a.from.Monitored(ctx); err == nil {
+				best, highest = layout, number
 			}
 		}
 	}

@@ -51,15 +51,15 @@ func (b *Backend) current(ctx context.Context) (*topology, error) {
 }
 
 // adopt puts a layout in force, and announces Lost if it replaces another. b.mu is held.
-func (b *Backend) adopt(v redisconn.Layout) {
-	b.replicas = v.Replicas
+func (b *Backend) adopt(layout redisconn.Layout) {
+	b.replicas = layout.Replicas
 	old := b.topology.Load()
-	if old != nil && old.Equal(v) {
+	if old != nil && old.Equal(layout) {
 		return
 	}
-	t := &topology{Layout: v}
+	t := &topology{Layout: layout}
 	used := false
-	addrs := v.Primaries()
+	addrs := layout.Primaries()
 	for addr, n := range b.nodes {
 		used = used || n.used
 		if !slices.Contains(addrs, addr) {
@@ -69,12 +69,12 @@ func (b *Backend) adopt(v redisconn.Layout) {
 	}
 	for _, addr := range addrs {
 		n := b.nodeAt(addr)
-		n.vouched.Store(!v.Blind)
+		n.vouched.Store(!layout.Blind)
 		t.primaries = append(t.primaries, n)
 	}
-	if v.Cluster {
+	if layout.Cluster {
 		t.slots = new([redisconn.SlotCount]atomic.Pointer[node])
-		for _, r := range v.Ranges {
+		for _, r := range layout.Ranges {
 			n := b.nodes[r.Addr]
 			for slot := r.First; slot <= r.Last; slot++ {
 				t.slots[slot].Store(n)

@@ -44,9 +44,9 @@ func TestClusterFromAnySeeds(t *testing.T) {
 
 	c := open(t, cluster.URL(), nil)
 	c.ping()
-	before := stat(cluster.Nodes[0], "errorstat_MOVED:count=")
+	before := cluster.Nodes[0].Stat("errorstat_MOVED:count=")
 	c.readBack(300, "{")
-	if stat(cluster.Nodes[0], "errorstat_MOVED:count=") != before {
+	if cluster.Nodes[0].Stat("errorstat_MOVED:count=") != before {
 		t.Error("a key went to the wrong node")
 	}
 }

@@ -34,7 +34,7 @@ func TestOnlyWatchTakesATrackingSlot(t *testing.T) {
 		c.do(get("entry0"), get("missing"), watch("gen"), backend.Op{Kind: backend.Remaining, Key: "entry1"})
 		c.do(append(each(2000, "entry", get), watch("gen"))...)
 		c.do(append(each(100, "entry", get), del("other"))...)
-		if n := stat(s, "tracking_total_keys:"); n != 1 {
+		if n := s.Stat("tracking_total_keys:"); n != 1 {
 			t.Errorf("%s: %d keys are tracked, want only the watched one", rules, n)
 		}
 	}
@@ -53,7 +53,7 @@ func TestGenerationsTakeNoTrackingSlot(t *testing.T) {
 			c.do(append(each(20, gen+strconv.Itoa(i)+":", watch), watch(all), get("shop:entry"))...)
 		}
 		c.ping()
-		slots, pushes := stat(s, "tracking_total_keys:"), c.changes(all)
+		slots, pushes := s.Stat("tracking_total_keys:"), c.changes(all)
 		if (slots == 0) != byPrefix || (pushes == 0) != byPrefix {
 			t.Errorf("%q: %d slots, and %d pushes for a key that never changed", query, slots, pushes)
 		}

@@ -106,6 +106,6 @@ func TestTwinIsNeverAnotherServer(t *testing.T) {
 				t.Fatal("a read went to the other server")
 			}
 		}
-		return stat(other, "cmdstat_hello:calls=") > 0 && stat(other, "connected_clients:") == 1
+		return other.Stat("cmdstat_hello:calls=") > 0 && other.Stat("connected_clients:") == 1
 	})
 }

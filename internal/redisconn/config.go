@@ -99,7 +99,9 @@ func (c *Config) clientOption(addr string, use Use) rueidis.ClientOption {
 		o.Password = s.Password
 		o.ClientName = s.ClientName
 		o.TLSConfig = s.TLSConfig
-		o.AuthCredentialsFn, o.SelectDB, o.ClientNoEvict = nil, 0, false
+		o.AuthCredentialsFn = nil
+		o.SelectDB = 0
+		o.ClientNoEvict = false
 		o.Dialer = s.Dialer
 		if o.Dialer.Timeout <= 0 {
 			o.Dialer.Timeout = from.Dialer.Timeout

@@ -16,7 +16,7 @@ const maxInFlight = 1<<ringScale - 6
 // A Conn is one connection to one server. Once it has ended, every call fails.
 type Conn struct {
 	Addr    string
-	Tracked bool // the server offers pushes, which [Conn.Track] asks for
+	CanPush bool // the server offers pushes, which [Conn.Track] asks for
 	Cluster bool // the server said that it is a cluster node
 	Replica bool // the server said that it is a replica
 	Fragile bool // the server hangs up on a command that it does not know, as twemproxy does

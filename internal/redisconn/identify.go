@@ -56,7 +56,7 @@ func (c *Conn) identify(ctx context.Context, protocol string, track bool) error 
 	c.Cluster = g.cluster
 	c.Replica = isReplica(g.role)
 	if track && g.resp3 {
-		c.Tracked, err = c.verdict(replies[1].Error())
+		c.CanPush, err = c.verdict(replies[1].Error())
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,7 @@ func (c *Conn) Describe(ctx context.Context) (backend.Primary, error) {
 	case info["loading"] == "1":
 		return backend.Primary{}, &ReplyError{Addr: c.Addr, Text: "LOADING the server is loading its data"}
 	case info["role"] == "slave":
-		return backend.Primary{}, ErrReplica(c.Addr)
+		return backend.Primary{}, ReplicaError(c.Addr)
 	}
 	return info.primary(), nil
 }

@@ -101,7 +101,7 @@ func (c *Conn) readRange(l *Layout, row rueidis.RedisMessage) bool {
 		if err != nil {
 			return false
 		}
-		addr := Resolve(c.Addr, host, strconv.FormatInt(port, 10))
+		addr := resolve(c.Addr, host, strconv.FormatInt(port, 10))
 		if i == 0 {
 			l.Ranges = append(l.Ranges, Range{int(first), int(last), addr})
 		} else {
@@ -132,19 +132,19 @@ func (l Layout) Redirect(from, target string) (addr string, ok bool) {
 			return members[0], true
 		}
 	}
-	return Resolve(from, host, port), true
+	return resolve(from, host, port), true
 }
 
-// Resolve returns the address that the server at from means by host and port.
-func Resolve(from, host, port string) string {
+// resolve returns the address that the server at from means by host and port.
+func resolve(from, host, port string) string {
 	if host == "" || host == unknownHost {
 		host = hostOf(from)
 	}
 	return net.JoinHostPort(host, port)
 }
 
-// Primary asks a sentinel where the primary is.
-func (c *Conn) Primary(ctx context.Context) (Layout, error) {
+// Monitored asks a sentinel where the primary is.
+func (c *Conn) Monitored(ctx context.Context) (Layout, error) {
 	addr, err := c.Ask(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", c.config.option.Sentinel.MasterSet).AsStrSlice()
 	if rueidis.IsRedisNil(err) || err == nil && len(addr) != 2 {
 		return Layout{}, fmt.Errorf("redis: %s: the sentinel monitors no primary named %q; check the name (%w)",
@@ -153,14 +153,14 @@ func (c *Conn) Primary(ctx context.Context) (Layout, error) {
 	if err != nil {
 		return Layout{}, c.Explain(err)
 	}
-	return Single(Resolve(c.Addr, addr[0], addr[1])), nil
+	return Single(resolve(c.Addr, addr[0], addr[1])), nil
 }
 
-// Epoch asks a sentinel for the number of the last failover it knows of, and is 0 if it will not say.
-func (c *Conn) Epoch(ctx context.Context) uint64 {
+// LastFailover asks a sentinel for the number of the last failover it knows of, and is 0 if it will not say.
+func (c *Conn) LastFailover(ctx context.Context) uint64 {
 	state, _ := c.Ask(ctx, "SENTINEL", "MASTER", c.config.option.Sentinel.MasterSet).AsStrMap()
-	epoch, _ := strconv.ParseUint(state["config-epoch"], 10, 64)
-	return epoch
+	number, _ := strconv.ParseUint(state["config-epoch"], 10, 64)
+	return number
 }
 
 // Primaries connects to every primary, as told by the first seed that answers. The connections
@@ -189,11 +189,11 @@ func (c *Config) ask(ctx context.Context, seed string) (Layout, error) {
 	defer conn.Close()
 	switch {
 	case use == Sentinel:
-		return conn.Primary(ctx)
+		return conn.Monitored(ctx)
 	case conn.Cluster || len(c.Seeds()) > 1:
 		return conn.Slots(ctx)
 	case conn.Replica:
-		return Layout{}, ErrReplica(seed)
+		return Layout{}, ReplicaError(seed)
 	default:
 		return Single(seed), nil
 	}
@@ -214,7 +214,7 @@ func (c *Config) dialAll(ctx context.Context, addrs []string) ([]*Conn, error) {
 	return conns, nil
 }
 
-// ErrReplica returns the error for finding a replica at addr.
-func ErrReplica(addr string) error {
+// ReplicaError returns the error for finding a replica at addr.
+func ReplicaError(addr string) error {
 	return &ReplyError{Addr: addr, Text: "READONLY the server is a replica, whose data may be old; connect to the primary"}
 }

@@ -200,7 +200,8 @@ func (c *commandCounter) count(p []byte) (commands int64) {
 		switch b := p[i]; {
 		case c.skip > 0:
 			n := min(c.skip, len(p)-i)
-			c.skip, i = c.skip-n, i+n-1
+			c.skip -= n
+			i += n - 1
 		case c.kind == 0:
 			c.kind, c.length = b, 0
 			if b == '*' {

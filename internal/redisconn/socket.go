@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// crowd is the number of calls in flight from which writes are worth gathering.
-const crowd = 8
+// gatherFrom is the number of calls in flight from which writes are worth gathering.
+const gatherFrom = 8
 
 // A socket is a net.Conn that filters its replies, and tells when it has closed and whether data is moving.
 type socket struct {
@@ -113,7 +113,7 @@ func (s *socket) Write(p []byte) (int, error) {
 	// The kernel takes small writes even on a dead link, but a long upload has no other sign of life.
 	if n >= bufferSize {
 		s.progress.Add(1)
-	} else if len(s.inFlight) >= crowd {
+	} else if len(s.inFlight) >= gatherFrom {
 		// Left to run, the writer makes a system call for nearly every caller. Yielding lets
 		// those that are ready add their commands to the next write, and waits for no one.
 		runtime.Gosched()

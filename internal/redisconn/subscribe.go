@@ -56,7 +56,8 @@ func (c *Conn) Subscribe(ctx context.Context, channel string, begun func(), hear
 			case awaited:
 				err = errors.New("the server has gone silent")
 			default:
-				awaited, err = true, c.socket.send("PING")
+				awaited = true
+				err = c.socket.send("PING")
 			}
 		}
 	}

@@ -37,7 +37,7 @@ func (c *Conn) Track(ctx context.Context, prefix string) (bool, error) {
 	if covered := c.tracking.covered.Load(); covered != nil && *covered == prefix {
 		return true, nil
 	}
-	if !c.Tracked {
+	if !c.CanPush {
 		return false, nil
 	}
 	var (

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// few is how many callers may each send a trip of their own. A shared trip costs a goroutine,
+	// fewCallers is how many callers may each send a trip of their own. A shared trip costs a goroutine,
 	// which pays only among more.
-	few = 4
+	fewCallers = 4
 
 	// maxShared bounds the callers of one shared trip, and so what a frozen server can make a
 	// connection hold: maxInFlight × maxShared trips.
@@ -35,8 +35,8 @@ type Trip struct {
 	Cmds []rueidis.Completed // run in order, with no other caller's in between
 	Keys []string            // read after that, perhaps in one MGET with other callers' keys
 
-	Heavy bool // it moves many bytes, which other callers should not have to wait for
-	Aside bool // it causes no push and asks for none, so it need not use the connection that gets them
+	Heavy    bool // it moves many bytes, which other callers should not have to wait for
+	Pushless bool // it causes no push and asks for none, so it need not use the connection that gets them
 }
 
 // Reset empties t, and keeps its room unless that is large. The commands hold values, which it lets go.
@@ -125,13 +125,13 @@ func (c *Conn) Send(ctx context.Context, t Trip) (Replies, error) {
 	defer c.sharing.callers.Add(-1)
 	own := Replies{cmds: len(t.Cmds), keys: len(t.Keys)}
 	var err error
-	if callers <= few && t.Aside {
+	if callers <= fewCallers && t.Pushless {
 		if twin := c.takeTwin(); twin != nil {
 			own.results, err = c.sendOnTwin(ctx, twin, c.withReads(t.Cmds, t.Keys))
 			return own, err
 		}
 	}
-	if callers <= few || t.Heavy {
+	if callers <= fewCallers || t.Heavy {
 		select {
 		case c.inFlight <- struct{}{}:
 			own.results = c.client.DoMulti(ctx, c.withReads(t.Cmds, t.Keys)...)

@@ -244,7 +244,8 @@ func (c *Config) applyHosts(a address, more []string) error {
 		if a.hosts != "" || len(path) < 2 || len(more) > 0 || c.Sentinel() {
 			return errors.New("a Unix socket takes one absolute path and no host, as in unix:///run/redis.sock")
 		}
-		c.unix, c.option.InitAddress = true, []string{path}
+		c.unix = true
+		c.option.InitAddress = []string{path}
 		return nil
 	}
 	port := "6379"

@@ -3,7 +3,6 @@ package testserver
 import (
 	"crypto/rand"
 	"fmt"
-	"strings"
 )
 
 // ReplicaOf starts a server that follows the primary at addr, which may be a [Relay]'s, and waits
@@ -19,21 +18,13 @@ func ReplicaOf(t TB, addr string, args ...string) *RedisServer {
 func (r *RedisServer) CatchUp(primary *RedisServer) {
 	r.t.Helper()
 	r.awaitText("master_link_status:up", "INFO", "replication")
-	want := primary.replicationOffset()
+	want := primary.Stat("master_repl_offset:")
 	await(r.t, r.addr+" to catch up", func() error {
-		if got := r.replicationOffset(); got < want {
+		if got := r.Stat("master_repl_offset:"); got < want {
 			return fmt.Errorf("it is at offset %d of %d", got, want)
 		}
 		return nil
 	})
-}
-
-func (r *RedisServer) replicationOffset() (offset int64) {
-	r.t.Helper()
-	_, rest, _ := strings.Cut(r.Do("INFO", "replication").Text, "master_repl_offset:")
-	_, err := fmt.Sscan(rest, &offset)
-	must(r.t, err)
-	return offset
 }
 
 // FallBehind cuts the replica r off from its primary, until resume is called. It keeps its data,

@@ -2,6 +2,8 @@ package testserver
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"net"
 	"sync"
 	"time"
@@ -57,6 +59,21 @@ func Link(t TB, addr string) *Relay {
 		r.running.Wait()
 	})
 	return r
+}
+
+// Detour starts a relay to each of the servers, and returns a dialer that reaches them only through those.
+func Detour(t TB, servers ...*RedisServer) (dial func(ctx context.Context, addr string) (net.Conn, error), _ []*Relay) {
+	t.Helper()
+	var links []*Relay
+	detours := map[string]string{}
+	for _, s := range servers {
+		link := Link(t, s.Addr())
+		links = append(links, link)
+		detours[s.Addr()] = link.Addr()
+	}
+	return func(ctx context.Context, addr string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", cmp.Or(detours[addr], addr))
+	}, links
 }
 
 // Addr returns the host:port for clients to use.

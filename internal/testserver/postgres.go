@@ -25,7 +25,8 @@ type PostgresServer struct {
 func Postgres(t TB, settings ...string) *PostgresServer {
 	t.Helper()
 	p := newPostgres(t, settings)
-	p.run("initdb", "--pgdata", p.file("data"), "--username", "postgres", "--auth", "trust", "--encoding", "UTF8", "--no-locale", "--no-sync")
+	p.run("initdb", "--pgdata", p.file("data"), "--username", "postgres",
+		"--auth", "trust", "--encoding", "UTF8", "--no-locale", "--no-sync")
 	p.Start()
 	return p
 }
@@ -34,7 +35,8 @@ func Postgres(t TB, settings ...string) *PostgresServer {
 func (p *PostgresServer) Replica(t TB, settings ...string) *PostgresServer {
 	t.Helper()
 	r := newPostgres(t, append([]string{"wal_retrieve_retry_interval=100ms"}, settings...))
-	r.run("pg_basebackup", "--dbname", p.url, "--pgdata", r.file("data"), "--write-recovery-conf", "--checkpoint", "fast", "--no-sync")
+	r.run("pg_basebackup", "--dbname", p.url, "--pgdata", r.file("data"),
+		"--write-recovery-conf", "--checkpoint", "fast", "--no-sync")
 	r.Start()
 	return r
 }
@@ -45,7 +47,8 @@ func newPostgres(t TB, settings []string) *PostgresServer {
 	p := &PostgresServer{Server: s, bin: filepath.Dir(s.argv[0]), as: unprivileged(s)}
 	s.url = p.URLFor("postgres", "postgres")
 	s.argv = slices.Concat(p.as, s.argv, []string{"-D", s.file("data"), "-h", "127.0.0.1", "-p", portOf(s.addr), "-k", ""})
-	for _, setting := range append([]string{"fsync=off", "shared_buffers=32MB", "max_connections=200", "wal_keep_size=256MB"}, settings...) {
+	defaults := []string{"fsync=off", "shared_buffers=32MB", "max_connections=200", "wal_keep_size=256MB"}
+	for _, setting := range append(defaults, settings...) {
 		s.argv = append(s.argv, "-c", setting)
 	}
 	s.ready = func() error { return exec.Command(p.Program("pg_isready"), "--dbname", s.url).Run() }

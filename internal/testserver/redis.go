@@ -115,6 +115,15 @@ func (r *RedisServer) Try(args ...string) (Reply, error) {
 	return conn.do(args...)
 }
 
+// Stat returns the number that follows label at the start of a line of INFO, or 0 if there is none.
+// A label is such as "used_memory:" or "cmdstat_get:calls=".
+func (r *RedisServer) Stat(label string) (n int) {
+	r.t.Helper()
+	_, rest, _ := strings.Cut(r.Do("INFO", "everything").Text, "\n"+label)
+	_, _ = fmt.Sscan(strings.Replace(rest, ",", " ", 1), &n)
+	return n
+}
+
 func (r *RedisServer) dial() (respConn, error) {
 	raw, err := net.DialTimeout(r.adminNetwork, r.adminAddr, patience)
 	if err != nil {

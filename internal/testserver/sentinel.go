@@ -24,9 +24,8 @@ type RedisSentinel struct {
 func Sentinel(t TB, args ...string) *RedisSentinel {
 	t.Helper()
 	primary := Redis(t, args...)
-	replica := Redis(t, append([]string{"--replicaof", "127.0.0.1", portOf(primary.addr), "--masterauth", primary.password}, args...)...)
+	replica := ReplicaOf(t, primary.addr, append([]string{"--masterauth", primary.password}, args...)...)
 	primary.Do("CONFIG", "SET", "masterauth", primary.password)
-	replica.awaitText("master_link_status:up", "INFO", "replication")
 
 	s := &RedisSentinel{RedisServer: newRedis(t, args), primary: primary, replica: replica}
 	s.url += "?master_set=" + PrimaryName

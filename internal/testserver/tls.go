@@ -92,7 +92,9 @@ func (a *Authority) ServerArgs(hosts ...string) []string {
 }
 
 func certificateTemplate(holder string, expires time.Time) *x509.Certificate {
-	return &x509.Certificate{Subject: pkix.Name{CommonName: holder}, NotBefore: time.Now().Add(-48 * time.Hour), NotAfter: expires}
+	return &x509.Certificate{
+		Subject: pkix.Name{CommonName: holder}, NotBefore: time.Now().Add(-48 * time.Hour), NotAfter: expires,
+	}
 }
 
 // sign makes a key and its certificate. The authority's own signs itself.

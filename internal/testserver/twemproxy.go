@@ -1,7 +1,7 @@
 package testserver
 
-// Twemproxy starts twemproxy in front of one Redis, or of several that share the keys. It speaks RESP2 only, and closes the connection
-// on a command that it does not know. Its binary, nutcracker, is in /usr/sbin on Debian.
+// Twemproxy starts twemproxy in front of one Redis, or of several that share the keys. It speaks RESP2 only,
+// and closes the connection on a command that it does not know. Its binary, nutcracker, is in /usr/sbin on Debian.
 func Twemproxy(t TB, servers ...*RedisServer) *Server {
 	t.Helper()
 	s := newServer(t, "nutcracker")

@@ -157,15 +157,9 @@ func freeze(s *testserver.Server) {
 	s.Thaw()
 }
 
-func info(s *testserver.RedisServer, section, field string) (n int) {
-	_, rest, _ := strings.Cut(s.Do("INFO", section).Text, "\n"+field+":")
-	_, _ = fmt.Sscan(rest, &n)
-	return n
-}
-
 // evict lowers the memory limit step by step, until Redis has evicted keys at random.
 func evict(t *testing.T, s *testserver.RedisServer) {
-	before, limit := info(s, "stats", "evicted_keys"), info(s, "memory", "used_memory")
+	before, limit := s.Stat("evicted_keys:"), s.Stat("used_memory:")
 	s.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-random")
 	eventually(t, "keys to be evicted", func() bool {
 		limit = max(limit-limit/100, 1)
@@ -173,7 +167,7 @@ func evict(t *testing.T, s *testserver.RedisServer) {
 		if s.Do("DBSIZE").Int == 0 { // too tight to take a key: let the instances write some
 			s.Do("CONFIG", "SET", "maxmemory", "0")
 		}
-		return info(s, "stats", "evicted_keys") > before+20
+		return s.Stat("evicted_keys:") > before+20
 	})
 	s.Do("CONFIG", "SET", "maxmemory", "0")
 }

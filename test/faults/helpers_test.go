@@ -298,17 +298,9 @@ func user(rules string) []string { return strings.Fields("--user app on >sesame 
 // through returns options that reach each of the servers over a link of its own.
 func through(t *testing.T, servers ...*testserver.RedisServer) (*redis.Options, []*testserver.Relay) {
 	t.Helper()
-	var links []*testserver.Relay
-	detours := map[string]string{}
-	for _, s := range servers {
-		link := testserver.Link(t, s.Addr())
-		links, detours[s.Addr()] = append(links, link), link.Addr()
-	}
-	dial := func(ctx context.Context, addr string, dialer *net.Dialer, _ *tls.Config) (net.Conn, error) {
-		if detour, ok := detours[addr]; ok {
-			addr = detour
-		}
-		return dialer.DialContext(ctx, "tcp", addr)
+	detour, links := testserver.Detour(t, servers...)
+	dial := func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+		return detour(ctx, addr)
 	}
 	return &redis.Options{Client: &rueidis.ClientOption{DialCtxFn: dial}}, links
 }

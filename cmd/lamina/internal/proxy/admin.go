@@ -16,24 +16,33 @@ import (
 	"github.com/lamina/lamina/statuspage"
 )
 
-// meterProvider returns where the cache's metrics go, for the admin address to serve. Without one they go nowhere.
-func (s *settings) meterProvider() (metric.MeterProvider, error) {
+// An admin is what the admin address serves. Its zero value, for a proxy without one, keeps no metrics.
+type admin struct {
+	meters       metric.MeterProvider
+	metrics      http.Handler
+	allowActions bool
+}
+
+func (s *settings) newAdmin() (admin, error) {
 	if strings.TrimSpace(s.admin) == "" {
-		return nil, nil
+		return admin{}, nil
 	}
 	registry := prometheus.NewRegistry()
 	reader, err := exporter.New(
 		exporter.WithRegisterer(registry), exporter.WithoutScopeInfo(), exporter.WithoutTargetInfo())
 	if err != nil {
-		return nil, err
+		return admin{}, err
 	}
-	s.series = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-	return sdk.NewMeterProvider(sdk.WithReader(reader)), nil
+	return admin{
+		meters:       sdk.NewMeterProvider(sdk.WithReader(reader)),
+		metrics:      promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
+		allowActions: s.adminActions,
+	}, nil
 }
 
-// adminHandler serves the admin address. running ends when the proxy starts to shut down.
-func (s *settings) adminHandler(running context.Context, c *cache.Cache) (http.Handler, error) {
-	status, err := statuspage.New(c, statuspage.Options{AllowActions: s.adminActions})
+// handler serves the admin address. running ends when the proxy starts to shut down.
+func (a admin) handler(running context.Context, c *cache.Cache) (http.Handler, error) {
+	status, err := statuspage.New(c, statuspage.Options{AllowActions: a.allowActions})
 	if err != nil {
 		return nil, err
 	}
@@ -50,6 +59,6 @@ func (s *settings) adminHandler(running context.Context, c *cache.Cache) (http.H
 			fmt.Fprintln(w, "ok")
 		}
 	})
-	mux.Handle("GET /metrics", s.series)
+	mux.Handle("GET /metrics", a.metrics)
 	return mux, nil
 }

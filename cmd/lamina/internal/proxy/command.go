@@ -3,7 +3,6 @@ package proxy
 
 import (
 	"log/slog"
-	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -17,16 +16,13 @@ import (
 
 // settings are the flags of the proxy command.
 type settings struct {
-	series http.Handler // of the metrics, once the cache is open
-
 	listen, upstream, redis, service string
 	admin, certFile, keyFile         string
 	trustedProxies                   []string
-	inFlightMiB                      uint32
+	localMiB, inFlightMiB            uint32
 	preserveHost, adminActions       bool
 	namedService                     bool // --service was given
 	mode                             cache.Mode
-	localMiB                         uint32
 	upstreamTimeout, clientTimeout   time.Duration
 	redisTimeout, shutdownTimeout    time.Duration
 	options                          httpcache.Options

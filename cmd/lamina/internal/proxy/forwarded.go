@@ -28,7 +28,7 @@ func parseTrustedProxies(items []string) (trusted trustedProxies, err error) {
 	return trusted, nil
 }
 
-func (t trustedProxies) contain(peer netip.Addr) bool {
+func (t trustedProxies) contains(peer netip.Addr) bool {
 	return slices.ContainsFunc(t, func(p netip.Prefix) bool { return p.Contains(peer) })
 }
 
@@ -39,13 +39,20 @@ const (
 	forwardedProto = "X-Forwarded-Proto"
 )
 
+var (
+	// forwardingNames are the headers that only a trusted peer may send.
+	forwardingNames = []string{"Forwarded", forwardedFor, forwardedHost, forwardedProto}
+
+	// ownNames are those that the proxy adds behind the cache, unless a trusted peer has set them.
+	ownNames = []string{forwardedHost, forwardedProto}
+)
+
 // mayForward reports whether a peer that is not trusted may send the upstream a header. With no list
 // of trusted proxies, a balancer in front may still be the sender, so only the headers that
 // the proxy sets itself are removed.
 func (t trustedProxies) mayForward(name string) bool {
 	name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")) // WSGI and Rack read _ as -
-	switch name {
-	case "Forwarded", forwardedFor, forwardedHost, forwardedProto:
+	if slices.Contains(forwardingNames, name) {
 		return false
 	}
 	return len(t) == 0 || name != "X-Real-Ip" && !strings.HasPrefix(name, "X-Forwarded-")
@@ -67,7 +74,7 @@ func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
 		}
 		address, _ := netip.ParseAddrPort(r.RemoteAddr) // a TCP listener's always parses
 		peer := address.Addr().Unmap().WithZone("")
-		if !t.contain(peer) {
+		if !t.contains(peer) {
 			for name := range h {
 				if !t.mayForward(name) {
 					delete(h, name)
@@ -84,8 +91,6 @@ func (t trustedProxies) asForwarded(next http.Handler) http.Handler {
 	})
 }
 
-var ownNames = []string{forwardedHost, forwardedProto}
-
 // ownForwarding returns what the proxy says in one of ownNames, of a request for which no trusted proxy has set
 // that. It follows Forwarded (RFC 7239), which only a trusted one can have sent.
 func ownForwarding(r *http.Request, name string) string {
@@ -100,7 +105,7 @@ func ownForwarding(r *http.Request, name string) string {
 
 // setForwarding gives the upstream's request the forwarding headers of in, which asForwarded has made.
 func setForwarding(out http.Header, in *http.Request) {
-	for _, name := range []string{"Forwarded", forwardedFor, forwardedHost, forwardedProto} {
+	for _, name := range forwardingNames {
 		if values := in.Header[name]; len(values) > 0 {
 			out[name] = values
 		}

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cmd/lamina/internal/usage"
@@ -65,7 +67,11 @@ func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
 		defer runtime.KeepAlive(make([]byte, leastHeap))
 	}
 	s.options.MaxBytesInFlight = int64(s.inFlightMiB) << 20
-	c, err := s.openCache(log)
+	admin, err := s.newAdmin()
+	if err != nil {
+		return err
+	}
+	c, err := s.openCache(log, admin.meters)
 	if err != nil {
 		return usage.Wrap(err)
 	}
@@ -86,21 +92,22 @@ func (s *settings) run(ctx context.Context, log *slog.Logger) (err error) {
 	}
 
 	stopped := make(chan error, 2)
-	if strings.TrimSpace(s.admin) != "" {
-		handler, err := s.adminHandler(ctx, c)
+	if admin.metrics != nil {
+		handler, err := admin.handler(ctx, c)
 		if err != nil {
 			return err
 		}
-		admin := newServer(handler)
-		defer admin.Close() // last, so that it reports the shutdown
-		url, err := startServer(admin, "--admin", s.admin, stopped)
+		server := newServer(handler)
+		defer server.Close() // last, so that it reports the shutdown
+		url, err := startServer(server, "--admin", s.admin, stopped)
 		if err != nil {
 			return err
 		}
 		log.Info("admin", "url", url)
 	}
 	server := newServer(streaming(s.clientTimeout, trusted.asForwarded(pages.Handler(forwardTo(target, upstream)))))
-	server.TLSConfig, server.ConnContext = tlsConfig, withConn
+	server.TLSConfig = tlsConfig
+	server.ConnContext = withConn
 	url, err := startServer(server, "--listen", s.listen, stopped)
 	if err != nil {
 		return err
@@ -137,11 +144,7 @@ func startServer(server *http.Server, flag, address string, stopped chan<- error
 	return "http://" + listener.Addr().String(), nil
 }
 
-func (s *settings) openCache(log *slog.Logger) (*cache.Cache, error) {
-	meters, err := s.meterProvider()
-	if err != nil {
-		return nil, err
-	}
+func (s *settings) openCache(log *slog.Logger, meters metric.MeterProvider) (*cache.Cache, error) {
 	cfg := cache.Config{
 		Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20,
 		BackendTimeout: s.redisTimeout, Logger: log, MeterProvider: meters,

@@ -61,8 +61,8 @@ func (r request) fitOneGet() int {
 	return len(r)
 }
 
-// A share is one server's part of a call.
-type share struct {
+// A portion is one server's part of a call.
+type portion struct {
 	*server
 
 	// failure is the first error that was not about a single request. Nothing is sent after it:
@@ -71,31 +71,31 @@ type share struct {
 }
 
 func (s *server) do(ctx context.Context, ops []*backend.Op) {
-	b := &share{server: s}
+	p := &portion{server: s}
 	if err := s.acquire(ctx); err != nil {
 		request(ops).fail(s.explain(ctx, err))
 		return
 	}
 	defer s.release()
 	for _, round := range plan(ops) {
-		b.runRound(ctx, round)
+		p.runRound(ctx, round)
 	}
 }
 
 // runRound works on the caller's slot and on those that are free. It waits for no further slot,
 // so batches cannot deadlock, and there are never more helpers than connections.
-func (b *share) runRound(ctx context.Context, round []request) {
+func (p *portion) runRound(ctx context.Context, round []request) {
 	var taken atomic.Int64
 	work := func() {
 		for n := taken.Add(1); n <= int64(len(round)); n = taken.Add(1) {
-			b.send(ctx, round[n-1])
+			p.send(ctx, round[n-1])
 		}
 	}
 	var helpers sync.WaitGroup
 	// Half of the connections are left for other calls and for Ping.
-	for n := min(len(round), b.MaxConns/2); n > 1 && b.tryAcquire(); n-- {
+	for n := min(len(round), p.MaxConns/2); n > 1 && p.tryAcquire(); n-- {
 		helpers.Go(func() {
-			defer b.release()
+			defer p.release()
 			work()
 		})
 	}
@@ -103,12 +103,12 @@ func (b *share) runRound(ctx context.Context, round []request) {
 	helpers.Wait()
 }
 
-func (b *share) send(ctx context.Context, r request) {
-	if failure := b.failure.Load(); failure != nil {
+func (p *portion) send(ctx context.Context, r request) {
+	if failure := p.failure.Load(); failure != nil {
 		r.fail(*failure)
 		return
 	}
-	err := b.explain(ctx, b.use(ctx, contract.IsRead(r[0]), func(client *memcache.Client) error {
+	err := p.explain(ctx, p.use(ctx, contract.IsRead(r[0]), func(client *memcache.Client) error {
 		if contract.IsRead(r[0]) {
 			return read(client, r)
 		}
@@ -117,7 +117,7 @@ func (b *share) send(ctx context.Context, r request) {
 	if err != nil {
 		r.fail(err)
 		if !errors.Is(err, backend.ErrRefused) {
-			b.failure.CompareAndSwap(nil, &err)
+			p.failure.CompareAndSwap(nil, &err)
 		}
 	}
 }

@@ -1,14 +1,19 @@
 package cache_test
 
 import (
+	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/instance"
+	"github.com/lamina/lamina/internal/rowtag"
+	"github.com/lamina/lamina/layer/generation"
 )
 
-// These tests force orderings 1, 2, 3 and 5 of docs/internals/architecture.md. Those of 4 and 9 are in test/faults.
+// These tests force orderings 1, 2, 3, 5 and 11 of docs/internals/architecture.md. 4 and 9 are in test/faults.
 
 func TestOrdering1NewValueEachTime(t *testing.T) {
 	f, db, ctx := onRedis(t), new(origin), t.Context()
@@ -204,4 +209,38 @@ func TestOrdering5WithoutABackend(t *testing.T) {
 	load.open()
 	read.want(0)
 	wantGet(ctx, t, e, 1, 1)
+}
+
+// A row changes while the watcher is blind, and it catches up while a lookup's reply is on its way.
+func TestOrdering11WatcherDoesNotVouchForEarlierAnswers(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fleet) {
+		db, ctx := new(origin), t.Context()
+		database, rows := rowtag.Database("epoch"), rowtag.Rows("items", "id", "1")
+		start := func() (*node, *revEntity, *generation.Sight) {
+			n := f.node()
+			host := instance.Of(n.Cache).Host()
+			sight := instance.Of(n.Cache).Mirror.NewSight("db")
+			sight.Follow([]string{host.TagKey(database)})
+			sight.Saw(time.Now())
+			tags := func(context.Context, int) []string { return []string{database, rows} }
+			return n, defineOn(n, revSpec{Load: db.load, Tags: tags}), sight
+		}
+		_, x, _ := start()
+		yn, y, sight := start()
+		wantGet(ctx, t, x, 1, 0)
+
+		db.set(1, 1)
+		sight.Lose()
+		reply := yn.holdReply(entryRead)
+		read := goGet(ctx, t, y, 1)
+		reply.await()
+		noErr(t, yn.InvalidateTags(ctx, rows))
+		sight.Saw(time.Now())
+		reply.open()
+		read.want(1)
+
+		wantGet(ctx, t, x, 2, 0)
+		wantGet(ctx, t, y, 2, 0)
+		db.wantLoads(t, 3) // later lookups hit again
+	})
 }

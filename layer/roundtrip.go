@@ -125,6 +125,7 @@ func (s *Session) receive(ctx context.Context, v *view, r generation.Reading) {
 	r.Watched = r.Value != 0 && s.t.Link.Watched(ctx, op)
 	s.t.Mirror.Confirm(v.state, r)
 	s.seenUntil = min(s.seenUntil, r.At+s.t.Mirror.MaxStaleness())
+	s.answeredFrom = min(s.answeredFrom, r.Tick)
 	v.value = r.Value
 	v.source = fromBackend
 	v.foreign = r.Value == 0 && (op.OK || wrongType)

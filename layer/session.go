@@ -38,6 +38,8 @@ type Session struct {
 	now       time.Duration // the mirror's clock, as read for the latest step or round trip
 	seenUntil time.Duration // when the oldest value in its views becomes older than MaxStaleness
 
+	answeredFrom generation.Tick // from before the oldest value in its views
+
 	views []*view
 	wide  []*view          // the first of views
 	index map[string]*view // of views, once there are many
@@ -88,6 +90,7 @@ func (t *Tiers) Open(plan Plan) *Session {
 	s.plan.Life = max(plan.Life, plan.Forecast.likelyLife())
 	s.budget = t.Link.NewBudget(plan.Spent)
 	s.seenUntil = generation.Forever
+	s.answeredFrom = generation.LastTick
 	if !t.Link.HasBackend() {
 		s.plan.UnderAlwaysCheck, s.plan.AlwaysCheck = false, false // the mirror is all there is
 	}
@@ -165,11 +168,13 @@ func (s *Session) view(key string) *view {
 // known reports whether the session has an answer for v. It takes the mirror's, if it may.
 func (s *Session) known(v *view) bool {
 	if v.source == noAnswer && !s.plan.UnderAlwaysCheck {
+		tick := s.t.Mirror.Tick()
 		if value, until := s.t.Mirror.Trusted(v.state); s.now < until {
 			s.t.Mirror.NoteUse(v.state)
 			v.value = value
 			v.source = fromMirror
 			s.seenUntil = min(s.seenUntil, until)
+			s.answeredFrom = min(s.answeredFrom, tick)
 		}
 	}
 	return v.source == fromBackend || v.source == fromMirror && !s.plan.UnderAlwaysCheck
@@ -214,7 +219,10 @@ func (s *Session) readUnknown(b *generation.Basis) {
 // Judge asks the mirror about b, with what the session has learned. It sends nothing.
 func (s *Session) Judge(b *generation.Basis) generation.Verdict {
 	s.plan.UnderAlwaysCheck = s.plan.UnderAlwaysCheck || b.AlwaysCheck && b.Proof == generation.ByValue
-	reader := &generation.Reader{Answer: s.answer, AlwaysCheck: s.plan.UnderAlwaysCheck, CutOff: s.budget.Ended()}
+	reader := &generation.Reader{
+		Answer: s.answer, AnsweredFrom: s.answeredFrom,
+		AlwaysCheck: s.plan.UnderAlwaysCheck, CutOff: s.budget.Ended(),
+	}
 	s.now = s.t.Mirror.Now()
 	verdict, _ := s.t.Mirror.Judge(b, s.now, reader)
 	return verdict
@@ -223,6 +231,7 @@ func (s *Session) Judge(b *generation.Basis) generation.Verdict {
 // Forget drops the session's answers, so that it judges by newer ones. What a claim captured stays.
 func (s *Session) Forget() {
 	s.readClock()
+	s.answeredFrom = generation.LastTick
 	for _, v := range s.views {
 		v.value, v.source = 0, noAnswer
 	}

@@ -55,6 +55,8 @@ type Reader struct {
 	// Answer returns what the read has learned of a generation, which counts before the mirror:
 	// its value, which is 0 if its key is missing, and whether the read has one. It may be nil.
 	Answer func(*State) (value uint64, ok bool)
+	// AnsweredFrom is a tick from before the oldest answer that the read has so far.
+	AnsweredFrom Tick
 
 	AlwaysCheck bool // it applies to every basis
 	CutOff      bool // the read has had to go on without the backend
@@ -73,6 +75,7 @@ func Compare(captured, current uint64) Verdict {
 func (m *Mirror) Judge(b *Basis, now time.Duration, reader *Reader) (_ Verdict, until time.Duration) {
 	reader = cmp.Or(reader, &Reader{})
 	alwaysCheck := b.AlwaysCheck || reader.AlwaysCheck
+	seenUntil, ours := m.seenUntil(b, reader) // before the states, by the rule of no later voucher
 	var announced, unconfirmed bool
 	switch b.Proof {
 	case Unverified:
@@ -106,7 +109,6 @@ func (m *Mirror) Judge(b *Basis, now time.Duration, reader *Reader) (_ Verdict, 
 			}
 		}
 	}
-	seenUntil, ours := m.seenUntil(b)
 	unconfirmed = unconfirmed || now >= seenUntil
 	switch {
 	case !ours:

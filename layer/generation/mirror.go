@@ -18,8 +18,8 @@ const Forever = time.Duration(math.MaxInt64)
 // a tick was taken has a greater one.
 type Tick = uint64
 
-// lastTick comes after every tick that is ever taken.
-const lastTick Tick = math.MaxUint64
+// LastTick comes after every tick that is ever taken.
+const LastTick Tick = math.MaxUint64
 
 // A Mirror is what one cache knows of the generations that it uses. It is safe for concurrent use.
 type Mirror struct {
@@ -142,7 +142,7 @@ func (m *Mirror) Release(s *State) {
 
 func (m *Mirror) drop(s *State) {
 	defer s.lock().Unlock()
-	m.clear(s, func() Tick { return lastTick })
+	m.clear(s, func() Tick { return LastTick })
 }
 
 // Pin keeps a held state in the mirror for a while, in place of the oldest that was
@@ -175,19 +175,21 @@ func (m *Mirror) Rejudge() { m.rejudged.Add(1) }
 
 // DistrustUnwatched stops believing what no push would correct: readings without a watch or
 // from before a loss, and results that were loaded without the backend.
-func (m *Mirror) DistrustUnwatched() {
-	m.losses.endTrust()
-	raise(&m.caughtUp, m.advance())
+func (m *Mirror) DistrustUnwatched() { m.distrustUnwatched(m.advance) }
+
+// distrustUnwatched follows the rule of showing first. A load that begins at the new tick counts as caught up,
+// so it must find nothing valid that is not.
+func (m *Mirror) distrustUnwatched(takeTick func() Tick) {
+	m.losses.mu.Lock()
+	defer m.losses.mu.Unlock()
+	for i := range m.losses.list {
+		m.losses.list[i].heardUntil = 0
+	}
+	m.caughtUp.Store(LastTick)
 	m.Rejudge()
+	m.caughtUp.Store(takeTick())
 }
 
 // Heard records that a heartbeat was answered. It vouches for watched generations for MaxStaleness
 // from when it was sent, not from when the answer came.
 func (m *Mirror) Heard(sent time.Duration) { m.heardUntil.Store(int64(sent + m.maxStaleness)) }
-
-// raise sets v to at least n.
-func raise(v *atomic.Uint64, n uint64) {
-	for old := v.Load(); old < n && !v.CompareAndSwap(old, n); {
-		old = v.Load()
-	}
-}

@@ -116,6 +116,56 @@ func TestOrdering10LoadThatBeginsAtAChangeFindsNoOlderEntry(t *testing.T) {
 	})
 }
 
+func TestOrdering10LoadThatBeginsAtACatchUpFindsNoDistrustedEntry(t *testing.T) {
+	simulate(t, func(t *testing.T, m *Mirror) {
+		entry := load(m, false, "record")
+		var memo Memo
+		memo.Init(entry)
+		if !m.JudgeIntoMemo(&memo, entry, m.Now()) {
+			t.Fatal("the entry is not valid before the catch-up")
+		}
+		page := *entry
+		page.Proof = ByTick
+		m.distrustUnwatched(func() Tick {
+			page.Began = m.advance()
+			wantVerdict(t, m, entry, Unconfirmed, "the older entry, in the gap")
+			if m.MemoHolds(&memo, m.Now()) {
+				t.Error("the older entry's memo holds in the gap")
+			}
+			return page.Began
+		})
+		wantVerdict(t, m, entry, Unconfirmed, "the older entry, after the catch-up")
+		wantVerdict(t, m, &page, Valid, "the page, after the catch-up")
+	})
+}
+
+func TestOrdering10ReadingThatIsSentAtALossKeepsNoOlderWatch(t *testing.T) {
+	simulate(t, func(t *testing.T, m *Mirror) {
+		b := load(m, true, "record")
+		m.lose(func() Tick {
+			tick := m.advance()
+			m.Confirm(b.Dependencies[0].State, ask(m, 7, false))
+			return tick
+		})
+		beat(m, staleness)
+		wantVerdict(t, m, b, Unconfirmed, "MaxStaleness after a reading without a watch")
+	})
+}
+
+// Judge asks whether the backend is in reach after it has read the state's value, and before it reads the times.
+func TestOrdering11NewReadingDoesNotVouchForTheOldValue(t *testing.T) {
+	simulate(t, func(t *testing.T, m *Mirror) {
+		b := load(m, false, "record")
+		beat(m, 2*staleness)
+		m.Lost()
+		m.SetOutOfReach(func(string) bool {
+			m.Confirm(b.Dependencies[0].State, ask(m, 8, false))
+			return true
+		})
+		wantVerdict(t, m, b, Doubtful, "while a new value is confirmed")
+	})
+}
+
 func TestReadingOutlivesALossOnlyWhileItCannotBeChecked(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Mirror) {
 		cutOff := true

@@ -17,17 +17,8 @@ type loss struct {
 
 // losses are the recent ones, in order.
 type losses struct {
-	mu   sync.RWMutex
+	mu   sync.RWMutex // guards list, and writes to Mirror.lost and Mirror.caughtUp
 	list []loss
-}
-
-// endTrust ends the use of the readings from before any loss so far.
-func (l *losses) endTrust() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for i := range l.list {
-		l.list[i].heardUntil = 0
-	}
 }
 
 // SetOutOfReach gives the function that says whether a generation cannot be read from the backend
@@ -35,11 +26,17 @@ func (l *losses) endTrust() {
 func (m *Mirror) SetOutOfReach(f func(key string) bool) { m.outOfReach = f }
 
 // Lost records that any generation may have changed, and that none is watched any more.
-func (m *Mirror) Lost() {
+func (m *Mirror) Lost() { m.lose(m.advance) }
+
+// lose follows the rule of showing first. A reading that is sent at the new tick counts as later than the loss,
+// so Confirm must not leave it the watch of an earlier one.
+func (m *Mirror) lose(takeTick func() Tick) {
 	m.losses.mu.Lock()
 	defer m.losses.mu.Unlock()
 	now := m.Now()
-	latest := loss{m.advance(), time.Duration(m.heardUntil.Load())}
+	m.lost.Store(LastTick)
+	m.Rejudge()
+	latest := loss{takeTick(), time.Duration(m.heardUntil.Load())}
 	list := append(m.losses.list, latest)
 	// Two losses in a row merge into one with the later tick and the earlier time, which is safe.
 	for i := len(list) - 1; i > 0; i-- {
@@ -50,7 +47,6 @@ func (m *Mirror) Lost() {
 	}
 	m.losses.list = list
 	m.lost.Store(latest.tick)
-	m.Rejudge()
 }
 
 // trustAfterLoss returns until when a reading from before a loss may be used, if the generation

@@ -14,11 +14,12 @@ import (
 // state. Judge finds such a result Invalid unless some sight follows that tag, and Unconfirmed while that sight has
 // not seen the changes within MaxStaleness.
 type Sight struct {
-	mirror *Mirror
-	name   string
-	keys   atomic.Pointer[[]string] // of the database tags that it follows
-	until  atomic.Int64
-	used   atomic.Bool
+	mirror   *Mirror
+	name     string
+	keys     atomic.Pointer[[]string] // of the database tags that it follows
+	until    atomic.Int64
+	regained atomic.Uint64 // the tick at which it last became clear
+	used     atomic.Bool
 }
 
 // sights are those of a mirror.
@@ -53,7 +54,11 @@ func (s *Sight) Follow(keys []string) {
 }
 
 // Saw records that all that was committed before the given time has been invalidated.
+// Calls of Saw and Lose must not overlap.
 func (s *Sight) Saw(at time.Time) {
+	if !s.Clear() {
+		s.regained.Store(s.mirror.advance())
+	}
 	s.until.Store(int64(at.Sub(s.mirror.start) + s.mirror.maxStaleness))
 }
 
@@ -107,7 +112,7 @@ func sqlKindOf(key string) sqlKind {
 
 // seenUntil returns until when the sights vouch for b. It is not ours if it comes from a database that none follows,
 // or from an earlier release, which named the rows but not their database.
-func (m *Mirror) seenUntil(b *Basis) (until time.Duration, ours bool) {
+func (m *Mirror) seenUntil(b *Basis, reader *Reader) (until time.Duration, ours bool) {
 	until = Forever
 	var kinds sqlKind
 	for _, d := range b.Dependencies {
@@ -123,6 +128,9 @@ func (m *Mirror) seenUntil(b *Basis) (until time.Duration, ours bool) {
 			s.used.Store(true)
 		}
 		until = min(until, time.Duration(s.until.Load()))
+		if reader.Answer != nil && reader.AnsweredFrom < s.regained.Load() {
+			until = 0 // the answers may be from before the invalidations that made the sight clear
+		}
 	}
 	return until, kinds != rowTag || len(m.sights.all()) == 0
 }

@@ -54,3 +54,22 @@ func TestAResultIsServedOnlyWhileItsDatabaseIsSeen(t *testing.T) {
 		ours(Invalid, "in a new epoch")
 	})
 }
+
+// The watcher catches up after Judge has found the rows' tag unchanged, and before it comes to the next.
+func TestOrdering11SightIsReadBeforeTheStates(t *testing.T) {
+	const database, rows = "s:gen:tag:sql//1", "s:gen:tag:sql/t/id/3"
+	simulate(t, func(t *testing.T, m *Mirror) {
+		b, s := load(m, true, rows, database), m.NewSight("s")
+		s.Follow([]string{database})
+		m.Heard(m.Now())
+		m.Lost()
+		m.SetOutOfReach(func(key string) bool {
+			if key == database {
+				m.Changed(rows)
+				s.Saw(time.Now())
+			}
+			return true
+		})
+		wantVerdict(t, m, b, Unconfirmed, "while the watcher catches up")
+	})
+}

@@ -14,7 +14,8 @@ const recheckAfter = time.Minute
 // A State is what the process knows of one generation. It lives while an entry or a read holds it.
 //
 // Its atomic fields are read without the lock. Confirm writes them from watchedUntil up to value,
-// and Trusted reads them from value down, so a reader never pairs a new value with old times.
+// and Trusted reads them from value down, so a reader never pairs a new value with old times. It then reads value
+// again, so it never pairs an old value with new times either.
 type State struct {
 	value        atomic.Uint64 // as last read; 0 if it never was, or may have changed since
 	readTick     atomic.Uint64 // taken before that read was sent
@@ -86,7 +87,7 @@ func (s *State) LastsUntil(value uint64, until time.Duration) bool {
 func (m *Mirror) clear(s *State, takeTick func() Tick) {
 	s.value.Store(0)
 	s.watchedUntil.Store(0)
-	last := s.changed.Swap(lastTick)
+	last := s.changed.Swap(LastTick)
 	m.tallies[s.tally].Add(1) // after those, so that whoever sees the new tally sees the change too
 	s.changed.Store(max(takeTick(), last))
 }
@@ -130,21 +131,24 @@ func (m *Mirror) Confirm(s *State, r Reading) {
 // answered.
 func (m *Mirror) Trusted(s *State) (value uint64, until time.Duration) { return m.trusted(s, false) }
 
-// trusted is Trusted for a read that may be cut off from the backend.
+// trusted is Trusted for a read that may be cut off from the backend. It follows the rule of no later voucher.
 func (m *Mirror) trusted(s *State, cutOff bool) (value uint64, until time.Duration) {
+	heardUntil := m.heardUntil.Load() // first, so that any push or loss from before that heartbeat is seen
 	value = s.value.Load()
 	tick := s.readTick.Load()
-	if value == 0 {
+	switch {
+	case value == 0:
 		return 0, 0
-	}
-	if tick < m.lost.Load() {
-		if (tick >= m.caughtUp.Load() || s.watchedUntil.Load() != 0) && (cutOff || m.outOfReach(s.key)) {
-			until = m.trustAfterLoss(s, tick)
+	case tick >= m.lost.Load():
+		until = time.Duration(min(s.watchedUntil.Load(), heardUntil))
+		if tick >= m.caughtUp.Load() {
+			until = max(until, time.Duration(s.readAt.Load())+min(m.maxStaleness, recheckAfter))
 		}
-		return value, until
+	case (tick >= m.caughtUp.Load() || s.watchedUntil.Load() != 0) && (cutOff || m.outOfReach(s.key)):
+		until = m.trustAfterLoss(s, tick)
 	}
-	if tick >= m.caughtUp.Load() {
-		until = time.Duration(s.readAt.Load()) + min(m.maxStaleness, recheckAfter)
+	if s.value.Load() != value {
+		return 0, 0 // the times may be those of the next value
 	}
-	return value, max(until, time.Duration(min(s.watchedUntil.Load(), m.heardUntil.Load())))
+	return value, until
 }

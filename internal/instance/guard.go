@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/metrics"
@@ -121,13 +122,34 @@ func (e *Entity) StaysLocal(premises []ambient.Premise) bool {
 	return false
 }
 
-// SecretDigester returns a digester for secrets that go in the backend's keys: that of Encryption.IDKey, or else
-// a new one, whose digests no other process can make.
-func (c *Core) SecretDigester() *seal.Digester {
-	if c.digester != nil {
-		return c.digester
+// Secrets makes the digests that stand for credentials in an entity's keys and entries. They are keyed, since a reader
+// of the backend could otherwise test guesses at a password. It is safe for concurrent use.
+type Secrets struct {
+	Digester *seal.Digester
+	onUse    func() // may be nil
+}
+
+// NewSecrets returns Secrets under Encryption.IDKey, or else under a key that no other process has.
+func (e *Entity) NewSecrets() Secrets {
+	if e.Core.digester != nil {
+		return Secrets{Digester: e.Core.digester}
 	}
-	return seal.RandomDigester()
+	s := Secrets{Digester: seal.RandomDigester()}
+	if e.Core.Link.HasBackend() {
+		s.onUse = sync.OnceFunc(func() {
+			e.LogOnce(slog.LevelInfo, "cache: results are kept apart by credentials, so each instance keeps its own",
+				"remedy", "to share them, set Config.Encryption.IDKey")
+		})
+	}
+	return s
+}
+
+// Append appends the digest of text, in hex. text may lie in dst's spare room. It is part of the stored format.
+func (s Secrets) Append(dst, text []byte) []byte {
+	if s.onUse != nil {
+		s.onUse()
+	}
+	return s.Digester.Append(dst, "credentials", text)
 }
 
 // ValueChanged notes that an entry was loaded again because its caller had another value under k.

@@ -1,6 +1,7 @@
 package callcache_test
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 	"net/http/httptest"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/lamina/lamina/backend/memory"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/cache/cachetest"
 	"github.com/lamina/lamina/keyspace"
@@ -21,10 +23,17 @@ func TestHeadersTellRequestsApart(t *testing.T) {
 		nil, {"User-Agent": {"a"}, "X-Debug-Id": {"1"}}, {"Authorization": {"a"}}, {"Authorization": {"b"}},
 		{"X-Org": {"a"}}, {"X-Org": {"b"}},
 	}
-	for runs, vary := range map[string][]*keyspace.Dimension{"112345": nil, "111123": {user}} {
+	for _, c := range []struct {
+		runs   string
+		vary   []*keyspace.Dimension
+		public bool
+	}{
+		{"112345", nil, true}, {"112345", []*keyspace.Dimension{user}, false}, {"111123", []*keyspace.Dimension{user}, true},
+	} {
 		synctest.Test(t, func(t *testing.T) {
-			opts := public
-			opts.Vary = vary
+			opts, runs := public, c.runs
+			opts.Vary = c.vary
+			opts.Public = c.public
 			opts.UnkeyedHeaders = []string{"x-debug-*"}
 			s, ctx := newServer(t, cachetest.New(t, cache.Config{}), opts), user.With(t.Context(), "ann")
 			askAll := func() (replies string) {
@@ -48,6 +57,30 @@ func TestHeadersTellRequestsApart(t *testing.T) {
 				t.Errorf("after Invalidate, %s answered in %d runs", got, s.runs.Load())
 			}
 		})
+	}
+}
+
+// An instance finds another's reply only if it can make the same key from the password.
+func TestTheKeyOfACredentialTakesTheIDKeyToMake(t *testing.T) {
+	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{Identity: true})
+	perUser := callcache.Options{Name: "queries", TTL: public.TTL, Scope: []*keyspace.Dimension{user}}
+	for _, opts := range []callcache.Options{public, perUser} {
+		for keys, want := range map[*cache.Encryption]int32{nil: 2, {IDKey: bytes.Repeat([]byte{1}, 32)}: 1} {
+			synctest.Test(t, func(t *testing.T) {
+				store, runs := memory.NewStore(), int32(0)
+				for range 2 {
+					s := newServer(t, cachetest.New(t, cache.Config{Backend: store.Open(), Encryption: keys}), opts)
+					header := http.Header{"Authorization": {"Basic YW5uOjEyMzQ="}}
+					if _, err := s.DoWithHeader(user.With(t.Context(), "ann"), query, header, s.handle); err != nil {
+						t.Fatal(err)
+					}
+					runs += s.runs.Load()
+				}
+				if runs != want {
+					t.Errorf("Public %t, an IDKey %t: %d runs, want %d", opts.Public, keys != nil, runs, want)
+				}
+			})
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package grpccache_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -29,8 +30,10 @@ import (
 type logbook struct{ testserver.Log }
 
 func (b *logbook) config() cache.Config {
-	return cache.Config{Logger: slog.New(slog.NewTextHandler(b, nil))}
+	return cache.Config{Logger: slog.New(slog.NewTextHandler(b, nil)), Encryption: idKeyOf(1)}
 }
+
+func idKeyOf(b byte) *cache.Encryption { return &cache.Encryption{IDKey: bytes.Repeat([]byte{b}, 32)} }
 
 // want checks that the log has one line, with the words and no secret, or nothing if there are no words.
 func (b *logbook) want(t *testing.T, words ...string) {
@@ -77,6 +80,38 @@ func TestClientKeysByItsMetadata(t *testing.T) {
 			log.want(t, name, "UnkeyedMetadata")
 			must(t, x.Invalidate(t.Context(), unaryCall, &pb.SimpleRequest{}))
 			x.call(t.Context(), name, "secret-b").want(t, "5", "miss")
+		})
+	}
+}
+
+// An instance finds another's reply only if it can make the same key from the password.
+func TestTheKeyOfACredentialTakesTheIDKeyToMake(t *testing.T) {
+	for name, tt := range map[string]struct {
+		kind          kind
+		target, field string
+		unshared      int // runs, where the instances have no IDKey in common
+	}{
+		"a client's metadata": {unaryClient, "", "authorization", 2},
+		"a client's target":   {unaryClient, "?password=1", "x-org", 2},
+		"a server's metadata": {unaryServer, "", "authorization", 2},
+		"no credential":       {unaryClient, "", "x-org", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for keys, want := range map[[2]*cache.Encryption]int{
+				{}: tt.unshared, {idKeyOf(1), idKeyOf(2)}: tt.unshared, {idKeyOf(1), idKeyOf(1)}: 1,
+			} {
+				synctest.Test(t, func(t *testing.T) {
+					store, s := memory.NewStore(), new(service)
+					for _, key := range keys {
+						x := start(t, setup{kind: tt.kind, service: s, store: store, target: tt.target, config: cache.Config{
+							Encryption: key, UnkeyedContextValues: []string{"google.golang.org/grpc/metadata.mdIncomingKey"},
+						}})
+						must(t, x.call(t.Context(), tt.field, "1234").err)
+						must(t, x.call(t.Context(), tt.field, "1234").err)
+					}
+					s.wantRuns(t, want)
+				})
+			}
 		})
 	}
 }

@@ -37,7 +37,8 @@ type method struct {
 	sent           bindings          // the outgoing bindings of its dimensions
 	sentFields     fieldkey.Selector // the rest of the outgoing metadata that is in a client's key
 	receivedFields fieldkey.Selector // the incoming metadata that is in a server's key, if any is
-	credentials    *ambient.Part     // those of the incoming metadata, which a key with an identity lacks
+	secrets        instance.Secrets
+	credentials    *ambient.Part // those of the incoming metadata, which a key with an identity lacks
 
 	// identityFromMetadata says that an identity's From reads the incoming metadata. That excuses every
 	// other read of it, so the cache no longer sees what else a handler uses.
@@ -122,9 +123,11 @@ func (m *method) planKeys(incoming, outgoing bindings) {
 			m.sentFields.Bound = append(m.sentFields.Bound, b.key)
 		}
 	}
+	m.secrets = m.table.NewSecrets()
 	for _, fields := range []*fieldkey.Selector{&m.sentFields, &m.receivedFields} {
 		fields.Option = "Method.UnkeyedMetadata"
 		fields.Warn = m.table.Warn
+		fields.Secrets = m.secrets
 	}
 	m.credentials = m.credentialsPart()
 	m.serverDims, m.clientDims = ambient.UnwrapAll(dims), ambient.UnwrapAll(dims)

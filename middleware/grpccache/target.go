@@ -28,6 +28,9 @@ func (c *clientCall) target(ctx context.Context) (string, error) {
 	var rest []byte
 	if given := c.cc.Target(); !strings.HasSuffix(target, given) { // it has a user, a query or a relative path
 		rest = fmt.Appendf(rest, "target %q\n", given)
+		if strings.ContainsAny(given, "@?") { // and so perhaps a password
+			rest = c.secrets.Append(rest[:0], rest)
+		}
 	}
 	if conn.authority != "" {
 		rest = fmt.Appendf(rest, "authority %q\n", conn.authority)

@@ -292,7 +292,7 @@ func (a *attempt) result() (*response, error) {
 	}
 	res := a.q.newResponse(a.head.status, h, a.body.bytes)
 	res.Reuse = d.reuse
-	res.Selector = res.selectorFor(a.q.r.Header)
+	res.Selector = a.q.selectorFor(res, a.q.r.Header)
 	if res.keysHeaders {
 		res.keyed = a.q.keyedHeaders(res)
 	}

@@ -46,12 +46,20 @@ func TestStoredVariantsAndIDs(t *testing.T) {
 	r.Header = http.Header{
 		"X-Forwarded-Proto": {"https"}, "X-Forwarded-For": {"192.0.2.1"}, "Forwarded": {"for=192.0.2.1;host=shop.test"}, "Authorization": {"Bearer 1"},
 	}
-	s := new(store)
+	s := &store{secrets: fixedSecrets(t)}
 	id, spelling := s.locateOutbound(r)
+	_, anonymous := s.locateOutbound(httptest.NewRequest(http.MethodGet, "https://api.test/items?b=2&a=1", nil))
+	withToken := httptest.NewRequest(http.MethodGet, "https://api.test/items?b=2&access_token=1&a=1", nil)
+	_, served := s.locate(withToken, &caller{secretInURL: true})
+	varying := s.newResponse(http.StatusOK, http.Header{"Vary": {"Authorization"}}, nil)
 	for _, c := range [][2]string{
+		{anonymous, "-c8ae5a8e3079f316876d0ccc2ebbbb8c"},
+		{fmt.Sprint(s.locateOutbound(withToken)), "{https api.test 1726e40bc139815e6d613c4fbbae249e }-84c6a189811ec86320c5e6509696c1bc"},
+		{served, "-b2587fd1ac1b044ff8f043d56a88d9bd"},
+		{fmt.Sprintf("%x", s.selectorFor(varying, r.Header)), "8211debaba3dcfbd8e5397752c7ef4d5"},
 		{s.forwardedSpelling(r.Header), " Forwarded=18:for;host=shop.test X-Forwarded-Proto=5:https"},
 		{fmt.Sprint(page{"http", "shop.test.", "/a/../b//", "b=%32&&a=x%20y&c="}.normal()), "{http shop.test /b/ a=x+y&b=2&c}"},
-		{fmt.Sprint(id, spelling), "{https api.test 1726e40bc139815e6d613c4fbbae249e }-74560f43a2ff7d8ecc9e50dc374407af"},
+		{fmt.Sprint(id, spelling), "{https api.test 1726e40bc139815e6d613c4fbbae249e }-0573eed419eb8a5d8370c586f5e67ae2"},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])
@@ -59,15 +67,19 @@ func TestStoredVariantsAndIDs(t *testing.T) {
 	}
 }
 
-func TestStoredCredentialsVariant(t *testing.T) {
+func fixedSecrets(t *testing.T) instance.Secrets {
 	digester, err := seal.NewDigester(bytes.Repeat([]byte{1}, seal.KeySize))
 	if err != nil {
 		t.Fatal(err)
 	}
+	return instance.Secrets{Digester: digester}
+}
+
+func TestStoredCredentialsVariant(t *testing.T) {
 	r := httptest.NewRequest(http.MethodGet, "https://shop.test/", nil)
 	r.Header = http.Header{"Cookie": {"a=1", "b=2"}, "Authorization": {"Basic YW5uOjEyMzQ="}}
 	r.TLS.PeerCertificates = []*x509.Certificate{{Raw: []byte("certificate")}}
-	q := lookup{store: &store{trusted: true, digester: digester}, r: r}
+	q := lookup{store: &store{trusted: true, secrets: fixedSecrets(t)}, r: r}
 	q.readCaller()
 	if got, want := q.search.variant(q.credentialsSpelling()), "0+13aa28a09b840711be7375368423b331"; got != want {
 		t.Errorf("the variant is %s, want %s", got, want)
@@ -80,7 +92,7 @@ func TestStoredResponse(t *testing.T) {
 	request := http.Header{"Accept-Encoding": {"gzip"}, "Accept-Language": {"de"}, "Service": {"a"}}
 	s := new(store)
 	res := s.newResponse(http.StatusOK, http.Header{"Vary": {"Accept-Encoding, Accept-Language, Service"}}, []byte("hi"))
-	res.Selector = res.selectorFor(request)
+	res.Selector = s.selectorFor(res, request)
 	res.Reuse = reuse{Born: 1, Audience: withCredentials, Revalidate: true, WhileRevalidate: 2, IfError: 3}
 	plan, err := codec.For[stored](codec.Msgpack{})
 	if err != nil {
@@ -91,7 +103,7 @@ func TestStoredResponse(t *testing.T) {
 		t.Fatalf("the payload is %s, %v", got, err)
 	}
 	back, err := coder{s, plan}.Decode(data)
-	if err != nil || !back.selects(request) || back.Reuse != res.Reuse || !slices.Equal(back.Body, res.Body) {
+	if err != nil || !s.matchesVary(back, request) || back.Reuse != res.Reuse || !slices.Equal(back.Body, res.Body) {
 		t.Errorf("it decodes to %+v, %v", back, err)
 	}
 }
@@ -103,7 +115,7 @@ func TestStoredKeyedHeaders(t *testing.T) {
 	request := http.Header{"Accept": {"a/b, c/d;q=0.5"}, "X-Tenant": {"acme"}}
 	q := lookup{store: s, r: &http.Request{Header: request}}
 	res := s.newResponse(http.StatusNoContent, http.Header{}, nil)
-	res.Selector = res.selectorFor(request)
+	res.Selector = s.selectorFor(res, request)
 	res.keyed = q.keyedHeaders(res)
 	plan, err := codec.For[stored](codec.Msgpack{})
 	if err != nil {
@@ -123,7 +135,7 @@ func TestStoredKeyedHeaders(t *testing.T) {
 	if old.stored, err = plan.Decode(data); err != nil {
 		t.Fatal(err)
 	}
-	if old.prepare(s); old.selects(request) || old.selects(nil) {
+	if old.prepare(s); s.matchesVary(old, request) || s.matchesVary(old, nil) {
 		t.Error("an earlier build would serve it")
 	}
 }

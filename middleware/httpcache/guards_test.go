@@ -52,10 +52,8 @@ func TestWhichHeadersKeepRequestsApart(t *testing.T) {
 		maxAge  = "Cache-Control: max-age=60"
 	)
 	public := httpcache.Options{TTL: time.Minute, Public: true}
-	ann := keyspace.NewDimension("user", &keyspace.DimensionOptions{
-		Identity: true, From: func(context.Context) (string, bool) { return "ann", true },
-	})
 	identity := httpcache.Options{TTL: time.Minute, Vary: []*keyspace.Dimension{ann}}
+	role := httpcache.Options{TTL: time.Minute, Vary: []*keyspace.Dimension{ann}, Public: true}
 	guessing := httpcache.Options{MaxHeuristicTTL: time.Hour}
 	unkeyed := httpcache.Options{TTL: time.Minute, UnkeyedHeaders: []string{" x-* ", "X-Page-Token", "accept-language"}}
 	for _, tt := range []struct {
@@ -77,7 +75,16 @@ func TestWhichHeadersKeepRequestsApart(t *testing.T) {
 		{minute, maxAge, "X-Tenant: a|Accept: a/b", "X-Tenant: b", true},
 		{public, "", "X-Tenant: a|Cookie: a=1", "X-Tenant: b|X-Auth-Token: b", true},
 		{identity, "", "X-Tenant: a|Cookie: a=1", "X-Tenant: b|Cookie: a=1", false},
-		{identity, "", "X-Tenant: a|Cookie: a=1", "X-Tenant: a|Cookie: a=2", true},
+		{identity, "", "X-Tenant: a|Cookie: a=1", "X-Tenant: a|Cookie: a=1", true},
+		{identity, "", "Cookie: a=1", "Cookie: a=2", false},
+		{identity, "", "Cookie: a=1", "", false},
+		{identity, "", "", "X-User-Role: admin", false},
+		{identity, maxAge, "Authorization: admin", "Authorization: viewer", false},
+		{identity, "", "Cookie: _ga=1; a=1; _ga_X=1; b=2", "Cookie: a=1;_ga_X=2|Cookie: b=2; AWSALB=3", true},
+		{identity, "", "Cookie: _ga=1", "", true},
+		{identity, "", "Cookie: _gateway=1", "Cookie: _gateway=2", false},
+		{identity, "", "Cookie: _ga=1 a=1", "Cookie: _ga=1 a=2", false},
+		{role, "", "Cookie: a=1|Authorization: a", "Cookie: a=2", true},
 
 		{unkeyed, "", "X-Tenant: a|X-Page-Token: 1|Accept-Language: de", "", true},
 		{unkeyed, "", "X-Auth-Token: a", "", false},
@@ -102,7 +109,8 @@ func TestWhichHeadersKeepRequestsApart(t *testing.T) {
 		{minute, maxAge + ", must-revalidate|Vary: Authorization", "Authorization: a", "Authorization: a", true},
 	} {
 		store, handler := memory.NewStore(), counting(strings.Split(tt.sent, "|")...)
-		one, other := siteOn(t, newCache(t, store.Open()), tt.opts, handler), siteOn(t, newCache(t, store.Open()), tt.opts, handler)
+		one := siteOn(t, encryptedCache(t, store.Open(), idKeyOf(1)), tt.opts, handler)
+		other := siteOn(t, encryptedCache(t, store.Open(), idKeyOf(1)), tt.opts, handler)
 		one.get("/", strings.Split(tt.first, "|")...)
 		other.get("/", strings.Split(tt.second, "|")...)
 		if shared := other.runs.Load() == 0; shared != tt.shared {

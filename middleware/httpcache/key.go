@@ -42,10 +42,13 @@ func (s *store) locate(r *http.Request, c *caller) (p page, spelling string) {
 		spelling += s.forwardedSpelling(r.Header)
 	}
 	if c.secretInURL { // a forwarding header may repeat it
-		spelling = "-" + digest(fmt.Appendf(nil, "%q%q", s.filterQuery(asked.RawQuery), spelling))
+		spelling = s.secretSpelling(fmt.Appendf(nil, "%q%q", s.filterQuery(asked.RawQuery), spelling))
 	}
 	return p, spelling
 }
+
+// secretSpelling returns the spelling of a text that holds credentials. It is part of the stored format.
+func (s *store) secretSpelling(text []byte) string { return "-" + string(s.secrets.Append(nil, text)) }
 
 // requestedQuery returns the query as the client sent it.
 func requestedQuery(r *http.Request) string {
@@ -80,7 +83,7 @@ func (s *store) pageOf(scheme, host string, u *url.URL, dropSecrets bool) page {
 // TLS the scheme that users know is not the one in the key.
 func (s *store) appendPurged(pages []page, host string, u *url.URL) []page {
 	for _, scheme := range []string{"http", "https"} {
-		spelled := s.pageOf(scheme, host, u, !s.outbound)
+		spelled := s.pageOf(scheme, host, u, true)
 		forms := []page{spelled, spelled.normal()}
 		if s.outbound {
 			forms = []page{spelled.outboundID()}

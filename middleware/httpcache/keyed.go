@@ -104,7 +104,7 @@ func (q *lookup) unknownHeaderBeyond(vary []string) string {
 
 // scatter returns a number that requests share if they would share a variant of res's page.
 func (q *lookup) scatter(res *response) uint32 {
-	n := res.selectorFor(q.r.Header).number()
+	n := q.selectorFor(res, q.r.Header).number()
 	if res.keysHeaders {
 		for name, lines := range q.r.Header {
 			if q.isKeyed(name) {

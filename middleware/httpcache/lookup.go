@@ -126,10 +126,10 @@ func (q *lookup) selects(res *response) bool {
 		return false
 	}
 	if res.Status != http.StatusPartialContent {
-		return res.selects(q.r.Header)
+		return q.matchesVary(res, q.r.Header)
 	}
 	_, _, holds := res.piece(q.r.Header)
-	return asksForPart(q.r) && (holds || res.selects(q.r.Header))
+	return asksForPart(q.r) && (holds || q.matchesVary(res, q.r.Header))
 }
 
 // allowed reports whether the request's credentials let it have res.

@@ -2,6 +2,7 @@ package httpcache
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"time"
 
@@ -69,6 +70,10 @@ func (hr *handlerRun) serve(r *http.Request) (*response, error) {
 // onStatus runs when the handler has chosen its status, before the client sees it.
 func (hr *handlerRun) onStatus() {
 	hr.receive(hr.out.ctx, hr.out.status, hr.out.header)
+	if hr.q.opts.Public && hr.out.status == http.StatusUnauthorized {
+		hr.q.table.LogOnce(slog.LevelWarn, "cache: a handler under Public asks who is calling, but a hit skips that check",
+			"remedy", "put authentication outside the middleware, or take Public away")
+	}
 	hr.out.held = hr.state.holdsBack()
 	hr.out.note = hr.sentStatus(hr.load.NotStored())
 	if hr.wantsWhole {

@@ -13,7 +13,6 @@ import (
 	"github.com/lamina/lamina/internal/ambient"
 	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/instance"
-	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/layer/local"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
@@ -31,9 +30,10 @@ type store struct {
 
 	dimensions           []*ambient.Dimension // those of Scope and Vary
 	credentials, unkeyed fieldname.List
-	digester             *seal.Digester // of the credentials beside a claimed identity
+	secrets              instance.Secrets
 
 	inFlight   budget
+	churn      churn
 	unfillable local.RecentKeys // pages whose whole response was fetched after a partial one, and could not be stored
 }
 
@@ -60,7 +60,6 @@ func (s *store) define(c *cache.Cache) error {
 	s.unfillable = local.NewRecentKeys(unfillablePages)
 	s.variant = ambient.AsOwn(keyspace.NewDimension("http.variant", &keyspace.DimensionOptions{Default: "0"}), 1)
 	s.dimensions = ambient.UnwrapAll(slices.Concat(o.Scope, o.Vary))
-	s.digester = core.SecretDigester()
 	s.trusted = o.Public || ambient.HasIdentity(s.dimensions)
 	plan, err := codec.For[stored](codec.Msgpack{})
 	if err != nil {
@@ -82,10 +81,12 @@ func (s *store) define(c *cache.Cache) error {
 		def.Diff, def.CanCompare = diff, canCompare
 	}
 	s.table, err = engine.Define(core, def)
-	if err == nil {
-		s.table.SetNaming(s.naming())
+	if err != nil {
+		return err
 	}
-	return err
+	s.secrets = s.table.NewSecrets()
+	s.table.SetNaming(s.naming())
+	return nil
 }
 
 func (s *store) readHeaderLists() (err error) {

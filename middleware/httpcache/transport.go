@@ -21,7 +21,8 @@ import (
 // It follows the rules of a [Middleware], with the upstream in the handler's place, and these:
 //
 //   - A call with credentials or cookies, and a response that is private, are cached only under an
-//     Identity dimension. The key then holds a digest of the credentials too.
+//     Identity dimension. The key then holds a keyed digest of the credentials too, so instances share
+//     the response only if they have a [cache.Encryption] with an IDKey.
 //   - An error of the next transport is returned as it is, unless an expired response stands in under
 //     StaleIfError. An expired response may stand in for a 429 too.
 //   - A response that will be stored is read whole before RoundTrip returns. Any other is streamed.
@@ -175,18 +176,25 @@ func (p page) outboundID() page {
 	return page{Scheme: p.Scheme, Host: p.Host, Path: digest(fmt.Appendf(nil, "%q%q", p.Path, p.Query))}
 }
 
-// locateOutbound returns the page of a call, and a digest of its exact URL and its credentials.
+// locateOutbound returns the page of a call, and a digest of its exact URL and its credentials, which is keyed if it
+// has any. The page leaves those out, since every instance must find it to purge it.
 func (s *store) locateOutbound(r *http.Request) (p page, spelling string) {
 	u := *r.URL
 	u.RawQuery = s.filterQuery(u.RawQuery)
 	b := fmt.Appendf(make([]byte, 0, 256), "%q%q%q%q%q",
 		u.Host, cmp.Or(r.Host, u.Host), u.RequestURI(), s.forwardedSpelling(r.Header), r.Header["Cookie"])
-	for _, name := range s.namesOf(nil, r.Header, fieldname.Credential) {
+	names := s.namesOf(nil, r.Header, fieldname.Credential)
+	for _, name := range names {
 		if name != "Cookie" {
 			b = fmt.Appendf(b, "%s%q", name, r.Header[name])
 		}
 	}
-	return s.pageOf(u.Scheme, u.Host, &u, false).outboundID(), "-" + digest(b)
+	secretInURL := s.hasSecret(u.RawQuery)
+	p = s.pageOf(u.Scheme, u.Host, &u, secretInURL).outboundID()
+	if secretInURL || len(names) > 0 {
+		return p, s.secretSpelling(b)
+	}
+	return p, "-" + digest(b)
 }
 
 func digest(b []byte) string {

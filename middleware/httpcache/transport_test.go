@@ -203,7 +203,10 @@ func TestUsersOfATransportNeverShare(t *testing.T) {
 					return api(r)
 				})
 				store := memory.NewStore()
-				fleet := []caller{newCaller(t, newCache(t, store.Open()), tt.opts, next), newCaller(t, newCache(t, store.Open()), tt.opts, next)}
+				var fleet [2]caller
+				for i := range fleet {
+					fleet[i] = newCaller(t, encryptedCache(t, store.Open(), idKeyOf(1)), tt.opts, next)
+				}
 				for round := range 2 {
 					var wg sync.WaitGroup
 					for i := range 10 {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
 // trim cuts what HTTP counts as white space. To a handler, any other kind is part of the value.
@@ -53,7 +55,7 @@ func varyNames(h http.Header) []string {
 }
 
 // selectorFor normalizes the request's values only in ways that keep their meaning (RFC 9111, section 4.1).
-func (res *response) selectorFor(request http.Header) selector {
+func (s *store) selectorFor(res *response, request http.Header) selector {
 	b := newScratch()
 	codings := acceptedCodings(request["Accept-Encoding"])
 	for _, name := range res.vary {
@@ -83,6 +85,9 @@ func (res *response) selectorFor(request http.Header) selector {
 				b.add(", ", trim(line))
 			}
 		}
+		if len(lines) > 0 && s.kindOf(name) == fieldname.Credential {
+			b.bytes = s.secrets.Append(b.bytes[:start], b.bytes[start:])
+		}
 		b.bytes = binary.BigEndian.AppendUint32(b.bytes, uint32(len(b.bytes)-start))
 	}
 	return b.sum()
@@ -106,9 +111,9 @@ func (res *response) readableWith(codings uint16) bool {
 	return res.coding == "" || i >= 0 && codings&(1<<i) != 0
 }
 
-// selects reports whether res is the variant for a request, by its Vary.
-func (res *response) selects(request http.Header) bool {
-	return len(res.vary) == 0 || res.selectorFor(request) == res.Selector
+// matchesVary reports whether res is the variant for a request, by its Vary.
+func (s *store) matchesVary(res *response, request http.Header) bool {
+	return len(res.vary) == 0 || s.selectorFor(res, request) == res.Selector
 }
 
 var commonCodings = []string{"identity", "gzip", "deflate", "br", "zstd", "*"}

@@ -70,6 +70,15 @@ func IsSecretParameter(name string) bool {
 		hasSuffix(folded, secretEndings) && !hasSuffix(folded, cursorEndings)
 }
 
+// IsHarmlessCookie reports whether a name=value pair of a Cookie header is known to say nothing of who asks.
+// In a cookie's name, case matters.
+func IsHarmlessCookie(pair string) bool {
+	name, _, _ := strings.Cut(pair, "=")
+	isKnown := slices.Contains(harmlessCookies, name) ||
+		slices.ContainsFunc(harmlessCookiePrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	return isKnown && !strings.ContainsAny(pair, " \t,\"") // some servers would find another cookie in it
+}
+
 func isOneOf(name []byte, names []string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return string(name) == other })
 }

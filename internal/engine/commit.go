@@ -15,7 +15,9 @@ import (
 	"github.com/lamina/lamina/layer/generation"
 )
 
-func hasEnded(ctx context.Context) bool {
+// HasEnded reports whether ctx has ended, or its deadline has passed with its timer yet to fire. A connection that
+// was given the deadline may have failed by then.
+func HasEnded(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }

@@ -315,7 +315,7 @@ func (b *batch[K, V]) commit(results []loaded[V]) {
 	report := b.load.End()
 	defer report.Collector.Release()
 	// The error of a caller that has left is its own, and not the key's.
-	abandoned := results == nil || results[0].err != nil && (hasEnded(b.ctx) || b.t.Core.Closed())
+	abandoned := results == nil || results[0].err != nil && (HasEnded(b.ctx) || b.t.Core.Closed())
 	if results == nil {
 		results = b.failAll(remote.ErrClosed)
 	}

@@ -50,7 +50,7 @@ func (t *Table[K, V]) serveMiss(
 	case w.err == nil && w.Source == None:
 		w.Outcome = Missed
 	case w.err == nil:
-	case hasEnded(ctx):
+	case HasEnded(ctx):
 		w.Outcome = Cancelled
 		t.Cancelled(ctx)
 	case w.Source == None || errors.Is(w.err, remote.ErrClosed):

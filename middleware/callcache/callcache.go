@@ -195,10 +195,13 @@ type ownReply struct {
 
 func (o *ownReply) load(ctx context.Context, _ requestID, l *engine.Load[[]byte]) ([]byte, error) {
 	o.reply, o.err = o.handler(ctx)
-	if o.err != nil && ctx.Err() == nil {
+	if engine.HasEnded(ctx) {
+		return nil, cmp.Or(ctx.Err(), context.DeadlineExceeded) // the handler may have given up halfway
+	}
+	if o.err != nil {
 		l.DoNotStore(metrics.NoStore) // it may be about this caller's credentials or quota
 	}
-	return o.reply, cmp.Or(ctx.Err(), o.err) // with no caller, the handler may have given up halfway
+	return o.reply, o.err
 }
 
 // Invalidate drops the replies to the requests, in all their variants and versions. It needs only the

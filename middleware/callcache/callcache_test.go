@@ -55,6 +55,21 @@ func (s server) expect(ctx context.Context, want string) {
 	clear(reply) // it is this caller's own
 }
 
+// An overdue is a context whose deadline has passed, and whose timer has yet to fire.
+type overdue struct{ context.Context }
+
+func (overdue) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
+// A connection that was given the deadline fails by its own timer, and the handler may then stop halfway.
+func TestAReplyThatEndsAfterItsDeadlineIsNotStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, cachetest.New(t, cache.Config{}), public)
+		s.expect(overdue{t.Context()}, "1")
+		s.expect(t.Context(), "2")
+		s.expect(t.Context(), "2")
+	})
+}
+
 func TestInstancesShareRepliesAndInvalidations(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := memory.NewStore()

@@ -76,13 +76,16 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 		return h.table.Invalidate(ctx, pages...)
 	}
 	withdraw := func() {}
+	var early sync.Once
 	onStatus := func() {
 		appendField(out.header, "Cache-Status", cacheStatus("method", ""))
 		if out.status < http.StatusBadRequest {
 			pages = h.appendLocations(pages, at, &target, out.header)
 		}
 		if !out.returned {
-			held.beforeSending = sync.OnceFunc(func() { _ = settle() }) // the last one reports a failure
+			held.beforeSending = func() { early.Do(func() { _ = settle() }) } // the last one reports a failure
+		}
+		if !out.returned && out.status < http.StatusBadRequest { // a failure would hide another request's purge
 			withdraw = h.pending.add(pages, held.beforeSending)
 		}
 	}
@@ -90,6 +93,7 @@ func (h *handler) serveUnsafe(w http.ResponseWriter, r *http.Request) {
 	defer func() { // also after a panic, or if the client has left, when nobody knows what has changed
 		err := settle()
 		withdraw()
+		early.Do(func() {}) // a GET that has found it must not use ctx once a framework has taken that back
 		h.table.Skip(ctx, err)
 		held.beforeSending = nil
 		_ = held.release() // nothing more can be said to a client that has left

@@ -118,6 +118,26 @@ func TestUnsafeMethodPurgesAtItsHeaderAndAtItsEnd(t *testing.T) {
 	s.expect("2", "/")
 }
 
+func TestAFailedPOSTDoesNotHideAnothersPurge(t *testing.T) {
+	var s *site
+	revision := 0
+	s = newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {
+		switch r.Method {
+		case http.MethodGet:
+			_, _ = fmt.Fprint(w, revision)
+		case http.MethodDelete:
+			w.WriteHeader(http.StatusForbidden)
+		default:
+			revision++
+			w.WriteHeader(http.StatusOK)
+			s.do(request("DELETE", "/"))
+			s.expect("1", "/")
+		}
+	})
+	s.expect("0", "/")
+	s.do(request("POST", "/"))
+}
+
 func TestPurgeDuringTheHandler(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, minute, func(w http.ResponseWriter, r *http.Request) {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/lamina/lamina/internal/engine"
 	"github.com/lamina/lamina/internal/metrics"
 )
 
@@ -85,7 +86,7 @@ func (hr *handlerRun) onStatus() {
 // them takes over. If the handler was, they would only fail in turn.
 func (hr *handlerRun) giveUp() {
 	hr.wantsWhole = false
-	if hr.out.failed || hr.out.ctx.Err() != nil {
+	if hr.out.failed || engine.HasEnded(hr.out.ctx) {
 		hr.load.Yield()
 	} else {
 		hr.load.DoNotStore(metrics.NoStore)
@@ -103,7 +104,7 @@ func (hr *handlerRun) copyBody(p []byte) {
 	}
 	refusal := hr.keep(p)
 	if refusal == "" {
-		hr.whole = int64(len(hr.body.bytes)) == hr.length && hr.out.ctx.Err() == nil
+		hr.whole = int64(len(hr.body.bytes)) == hr.length && !engine.HasEnded(hr.out.ctx)
 		return
 	}
 	if hr.state == failed {
@@ -117,7 +118,7 @@ func (hr *handlerRun) copyBody(p []byte) {
 // left may have stopped early, unless it had reached its Content-Length by then.
 func (hr *handlerRun) complete() bool {
 	cutShort := hr.length >= 0 && hr.length != int64(len(hr.body.bytes))
-	return !hr.out.failed && !hr.changedItsMind() && !cutShort && (hr.whole || hr.out.ctx.Err() == nil)
+	return !hr.out.failed && !hr.changedItsMind() && !cutShort && (hr.whole || !engine.HasEnded(hr.out.ctx))
 }
 
 // changedItsMind reports whether the handler began an error after it had sent its status, as when a

@@ -2,6 +2,7 @@ package httpcache_test
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -119,6 +120,19 @@ func TestClientMayLeaveAfterTheLastByte(t *testing.T) {
 	})
 	s.do(r)
 	s.expect("1", "/")
+}
+
+// An overdue is a context whose deadline has passed, and whose timer has yet to fire.
+type overdue struct{ context.Context }
+
+func (overdue) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
+// A connection that was given the deadline fails by its own timer, and the handler may then stop halfway.
+func TestAPageThatEndsAfterItsDeadlineIsNotStored(t *testing.T) {
+	s := newSite(t, minute, counting())
+	s.do(request("GET", "/").WithContext(overdue{t.Context()}))
+	s.expect("2", "/")
+	s.expect("2", "/")
 }
 
 func TestWaiterThatGivesUpGetsNoEmptyPage(t *testing.T) {

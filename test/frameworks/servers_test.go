@@ -110,10 +110,19 @@ func askAsTwoTenants(t *testing.T, addr string, c *cache.Cache, entity string) {
 	defer client.CloseIdleConnections()
 	var sent, wrong atomic.Int64
 	var running sync.WaitGroup
+	refreshes := func() int64 {
+		stats := c.Stats().Entities[entity]
+		return int64(stats.Loads) - int64(stats.Reads.Loaded)
+	}
+	// A quick machine makes all its reads before an entry has expired and been loaded again.
+	deadline := time.Now().Add(time.Minute)
+	goOn := func() bool {
+		return sent.Add(1) <= int64(*reads/len(servers)) || refreshes() <= clients && time.Now().Before(deadline)
+	}
 	for i := range clients {
 		running.Go(func() {
 			r, req, res := rand.New(rand.NewPCG(1, uint64(i))), new(fasthttp.Request), new(fasthttp.Response)
-			for sent.Add(1) <= int64(*reads/len(servers)) {
+			for goOn() {
 				name, id := []string{"acme", "bolt"}[r.IntN(2)], fmt.Sprint("item-", r.IntN(8))
 				req.SetRequestURI("http://" + addr + "/products/" + id)
 				req.Header.Set("X-Tenant", name)
@@ -125,10 +134,8 @@ func askAsTwoTenants(t *testing.T, addr string, c *cache.Cache, entity string) {
 		})
 	}
 	running.Wait()
-	stats := c.Stats().Entities[entity]
-	refreshes := stats.Loads - stats.Reads.Loaded
-	t.Logf("%d reads, %d wrong, %d refreshes", sent.Load()-clients, wrong.Load(), refreshes)
-	if refreshes == 0 {
+	t.Logf("%d reads, %d wrong, %d refreshes", sent.Load()-clients, wrong.Load(), refreshes())
+	if refreshes() <= 0 {
 		t.Error("nothing was refreshed, so the test shows nothing")
 	}
 }

@@ -21,6 +21,9 @@ func checkKey(key string) error {
 }
 
 func read(client *memcache.Client, ops []*backend.Op) error {
+	if len(ops) == 1 {
+		return readOne(client, ops[0])
+	}
 	keys := make([]string, len(ops))
 	for i, op := range ops {
 		keys[i] = op.Key
@@ -31,6 +34,19 @@ func read(client *memcache.Client, ops []*backend.Op) error {
 		if item, found := items[op.Key]; found {
 			op.Value, op.OK = item.Value, true
 		}
+	}
+	return err
+}
+
+// readOne spares a lone read the goroutine that GetMulti starts.
+func readOne(client *memcache.Client, op *backend.Op) error {
+	item, err := client.Get(op.Key)
+	op.Value, op.OK = nil, false
+	if err == nil {
+		op.Value, op.OK = item.Value, true
+	}
+	if errors.Is(err, memcache.ErrCacheMiss) {
+		return nil
 	}
 	return err
 }

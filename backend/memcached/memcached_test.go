@@ -183,6 +183,23 @@ func TestReadsShareOneCommand(t *testing.T) {
 	}
 }
 
+// The batch is that of a lookup which makes its claim too.
+func TestReadSharesTheCommandOfOneThatFollowsAWrite(t *testing.T) {
+	t.Parallel()
+	var d countingDialer
+	b := open(t, testserver.Memcached(t).URL(), &Options{Dial: d.dial})
+	mustDo(t, b, batchOf(backend.Set, 1))
+	d.writes.Store(0)
+	mustDo(t, b, []backend.Op{
+		{Kind: backend.Get, Key: "0"},
+		{Kind: backend.Add, Key: "gen", Value: []byte("7"), TTL: time.Hour},
+		{Kind: backend.Watch, Key: "gen"},
+	})
+	if n := d.writes.Load(); n != 2 {
+		t.Errorf("a write and two reads took %d writes to the socket, want 2", n)
+	}
+}
+
 func TestFrozenServerWith3000Callers(t *testing.T) {
 	const callers, maxConns = 3000, 8
 	server := testserver.Memcached(t)

@@ -22,17 +22,19 @@ const (
 type request []*backend.Op
 
 // plan splits ops into rounds. No key appears twice in a round, so its requests may run side by side.
+// Each key's operations take the last rounds, so that the reads which end them share a command.
 func plan(ops []*backend.Op) [][]request {
-	var rounds [][]request
-	var reads []request // by round
-	depth := make(map[string]int, len(ops))
+	left := make(map[string]int, len(ops)) // by key, the operations that have no round yet
+	most := 0
+	for _, op := range ops {
+		left[op.Key]++
+		most = max(most, left[op.Key])
+	}
+	rounds := make([][]request, most)
+	reads := make([]request, most) // by round
 	for i, op := range ops {
-		round := depth[op.Key]
-		depth[op.Key]++
-		if round == len(rounds) {
-			rounds = append(rounds, nil)
-			reads = append(reads, nil)
-		}
+		round := most - left[op.Key]
+		left[op.Key]--
 		if contract.IsRead(op) {
 			reads[round] = append(reads[round], op)
 		} else {

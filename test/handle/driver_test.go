@@ -3,6 +3,7 @@ package handle_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 	"strings"
 	"testing"
@@ -140,4 +141,51 @@ func TestTheHandleBehavesAsTheDriversOwn(t *testing.T) {
 			wantEqual(t, name+", in a load", must(inLoad.entity.Get(t.Context(), 1)), want)
 		}
 	})
+}
+
+// A plainConnector opens connections whose Commit only sends COMMIT, as older releases of the SQLite drivers do.
+type plainConnector struct{ *site }
+
+type sqliteConn interface {
+	driver.Conn
+	driver.ConnBeginTx
+	driver.ExecerContext
+	driver.QueryerContext
+}
+
+type plainConn struct{ sqliteConn }
+
+type plainTx struct {
+	driver.Tx
+	conn plainConn
+}
+
+func (c plainConnector) Driver() driver.Driver { return c.outside.Driver() }
+
+func (c plainConnector) Connect(context.Context) (driver.Conn, error) {
+	return plainConn{must(c.Driver().Open(c.location + "&_foreign_keys=1")).(sqliteConn)}, nil
+}
+
+func (c plainConn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	tx, err := c.sqliteConn.BeginTx(ctx, opts)
+	return plainTx{tx, c}, err
+}
+
+func (tx plainTx) Commit() error {
+	_, err := tx.conn.ExecContext(context.Background(), "COMMIT", nil)
+	return err
+}
+
+func TestWhatAFailedCommitLeavesOpenIsNotStored(t *testing.T) {
+	in := newSite(t, "sqlite3", `CREATE TABLE likes (note bigint REFERENCES notes DEFERRABLE INITIALLY DEFERRED)`).start()
+	db := sql.OpenDB(in.watcher.Track(plainConnector{in.site}))
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	tx := must(db.Begin())
+	must(tx.Exec(`UPDATE users SET name = 'Eve'; INSERT INTO likes VALUES (99)`))
+	wantMention(t, tx.Commit(), "FOREIGN KEY")
+	p := in.nameFrom(db)
+	p.wantNotStored("Eve", "did not begin")
+	must(db.Exec("ROLLBACK"))
+	p.wantStored("Ada")
 }

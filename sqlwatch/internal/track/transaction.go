@@ -56,9 +56,12 @@ func (s *Session) begin(load *instance.Run, isolation Isolation) {
 	s.tx = &transaction{load: load, snapshot: !committed || s.t.cfg.Dialect.isSQLite()}
 }
 
-// Ended is called when the driver has ended the transaction, or has tried to.
-func (s *Session) Ended(ctx context.Context, commit bool) {
-	if s.end(commit) {
+// Ended is called when the driver has tried to end the transaction. A commit that fails may have taken effect.
+// On SQLite it may also leave the transaction open, and not every driver then rolls that back.
+func (s *Session) Ended(ctx context.Context, commit bool, err error) {
+	committed := s.end(commit)
+	s.maybeTx = err != nil && s.t.cfg.Dialect.isSQLite()
+	if s.askIfInTransaction(ctx) || committed {
 		s.CatchUp(ctx)
 	}
 }

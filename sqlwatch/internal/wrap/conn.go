@@ -165,13 +165,15 @@ type tx struct {
 }
 
 func (t *tx) Commit() error {
-	defer t.session.Ended(t.ctx, true) // a commit that fails may have taken effect
-	return t.inner.Commit()
+	err := t.inner.Commit()
+	t.session.Ended(t.ctx, true, err)
+	return err
 }
 
 func (t *tx) Rollback() error {
-	defer t.session.Ended(t.ctx, false)
-	return t.inner.Rollback()
+	err := t.inner.Rollback()
+	t.session.Ended(t.ctx, false, err)
+	return err
 }
 
 // Ping implements driver.Pinger.

@@ -5,6 +5,7 @@ import (
 	"math"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,8 +29,8 @@ type settingsLink struct {
 	open, idle         *int
 	lifetime, idleTime *time.Duration
 
-	mu     sync.Mutex // orders the calls of passOn, and guards passed
-	passed poolSettings
+	mu     sync.Mutex                   // guards writes to passed
+	passed atomic.Pointer[poolSettings] // what the handle has while there is nothing to pass on
 }
 
 const (
@@ -47,7 +48,7 @@ func (l *settingsLink) init(handle, real *sql.DB) {
 	l.idle = fieldOf[int](handle, "maxIdleCount")
 	l.lifetime = fieldOf[time.Duration](handle, "maxLifetime")
 	l.idleTime = fieldOf[time.Duration](handle, "maxIdleTime")
-	l.passed = poolSettings{idle: idleConns}
+	l.passed.Store(&poolSettings{open: noLimit, idle: idleConns})
 	handle.SetMaxOpenConns(noLimit)
 	handle.SetMaxIdleConns(idleConns)
 }
@@ -61,26 +62,36 @@ func fieldOf[T any](db *sql.DB, name string) *T {
 	return (*T)(field.Addr().UnsafePointer())
 }
 
+// read returns the handle's settings.
+func (l *settingsLink) read() poolSettings {
+	l.handleMu.Lock()
+	defer l.handleMu.Unlock()
+	return poolSettings{*l.open, *l.idle, *l.lifetime, *l.idleTime}
+}
+
 // passOn gives the real pool each setting that has changed. The limit on open connections is taken off the handle,
 // where it would make hits wait behind slow queries.
 func (l *settingsLink) passOn() {
+	if l.read() == *l.passed.Load() {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.handleMu.Lock()
-	now := poolSettings{*l.open, *l.idle, *l.lifetime, *l.idleTime}
-	l.handleMu.Unlock()
+	now := l.read()
+	passed := l.passed.Load()
 	if now.open != noLimit {
 		l.real.SetMaxOpenConns(now.open)
 		l.handle.SetMaxOpenConns(noLimit)
 	}
-	if now.idle != l.passed.idle {
+	if now.idle != passed.idle {
 		l.real.SetMaxIdleConns(now.idle)
 	}
-	if now.lifetime != l.passed.lifetime {
+	if now.lifetime != passed.lifetime {
 		l.real.SetConnMaxLifetime(now.lifetime)
 	}
-	if now.idleTime != l.passed.idleTime {
+	if now.idleTime != passed.idleTime {
 		l.real.SetConnMaxIdleTime(now.idleTime)
 	}
-	l.passed = now
+	now.open = noLimit
+	l.passed.Store(&now)
 }

@@ -138,7 +138,7 @@ func (e *Entity) NewSecrets() Secrets {
 	if e.Core.Link.HasBackend() {
 		s.onUse = sync.OnceFunc(func() {
 			e.LogOnce(slog.LevelInfo, "cache: results are kept apart by credentials, so each instance keeps its own",
-				"remedy", "to share them, set Config.Encryption.IDKey")
+				"remedy", "to share them, set Config.Encryption.IDKey (the proxy's LAMINA_ID_KEY)")
 		})
 	}
 	return s

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/lamina/lamina/internal/testserver"
 )
 
 // numbered answers with the number of its run, and says nothing of caching but the given header.
@@ -45,6 +47,25 @@ func TestPageBehindASessionReachesNoStranger(t *testing.T) {
 		p.expect("200 1", "GET", "/", name, "id=ann")
 		p.expect("200 2", "GET", "/", name, "id=bob")
 		p.expect("200 3", "GET", "/")
+	}
+}
+
+func TestReplicasShareAPageThatVariesByCookieOnlyWithAnIDKey(t *testing.T) {
+	server := testserver.Redis(t)
+	for key, want := range map[string]string{"": "200 2", strings.Repeat("B", 42) + "A=\n": "200 1"} {
+		t.Setenv(idKeyVariable, key)
+		page := numbered("Vary", "Cookie")
+		for _, want := range []string{"200 1", want} {
+			startProxy(t, func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("Cache-Control", "max-age=3600")
+				page(w, r)
+			}, "--redis", server.URL(), fmt.Sprint("--service=shop", len(key))).expect(want, "GET", "/", "Cookie", "id=ann")
+		}
+	}
+	t.Setenv(idKeyVariable, "hunter2")
+	_, err := (&settings{service: "shop", redis: server.URL()}).openCache(nil, nil)
+	if err == nil || !strings.Contains(err.Error(), idKeyVariable) || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("for a bad key the error is: %v", err)
 	}
 }
 

@@ -30,6 +30,46 @@ func TestSetIsSeenAtOnceWhilePushesAreDelayed(t *testing.T) {
 	wantGet(de, t, y, 1, 5)
 }
 
+// Both instances delete the generation before either stores. Whichever value wins, all must come to serve it.
+func TestConcurrentSetsLeaveOneValue(t *testing.T) {
+	f, ctx := onRedis(t), t.Context()
+	xn, yn := f.node(), f.node()
+	x, y := defineOn(xn, revSpec{}), defineOn(yn, revSpec{})
+	page := defineOn(yn, revSpec{Name: "page", Load: y.Get})
+	deleted := xn.holdReply(opOn(backend.Delete, ":gen:record:"))
+	slow := goDo(t, func() error { return x.Set(ctx, 1, 1) })
+	deleted.await()
+	noErr(t, y.Set(ctx, 1, 2))
+	wantGet(ctx, t, page, 1, 2)
+	deleted.open()
+	slow.want(true)
+	xn.hear()
+	yn.hear()
+	for _, e := range []*revEntity{x, y, page} {
+		wantGet(ctx, t, e, 1, 1)
+	}
+}
+
+// Each time, another instance's Set comes between the making of the generation and its read back.
+func TestSetThatIsOvertakenTwiceStoresNothing(t *testing.T) {
+	f, ctx := onRedis(t), t.Context()
+	xn, yn := f.node(), f.node()
+	x, y := defineOn(xn, revSpec{}), defineOn(yn, revSpec{})
+	readBack := opOn(backend.Watch, ":gen:record:")
+	gates := []*gate{xn.holdOps(readBack), xn.holdOps(readBack)}
+	slow := goDo(t, func() error { return x.Set(ctx, 1, 1) })
+	for _, g := range gates {
+		g.await()
+		noErr(t, y.Set(ctx, 1, 2))
+		g.open()
+	}
+	slow.want(true)
+	xn.hear()
+	yn.hear()
+	wantGet(ctx, t, x, 1, 2)
+	wantGet(ctx, t, y, 1, 2)
+}
+
 func TestSetWinsOverAStalledLoad(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, f *fleet) {
 		db, ctx := new(origin), t.Context()

@@ -69,6 +69,9 @@ func (f *Fill) Overtaken(i int) bool {
 
 // Write invalidates the record, and then commits result as if a load had given it. It returns the
 // invalidation's error. r must have been added with NoLease.
+//
+// Two loads under one generation are as good as each other, but two written values are not: each would stay in
+// the local tiers, and the results, that had it. So no two writes share a generation, or without a backend, a tick.
 func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome, error) {
 	records := []*Record{r}
 	// The wide generations are captured first, so that dropping a scope meanwhile covers this value too.
@@ -81,13 +84,33 @@ func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome,
 	if errors.Is(err, remote.ErrClosed) {
 		return Outcome{}, err
 	}
-	s.Claim(ctx, records)
+	result.Abandoned = !s.claimAlone(ctx, r) // a later write has taken its place
 	fill := s.Begin(records)
+	if r.captured == 0 {
+		fill.began = s.t.Mirror.Renew(r.own.state)
+	}
 	nothing := s.t.Mirror.NewCollector(nil)
 	if slices.ContainsFunc(s.wide, func(v *view) bool { return v.state.ChangedSince(before) }) {
 		nothing.DoubtTicks() // they vouch only for the time since Begin, which is too late for the wide generations
 	}
 	return fill.Commit(ctx, []Result{result}, &nothing)[0], err
+}
+
+// claimAlone is Claim under a generation that this session makes. If another has made one since the invalidation,
+// it deletes that too. It reports false if that happens twice.
+func (s *Session) claimAlone(ctx context.Context, r *Record) bool {
+	for range 2 {
+		var proposed uint64
+		if r.key != "" {
+			proposed = s.create(r.own, s.generationTTL(0, s.plan.Life))
+		}
+		s.Claim(ctx, []*Record{r})
+		if r.captured == 0 || r.captured == proposed {
+			return true
+		}
+		r.own.unwanted = true
+	}
+	return false
 }
 
 // NotStoredSoFar returns what is known at the start of the load to keep the result for r out of the backend, or 0.

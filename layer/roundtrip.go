@@ -62,7 +62,7 @@ func (s *Session) create(v *view, ttl time.Duration) (proposed uint64) {
 	if v.readOp != 0 {
 		return 0
 	}
-	if v.foreign {
+	if v.foreign || v.unwanted {
 		s.trip.add(backend.Op{Kind: backend.Delete, Key: v.state.Key()})
 	}
 	var mark envelope.Mark

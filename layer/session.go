@@ -62,8 +62,9 @@ type view struct {
 	value  uint64 // 0 if there is no answer, or the key is missing or foreign
 	source viewSource
 
-	foreign bool // the key holds something that lamina did not write
-	dated   bool // the backend has told this session when the key expires
+	foreign  bool // the key holds something that lamina did not write
+	unwanted bool // it is to be deleted before it is made
+	dated    bool // the backend has told this session when the key expires
 
 	heldAtStart bool   // the session held the state when the load began
 	startValue  uint64 // value at that moment

@@ -13,6 +13,7 @@ import (
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/keyspace/grammar"
 	"github.com/lamina/lamina/layer"
+	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/local"
 	"github.com/lamina/lamina/layer/remote"
 )
@@ -28,10 +29,15 @@ type read struct {
 	tiers   *layer.Tiers
 	records []*layer.Record
 	steps   []remote.Step
+
+	afterDelete func() // if not nil, is called when an invalidation has told the mirror
 }
 
 func (r *read) BackendCall(_ context.Context, step remote.Step, _ time.Time, _ time.Duration, _ error) {
 	r.steps = append(r.steps, step)
+	if step == remote.StepInvalidate && r.afterDelete != nil {
+		r.afterDelete()
+	}
 }
 
 func newProcess(t *testing.T, store *memory.Store) *layer.Tiers {
@@ -44,15 +50,20 @@ func newProcess(t *testing.T, store *memory.Store) *layer.Tiers {
 	return p
 }
 
-// lookUp starts a read, and checks what it finds.
-func lookUp(t *testing.T, p *layer.Tiers, want layer.Finding) (*read, layer.Found) {
-	t.Helper()
+func open(t *testing.T, p *layer.Tiers) *read {
 	r := &read{t: t, tiers: p}
 	r.Session = p.Open(layer.Plan{
 		Wide: []string{service.All(), service.Entity("item")}, Head: "shop:item:g", Records: 1,
 		Life: time.Minute, LoadTime: time.Second, Codec: envelope.Msgpack, Observer: r,
 	})
 	t.Cleanup(r.Close)
+	return r
+}
+
+// lookUp starts a read, and checks what it finds.
+func lookUp(t *testing.T, p *layer.Tiers, want layer.Finding) (*read, layer.Found) {
+	t.Helper()
+	r := open(t, p)
 	r.records = []*layer.Record{r.Add(layer.Subject{Generation: recordKey, Tail: ":1"})}
 	found := r.Lookup(t.Context(), r.records)[0]
 	if found.Finding != want {
@@ -159,4 +170,27 @@ func TestAnInvalidationDuringTheLoad(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The backend has no room, so ticks are the only proof. Both writes invalidate before either stores.
+func TestLaterWriteEndsWhatWasBuiltFromAnEarlierOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProcess(t, memory.NewStoreSize(1))
+		write := func(r *read) layer.Outcome {
+			subject := layer.Subject{Generation: recordKey, Tail: ":1", Treatment: layer.Treatment{NoLease: true}}
+			result := layer.Result{Life: local.Life{Fresh: time.Hour, Keep: time.Hour}}
+			o, err := r.Write(t.Context(), r.Add(subject), result)
+			if err != nil || o.Local != layer.StoreValue || o.Proof != generation.ByTick {
+				t.Fatalf("Write = %+v, %v; want it stored locally, by tick", o.Decision, err)
+			}
+			return o
+		}
+		var earlier layer.Outcome
+		slow := open(t, p)
+		slow.afterDelete = func() { earlier = write(open(t, p)) }
+		later := write(slow)
+		if !p.Mirror.KnownInvalid(&earlier.Basis) || p.Mirror.KnownInvalid(&later.Basis) {
+			t.Error("the later write is not the only valid one")
+		}
+	})
 }

@@ -165,9 +165,15 @@ func (m *Mirror) Changed(key string) {
 	s := shard.find(hash, key)
 	shard.mu.Unlock()
 	if s != nil {
-		defer s.lock().Unlock()
-		m.clear(s, m.advance)
+		m.Renew(s)
 	}
+}
+
+// Renew records a change of s, and returns its tick, which no other change has.
+func (m *Mirror) Renew(s *State) Tick {
+	defer s.lock().Unlock()
+	m.clear(s, m.advance)
+	return s.LastChange()
 }
 
 // Rejudge ends every memo, because the backend has come within reach again.

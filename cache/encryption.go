@@ -18,7 +18,8 @@ type Encryption struct {
 	// IDKey hides the ids of entities that set Spec.HideIDs. The names of their backend keys are made
 	// with it, so it can never change, and every program that invalidates those entities needs it too.
 	// It also keys the digests in the tags of package sqlwatch, and those by which the middlewares keep
-	// apart the requests with different credentials. Without it, instances do not share such responses.
+	// apart the requests with different credentials. Without it, instances do not share responses
+	// that a password or a short credential keeps apart, nor those under an identity that a binder has set.
 	IDKey []byte
 }
 

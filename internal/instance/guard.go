@@ -126,13 +126,14 @@ func (e *Entity) StaysLocal(premises []ambient.Premise) bool {
 // of the backend could otherwise test guesses at a password. It is safe for concurrent use.
 type Secrets struct {
 	Digester *seal.Digester
+	HasIDKey bool   // and so other instances make the same digests
 	onUse    func() // may be nil
 }
 
 // NewSecrets returns Secrets under Encryption.IDKey, or else under a key that no other process has.
 func (e *Entity) NewSecrets() Secrets {
 	if e.Core.digester != nil {
-		return Secrets{Digester: e.Core.digester}
+		return Secrets{Digester: e.Core.digester, HasIDKey: true}
 	}
 	s := Secrets{Digester: seal.RandomDigester()}
 	if e.Core.Link.HasBackend() {

@@ -73,7 +73,6 @@ type Options struct {
 type Table struct {
 	table  *engine.Table[requestID, []byte]
 	dims   []*ambient.Dimension
-	public bool
 	fields fieldkey.Selector
 }
 
@@ -123,7 +122,7 @@ func define(c *cache.Cache, o Options) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Table{table, dims, o.Public, fieldkey.Selector{
+	return &Table{table, dims, fieldkey.Selector{
 		Unkeyed: unkeyed, Option: "Options.UnkeyedHeaders", Warn: table.Warn, Secrets: table.NewSecrets(),
 	}}, nil
 }
@@ -149,20 +148,15 @@ func (t *Table) Do(ctx context.Context, request []byte, handler Handler) ([]byte
 
 // DoWithHeader is [Table.Do] for a handler that can read the request's header, which the cache cannot watch.
 // Requests are equal only if their headers are too, apart from UnkeyedHeaders, those of common browsers, tracers and
-// balancers. Credentials count, since one user's tokens may grant different things, unless the table has both Public
-// and an Identity dimension that code has set. Instances share a reply that is kept apart by credentials only if they
-// have a [cache.Encryption] with an IDKey.
+// balancers, and credentials if the key has an Identity dimension that code has set. Instances share a reply that a
+// password or a short credential keeps apart only if they have a [cache.Encryption] with an IDKey.
 func (t *Table) DoWithHeader(
 	ctx context.Context, request []byte, header map[string][]string, handler Handler,
 ) ([]byte, error) {
 	id := idOf(request)
 	identified := fieldkey.Identified(ctx, t.dims)
 	var aliases []requestID
-	fields := t.fields.Append(nil, header, identified)
-	if identified && !t.public {
-		fields = t.fields.AppendCredentials(fields, header)
-	}
-	if fields != nil {
+	if fields := t.fields.Append(nil, header, identified); fields != nil {
 		aliases = []requestID{id}                          // which Invalidate names
 		sum := sha512.Sum512_256(append(fields, id[:]...)) // not idOf's hash, so that no request can stand for this
 		id = requestID(sum[:])

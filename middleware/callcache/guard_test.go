@@ -23,17 +23,10 @@ func TestHeadersTellRequestsApart(t *testing.T) {
 		nil, {"User-Agent": {"a"}, "X-Debug-Id": {"1"}}, {"Authorization": {"a"}}, {"Authorization": {"b"}},
 		{"X-Org": {"a"}}, {"X-Org": {"b"}},
 	}
-	for _, c := range []struct {
-		runs   string
-		vary   []*keyspace.Dimension
-		public bool
-	}{
-		{"112345", nil, true}, {"112345", []*keyspace.Dimension{user}, false}, {"111123", []*keyspace.Dimension{user}, true},
-	} {
+	for runs, vary := range map[string][]*keyspace.Dimension{"112345": nil, "111123": {user}} {
 		synctest.Test(t, func(t *testing.T) {
-			opts, runs := public, c.runs
-			opts.Vary = c.vary
-			opts.Public = c.public
+			opts := public
+			opts.Vary = vary
 			opts.UnkeyedHeaders = []string{"x-debug-*"}
 			s, ctx := newServer(t, cachetest.New(t, cache.Config{}), opts), user.With(t.Context(), "ann")
 			askAll := func() (replies string) {
@@ -62,25 +55,28 @@ func TestHeadersTellRequestsApart(t *testing.T) {
 
 // An instance finds another's reply only if it can make the same key from the password.
 func TestTheKeyOfACredentialTakesTheIDKeyToMake(t *testing.T) {
-	user := keyspace.NewDimension("user", &keyspace.DimensionOptions{Identity: true})
-	perUser := callcache.Options{Name: "queries", TTL: public.TTL, Scope: []*keyspace.Dimension{user}}
-	for _, opts := range []callcache.Options{public, perUser} {
-		for keys, want := range map[*cache.Encryption]int32{nil: 2, {IDKey: bytes.Repeat([]byte{1}, 32)}: 1} {
-			synctest.Test(t, func(t *testing.T) {
-				store, runs := memory.NewStore(), int32(0)
-				for range 2 {
-					s := newServer(t, cachetest.New(t, cache.Config{Backend: store.Open(), Encryption: keys}), opts)
-					header := http.Header{"Authorization": {"Basic YW5uOjEyMzQ="}}
-					if _, err := s.DoWithHeader(user.With(t.Context(), "ann"), query, header, s.handle); err != nil {
-						t.Fatal(err)
-					}
-					runs += s.runs.Load()
+	for _, c := range []struct {
+		keys  *cache.Encryption
+		value string
+		runs  int32
+	}{
+		{nil, "Basic YW5uOjEyMzQ=", 2},
+		{nil, "Bearer c2f1d0a97b3e4a5f8d6c1b0e", 1},
+		{&cache.Encryption{IDKey: bytes.Repeat([]byte{1}, 32)}, "Basic YW5uOjEyMzQ=", 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store, runs := memory.NewStore(), int32(0)
+			for range 2 {
+				s := newServer(t, cachetest.New(t, cache.Config{Backend: store.Open(), Encryption: c.keys}), public)
+				if _, err := s.DoWithHeader(t.Context(), query, http.Header{"Authorization": {c.value}}, s.handle); err != nil {
+					t.Fatal(err)
 				}
-				if runs != want {
-					t.Errorf("Public %t, an IDKey %t: %d runs, want %d", opts.Public, keys != nil, runs, want)
-				}
-			})
-		}
+				runs += s.runs.Load()
+			}
+			if runs != c.runs {
+				t.Errorf("%s, an IDKey %t: %d runs, want %d", c.value, c.keys != nil, runs, c.runs)
+			}
+		})
 	}
 }
 

@@ -116,6 +116,16 @@ func TestTheKeyOfACredentialTakesTheIDKeyToMake(t *testing.T) {
 	}
 }
 
+func TestClientsWithNoIDKeyShareALongTokensReply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, s := memory.NewStore(), new(service)
+		for _, status := range []string{"miss", "hit"} {
+			x := start(t, setup{kind: unaryClient, service: s, store: store})
+			x.call(t.Context(), "authorization", "Bearer c2f1d0a97b3e4a5f8d6c1b0e").want(t, "1", status)
+		}
+	})
+}
+
 func TestClientSharesDespiteHarmlessMetadata(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log logbook

@@ -31,8 +31,8 @@
 // Credentials keep replies apart as follows, unless the method has IgnoreCredentials, or an Identity dimension that
 // no [Binding] sets:
 //
-//   - A call with a token in its metadata shares with calls that have the same token. Keys hold only a keyed digest
-//     of it, so other instances share too only if they have a [cache.Encryption] with an IDKey.
+//   - A call with a token in its metadata shares with calls that have the same token. If that is a password, or
+//     under 20 bytes, other instances share too only if they have a [cache.Encryption] with an IDKey.
 //   - A connection with per-RPC credentials, a client certificate, or an interceptor after the cache's, shares with
 //     no other connection.
 //   - A call with the option grpc.PerRPCCredentials is not cached.

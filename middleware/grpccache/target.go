@@ -28,7 +28,13 @@ func (c *clientCall) target(ctx context.Context) (string, error) {
 	var rest []byte
 	if given := c.cc.Target(); !strings.HasSuffix(target, given) { // it has a user, a query or a relative path
 		rest = fmt.Appendf(rest, "target %q\n", given)
-		if strings.ContainsAny(given, "@?") { // and so perhaps a password
+		var credentials fieldkey.Credentials
+		address, query, _ := strings.Cut(given, "?")
+		credentials.AddQuery(query)
+		if strings.Contains(address, "@") {
+			credentials.AddPassword()
+		}
+		if credentials.NeedKey(c.secrets) {
 			rest = c.secrets.Append(rest[:0], rest)
 		}
 	}

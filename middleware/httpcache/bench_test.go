@@ -77,21 +77,6 @@ func TestHeadersAddNoAllocationToAHit(t *testing.T) {
 	}
 }
 
-func TestCredentialsAddNoAllocationToAUsersHit(t *testing.T) {
-	s := newSite(t, forAnn, counting())
-	allocations := func(lines ...string) float64 {
-		w, r := nowhere{make(http.Header)}, request("GET", "/me", lines...)
-		return testing.AllocsPerRun(200, func() {
-			clear(w.header)
-			s.ServeHTTP(w, r)
-		})
-	}
-	bare, full := allocations(), allocations("Authorization: Bearer "+strings.Repeat("a", 1000), "Cookie: _ga=1; id=2")
-	if s.expectRuns(2); full > bare && !raceEnabled {
-		t.Errorf("a hit allocates %v times, and %v with credentials", bare, full)
-	}
-}
-
 // raceEnabled says that a sync.Pool drops some of what it is given.
 var raceEnabled = func() bool {
 	info, _ := debug.ReadBuildInfo()

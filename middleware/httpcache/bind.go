@@ -17,7 +17,8 @@ import (
 // Like every binder it goes outside [Middleware.Handler], and leaves the context as it is for a
 // request without the value. The client chooses the value, so it never replaces one that code has set
 // for a dimension with no default, such as a tenant that authentication has verified. And an identity
-// that a binder sets is only a claim, so it does not let the handler read other values of its context.
+// that a binder sets is only a claim: without Public, requests share a response only if their cookies
+// and credentials are equal too.
 func BindHeader(d *keyspace.Dimension, name string) func(http.Handler) http.Handler {
 	name = http.CanonicalHeaderKey(strings.TrimSpace(name))
 	if name == "Host" {

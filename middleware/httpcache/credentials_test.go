@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/lamina/lamina/backend/memory"
@@ -36,10 +35,26 @@ var ann = keyspace.NewDimension("user", &keyspace.DimensionOptions{
 
 var forAnn = httpcache.Options{TTL: time.Hour, Scope: []*keyspace.Dimension{ann}}
 
+const longToken = "c2f1d0a97b3e4a5f8d6c1b0e"
+
+func TestInstancesWithNoIDKeyShareARolesPageAcrossTokens(t *testing.T) {
+	role := keyspace.NewDimension("role", &keyspace.DimensionOptions{Identity: true})
+	opts := httpcache.Options{TTL: time.Hour, Scope: []*keyspace.Dimension{tenant}, Vary: []*keyspace.Dimension{role}}
+	store, runs := memory.NewStore(), int32(0)
+	for _, line := range []string{"Authorization: Bearer ann", "Cookie: id=bob"} {
+		s, r := siteOn(t, newCache(t, store.Open()), opts, counting()), request(http.MethodGet, "/", line)
+		s.do(r.WithContext(role.With(tenant.With(r.Context(), "acme"), "member")))
+		runs += s.runs.Load()
+	}
+	if runs != 1 {
+		t.Errorf("the handler ran %d times, want once", runs)
+	}
+}
+
 // An instance finds another's entry only if it can make the same digests from the password. So can no other reader of
 // the backend.
 func TestTheDigestOfACredentialTakesTheIDKeyToMake(t *testing.T) {
-	const password = "Authorization: Basic YW5uOjEyMzQ="
+	const password, bearer = "Authorization: Basic YW5uOjEyMzQ1Njc4OTAxMjM0NTY=", "Authorization: Bearer " + longToken
 	type ask func(t *testing.T, c *cache.Cache, h http.HandlerFunc)
 	serve := func(opts httpcache.Options, target, line string) ask {
 		return func(t *testing.T, c *cache.Cache, h http.HandlerFunc) {
@@ -57,22 +72,30 @@ func TestTheDigestOfACredentialTakesTheIDKeyToMake(t *testing.T) {
 		}
 	}
 	for name, tt := range map[string]struct {
-		ask      ask
-		sent     string
-		unshared int // runs, where the instances have no IDKey in common
+		ask     ask
+		sent    string
+		unkeyed int // runs, where the instances have no IDKey
 	}{
-		"a claimed identity":        {serve(perUser, "/?user=ann", password), "", 2},
-		"an identity":               {serve(forAnn, "/", password), "", 2},
-		"a secret in the query":     {serve(httpcache.Options{TTL: time.Hour, Public: true}, "/?password=1", ""), "", 2},
-		"Vary":                      {serve(minute, "/", "Cookie: pin=1"), "Cache-Control: max-age=60|Vary: Cookie", 2},
-		"Vary, with no cookie":      {serve(minute, "/", ""), "Cache-Control: max-age=60|Vary: Cookie", 1},
-		"a call":                    {call("/", password), "", 2},
-		"a call with a parameter":   {call("/?password=1", ""), "", 2},
-		"a call with no credential": {call("/?page=1", ""), "", 1},
+		"a claimed identity":               {serve(perUser, "/?user=ann", password), "", 2},
+		"an identity":                      {serve(forAnn, "/", password), "", 1},
+		"a secret in the query":            {serve(httpcache.Options{TTL: time.Hour, Public: true}, "/?password=1", ""), "", 2},
+		"Vary":                             {serve(minute, "/", "Cookie: pin=1"), "Cache-Control: max-age=60|Vary: Cookie", 2},
+		"Vary, with no cookie":             {serve(minute, "/", ""), "Cache-Control: max-age=60|Vary: Cookie", 1},
+		"a call":                           {call("/", password), "", 2},
+		"a call with a parameter":          {call("/?password=1", ""), "", 2},
+		"a call with a token":              {call("/", bearer), "Vary: Authorization", 1},
+		"a call with a token in its query": {call("/?api_key="+longToken, ""), "", 1},
+		"a token in the query":             {serve(httpcache.Options{TTL: time.Hour, Public: true}, "/?token="+longToken, ""), "", 1},
+		"Vary, with a session":             {serve(minute, "/", "Cookie: a=1; id="+longToken), "Cache-Control: max-age=60|Vary: Cookie", 1},
+		"a call with no credential":        {call("/?page=1", ""), "", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
+			twoKeys := 2
+			if name == "an identity" || strings.Contains(name, "with no") { // its key holds no credential
+				twoKeys = 1
+			}
 			for keys, want := range map[[2]*cache.Encryption]int{
-				{}: tt.unshared, {idKeyOf(1), idKeyOf(2)}: tt.unshared, {idKeyOf(1), idKeyOf(1)}: 1,
+				{}: tt.unkeyed, {idKeyOf(1), idKeyOf(2)}: twoKeys, {idKeyOf(1), idKeyOf(1)}: 1,
 			} {
 				store, runs := memory.NewStore(), 0
 				for _, key := range keys {
@@ -110,41 +133,11 @@ func TestTheLogSaysOnceWhatInstancesNeedToShare(t *testing.T) {
 		Service: "shop", Backend: memory.NewStore().Open(), BackendTimeout: time.Minute,
 		Logger: slog.New(slog.NewTextHandler(&log, nil)),
 	}))
-	s := siteOn(t, c, forAnn, counting())
-	s.expect("1", "/", "Authorization: hunter2")
-	s.expect("2", "/", "Authorization: other")
+	api := newCaller(t, c, forAnn, upstream(counting()))
+	api.expect(t.Context(), "1", "/", "Authorization: hunter2")
+	api.expect(t.Context(), "2", "/", "Authorization: other")
 	check(t, c.Close())
 	expectOneLine(t, log.String(), "level=INFO", "IDKey")
-}
-
-func TestCredentialsThatNeverRepeatAreLogged(t *testing.T) {
-	for pause, logged := range map[time.Duration]bool{time.Second: true, 10 * time.Second: false} {
-		synctest.Test(t, func(t *testing.T) {
-			c, log := loggingCache(t)
-			s := siteOn(t, c, forAnn, counting())
-			for i := range 20 {
-				s.expect(fmt.Sprint(i+1), "/", fmt.Sprint("Cookie: session=hunter2; nonce=", i))
-				time.Sleep(pause)
-			}
-			if text := log(); logged {
-				expectOneLine(t, text, "Public", "IgnoreCookies")
-			} else if text != "" {
-				t.Errorf("the log says: %s", text)
-			}
-		})
-	}
-}
-
-func TestManyUsersOfOnePageAreNotLogged(t *testing.T) {
-	c, log := loggingCache(t)
-	s := siteOn(t, c, perUser, counting())
-	for i := range 300 {
-		r := request(http.MethodGet, "/", fmt.Sprint("Cookie: session=", i))
-		s.do(r.WithContext(user.With(r.Context(), fmt.Sprint(i))))
-	}
-	if text := log(); text != "" {
-		t.Errorf("the log says: %s", text)
-	}
 }
 
 func TestAuthenticationInsidePublicIsLogged(t *testing.T) {
@@ -153,17 +146,4 @@ func TestAuthenticationInsidePublicIsLogged(t *testing.T) {
 	s.expect("1", "/", "Authorization: hunter2")
 	s.expect("2", "/")
 	expectOneLine(t, log(), "level=WARN", "put authentication outside")
-}
-
-func TestStatusPageExplainsAUsersPageByItsCredentials(t *testing.T) {
-	c := newCache(t, memory.NewStore().Open())
-	s := siteOn(t, c, forAnn, counting())
-	s.expect("1", "/me", "Cookie: session=s3cret; _ga=1", "X-Forwarded-Proto: https")
-	for session, want := range map[string]string{"s3cret": "valid valid", "other": "absent absent"} {
-		answer := askStatusPage(c, "entity", "pages", "dim.user", "ann", "url", "https://example.com/me",
-			"headers", "Cookie: session="+session)
-		if expectEntries(t, answer, want); strings.Contains(answer, "s3cret") {
-			t.Errorf("the secret is shown: %s", answer)
-		}
-	}
 }

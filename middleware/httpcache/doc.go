@@ -36,8 +36,10 @@
 // # Credentials
 //
 // Credentials are a client certificate, the CredentialHeaders, and any header or query parameter that is named like
-// one, such as Authorization, X-API-Key, X-User-Id or access_token. Keys and entries hold at most a keyed digest of
-// them, so instances share a response that they keep apart only if they have a [cache.Encryption] with an IDKey.
+// one, such as Authorization, X-API-Key, X-User-Id or access_token. Keys and entries hold at most a digest of them.
+// That is keyed under the IDKey of a [cache.Encryption]. Without one, each process keys the digests of credentials
+// that could be guessed, so instances do not share the responses that those keep apart. Such credentials include
+// Basic or Digest authentication or something named like a password, or else have no value of 20 bytes or more.
 //
 // Without Public or an Identity dimension, a request with cookies or credentials stores or receives only two kinds
 // of response:
@@ -45,9 +47,6 @@
 //   - One with s-maxage, or with public beside a lifetime, is shared with everyone.
 //   - One with a lifetime, and a Vary that names all the request's cookie and credential headers, is shared among
 //     requests with the same values. For Authorization it also needs must-revalidate.
-//
-// With an Identity and without Public, requests share a response only if their cookies and credentials are equal,
-// since the handler may take a role from them. The cookies of common analytics and balancers do not count.
 //
 // Adding or removing Public or an Identity gives the middleware new keys. Without an Identity, a response is not
 // stored if its handler sets a dimension itself, for a request with cookies, credentials or a header that the key

@@ -46,17 +46,25 @@ func TestStoredVariantsAndIDs(t *testing.T) {
 	r.Header = http.Header{
 		"X-Forwarded-Proto": {"https"}, "X-Forwarded-For": {"192.0.2.1"}, "Forwarded": {"for=192.0.2.1;host=shop.test"}, "Authorization": {"Bearer 1"},
 	}
-	s := &store{secrets: fixedSecrets(t)}
+	s := &store{secrets: fixedSecrets(t), outbound: true}
 	id, spelling := s.locateOutbound(r)
 	_, anonymous := s.locateOutbound(httptest.NewRequest(http.MethodGet, "https://api.test/items?b=2&a=1", nil))
 	withToken := httptest.NewRequest(http.MethodGet, "https://api.test/items?b=2&access_token=1&a=1", nil)
 	_, served := s.locate(withToken, &caller{secretInURL: true})
 	varying := s.newResponse(http.StatusOK, http.Header{"Vary": {"Authorization"}}, nil)
+	const token = "12345678901234567890"
+	call := httptest.NewRequest(http.MethodGet, "https://api.test/items?b=2&access_token="+token, nil)
+	call.Header.Set("Authorization", "Bearer "+token)
 	for _, c := range [][2]string{
+		// Without an IDKey, these are the first release's.
+		{fmt.Sprint(s.locateOutbound(call)), "{https api.test 146dcc5b82806b0827c66693a36dc2fd }-ab72a3cea37d4c3279096568cf7e7a2d"},
+		{fmt.Sprint(s.appendPurged(nil, call.Host, call.URL)[1]), "{https api.test 146dcc5b82806b0827c66693a36dc2fd }"},
+		{fmt.Sprintf("%x", s.selectorFor(varying, call.Header)), "a7b3c9a74bd018086f2fa321914d6bdf"},
+
 		{anonymous, "-c8ae5a8e3079f316876d0ccc2ebbbb8c"},
 		{fmt.Sprint(s.locateOutbound(withToken)), "{https api.test 1726e40bc139815e6d613c4fbbae249e }-84c6a189811ec86320c5e6509696c1bc"},
 		{served, "-b2587fd1ac1b044ff8f043d56a88d9bd"},
-		{fmt.Sprintf("%x", s.selectorFor(varying, r.Header)), "8211debaba3dcfbd8e5397752c7ef4d5"},
+		{fmt.Sprintf("%x", s.selectorFor(varying, r.Header)), "d92652a42393aa69ff49333a7739cacc"},
 		{s.forwardedSpelling(r.Header), " Forwarded=18:for;host=shop.test X-Forwarded-Proto=5:https"},
 		{fmt.Sprint(page{"http", "shop.test.", "/a/../b//", "b=%32&&a=x%20y&c="}.normal()), "{http shop.test /b/ a=x+y&b=2&c}"},
 		{fmt.Sprint(id, spelling), "{https api.test 1726e40bc139815e6d613c4fbbae249e }-0573eed419eb8a5d8370c586f5e67ae2"},

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/lamina/lamina/middleware/forwarded"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
 )
 
 // maxURLBytes limits a cached URL's host, path and query together.
@@ -42,13 +43,22 @@ func (s *store) locate(r *http.Request, c *caller) (p page, spelling string) {
 		spelling += s.forwardedSpelling(r.Header)
 	}
 	if c.secretInURL { // a forwarding header may repeat it
-		spelling = s.secretSpelling(fmt.Appendf(nil, "%q%q", s.filterQuery(asked.RawQuery), spelling))
+		query := s.filterQuery(asked.RawQuery)
+		var credentials fieldkey.Credentials
+		credentials.AddQuery(query)
+		credentials.AddQuery(s.filterQuery(u.RawQuery))
+		spelling = s.digestSpelling(fmt.Appendf(nil, "%q%q", query, spelling), credentials)
 	}
 	return p, spelling
 }
 
-// secretSpelling returns the spelling of a text that holds credentials. It is part of the stored format.
-func (s *store) secretSpelling(text []byte) string { return "-" + string(s.secrets.Append(nil, text)) }
+// digestSpelling returns the spelling of a text that holds the credentials. It is part of the stored format.
+func (s *store) digestSpelling(text []byte, credentials fieldkey.Credentials) string {
+	if credentials.NeedKey(s.secrets) {
+		return "-" + string(s.secrets.Append(nil, text))
+	}
+	return "-" + digest(text)
+}
 
 // requestedQuery returns the query as the client sent it.
 func requestedQuery(r *http.Request) string {
@@ -83,7 +93,7 @@ func (s *store) pageOf(scheme, host string, u *url.URL, dropSecrets bool) page {
 // TLS the scheme that users know is not the one in the key.
 func (s *store) appendPurged(pages []page, host string, u *url.URL) []page {
 	for _, scheme := range []string{"http", "https"} {
-		spelled := s.pageOf(scheme, host, u, true)
+		spelled := s.pageOf(scheme, host, u, !s.outbound || s.hasGuessableSecret(u))
 		forms := []page{spelled, spelled.normal()}
 		if s.outbound {
 			forms = []page{spelled.outboundID()}

@@ -29,12 +29,10 @@ func (s *store) naming() inspect.Naming[page, *response] {
 	// A Transport's URLs and headers may hold an API's secrets.
 	headers := inspect.Input{
 		Name: headersInput, Form: "forwarding headers, one on each line",
-		Optional: true, Multiline: true, Secret: s.outbound || s.keysCredentials(),
+		Optional: true, Multiline: true, Secret: s.outbound,
 	}
 	if s.outbound {
 		headers.Form = "credentials and cookies, one header on each line"
-	} else if headers.Secret {
-		headers.Form = "credentials, cookies and forwarding headers, one on each line"
 	}
 	return inspect.Naming[page, *response]{
 		Inputs: []inspect.Input{{Name: urlInput, Form: "an absolute URL", Secret: s.outbound, Digested: s.outbound}, headers},
@@ -97,25 +95,22 @@ func (s *store) places(answers inspect.Answers) (places []inspect.Place[page], e
 	if u.Scheme == "https" {
 		r.TLS = new(tls.ConnectionState)
 	}
-	q := lookup{store: s, r: s.withoutIgnoredCookies(r)}
-	q.readCaller()
-	credentials := q.credentialsSpelling()
-	id, spelling := s.locate(r, &q.caller)
-	add("", id, spelling+credentials)
+	c := &caller{forwarded: true, secretInURL: s.hasSecret(u.RawQuery)}
+	id, spelling := s.locate(r, c)
+	add("", id, spelling)
 	absolute := r.Clone(context.Background())
 	absolute.URL.Scheme = u.Scheme
 	absolute.URL.Host = r.Host
-	id, spelling = s.locate(absolute, &q.caller)
-	add("for requests whose target is an absolute URL", id, spelling+credentials)
-	if !q.caller.forwarded {
-		q.caller.forwarded = true
+	id, spelling = s.locate(absolute, c)
+	add("for requests whose target is an absolute URL", id, spelling)
+	if len(header) == 0 {
 		header.Set("X-Forwarded-Proto", u.Scheme) // what most load balancers send
 	} else if r.TLS == nil {
 		return places, nil
 	}
 	r.TLS = nil
-	id, spelling = s.locate(r, &q.caller)
-	add("behind a load balancer", id, spelling+credentials)
+	id, spelling = s.locate(r, c)
+	add("behind a load balancer", id, spelling)
 	return places, nil
 }
 

@@ -42,10 +42,9 @@ type Options struct {
 	// It publishes nothing: it adds no header, and authentication outside the middleware still runs.
 	//
 	// An API whose responses are the same for all users of a tenant puts the tenant in Scope, sets it
-	// from what authentication has verified, and sets Public. If responses differ by role, add that as
-	// an Identity dimension. With an Identity but without Public, a response is only for requests with the
-	// same cookies and credentials. A response that is private or sets a cookie is still not stored.
-	// A Transport refuses Public.
+	// from what authentication has verified, and sets Public. If responses differ by user or role, put
+	// that in an Identity dimension instead. A response that is private or sets a cookie is still not
+	// stored. A Transport refuses Public.
 	Public bool
 
 	// CredentialHeaders names request headers that say who asks, beyond those whose names show it, such

@@ -7,8 +7,8 @@ import (
 	"unique"
 )
 
-// A selector is a digest of a request's values for some headers. Cookies and credentials go into it as a
-// keyed digest, so that it confirms no guess at them.
+// A selector is a digest of a request's values for some headers. It keeps cookies and credentials out of the
+// backend, and is keyed if they could be guessed.
 type selector [16]byte
 
 func (s selector) number() uint32 { return binary.BigEndian.Uint32(s[:]) }

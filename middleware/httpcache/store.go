@@ -33,7 +33,6 @@ type store struct {
 	secrets              instance.Secrets
 
 	inFlight   budget
-	churn      churn
 	unfillable local.RecentKeys // pages whose whole response was fetched after a partial one, and could not be stored
 }
 

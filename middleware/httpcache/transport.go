@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/instance"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
@@ -21,8 +23,8 @@ import (
 // It follows the rules of a [Middleware], with the upstream in the handler's place, and these:
 //
 //   - A call with credentials or cookies, and a response that is private, are cached only under an
-//     Identity dimension. The key then holds a keyed digest of the credentials too, so instances share
-//     the response only if they have a [cache.Encryption] with an IDKey.
+//     Identity dimension. The key then holds a digest of the credentials too. If they could be guessed,
+//     instances share the response only if they have a [cache.Encryption] with an IDKey.
 //   - An error of the next transport is returned as it is, unless an expired response stands in under
 //     StaleIfError. An expired response may stand in for a 429 too.
 //   - A response that will be stored is read whole before RoundTrip returns. Any other is streamed.
@@ -176,25 +178,29 @@ func (p page) outboundID() page {
 	return page{Scheme: p.Scheme, Host: p.Host, Path: digest(fmt.Appendf(nil, "%q%q", p.Path, p.Query))}
 }
 
-// locateOutbound returns the page of a call, and a digest of its exact URL and its credentials, which is keyed if it
-// has any. The page leaves those out, since every instance must find it to purge it.
+// hasGuessableSecret reports whether the id of an upstream's page must leave out the secrets of its query. That id
+// is never keyed, since every instance must find it to purge it.
+func (s *store) hasGuessableSecret(u *url.URL) bool {
+	var credentials fieldkey.Credentials
+	credentials.AddQuery(s.filterQuery(u.RawQuery))
+	return credentials.Guessable()
+}
+
+// locateOutbound returns the page of a call, and a digest of its exact URL and its credentials.
 func (s *store) locateOutbound(r *http.Request) (p page, spelling string) {
 	u := *r.URL
 	u.RawQuery = s.filterQuery(u.RawQuery)
 	b := fmt.Appendf(make([]byte, 0, 256), "%q%q%q%q%q",
 		u.Host, cmp.Or(r.Host, u.Host), u.RequestURI(), s.forwardedSpelling(r.Header), r.Header["Cookie"])
-	names := s.namesOf(nil, r.Header, fieldname.Credential)
-	for _, name := range names {
+	var credentials fieldkey.Credentials
+	credentials.AddQuery(u.RawQuery)
+	for _, name := range s.namesOf(nil, r.Header, fieldname.Credential) {
+		credentials.AddField(name, r.Header[name])
 		if name != "Cookie" {
 			b = fmt.Appendf(b, "%s%q", name, r.Header[name])
 		}
 	}
-	secretInURL := s.hasSecret(u.RawQuery)
-	p = s.pageOf(u.Scheme, u.Host, &u, secretInURL).outboundID()
-	if secretInURL || len(names) > 0 {
-		return p, s.secretSpelling(b)
-	}
-	return p, "-" + digest(b)
+	return s.pageOf(u.Scheme, u.Host, &u, s.hasGuessableSecret(&u)).outboundID(), s.digestSpelling(b, credentials)
 }
 
 func digest(b []byte) string {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
@@ -57,6 +58,7 @@ func varyNames(h http.Header) []string {
 // selectorFor normalizes the request's values only in ways that keep their meaning (RFC 9111, section 4.1).
 func (s *store) selectorFor(res *response, request http.Header) selector {
 	b := newScratch()
+	var credentials fieldkey.Credentials
 	codings := acceptedCodings(request["Accept-Encoding"])
 	for _, name := range res.vary {
 		lines := request[name]
@@ -86,9 +88,12 @@ func (s *store) selectorFor(res *response, request http.Header) selector {
 			}
 		}
 		if len(lines) > 0 && s.kindOf(name) == fieldname.Credential {
-			b.bytes = s.secrets.Append(b.bytes[:start], b.bytes[start:])
+			credentials.AddField(name, lines)
 		}
 		b.bytes = binary.BigEndian.AppendUint32(b.bytes, uint32(len(b.bytes)-start))
+	}
+	if credentials.NeedKey(s.secrets) {
+		b.bytes = s.secrets.Append(b.bytes[:0], b.bytes)
 	}
 	return b.sum()
 }

@@ -39,6 +39,7 @@ func (v *visit) serveMiss() {
 	v.sent = v.r
 	v.origin = v
 	cloneAll(&v.id.Host, &v.id.Path, &v.id.Query)
+	v.noteClaim()
 	defer v.freeMemory()
 	later := !v.opts.BackgroundRefresh || insideReuser()
 	o := v.miss(readRequest{Load: v.load, RefreshLater: later, Aliases: aliases(v.id, v.r)})
@@ -112,7 +113,6 @@ func (v *visit) pass(why bypass) {
 // load runs the handler for this request's client.
 func (v *visit) load(ctx context.Context, _ page, l *load) (*response, error) {
 	v.loaded = true
-	v.noteCredentials(l)
 	if previous, ok := l.Previous(); ok { // the load keeps it in memory for as long as the client takes
 		if !v.inFlight.hold(previous) {
 			l.DoNotStore(metrics.OverBudget)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -42,8 +41,8 @@ type Selector struct {
 	watched atomic.Int32
 }
 
-// Append appends the chosen fields to dst, so that different fields give different bytes. Credentials appear only
-// as a keyed digest, but others may hold secrets too.
+// Append appends the chosen fields to dst, so that different fields give different bytes. They may hold secrets.
+// If their credentials need it, it appends a keyed digest in their place.
 func (s *Selector) Append(dst []byte, fields map[string][]string, skipCredentials bool) []byte {
 	var names []string
 	for name := range fields {
@@ -52,49 +51,18 @@ func (s *Selector) Append(dst []byte, fields map[string][]string, skipCredential
 		}
 	}
 	slices.Sort(names)
+	first := len(dst)
+	var credentials Credentials
 	for _, name := range names {
 		start := len(dst)
 		dst = fmt.Appendf(dst, "field %q %q\n", name, fields[name])
 		s.watch(name, maphash.Bytes(seed, dst[start:]))
 		if fieldname.Classify(name) == fieldname.Credential {
-			dst = s.Secrets.Append(dst[:start], dst[start:])
+			credentials.AddField(name, fields[name])
 		}
 	}
-	return dst
-}
-
-// AppendCredentials appends a keyed digest of the fields that Append leaves out only under skipCredentials, if there
-// are any. It is for a key whose callers all have their own, so it logs none.
-func (s *Selector) AppendCredentials(dst []byte, fields map[string][]string) []byte {
-	var text []byte
-	credentials := s.Credentials(fields)
-	for _, name := range slices.Sorted(maps.Keys(credentials)) {
-		text = AppendCredential(text, name, credentials[name])
-	}
-	if text == nil {
-		return dst
-	}
-	return s.Secrets.Append(dst, text)
-}
-
-// AppendCredential appends a line "name:value" for each value of a credential, or for each cookie that may matter.
-// It is part of the stored format.
-func AppendCredential(dst []byte, name string, values []string) []byte {
-	add := func(value string) {
-		dst = append(append(dst, name...), ':')
-		dst = append(append(dst, value...), '\n')
-	}
-	for _, value := range values {
-		if !strings.EqualFold(name, "Cookie") {
-			add(value)
-			continue
-		}
-		for pair := range strings.SplitSeq(value, ";") {
-			pair = strings.Trim(pair, " \t")
-			if !fieldname.IsHarmlessCookie(pair) {
-				add(pair)
-			}
-		}
+	if credentials.NeedKey(s.Secrets) {
+		return s.Secrets.Append(dst[:first], dst[first:])
 	}
 	return dst
 }

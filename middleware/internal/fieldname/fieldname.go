@@ -70,13 +70,10 @@ func IsSecretParameter(name string) bool {
 		hasSuffix(folded, secretEndings) && !hasSuffix(folded, cursorEndings)
 }
 
-// IsHarmlessCookie reports whether a name=value pair of a Cookie header is known to say nothing of who asks.
-// In a cookie's name, case matters.
-func IsHarmlessCookie(pair string) bool {
-	name, _, _ := strings.Cut(pair, "=")
-	isKnown := slices.Contains(harmlessCookies, name) ||
-		slices.ContainsFunc(harmlessCookiePrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-	return isKnown && !strings.ContainsAny(pair, " \t,\"") // some servers would find another cookie in it
+// IsPassword reports whether a header, a cookie or a parameter is named like a secret that a person chooses.
+func IsPassword(name string) bool {
+	folded := fold(make([]byte, 0, room), name)
+	return bytes.Contains(folded, []byte("pass")) || bytes.Contains(folded, []byte("pwd"))
 }
 
 func isOneOf(name []byte, names []string) bool {

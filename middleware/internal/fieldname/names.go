@@ -64,15 +64,6 @@ var secretEndings = strings.Fields(`
 
 var secretParameters = []string{"auth", "sig", "pwd"}
 
-// harmlessCookies are those of common analytics, advertisers and balancers. Many change with every page.
-var (
-	harmlessCookies = strings.Fields(`
-		_ga _gid _gat __utma __utmb __utmc __utmt __utmz __gads __gpi _fbp _fbc _uetsid _uetvid _clck _clsk _dd_s
-		__hstc __hssc __hssrc hubspotutk OptanonConsent __stripe_mid __stripe_sid
-		__cf_bm __cflb _cfuvid AWSALB AWSALBCORS AWSALBTG AWSALBTGCORS ak_bmsc bm_sv bm_sz _abck`)
-	harmlessCookiePrefixes = strings.Fields(`_ga_ _gat_ _gac_ _gcl_ _pk_ _hj AMP_ AWSALBAPP- ph_phc_`)
-)
-
 // cursorEndings are those of parameters that page through a list.
 var cursorEndings = strings.Fields(`
 	pagetoken nexttoken continuationtoken paginationtoken skiptoken synctoken deltatoken resumetoken`)

@@ -38,8 +38,8 @@ func Command() *cobra.Command {
 
 Responses are cached as their headers say. With --redis, proxies that are given the
 same --service share their responses and their purges. To share those that vary
-by cookies or credentials, they also need the same $LAMINA_ID_KEY: 32 bytes, in
-base64. An interrupt lets the requests under way finish.
+by a password or short cookies, they also need the same $LAMINA_ID_KEY: 32 bytes,
+in base64. An interrupt lets the requests under way finish.
 
 Each flag can come from the environment: --local-mib from LAMINA_PROXY_LOCAL_MIB,
 and so on. The command line outranks it.`,

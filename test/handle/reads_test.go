@@ -325,10 +325,9 @@ func TestExplainAndTheStatusPageSayWhatAStatementDependsOn(t *testing.T) {
 
 func TestOpenRefusesWhatCannotBeWatched(t *testing.T) {
 	c := newSite(t, "sqlite").open().cache
-	sql.Register(t.Name(), otherDriver{})
 	for _, test := range []struct{ driver, location, want string }{
 		{"absent", "", `unknown driver "absent"`},
-		{t.Name(), "", "set Options.Dialect"},
+		{"other", "", "set Options.Dialect"},
 		{"sqlite", ":memory:", "use a file"},
 		{"sqlite3", "file:a?mode=memory", "use a file"},
 	} {
@@ -338,3 +337,5 @@ func TestOpenRefusesWhatCannotBeWatched(t *testing.T) {
 }
 
 type otherDriver struct{ driver.Driver }
+
+func init() { sql.Register("other", otherDriver{}) }

@@ -177,7 +177,7 @@ func TestHitTakesNoLockAndAllocatesNothing(t *testing.T) {
 	f.hitRatio(1000, func(i int) int { return i })
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	allocs := testing.AllocsPerRun(1, func() {
+	allocs := testing.AllocsPerRun(100, func() { // it rounds down, and so leaves out other goroutines
 		for e := range f.all {
 			if it := Find(f.Store, &f.owner, e.hash); it == nil || !f.Valid(e, 0) {
 				t.Error("a stored entry is no hit")

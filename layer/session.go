@@ -137,6 +137,11 @@ func (s *Session) Spent() time.Duration { return s.budget.Spent - s.plan.Spent }
 // cannot see its database.
 func (s *Session) Outage() bool { return s.t.Link.Outage(&s.budget) || s.t.Mirror.Blind() }
 
+// OutageCovers is Outage, but counts only a watcher whose database b depends on.
+func (s *Session) OutageCovers(b *generation.Basis) bool {
+	return s.t.Link.Outage(&s.budget) || s.t.Mirror.BlindTo(b)
+}
+
 // view returns the session's view of the generation at key.
 func (s *Session) view(key string) *view {
 	if s.index != nil {

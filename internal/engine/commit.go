@@ -71,7 +71,7 @@ func (b *batch[K, V]) finishLoad(
 	if result.Failed && b.canStandIn(stale) {
 		// An unconfirmed entry is the one that is served beyond MaxStaleness: the backend and the loader have both failed.
 		verdict := s.Judge(&stale.Basis)
-		if verdict == generation.Valid || verdict == generation.Unconfirmed && s.Outage() {
+		if verdict == generation.Valid || verdict == generation.Unconfirmed && s.OutageCovers(&stale.Basis) {
 			out = outcome[K, V]{item: stale, source: Stale, unsure: verdict == generation.Unconfirmed}
 		}
 	}

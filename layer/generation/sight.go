@@ -90,6 +90,12 @@ func (m *Mirror) Blind() bool {
 	return slices.ContainsFunc(m.sights.all(), func(s *Sight) bool { return !s.Clear() })
 }
 
+// BlindTo is Blind for the sights that b needs.
+func (m *Mirror) BlindTo(b *Basis) bool {
+	until, _ := m.seenUntil(b, &Reader{})
+	return m.Now() >= until
+}
+
 // A sqlKind says whether a generation is one of the tags of package rowtag. The kinds are bits.
 type sqlKind uint8
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lamina/lamina/backend"
 	"github.com/lamina/lamina/cache"
+	inside "github.com/lamina/lamina/internal/instance"
 )
 
 // recovery is how soon after the backend's return the cache uses it again.
@@ -322,6 +323,26 @@ func TestIdleInstanceSendsOneHeartbeatASecond(t *testing.T) {
 		if calls, pings = s.wire.calls.Load()-calls, s.wire.pings.Load()-pings; calls != 0 || pings != 3600 {
 			t.Errorf("%d calls and %d pings in an hour; want 0 and 3600", calls, pings)
 		}
+	})
+}
+
+// The copy is from an outage that is over, so nothing can confirm it. It has nothing to do with the blind watcher.
+func TestBlindWatcherExcusesNoOtherEntitysCopy(t *testing.T) {
+	errSource := errors.New("the source is down")
+	simulate(t, cache.Config{}, func(t *testing.T, s *sim) {
+		spec := cache.Spec[int, int]{Name: "lenient", TTL: time.Minute, StaleIfError: time.Hour}
+		lenient, onY := s.x.define(spec), s.y.define(spec)
+		s.outage()
+		wantValue(t.Context(), t, lenient, 1, 0)
+		s.src.write(1)
+		must(t, onY.Invalidate(t.Context(), 1))
+		s.wire.heal()
+		elapse(recovery + maxStaleness)
+
+		inside.Of(s.x.Cache).Mirror.NewSight("db")
+		s.src.fail(errSource)
+		_, err := lenient.Get(t.Context(), 1)
+		wantError(t, err, errSource)
 	})
 }
 

@@ -1,5 +1,7 @@
 package grammar
 
+import "strings"
+
 // A Folding is a bounded set of generations to delete. Deleting a wider one does all that deleting
 // a narrower one would, so it never has to forget any.
 type Folding map[string]struct{}
@@ -35,6 +37,11 @@ func (f Folding) Covers(s Service, key string) bool {
 	}
 	entity, isRecord := s.entityOf(key)
 	return f.has(key) || f.has(s.All()) || isRecord && f.has(s.Entity(entity))
+}
+
+// TakesFolds reports whether other generations can fold into the one at key.
+func (s Service) TakesFolds(key string) bool {
+	return key == s.All() || strings.HasPrefix(key, s.Entity(""))
 }
 
 func (f Folding) has(key string) bool {

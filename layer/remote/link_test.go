@@ -95,6 +95,38 @@ func TestOrdering4QueuedWideDeleteKeepsWhatItCoversOffLiveNodes(t *testing.T) {
 	})
 }
 
+// The read has the wide generations from the mirror, and the record's own is never deleted.
+func TestOrdering4ReadThatBeganBeforeAFoldedReplayDoesNotUseTheBackendAfterIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		others string // the start of the keys that fill the queue
+		n      int
+		folds  bool
+	}{
+		"no fold":          {"shop:gen:record:item:", 10, false},
+		"into the entity":  {"shop:gen:record:item:", maxQueued, true},
+		"into the service": {"shop:gen:tag:", maxQueued, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 0, func(r rig) {
+				keys := []string{onA}
+				for i := range c.n {
+					keys = append(keys, fmt.Sprint(c.others, i))
+				}
+				r.store.set(func(s *storeState) { s.refusal = backend.ErrRefused })
+				r.invalidate(ErrQueued, keys...)
+				budget := r.NewBudget(0)
+				r.store.set(func(s *storeState) { s.refusal = nil })
+				r.wantError("Drain", r.Drain(r.t.Context()), nil)
+
+				sent := r.Send(r.t.Context(), &budget, r, StepLookup, []backend.Op{{Kind: backend.Watch, Key: onA}})
+				if sent == c.folds || !r.read(onA) {
+					t.Errorf("the earlier read used the backend: %v; a new one: %v", sent, r.read(onA))
+				}
+			})
+		})
+	}
+}
+
 func TestOrdering5TagsGenerationIsDeletedFirst(t *testing.T) {
 	const tag = "shop:gen:tag:a"
 	simulate(t, 0, func(r rig) {

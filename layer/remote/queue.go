@@ -24,6 +24,7 @@ const (
 // A queue holds the generations whose delete the backend has not acknowledged.
 type queue struct {
 	pending atomic.Int64  // len(waiting) + len(sending)
+	widened atomic.Uint64 // counts the replays that deleted a generation into which others fold
 	wake    chan struct{} // asks for a replay now
 	back    chan struct{} // says that a node has come back
 
@@ -136,7 +137,7 @@ func (l *Link) findSlowNodes(failing backend.NodeErrors, limit time.Duration) (f
 }
 
 // replayOnce sends what is queued now, except to the nodes in avoid. It takes the keys off first:
-// an invalidation that comes while they are on their way needs a delete of its own .
+// an invalidation that comes while they are on their way needs a delete of its own.
 func (l *Link) replayOnce(ctx context.Context, limit time.Duration, avoid backend.NodeErrors) error {
 	q := &l.queue
 	q.mu.Lock()
@@ -151,6 +152,9 @@ func (l *Link) replayOnce(ctx context.Context, limit time.Duration, avoid backen
 
 	// The mirror has not been told of a key that others were folded into, and its push may come after reads resume.
 	l.markChanged(d.deleted)
+	if slices.ContainsFunc(d.deleted, l.cfg.Service.TakesFolds) {
+		q.widened.Add(1) // after the mirror has been told, and before reads resume
+	}
 
 	q.mu.Lock()
 	q.sending = nil

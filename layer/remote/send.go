@@ -36,6 +36,7 @@ type Budget struct {
 	ended     bool          // the read goes on without the backend
 	failed    bool          // that is because the backend failed, and not for want of time
 	recovered uint64        // the state's count when the read began
+	widened   uint64        // and the queue's
 }
 
 // Ended reports whether the read has had to go on without the backend.
@@ -46,7 +47,10 @@ func (b *Budget) Fail() { b.ended, b.failed = true, true }
 
 // NewBudget returns a budget of which so much is spent. Without a backend it has ended already.
 func (l *Link) NewBudget(spent time.Duration) Budget {
-	return Budget{Spent: spent, ended: l.cfg.Backend == nil, recovered: l.breaker.state.Load().recovered}
+	return Budget{
+		Spent: spent, ended: l.cfg.Backend == nil,
+		recovered: l.breaker.state.Load().recovered, widened: l.queue.widened.Load(),
+	}
 }
 
 // Outage reports whether the budget has ended, and the backend is to blame. A healthy backend that
@@ -71,6 +75,10 @@ func (l *Link) Send(ctx context.Context, b *Budget, obs Observer, step Step, ops
 	// another node. A read that saw that generation before must not now see what the deletes had dropped.
 	if b.recovered != v.recovered {
 		return l.skip(b, failingOver)
+	}
+	// A replay does the same for the deletes that were folded into a wider one, which are never sent.
+	if b.widened != l.queue.widened.Load() {
+		return l.skip(b, queued)
 	}
 	start := time.Now()
 	left := l.cfg.Timeout - b.Spent - b.withheld

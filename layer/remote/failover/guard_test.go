@@ -214,6 +214,40 @@ func TestPromotion(t *testing.T) {
 		promote()
 		x.want(ErrRecovering, recordKey(1))
 	})
+	bubble(t, "a replica of the primary before a restart is dropped", func(t *testing.T) {
+		s := followed()
+		x := s.instance(t)
+		x.want(nil)
+		promote := s.replica() // it never reaches the restarted primary
+		s.replace(map[string]stored{}, backend.Primary{Process: "b", Stream: "B"})
+		x.want(nil, all)
+		x.delete(recordKey(1))
+		x.run(refreshEvery) // a primary with no replica needs no record
+		promote()
+		x.want(ErrRecovering, all)
+	})
+	bubble(t, "a replica that its primary has long given up is dropped", func(t *testing.T) {
+		s := followed()
+		s.instance(t).want(nil)
+		promote := s.replica()
+		time.Sleep(time.Hour)
+		s.primary = backend.Primary{Process: "a", Stream: "renamed", Offset: 100}
+		x := s.instance(t)
+		x.want(nil)
+		x.delete(recordKey(1))
+		x.run(refreshEvery)
+		promote()
+		x.want(ErrRecovering, all)
+	})
+	bubble(t, "a first replica of a restarted primary leaves the cache warm", func(t *testing.T) {
+		s := newServer(backend.Primary{Process: "a", Stream: "A", Restored: true})
+		x := s.instance(t)
+		x.want(nil, all)
+		x.run(refreshEvery)
+		s.primary.Stream = "renamed"
+		s.replica()()
+		x.want(ErrRecovering)
+	})
 	bubble(t, "reads wait for a resend that fails", func(t *testing.T) {
 		s := followed()
 		x := s.instance(t)
@@ -298,6 +332,30 @@ func TestAnonymousPrimary(t *testing.T) {
 		s.data = old
 		x.want(ErrRecovering, all)
 	})
+	bubble(t, "one that takes a named primary's place is dropped", func(t *testing.T) {
+		s := followed()
+		x := s.instance(t)
+		x.want(nil)
+		s.replace(s.data, reconnected)
+		x.want(ErrRecovering, all)
+	})
+	for _, lags := range []bool{false, true} {
+		bubble(t, fmt.Sprint("a named successor is judged by the counters too; it lags: ", lags), func(t *testing.T) {
+			s, x := start(t)
+			s.primary = followed().primary
+			s.instance(t).want(nil) // it is told who the server is, and writes the marker
+			promote := s.replica()
+			s.primary = backend.Primary{Process: "connection 1", Anonymous: true}
+			var resent []string
+			if lags {
+				x.delete(recordKey(2))
+				x.run(5 * time.Second)
+				resent = []string{all}
+			}
+			promote()
+			x.want(ErrRecovering, resent...)
+		})
+	}
 	bubble(t, "one missing counter counts only after a new connection", func(t *testing.T) {
 		s, x := start(t)
 		evicted := x.primaries[node].counters[0].key

@@ -110,11 +110,12 @@ func (g *Guard) ask(ctx context.Context, node string, nodes []Node) (_ *answer, 
 		return nil, err
 	}
 	a.markerKey = g.markerKey(node, "")
-	switch known := a.before != nil; {
-	case a.now.Anonymous:
-		if known && a.before.Anonymous {
-			a.signs, err = g.readSigns(ctx, a.before)
-		}
+	known := a.before != nil
+	if known && a.before.Anonymous {
+		a.signs, err = g.readSigns(ctx, a.before)
+	}
+	switch {
+	case err != nil || a.now.Anonymous:
 	case known && !sameTurn(a.before.Primary, a.now), !known && (a.now.Restored || a.now.Parent != ""):
 		a.marker, err = g.readMarker(ctx, a.markerKey)
 	}

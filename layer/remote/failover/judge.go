@@ -45,11 +45,13 @@ type verdict struct {
 	drop string // why every entry must be dropped, if so
 }
 
+const lostWrites = "the server has lost recent writes"
+
 // evidence holds the facts from which a verdict is drawn.
 type evidence struct {
 	now    backend.Primary
 	marker marker
-	signs  signs         // of an anonymous primary
+	signs  signs         // if the previous primary was anonymous
 	before *primary      // the node's previous primary, or nil if this instance knew none
 	since  time.Duration // since before was seen
 	sole   bool          // the backend has no other node
@@ -59,6 +61,8 @@ type evidence struct {
 func judge(e evidence) verdict {
 	known, promoted := e.before != nil, e.now.Parent != ""
 	switch {
+	case e.signs.wentBack || e.signs.missing > 0:
+		return verdict{wait: true, drop: lostWrites}
 	case promoted && known && e.before.horizon > 0 &&
 		(e.now.Parent != e.before.Stream || e.now.ParentOffset < e.before.horizon):
 		return verdict{wait: true, drop: "the promoted replica lacks deletes that are no longer on record"}
@@ -70,9 +74,11 @@ func judge(e evidence) verdict {
 		return verdict{drop: "the server does not continue the previous one's data"}
 	case !promoted:
 		return verdict{} // it started empty
+	case known && e.marker.found && e.now.Parent != e.before.Stream && !e.marker.names(e.before.Primary):
+		return verdict{wait: true, drop: "the promoted replica followed an earlier primary"}
 	case e.marker.found && e.marker.age <= reach:
 		return verdict{wait: true}
-	case known && !e.before.Followed && e.since <= reach:
+	case known && !e.marker.found && !e.before.Followed && e.since <= reach:
 		return verdict{wait: true} // the replica made its copy after that, too recently for a marker
 	}
 	return verdict{wait: known, drop: "the promoted replica's data is too old, or of unknown age"}
@@ -83,10 +89,13 @@ func judgeAnonymous(e evidence, interrupted bool) (v verdict, changed bool) {
 	if e.before == nil {
 		return verdict{}, true
 	}
+	if !e.before.Anonymous { // there are no counters to go by
+		return verdict{wait: true, drop: "the server no longer says who it is"}, true
+	}
 	changed = interrupted || e.now.Process != e.before.Process
 	// One counter that is missing needs another sign, since it may only have been evicted.
 	if e.signs.wentBack || e.signs.missing > 1 || e.signs.missing == 1 && changed {
-		return verdict{wait: true, drop: "the server has lost recent writes"}, true
+		return verdict{wait: true, drop: lostWrites}, true
 	}
 	return verdict{wait: true}, changed
 }

@@ -125,7 +125,7 @@ func (l *Link) conclude(b, last beat) *backendState {
 		next.failovers++
 	}
 	next.recovered = before.recovered
-	if b.Changed && before.epoch != unidentified || before.endsRecovery(&next) {
+	if b.Changed && before.epoch != unidentified || b.Recovered {
 		next.recovered++
 	}
 	for _, n := range b.nodes {
@@ -161,16 +161,6 @@ func (l *Link) conclude(b, last beat) *backendState {
 	}
 	l.report(before, &next, b.failed)
 	return &next
-}
-
-// endsRecovery reports whether a node that is recovering in v is no longer so in next.
-func (v *backendState) endsRecovery(next *backendState) bool {
-	for node := range v.causes(recovering) {
-		if next.of(node).health != recovering {
-			return true
-		}
-	}
-	return false
 }
 
 // absent returns the nodes that are down or recovering.

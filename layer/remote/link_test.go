@@ -185,6 +185,22 @@ func TestReadThatBeganBeforeARecoveryDoesNotUseTheBackendAfterIt(t *testing.T) {
 	})
 }
 
+func TestRecoveryThatAnOutageInterruptsStillEndsEarlierReads(t *testing.T) {
+	simulate(t, 0, func(r rig) {
+		r.store.set(func(s *storeState) { s.primary, s.epoch = backend.Primary{Process: "2", Stream: "B", Parent: "A"}, 1 })
+		elapse(time.Second)
+		r.kill("a")
+		elapse(time.Second) // the other node's recovery is over
+		budget := r.NewBudget(0)
+		r.revive()
+		elapse(time.Second)
+		ops := []backend.Op{{Kind: backend.Watch, Key: onA}}
+		if !r.read(onA) || r.Send(r.t.Context(), &budget, r, StepLookup, ops) {
+			t.Error("want a new read to use the backend, and the earlier one to skip it")
+		}
+	})
+}
+
 func TestCatchUpEndsTrustOnceInAnOutage(t *testing.T) {
 	for name, failing := range map[string]backend.NodeErrors{
 		"one node":  {"a": errDead},

@@ -29,6 +29,9 @@ type Report struct {
 	// Changed says that a primary has changed, so that generations must be read again.
 	Changed bool
 
+	// Recovered says that a node whose recovery had kept reads off it may be read again.
+	Recovered bool
+
 	// Again is when a recovery is due to end, or zero.
 	Again time.Time
 }
@@ -57,6 +60,9 @@ func (g *Guard) Identify(ctx context.Context, epoch uint64, nodes []Node) (r Rep
 		p.recovering = held || !resent
 		if p.recovering {
 			nodes[i].Err = ErrRecovering
+			p.keptOut = true
+		} else if p.keptOut {
+			r.Recovered = true
 		}
 		if held && (r.Again.IsZero() || p.holdUntil.Before(r.Again)) {
 			r.Again = p.holdUntil

@@ -22,6 +22,7 @@ type primary struct {
 	replicasSeen time.Time
 
 	recovering bool      // reads stay off it
+	keptOut    bool      // its recovery has outlasted a heartbeat
 	holdUntil  time.Time // recovery ends no sooner
 
 	markerKey string

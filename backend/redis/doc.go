@@ -58,7 +58,8 @@
 // The connection to each primary takes about 165 KiB. Concurrent callers share its round trips, and outside a
 // cluster their reads share one MGET. Where GETRANGE and MGET are refused, the backend uses GET. It sends no
 // script, transaction, or command that spans cluster slots. To a proxy such as twemproxy it sends only AUTH, PING
-// and single-key commands. Up to three more connections are opened on demand:
+// and single-key commands. It knows one by its hanging up at HELLO or INFO, and checks that again on a spare
+// connection, ever less often, down to once an hour. Up to three more connections are opened on demand:
 //
 //   - Two carry values of 128 KiB or more, so that those hold up neither small values nor invalidations. An entity
 //     whose first 16 values were small is read as small, so its first large one may hold others up. A value over

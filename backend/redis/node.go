@@ -43,6 +43,9 @@ type node struct {
 	silentAt uint64        // the connection's progress when it was found silent, or 0
 	used     bool          // it has had a connection, so keys may have been watched
 	retired  bool
+
+	rechecked    time.Time // when it was last asked whether it really is a proxy
+	recheckPause time.Duration
 }
 
 // A dialFailure is the newest of the dials that have failed since one last won, or the zero value.

@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"os/exec"
@@ -8,10 +9,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/lamina/lamina/backend"
+	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/internal/testserver"
 )
 
@@ -79,6 +82,57 @@ func TestAnonymousPrimaryDiffersForEachConnection(t *testing.T) {
 		if p := c.primary(); !p.Anonymous || p.Process == first.Process {
 			t.Errorf("%s: on a new connection the server is %+v, as before", name, p)
 		}
+	}
+}
+
+// hangingUp returns options whose connections end when cut says so of a write.
+func hangingUp(cut func(data []byte) bool) *redis.Options {
+	return tapping(func(c *tap) {
+		c.write = func(data []byte) []byte {
+			if cut(data) {
+				_ = c.Close()
+			}
+			return data
+		}
+	})
+}
+
+func TestHangUpsLeaveNoServerAnonymousForGood(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"\r\nINFO\r\n", "\r\nHELLO\r\n"} {
+		t.Run(strings.TrimSpace(command), func(t *testing.T) {
+			t.Parallel()
+			var healed atomic.Bool
+			c := open(t, testserver.Redis(t).URL(), hangingUp(func(data []byte) bool {
+				return !healed.Load() && bytes.Contains(data, []byte(command))
+			}))
+			if p := c.primary(); !p.Anonymous {
+				t.Fatalf("a server that hangs up is %+v", p)
+			}
+			healed.Store(true)
+			eventually(t, "the server to say who it is", func() bool { return !c.primary().Anonymous })
+			c.watch("k")
+		})
+	}
+}
+
+func TestProxyIsSeldomAskedAgainAndKeepsItsConnection(t *testing.T) {
+	t.Parallel()
+	var asked atomic.Int32
+	c := open(t, testserver.Redis(t).URL(), hangingUp(func(data []byte) bool {
+		return bytes.Contains(data, []byte("\r\nINFO\r\n")) && asked.Add(1) > 0
+	}))
+	began := time.Now()
+	first := c.primary()
+	before := asked.Load()
+	eventually(t, "two more questions", func() bool {
+		if p := c.primary(); p != first {
+			t.Fatalf("the proxy was %+v, and is now %+v", first, p)
+		}
+		return asked.Load() >= before+2
+	})
+	if took := time.Since(began); took < time.Second {
+		t.Errorf("it was asked %d times in %v", asked.Load(), took)
 	}
 }
 

@@ -46,11 +46,45 @@ func TestConcurrentSetsLeaveOneValue(t *testing.T) {
 	xn.hear()
 	yn.hear()
 	for _, e := range []*revEntity{x, y, page} {
-		wantGet(ctx, t, e, 1, 1)
+		wantGet(ctx, t, e, 1, 2)
 	}
 }
 
-// Each time, another instance's Set comes between the making of the generation and its read back.
+// One Set has made the generation and has yet to write its entry, when another finds that generation. Were the other
+// to replace it, the late entry would overwrite the only valid one.
+func TestConcurrentSetsLeaveTheirValueInTheBackend(t *testing.T) {
+	f, ctx := onRedis(t), t.Context()
+	xn, yn := f.node(), f.node()
+	x, y := defineOn(xn, revSpec{}), defineOn(yn, revSpec{})
+	deleted := xn.holdReply(opOn(backend.Delete, ":gen:record:"))
+	first := goDo(t, func() error { return x.Set(ctx, 1, 1) })
+	deleted.await()
+	write := yn.holdOps(entryWrite)
+	second := goDo(t, func() error { return y.Set(ctx, 1, 2) })
+	write.await()
+	deleted.open()
+	first.want(true)
+	write.open()
+	second.want(true)
+	wantGet(ctx, t, defineOn(f.node(), revSpec{}), 1, 2)
+}
+
+// A load makes the generation between Set's invalidation and its claim.
+func TestSetDoesNotGiveWayToALoad(t *testing.T) {
+	f, ctx := onRedis(t), t.Context()
+	xn := f.node()
+	x, y := defineOn(xn, revSpec{}), defineOn(f.node(), revSpec{})
+	deleted := xn.holdReply(opOn(backend.Delete, ":gen:record:"))
+	slow := goDo(t, func() error { return x.Set(ctx, 1, 1) })
+	deleted.await()
+	_, err := y.GetOrLoad(ctx, 1, func(context.Context) (int, error) { return 2, nil })
+	noErr(t, err)
+	deleted.open()
+	slow.want(true)
+	wantGet(ctx, t, defineOn(f.node(), revSpec{}), 1, 1)
+}
+
+// Each time, another instance's load comes between the making of the generation and its read back.
 func TestSetThatIsOvertakenTwiceStoresNothing(t *testing.T) {
 	f, ctx := onRedis(t), t.Context()
 	xn, yn := f.node(), f.node()
@@ -60,14 +94,15 @@ func TestSetThatIsOvertakenTwiceStoresNothing(t *testing.T) {
 	slow := goDo(t, func() error { return x.Set(ctx, 1, 1) })
 	for _, g := range gates {
 		g.await()
-		noErr(t, y.Set(ctx, 1, 2))
+		noErr(t, y.Invalidate(ctx, 1))
+		_, err := y.GetOrLoad(ctx, 1, func(context.Context) (int, error) { return 2, nil })
+		noErr(t, err)
 		g.open()
 	}
 	slow.want(true)
-	xn.hear()
-	yn.hear()
-	wantGet(ctx, t, x, 1, 2)
-	wantGet(ctx, t, y, 1, 2)
+	if got, _, err := x.Peek(ctx, 1); got == 1 || err != nil {
+		t.Errorf("Peek = %d, %v; want the write to have stored nothing", got, err)
+	}
 }
 
 func TestSetWinsOverAStalledLoad(t *testing.T) {

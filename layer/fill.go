@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lamina/lamina/internal/envelope"
 	"github.com/lamina/lamina/internal/metrics"
 	"github.com/lamina/lamina/layer/generation"
 	"github.com/lamina/lamina/layer/remote"
@@ -96,17 +97,21 @@ func (s *Session) Write(ctx context.Context, r *Record, result Result) (Outcome,
 	return fill.Commit(ctx, []Result{result}, &nothing)[0], err
 }
 
-// claimAlone is Claim under a generation that this session makes. If another has made one since the invalidation,
-// it deletes that too. It reports false if that happens twice.
+// claimAlone is Claim under a generation that this session makes. If a load has made one since the invalidation,
+// it deletes that too. It reports false if that happens twice, or if another write has made one: that write's
+// entry may still be on its way, and would replace this one's.
 func (s *Session) claimAlone(ctx context.Context, r *Record) bool {
 	for range 2 {
 		var proposed uint64
 		if r.key != "" {
-			proposed = s.create(r.own, s.generationTTL(0, s.plan.Life))
+			proposed = s.createMarked(r.own, s.generationTTL(0, s.plan.Life), envelope.BySet)
 		}
 		s.Claim(ctx, []*Record{r})
 		if r.captured == 0 || r.captured == proposed {
 			return true
+		}
+		if envelope.MarkOf(r.captured) == envelope.BySet {
+			return false
 		}
 		r.own.unwanted = true
 	}

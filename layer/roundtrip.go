@@ -59,15 +59,20 @@ func (s *Session) watch(v *view) { s.read(v, backend.Watch) }
 // create has the next round trip make v if it is absent, and read it. It returns the value
 // proposed, which is new for each attempt. Only the value read back counts as captured.
 func (s *Session) create(v *view, ttl time.Duration) (proposed uint64) {
+	var mark envelope.Mark
+	if len(s.wide) > 1 && v == s.wide[1] {
+		mark = s.plan.ScopeMark
+	}
+	return s.createMarked(v, ttl, mark)
+}
+
+// createMarked is create with a given mark.
+func (s *Session) createMarked(v *view, ttl time.Duration, mark envelope.Mark) (proposed uint64) {
 	if v.readOp != 0 {
 		return 0
 	}
 	if v.foreign || v.unwanted {
 		s.trip.add(backend.Op{Kind: backend.Delete, Key: v.state.Key()})
-	}
-	var mark envelope.Mark
-	if len(s.wide) > 1 && v == s.wide[1] {
-		mark = s.plan.ScopeMark
 	}
 	proposed, data := mark.NewGeneration()
 	v.addOp = s.trip.add(backend.Op{Kind: backend.Add, Key: v.state.Key(), Value: data, TTL: ttl})

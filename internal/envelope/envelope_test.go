@@ -132,4 +132,7 @@ func TestMarks(t *testing.T) {
 	if got := MarkOf(1<<62 + 5<<48 + 77); got != 5 {
 		t.Errorf("the mark is %d, want 5", got)
 	}
+	if got := MarkOf(1<<62 + 1<<48 + 77); got != BySet {
+		t.Errorf("the mark is %d, want that of a Set", got)
+	}
 }

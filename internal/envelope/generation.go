@@ -29,6 +29,9 @@ type Mark uint16
 // MaxMark is the greatest Mark.
 const MaxMark = 1<<12 - 1
 
+// BySet is the mark of a record's generation that a Set has made. No other generation of a record has a mark.
+const BySet Mark = 1
+
 // NewGeneration is the function of that name, for a generation that holds m.
 func (m Mark) NewGeneration() (uint64, []byte) {
 	if m == 0 {

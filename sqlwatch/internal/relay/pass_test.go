@@ -46,13 +46,18 @@ func (s *scene) Read(context.Context, dialect.Span) (*dialect.Batch, error) {
 	return &dialect.Batch{Head: dialect.Head{Epoch: "first"}, More: s.more}, nil
 }
 
+func (s *scene) relay() *Relay {
+	r := New(Config{Cache: s, Database: s, Log: slog.New(slog.DiscardHandler)})
+	r.wants.Store(new(dialect.Wants))
+	r.sight.Sight = generation.NewMirror(time.Hour, 0).NewSight("test")
+	return r
+}
+
 // A writer has given up on its catch-up. It may have altered the schema, and its row may be in any batch of a backlog,
 // where another relay has taken it and the push is still on its way.
 func TestThePassThatEndsALossDoesAllThatACatchUpWould(t *testing.T) {
 	s := new(scene)
-	r := New(Config{Cache: s, Database: s, Log: slog.New(slog.DiscardHandler)})
-	r.wants.Store(new(dialect.Wants))
-	r.sight.Sight = generation.NewMirror(time.Hour, 0).NewSight("test")
+	r := s.relay()
 	wantPoll := func(steps string, sees bool) {
 		t.Helper()
 		s.steps = nil
@@ -72,4 +77,20 @@ func TestThePassThatEndsALossDoesAllThatACatchUpWould(t *testing.T) {
 	s.more = false
 	wantPoll("check read pushes", true)
 	wantPoll("read", true)
+}
+
+// sqlcache would go on sending the replica's queries to the database, and those wake no relay.
+func TestARelayStaysAwakeUntilItsReplicasHaveTheDefinitions(t *testing.T) {
+	r := new(scene).relay()
+	if err := r.pass(poll); err != nil {
+		t.Fatal(err)
+	}
+	r.definedMark = 2
+	r.replicas = []*replica{{}}
+	for _, shown := range []dialect.Mark{1, 2} {
+		r.replicas[0].probed.Store(&dialect.Probe{Server: "standby", Shown: shown})
+		if asleep := r.fallAsleep(); asleep != (shown == r.definedMark) {
+			t.Errorf("with the replica at mark %d of %d, asleep is %v", shown, r.definedMark, asleep)
+		}
+	}
 }

@@ -131,7 +131,15 @@ func (r *Relay) leave(ctx context.Context) error {
 // fallAsleep stops the polling, unless something is unfinished. The next read then finds nothing that it may serve,
 // and wakes the relay.
 func (r *Relay) fallAsleep() bool {
-	if r.queuedRows() > 0 || r.pass(resync) != nil || r.queuedRows() > 0 || r.leave(r.running) != nil {
+	if r.queuedRows() > 0 || r.pass(resync) != nil || r.queuedRows() > 0 {
+		return false
+	}
+	for _, hasDefinitions := range r.Catalog().Standbys {
+		if !hasDefinitions { // sqlcache passes its queries on meanwhile, so they would not wake the relay
+			return false
+		}
+	}
+	if r.leave(r.running) != nil {
 		return false
 	}
 	r.joinedAt = time.Time{}

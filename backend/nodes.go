@@ -43,6 +43,8 @@ func (e NodeErrors) Unwrap() []error {
 // A Replicated is a Backend whose nodes can lose writes that they have acknowledged, by failing
 // over to a replica or by starting from a snapshot. A cache uses it to notice that, and to send
 // its deletes again.
+//
+// If a Delete runs on another node than NodeOf gave, as while keys move, Do puts that node's name in its Value.
 type Replicated interface {
 	Sharded
 

@@ -52,6 +52,22 @@ func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 			return
 		}
 		runPortions(ctx, ops, portions)
+		b.nameNodes(ops, portions)
+	}
+}
+
+// nameNodes tells each delete that was sent on which node ran it, as [backend.Replicated] asks.
+func (b *Backend) nameNodes(ops []backend.Op, portions []portion) {
+	t := b.topology.Load()
+	for _, p := range portions {
+		if !t.sharded() || !slices.Contains(t.primaries, p.node) {
+			continue // it is none of Nodes
+		}
+		for _, i := range p.indexes {
+			if op := &ops[i]; op.Kind == backend.Delete && op.Err == nil {
+				op.Value = []byte(p.node.addr)
+			}
+		}
 	}
 }
 

@@ -172,15 +172,12 @@ func (l *Link) deleteChunk(
 		l.guard.Witness(ops[:len(keys)], ops[len(keys):])
 		ops = ops[len(keys):]
 	}
-	acknowledged := make([]string, 0, len(keys))
 	for _, op := range ops {
-		if op.Err == nil {
-			acknowledged = append(acknowledged, op.Key)
-		} else if !answered(op.Err) {
+		if !answered(op.Err) {
 			avoid[l.nodeOf(op.Key)] = op.Err
 		}
 	}
-	if l.guard != nil && len(acknowledged) > 0 && !l.guard.Record(ticket, acknowledged) {
+	if l.guard != nil && !l.guard.Record(ticket, ops) {
 		for i := range ops {
 			ops[i].Err = failover.ErrRecovering // so the queue sends them again
 		}

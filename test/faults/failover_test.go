@@ -254,6 +254,30 @@ func TestDeletesSurviveAFailover(t *testing.T) {
 	}
 }
 
+// The slot still belongs to one node, which sends the delete on to another, and that one fails over.
+func TestDeleteInAMovingSlotSurvivesAFailover(t *testing.T) {
+	t.Parallel()
+	c := testserver.Cluster(t)
+	const key = "shop:gen:record:item:1"
+	slot := c.Slot(key)
+	to := (c.Owner(slot) + 1) % len(c.Nodes)
+	replica := c.AddReplica(c.Nodes[to])
+	x := start(t, newSource(), roomy(openRedis(t, c.URL(), nil)))
+	x.want(1, 0)
+	finish := c.BeginMove(slot, to)
+	replica.CatchUp(c.Nodes[to])
+	replica.FallBehind()
+	x.change(1, nil)
+	finish()
+	eventually(t, "the replica to learn of the move", func() bool {
+		_, err := replica.Try("GET", key)
+		return err != nil && strings.Contains(err.Error(), c.Nodes[to].Addr())
+	})
+	takeOver(t, c, c.Nodes[to], replica)
+	eventually(t, "the recovery to end", func() bool { return x.Stats().Failovers > 0 && x.Drain(t.Context()) == nil })
+	x.want(1, 1)
+}
+
 // Nobody who was there is left to remember.
 func TestSnapshotIsDroppedByAnInstanceThatStartsAfterwards(t *testing.T) {
 	t.Parallel()

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math/rand/v2"
@@ -79,15 +80,17 @@ func (g *Guard) Ticket() Ticket {
 	return Ticket(losses)
 }
 
-// Record remembers acknowledged deletes. It returns false if a primary has changed since the ticket
-// was taken. The caller must then send the deletes again.
-func (g *Guard) Record(t Ticket, keys []string) bool {
+// Record remembers the deletes that were acknowledged, each under the node that ran it. It returns false if a
+// primary has changed since the ticket was taken. The caller must then send the deletes again.
+func (g *Guard) Record(t Ticket, deletes []backend.Op) bool {
 	byNode := map[string][]string{}
-	for _, key := range keys {
-		node := g.Backend.NodeOf(key)
-		byNode[node] = append(byNode[node], key)
+	for _, op := range deletes {
+		if op.Err == nil {
+			node := cmp.Or(string(op.Value), g.Backend.NodeOf(op.Key))
+			byNode[node] = append(byNode[node], op.Key)
+		}
 	}
-	return g.record.add(uint64(t), byNode)
+	return len(byNode) == 0 || g.record.add(uint64(t), byNode)
 }
 
 // Safe returns a function that reports whether the deletes recorded so far would survive a failover

@@ -108,9 +108,16 @@ func (s *server) instance(t *testing.T) *instance {
 	return in
 }
 
+func deletes(keys ...string) (ops []backend.Op) {
+	for _, key := range keys {
+		ops = append(ops, backend.Op{Kind: backend.Delete, Key: key})
+	}
+	return ops
+}
+
 func (in *instance) delete(keys ...string) {
 	in.server.primary.Offset += int64(len(keys))
-	if !in.Record(in.Ticket(), keys) {
+	if !in.Record(in.Ticket(), deletes(keys...)) {
 		in.t.Error("a delete was refused")
 	}
 }
@@ -272,7 +279,7 @@ func TestPromotion(t *testing.T) {
 		ticket := x.Ticket()
 		s.replica()()
 		x.want(ErrRecovering)
-		if x.Record(ticket, []string{recordKey(1)}) {
+		if x.Record(ticket, deletes(recordKey(1))) {
 			t.Error("the delete was recorded after the record had been sent")
 		}
 	})

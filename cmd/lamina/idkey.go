@@ -1,25 +1,21 @@
 package main
 
 import (
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/lamina/lamina/cmd/lamina/internal/idkey"
 	"github.com/lamina/lamina/internal/seal"
 )
 
-const (
-	idKeyVariable = "LAMINA_ID_KEY"
-	maxKeyFile    = 4 << 10 // bytes
-)
+const maxKeyFile = 4 << 10 // bytes
 
 // idKeyOptions say whether ids are hidden, and where the service's Encryption.IDKey is. No flag takes
 // the key itself, since other users of a host can read a command line.
@@ -30,7 +26,7 @@ type idKeyOptions struct {
 
 func (o *idKeyOptions) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.hidden, "hidden", false,
-		"the entity sets HideIDs; its id key is in $"+idKeyVariable+", in base64")
+		"the entity sets HideIDs; its id key is in $"+idkey.Variable+", in base64")
 	cmd.Flags().Func("id-key-file", "like --hidden, with the id key in this `FILE`", func(name string) error {
 		o.file = &name
 		return nil
@@ -44,8 +40,8 @@ func (o *idKeyOptions) digester() (*seal.Digester, error) {
 	if !o.wanted() {
 		return nil, nil
 	}
-	source := idKeyVariable
-	text := os.Getenv(idKeyVariable)
+	source := idkey.Variable
+	text := os.Getenv(idkey.Variable)
 	if o.file != nil {
 		var err error
 		source = "--id-key-file"
@@ -57,11 +53,11 @@ func (o *idKeyOptions) digester() (*seal.Digester, error) {
 			return nil, fmt.Errorf("%s: %w", source, err)
 		}
 	} else if text == "" {
-		return nil, fmt.Errorf("--hidden needs the id key: set %s, or give --id-key-file FILE", idKeyVariable)
+		return nil, fmt.Errorf("--hidden needs the id key: set %s, or give --id-key-file FILE", idkey.Variable)
 	}
-	key, err := base64.StdEncoding.DecodeString(strings.TrimSpace(text))
-	if err != nil || len(key) != seal.KeySize {
-		return nil, fmt.Errorf("%s must hold the id key's %d bytes in base64, and nothing else", source, seal.KeySize)
+	key, err := idkey.Parse(source, text)
+	if err != nil {
+		return nil, err
 	}
 	d, err := seal.NewDigester(key)
 	if err != nil {

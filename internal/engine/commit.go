@@ -69,7 +69,7 @@ func (b *batch[K, V]) finishLoad(
 		b.compare(f.shadowed, r, report)
 	}
 	if result.Failed && b.canStandIn(stale) {
-		// An unconfirmed entry is the one that is served beyond MaxStaleness: the backend and the loader have both failed.
+		// An unconfirmed entry is served beyond MaxStaleness only if the backend, or the entry's watcher, has failed too.
 		verdict := s.Judge(&stale.Basis)
 		if verdict == generation.Valid || verdict == generation.Unconfirmed && s.OutageCovers(&stale.Basis) {
 			out = outcome[K, V]{item: stale, source: Stale, unsure: verdict == generation.Unconfirmed}

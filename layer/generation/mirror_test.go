@@ -91,51 +91,40 @@ func TestOrdering9BeliefNeedsAWatchAndHeartbeats(t *testing.T) {
 	})
 }
 
-// The invalidating goroutine is held up just after the clock has moved. In that gap a page's load begins, and
+// wantShownFirst holds up a change just after the clock has moved. In that gap a page's load begins, and
 // looks for an entry from before the change.
+func wantShownFirst(t *testing.T, m *Mirror, entry *Basis, want Verdict, change func(takeTick func() Tick)) {
+	t.Helper()
+	var memo Memo
+	memo.Init(entry)
+	if !m.JudgeIntoMemo(&memo, entry, m.Now()) {
+		t.Fatal("the entry is not valid before the change")
+	}
+	page := *entry
+	page.Proof = ByTick
+	change(func() Tick {
+		page.Began = m.advance()
+		wantVerdict(t, m, entry, want, "the older entry, in the gap")
+		if m.MemoHolds(&memo, m.Now()) {
+			t.Error("the older entry's memo holds in the gap")
+		}
+		return page.Began
+	})
+	wantVerdict(t, m, entry, want, "the older entry, after the change")
+	wantVerdict(t, m, &page, Valid, "the page, after the change")
+}
+
 func TestOrdering10LoadThatBeginsAtAChangeFindsNoOlderEntry(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Mirror) {
 		s := m.Hold("record")
 		entry := &Basis{Dependencies: []Dependency{{State: s}}, Proof: ByTick, Began: m.Tick(), SeenUntil: Forever}
-		var memo Memo
-		memo.Init(entry)
-		if !m.JudgeIntoMemo(&memo, entry, m.Now()) {
-			t.Fatal("the entry is not valid before the change")
-		}
-		page := *entry
-		m.clear(s, func() Tick {
-			page.Began = m.advance()
-			wantVerdict(t, m, entry, Invalid, "the older entry, in the gap")
-			if m.MemoHolds(&memo, m.Now()) {
-				t.Error("the older entry's memo holds in the gap")
-			}
-			return page.Began
-		})
-		wantVerdict(t, m, entry, Invalid, "the older entry, after the change")
-		wantVerdict(t, m, &page, Valid, "the page, after the change")
+		wantShownFirst(t, m, entry, Invalid, func(takeTick func() Tick) { m.clear(s, takeTick) })
 	})
 }
 
 func TestOrdering10LoadThatBeginsAtACatchUpFindsNoDistrustedEntry(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Mirror) {
-		entry := load(m, false, "record")
-		var memo Memo
-		memo.Init(entry)
-		if !m.JudgeIntoMemo(&memo, entry, m.Now()) {
-			t.Fatal("the entry is not valid before the catch-up")
-		}
-		page := *entry
-		page.Proof = ByTick
-		m.distrustUnwatched(func() Tick {
-			page.Began = m.advance()
-			wantVerdict(t, m, entry, Unconfirmed, "the older entry, in the gap")
-			if m.MemoHolds(&memo, m.Now()) {
-				t.Error("the older entry's memo holds in the gap")
-			}
-			return page.Began
-		})
-		wantVerdict(t, m, entry, Unconfirmed, "the older entry, after the catch-up")
-		wantVerdict(t, m, &page, Valid, "the page, after the catch-up")
+		wantShownFirst(t, m, load(m, false, "record"), Unconfirmed, m.distrustUnwatched)
 	})
 }
 

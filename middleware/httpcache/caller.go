@@ -2,11 +2,11 @@ package httpcache
 
 import (
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/middleware/internal/fieldkey"
 	"github.com/lamina/lamina/middleware/internal/fieldname"
 )
 
@@ -125,10 +125,7 @@ func isSecret(pair string) bool {
 
 func parameterName(pair string) string {
 	name, _, _ := strings.Cut(pair, "=")
-	if decoded, err := url.QueryUnescape(name); err == nil {
-		return decoded
-	}
-	return name
+	return fieldkey.Unescape(name)
 }
 
 // An audience says which requests may share a response: it is not stored from, served to or shared

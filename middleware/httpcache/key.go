@@ -92,8 +92,9 @@ func (s *store) pageOf(scheme, host string, u *url.URL, dropSecrets bool) page {
 // entries of other spellings depend on. It takes both schemes, because behind a load balancer that ends
 // TLS the scheme that users know is not the one in the key.
 func (s *store) appendPurged(pages []page, host string, u *url.URL) []page {
+	dropSecrets := !s.outbound || s.hasGuessableSecret(u)
 	for _, scheme := range []string{"http", "https"} {
-		spelled := s.pageOf(scheme, host, u, !s.outbound || s.hasGuessableSecret(u))
+		spelled := s.pageOf(scheme, host, u, dropSecrets)
 		forms := []page{spelled, spelled.normal()}
 		if s.outbound {
 			forms = []page{spelled.outboundID()}

@@ -194,13 +194,14 @@ func (s *store) locateOutbound(r *http.Request) (p page, spelling string) {
 		u.Host, cmp.Or(r.Host, u.Host), u.RequestURI(), s.forwardedSpelling(r.Header), r.Header["Cookie"])
 	var credentials fieldkey.Credentials
 	credentials.AddQuery(u.RawQuery)
+	dropSecrets := credentials.Guessable() // as hasGuessableSecret says, and so before any header is added
 	for _, name := range s.namesOf(nil, r.Header, fieldname.Credential) {
 		credentials.AddField(name, r.Header[name])
 		if name != "Cookie" {
 			b = fmt.Appendf(b, "%s%q", name, r.Header[name])
 		}
 	}
-	return s.pageOf(u.Scheme, u.Host, &u, s.hasGuessableSecret(&u)).outboundID(), s.digestSpelling(b, credentials)
+	return s.pageOf(u.Scheme, u.Host, &u, dropSecrets).outboundID(), s.digestSpelling(b, credentials)
 }
 
 func digest(b []byte) string {

@@ -35,9 +35,9 @@ func (c *Credentials) AddField(name string, values []string) {
 func (c *Credentials) AddQuery(query string) {
 	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, value, _ := strings.Cut(pair, "=")
-		name = unescape(name)
+		name = Unescape(name)
 		if fieldname.IsSecretParameter(name) {
-			c.add(name, unescape(value))
+			c.add(name, Unescape(value))
 		}
 	}
 }
@@ -56,7 +56,8 @@ func (c *Credentials) add(name, value string) {
 		hasScheme && (strings.EqualFold(scheme, "Basic") || strings.EqualFold(scheme, "Digest"))
 }
 
-func unescape(text string) string {
+// Unescape decodes a name or a value of a query. One that is malformed stays as it is.
+func Unescape(text string) string {
 	if decoded, err := url.QueryUnescape(text); err == nil {
 		return decoded
 	}

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,8 +17,8 @@ import (
 
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/cmd/lamina/internal/idkey"
 	"github.com/lamina/lamina/cmd/lamina/internal/usage"
-	"github.com/lamina/lamina/internal/seal"
 	"github.com/lamina/lamina/middleware/httpcache"
 )
 
@@ -146,9 +145,6 @@ func startServer(server *http.Server, flag, address string, stopped chan<- error
 	return "http://" + listener.Addr().String(), nil
 }
 
-// idKeyVariable holds Encryption.IDKey. No flag does, since other users of a host can read a command line.
-const idKeyVariable = "LAMINA_ID_KEY"
-
 func (s *settings) openCache(log *slog.Logger, meters metric.MeterProvider) (*cache.Cache, error) {
 	cfg := cache.Config{
 		Service: strings.TrimSpace(s.service), LocalBytes: int64(s.localMiB) << 20,
@@ -158,10 +154,10 @@ func (s *settings) openCache(log *slog.Logger, meters metric.MeterProvider) (*ca
 	if url == "" {
 		return cache.New(cfg)
 	}
-	if text := strings.TrimSpace(os.Getenv(idKeyVariable)); text != "" {
-		key, err := base64.StdEncoding.DecodeString(text)
-		if err != nil || len(key) != seal.KeySize {
-			return nil, usage.Errorf("%s must hold the id key's %d bytes in base64", idKeyVariable, seal.KeySize)
+	if text := strings.TrimSpace(os.Getenv(idkey.Variable)); text != "" {
+		key, err := idkey.Parse(idkey.Variable, text)
+		if err != nil {
+			return nil, usage.Wrap(err)
 		}
 		cfg.Encryption = &cache.Encryption{IDKey: key}
 	}

@@ -53,7 +53,7 @@ func TestPageBehindASessionReachesNoStranger(t *testing.T) {
 func TestReplicasShareAPageThatVariesByCookieOnlyWithAnIDKey(t *testing.T) {
 	server := testserver.Redis(t)
 	for key, want := range map[string]string{"": "200 2", strings.Repeat("B", 42) + "A=\n": "200 1"} {
-		t.Setenv(idKeyVariable, key)
+		t.Setenv("LAMINA_ID_KEY", key)
 		page := numbered("Vary", "Cookie")
 		for _, want := range []string{"200 1", want} {
 			startProxy(t, func(w http.ResponseWriter, r *http.Request) {
@@ -62,9 +62,9 @@ func TestReplicasShareAPageThatVariesByCookieOnlyWithAnIDKey(t *testing.T) {
 			}, "--redis", server.URL(), fmt.Sprint("--service=shop", len(key))).expect(want, "GET", "/", "Cookie", "id=ann")
 		}
 	}
-	t.Setenv(idKeyVariable, "hunter2")
+	t.Setenv("LAMINA_ID_KEY", "hunter2")
 	_, err := (&settings{service: "shop", redis: server.URL()}).openCache(nil, nil)
-	if err == nil || !strings.Contains(err.Error(), idKeyVariable) || strings.Contains(err.Error(), "hunter2") {
+	if err == nil || !strings.Contains(err.Error(), "LAMINA_ID_KEY") || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("for a bad key the error is: %v", err)
 	}
 }

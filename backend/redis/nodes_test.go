@@ -167,6 +167,7 @@ func TestBackupIsNoReplica(t *testing.T) {
 			server.Do("SET", "k", "v")
 			replica.CatchUp(server)
 		}
+		server.Do("CONFIG", "SET", "repl-diskless-sync", "yes")       // the default only since Redis 7
 		server.Do("CONFIG", "SET", "repl-diskless-sync-delay", "600") // which keeps the backup under way
 		backup := exec.Command("redis-cli", "-u", server.URL(), "--rdb", filepath.Join(t.TempDir(), "dump.rdb"))
 		if err := backup.Start(); err != nil {

@@ -12,7 +12,7 @@ help: ## List the targets
 test: servers ## Run every module's tests with the race detector
 	@scripts/each-module go test -race ./...
 
-servers: ## Install the servers that the tests need, if any is missing
+servers: ## Install the servers and the C compiler that the tests need, if any is missing
 	@scripts/install-servers
 
 lint: ## Run golangci-lint v2 on every module

@@ -3,11 +3,11 @@ package databases
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -34,11 +34,11 @@ func (v *view) follows(in *instance, d *database) {
 func (d *database) run(program, input string, args ...string) string {
 	d.t.Helper()
 	cmd := exec.Command(d.server.Program(program), append(args, "--dbname", d.url)...)
-	var errors bytes.Buffer
-	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &errors
+	var stderr bytes.Buffer
+	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		d.t.Fatalf("%s: %v\n%s", program, err, &errors)
+		d.t.Fatalf("%s: %v\n%s", program, err, &stderr)
 	}
 	return string(out)
 }
@@ -200,26 +200,49 @@ func TestNothingIsGrantedByDefault(t *testing.T) {
 	}
 }
 
-// keepWriting has a writer repeat each statement until stop. The server fails one that waits over limit for a lock.
-func (d *database) keepWriting(limit time.Duration, statements ...string) (stop func()) {
-	writers := d.at(d.url + fmt.Sprint("&lock_timeout=", limit.Milliseconds()))
-	var done atomic.Bool
-	var writing, begun sync.WaitGroup
+// longestStall is how long a statement may wait for a lock while writers queue behind it. It has half a second for a
+// busy server. Waiting for an autovacuum, or for each partition in turn, takes longer even so.
+const longestStall = 1500 * time.Millisecond
+
+// stalling finds such a statement. It goes by the server's clock, and so leaves out any pause of the test's process.
+const stalling = `SELECT query FROM pg_stat_activity
+	WHERE datname = current_database() AND wait_event = 'relation' AND query !~ '^INSERT|IN SHARE UPDATE EXCLUSIVE'
+	AND statement_timestamp() - query_start > $1 * interval '1 ms'`
+
+// installBesideWriters installs the trigger of items, while a writer repeats each of the statements.
+func (d *database) installBesideWriters(statements ...string) {
+	ctx, cancel := context.WithTimeout(d.t.Context(), patience)
+	var running, begun sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+
 	for _, statement := range statements {
+		writer := d.at(d.url)
 		begun.Add(1)
-		writing.Go(func() {
-			for first := true; !done.Load(); first = false {
-				if _, err := writers.Exec(statement); err != nil {
+		wrote := sync.OnceFunc(begun.Done)
+		running.Go(func() {
+			defer wrote()
+			for ; ctx.Err() == nil; wrote() {
+				if _, err := writer.Exec(statement); err != nil {
 					d.t.Errorf("%s: %v", statement, err)
-				}
-				if first {
-					begun.Done()
 				}
 			}
 		})
 	}
 	begun.Wait()
-	return func() { done.Store(true); writing.Wait() }
+	running.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			query, err := queryText(d.t.Context(), d.DB, stalling, longestStall.Milliseconds())
+			if !errors.Is(err, cache.ErrNotFound) {
+				d.t.Errorf("writers queued for over %v behind %q, %v", longestStall, query, err)
+				return
+			}
+		}
+	})
+
+	in := d.plainInstance()
+	in.Rows("items", "id")
+	must(d.t, in.Install(ctx))
 }
 
 func TestInstallBesideAnAutovacuum(t *testing.T) {
@@ -230,12 +253,7 @@ func TestInstallBesideAnAutovacuum(t *testing.T) {
 	eventually(t, "an autovacuum", func() bool {
 		return d.text("SELECT pid FROM pg_locks WHERE relation = 'items'::regclass AND mode = 'ShareUpdateExclusiveLock'") != ""
 	})
-	defer d.keepWriting(time.Second+loadAllowance, "INSERT INTO items SELECT 0, pg_sleep(0.02)")()
-	in := d.plainInstance()
-	in.Rows("items", "id")
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	must(t, in.Install(ctx))
+	d.installBesideWriters("INSERT INTO items SELECT 0, pg_sleep(0.02)")
 }
 
 func TestInstallOnBusyPartitions(t *testing.T) {
@@ -247,16 +265,8 @@ func TestInstallOnBusyPartitions(t *testing.T) {
 		d.exec(fmt.Sprintf("CREATE TABLE part%[1]d PARTITION OF items FOR VALUES IN (%[1]d)", i))
 		writes = append(writes, fmt.Sprintf("INSERT INTO part%[1]d SELECT %[1]d, pg_sleep(0.25 + random() / 10)", i))
 	}
-	defer d.keepWriting(time.Second+loadAllowance, writes...)()
-	in := d.plainInstance()
-	in.Rows("items", "id")
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	must(t, in.Install(ctx))
+	d.installBesideWriters(writes...)
 }
-
-// loadAllowance is for a busy machine. Waiting for an autovacuum, or for each partition in turn, takes longer even so.
-const loadAllowance = 500 * time.Millisecond
 
 func TestRequestsMaySetTheSearchPath(t *testing.T) {
 	t.Parallel()

@@ -254,8 +254,13 @@ func TestADatabaseGoesBackInTime(t *testing.T) {
 		d.SetMaxIdleConns(0)
 		admin := d.at(d.server.URL())
 		d.goesBack(func() {
-			admin.exec("ALTER DATABASE "+d.name+" ALLOW_CONNECTIONS false",
-				"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '"+d.name+"'",
+			admin.exec("ALTER DATABASE " + d.name + " ALLOW_CONNECTIONS false")
+			// A session that is starting has locked the database before pg_stat_activity lists it.
+			eventually(t, "the sessions to have started", func() bool {
+				return admin.text("SELECT pid FROM pg_locks JOIN pg_database ON objid = pg_database.oid "+
+					"WHERE classid = 'pg_database'::regclass AND datname = $1", d.name) == ""
+			})
+			admin.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '"+d.name+"'",
 				"CREATE DATABASE "+d.name+"_copy OWNER "+d.name+" TEMPLATE "+d.name,
 				"ALTER DATABASE "+d.name+" ALLOW_CONNECTIONS true")
 		}, func() {

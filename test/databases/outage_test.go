@@ -325,11 +325,16 @@ func TestRelaysTakeTurns(t *testing.T) {
 		t.Errorf("%d relays polled %v times, want at most %.0f", size, polls, most)
 	}
 
+	gaveUp := 0 // Close tries for a second
 	for _, in := range fleet {
+		began := time.Now()
 		must(t, in.Close())
+		if time.Since(began) >= time.Second {
+			gaveUp++
+		}
 	}
-	if left := d.text("SELECT count(*) FROM lamina_app_relays"); left != "0" {
-		t.Errorf("%s closed relays keep their turns", left)
+	if left := strings.Fields(d.text("SELECT id FROM lamina_app_relays")); len(left) > gaveUp {
+		t.Errorf("%d closed relays keep their turns", len(left))
 	}
 }
 

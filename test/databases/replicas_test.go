@@ -175,6 +175,8 @@ func TestReplicas(t *testing.T) {
 			after, err := queryText(t.Context(), replica.admin.DB, started)
 			return err == nil && after == before && replica.Ping() == nil
 		})
+		// Sync passes over a replica that the watcher has found down, until its next probe.
+		eventually(t, "the watcher to take it for up", func() bool { return in.Stats().Err == nil })
 		in.sync()
 		if cached(items, "2") {
 			t.Error("an entry outlived the replica's recovery")

@@ -62,16 +62,25 @@ func (s *site) metered() *metered {
 	return m
 }
 
-// cost returns the round trips of f. It takes the least of several runs, since polls and heartbeats count too.
-func (m *metered) cost(f func(run int)) (database, redis int64) {
-	database, redis = math.MaxInt64, math.MaxInt64
-	for run := range 20 {
+// wantCost checks that f can do with so many round trips. The watcher's own and the heartbeats count too, so f runs
+// until it has missed them. On a busy machine that takes many runs.
+func (m *metered) wantCost(what string, database, redis int64, f func(run int)) {
+	m.t.Helper()
+	var leastDatabase, leastRedis int64 = math.MaxInt64, math.MaxInt64
+	for run := range mostRuns {
 		queries, trips := m.queries.Load(), m.trips.Load()
 		f(run)
-		database, redis = min(database, m.queries.Load()-queries), min(redis, m.trips.Load()-trips)
+		leastDatabase = min(leastDatabase, m.queries.Load()-queries)
+		leastRedis = min(leastRedis, m.trips.Load()-trips)
+		if run+1 >= fewestRuns && leastDatabase <= database && leastRedis <= redis {
+			return
+		}
 	}
-	return database, redis
+	m.t.Errorf("%s: %d to the database and %d to Redis; want at most %d and %d",
+		what, leastDatabase, leastRedis, database, redis)
 }
+
+const fewestRuns, mostRuns = 20, 1000
 
 func (in *instance) names(name string, db *sql.DB) *cache.Entity[int, string] {
 	return must(cache.Define(in.cache, cache.Spec[int, string]{
@@ -84,21 +93,15 @@ func (in *instance) names(name string, db *sql.DB) *cache.Entity[int, string] {
 
 func TestRoundTrips(t *testing.T) {
 	m := newSite(t, "pgx").metered()
-	wantCost := func(what string, database, redis int64, f func(int)) {
-		t.Helper()
-		if gotDatabase, gotRedis := m.cost(f); gotDatabase > database || gotRedis > redis {
-			t.Errorf("%s: %d to the database and %d to Redis; want at most %d and %d", what, gotDatabase, gotRedis, database, redis)
-		}
-	}
-	wantCost("a write", 2, 2, func(i int) { must(m.db.Exec(rename, fmt.Sprint(i))) })
-	wantCost("a write to no row", 1, 0, func(int) { must(m.db.Exec(`DELETE FROM notes WHERE id = 0`)) })
-	wantCost("a write to a Busy column", 1, 0, func(i int) { must(m.db.Exec(`UPDATE users SET seen = $1 WHERE id = 1`, i)) })
-	wantCost("a query outside a load", 1, 0, func(int) { must(text(t.Context(), m.db, nameOf, 1)) })
-	wantCost("a new query that may call a function that writes", 2, 1, func(i int) {
+	m.wantCost("a write", 2, 2, func(i int) { must(m.db.Exec(rename, fmt.Sprint(i))) })
+	m.wantCost("a write to no row", 1, 0, func(int) { must(m.db.Exec(`DELETE FROM notes WHERE id = 0`)) })
+	m.wantCost("a write to a Busy column", 1, 0, func(i int) { must(m.db.Exec(`UPDATE users SET seen = $1 WHERE id = 1`, i)) })
+	m.wantCost("a query outside a load", 1, 0, func(int) { must(text(t.Context(), m.db, nameOf, 1)) })
+	m.wantCost("a new query that may call a function that writes", 2, 1, func(i int) {
 		must(text(t.Context(), m.db, fmt.Sprintf(`SELECT pg_size_pretty(%d::bigint)`, i)))
 	})
-	wantCost("one that is known not to", 1, 0, func(int) { must(text(t.Context(), m.db, `SELECT pg_size_pretty(1::bigint)`)) })
-	wantCost("a transaction that only reads", 3, 0, func(int) {
+	m.wantCost("one that is known not to", 1, 0, func(int) { must(text(t.Context(), m.db, `SELECT pg_size_pretty(1::bigint)`)) })
+	m.wantCost("a transaction that only reads", 3, 0, func(int) {
 		tx := must(m.db.Begin())
 		must(text(t.Context(), tx, nameOf, 1))
 		check(tx.Commit())
@@ -107,8 +110,10 @@ func TestRoundTrips(t *testing.T) {
 	// The plain fill is not measured: a heartbeat that overlaps it hides a trip, and the least of the runs would show that.
 	const plainFill = 2 // once the entity's reads have been missing
 	tracked := m.names("tracked", m.db)
-	m.cost(func(i int) { must(tracked.Get(t.Context(), 100+i)) })
-	wantCost("a fill", 1, plainFill+1, func(i int) { must(tracked.Get(t.Context(), i)) })
+	for i := range fewestRuns {
+		must(tracked.Get(t.Context(), mostRuns+i))
+	}
+	m.wantCost("a fill", 1, plainFill+1, func(i int) { must(tracked.Get(t.Context(), i)) })
 }
 
 // BenchmarkHandle runs the same work through a plain handle of an unwatched database, and through a watcher's.

@@ -31,7 +31,8 @@ func startProxy(t testserver.TB, origin string) []*testserver.Server {
 	program := build(t, "..", "./cmd/lamina")
 	b, addr := startBackend(t, contender.Standalone), testserver.FreeAddr(t)
 	proxy := testserver.Command(t, addr, "GOMAXPROCS=1", program, "proxy",
-		"--listen", addr, "--upstream", "http://"+origin, "--redis", "redis://"+b.addr)
+		"--listen", addr, "--upstream", "http://"+origin, "--redis", "redis://"+b.addr,
+		"--redis-timeout", "10s") // as in the other rows, a stall must not turn a hit into a load
 	return append([]*testserver.Server{proxy}, b.servers...)
 }
 

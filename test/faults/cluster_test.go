@@ -3,7 +3,6 @@ package faults
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -18,14 +17,16 @@ func nodeOf(c *testserver.RedisCluster, id int) int {
 	return c.Owner(c.Slot("shop:gen:record:item:" + strconv.Itoa(id)))
 }
 
-// warmOnEachNode returns, for each node, a warm record whose generation is there.
-func warmOnEachNode(c *testserver.RedisCluster, x, y *instance) []int {
-	ids := make([]int, len(c.Nodes))
-	for slices.Contains(ids, 0) {
-		id := warm(x, y)
-		ids[nodeOf(c, id)] = id
-	}
-	return ids
+// warmOn returns a warm record whose generation is on the given node.
+func warmOn(c *testserver.RedisCluster, node int, x, y *instance) int {
+	x.t.Helper()
+	return warmOneOf(func() int {
+		for {
+			if id := x.src.cold(); nodeOf(c, id) == node {
+				return id
+			}
+		}
+	}, x, y)
 }
 
 func TestDeadClusterNode(t *testing.T) {
@@ -41,7 +42,10 @@ func TestDeadClusterNode(t *testing.T) {
 				return start(t, src, cache.Config{Backend: openRedis(t, c.URL(), nil), MaxStaleness: brief})
 			}
 			x, y := open(), open()
-			ids := warmOnEachNode(c, x, y)
+			var ids []int
+			for node := range c.Nodes {
+				ids = append(ids, warmOn(c, node, x, y))
+			}
 
 			revive := kill(c.Nodes[0]) // the first seed
 			newcomer := open()
@@ -77,8 +81,8 @@ func TestOrdering9HeartbeatIsNeededFromEachNode(t *testing.T) {
 	opts, links := through(t, c.Nodes...)
 	x := start(t, src, cache.Config{Backend: openRedis(t, c.URL(), opts), MaxStaleness: brief})
 	y := start(t, src, cache.Config{Backend: openRedis(t, c.URL(), nil), BackendTimeout: patience})
-	for _, link := range links {
-		id := warmOnEachNode(c, x, y)[slices.Index(links, link)]
+	for node, link := range links {
+		id := warmOn(c, node, x, y)
 		x.want(id, 0)
 		link.Silence()
 		y.change(id, nil)

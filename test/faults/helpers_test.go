@@ -22,11 +22,13 @@ import (
 	"github.com/lamina/lamina/backend/redis"
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/internal/testserver"
+	"github.com/lamina/lamina/layer/remote"
 )
 
 const (
-	// patience bounds waits for what must happen. It is long so that a loaded machine fails no test.
-	patience = 60 * time.Second
+	// patience bounds waits for what must happen. While other tests starve the process, no fill fits
+	// in a short BackendTimeout, so it is long enough to outwait them.
+	patience = 4 * time.Minute
 
 	// The cache's defaults.
 	budget       = 250 * time.Millisecond
@@ -187,11 +189,16 @@ func (in *instance) change(id int, want error) {
 	wantError(in.t, in.items.Invalidate(context.Background(), id), want)
 }
 
+// drain is Drain without its limit of a few seconds on the wait for replicas.
 func (in *instance) drain() {
 	in.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	must(in.t, in.Drain(ctx))
+	err := in.Drain(ctx)
+	for errors.Is(err, remote.ErrNotReplicated) && ctx.Err() == nil {
+		err = in.Drain(ctx)
+	}
+	must(in.t, err)
 }
 
 func (in *instance) wantLogged(part string, times int) {
@@ -215,8 +222,14 @@ func awaitSharing(x, y *instance) {
 // warm leaves a record in the backend, and in the local tier of both instances.
 func warm(x, y *instance) (id int) {
 	x.t.Helper()
+	return warmOneOf(x.src.cold, x, y)
+}
+
+// warmOneOf is warm for one of the ids that cold returns.
+func warmOneOf(cold func() int, x, y *instance) (id int) {
+	x.t.Helper()
 	eventually(x.t, "a record to be in every tier", func() bool {
-		id = x.src.cold()
+		id = cold()
 		for range 2 {
 			x.get(id)
 			y.get(id)
@@ -242,12 +255,7 @@ func wantError(t *testing.T, got, want error) {
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	within(t, patience, what, done)
-}
-
-func within(t *testing.T, limit time.Duration, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(limit); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

@@ -353,8 +353,7 @@ func (s *shop) awaitHealth(t *testing.T, after string) {
 	if s.breaks != "" {
 		return // flawed instances may never agree again
 	}
-	// While other tests starve the process, no fill fits in shopTimeout, so this outwaits them.
-	within(t, 4*patience, "recovery after "+after, func() bool {
+	eventually(t, "recovery after "+after, func() bool {
 		s.probes++
 		for _, m := range s.members {
 			loader, err := m.probe.Get(t.Context(), s.probes)

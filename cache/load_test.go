@@ -12,9 +12,8 @@ import (
 )
 
 func TestOneLoadPerFleet(t *testing.T) {
-	t.Parallel()
-	for _, took := range []time.Duration{0, 4 * time.Second} { // the second outlasts an unrenewed lease
-		f, db := onRedis(t), new(origin)
+	wantOneLoad := func(t *testing.T, f *fleet, took time.Duration) {
+		db := new(origin)
 		db.set(1, 7)
 		var entities []*revEntity
 		for range 4 {
@@ -32,6 +31,11 @@ func TestOneLoadPerFleet(t *testing.T) {
 		}
 		db.wantLoads(t, 1)
 	}
+	t.Run("on Redis", func(t *testing.T) { wantOneLoad(t, onRedis(t), 0) })
+	// On a real clock, a pause of the process would let the lease lapse.
+	t.Run("that outlasts an unrenewed lease", func(t *testing.T) {
+		inBubble(t, func(t *testing.T, f *fleet) { wantOneLoad(t, f, 4*time.Second) })
+	})
 }
 
 func TestLeaseLostToAFasterInstance(t *testing.T) {

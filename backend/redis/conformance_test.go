@@ -12,7 +12,7 @@ import (
 )
 
 func opener(url string, opts *redis.Options) func() (backend.Backend, error) {
-	return func() (backend.Backend, error) { return redis.Open(url, opts) }
+	return func() (backend.Backend, error) { return redis.OpenPatient(url, opts) }
 }
 
 // disturb lets the suite disturb the servers, and the links to them.
@@ -106,7 +106,7 @@ func TestConformanceOfGenerations(t *testing.T) {
 			opts := disturb([]*testserver.Relay{link}, s)
 			opts.PutWrongType = nil
 			backendtest.Run(t, func() (backend.Backend, error) {
-				b, err := redis.Open(withUser(link.URL(), "app:sesame")+query, nil)
+				b, err := redis.OpenPatient(withUser(link.URL(), "app:sesame")+query, nil)
 				return asGenerations{b}, err
 			}, opts)
 		})

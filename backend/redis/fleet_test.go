@@ -26,7 +26,7 @@ type instance struct {
 // the time that it needs, unless adjust says otherwise.
 func startInstance(t testing.TB, url string, size func(id int) int, adjust ...func(*cache.Config)) *instance {
 	t.Helper()
-	b, err := redis.Open(url, nil)
+	b, err := redis.OpenPatient(url, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -117,10 +117,8 @@ func TestFullTrackingTableLeavesLocalHitsAlone(t *testing.T) {
 	s.Freeze() // a read that needs Redis now waits, and then loads
 	defer s.Thaw()
 	for id := range 20 {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		_, err := hot.Get(ctx, id)
-		if cancel(); err != nil || hot.loads.Load() != 20 {
-			t.Fatalf("id %d: %d loads, %v", id, hot.loads.Load(), err)
+		if hot.read(t, id); hot.loads.Load() != 20 {
+			t.Fatalf("id %d: %d loads", id, hot.loads.Load())
 		}
 	}
 }
@@ -142,7 +140,8 @@ func TestLocalHitsThatAskRedisAreCounted(t *testing.T) {
 
 	s.Do("CONFIG", "SET", "tracking-table-max-keys", "1")
 	eventually(t, "the table to shrink", func() bool { return s.Stat("tracking_total_keys:") <= 1 })
-	if err := in.cache.Health(t.Context()); err != nil { // every push has arrived
+	s.Do("CONFIG", "SET", "tracking-table-max-keys", "0") // a push during a read would send it on to the entry in Redis
+	if err := in.cache.Health(t.Context()); err != nil {  // every push has arrived
 		t.Fatal(err)
 	}
 	if hits, rechecks := counts(); hits != 20 || rechecks < 19 {

@@ -41,9 +41,22 @@ type client struct {
 	lost    int
 }
 
+// open returns a client that replaces a connection only when that has ended.
 func open(t testing.TB, url string, opts *redis.Options) *client {
 	t.Helper()
+	b, err := redis.OpenPatient(url, opts)
+	return newClient(t, b, err)
+}
+
+// openRacing returns a client that races a silent dial or connection with a new dial, as a user's does.
+func openRacing(t testing.TB, url string, opts *redis.Options) *client {
+	t.Helper()
 	b, err := redis.Open(url, opts)
+	return newClient(t, b, err)
+}
+
+func newClient(t testing.TB, b *redis.Backend, err error) *client {
+	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -114,13 +127,6 @@ func (c *client) ping() {
 func (c *client) recover() {
 	c.t.Helper()
 	eventually(c.t, "Ping to succeed", func() bool { return c.pingWithin(250*time.Millisecond) == nil })
-}
-
-// awaitOneConnection connects, and waits for the end of any dial that raced a slow one.
-func (c *client) awaitOneConnection(link *testserver.Relay) {
-	c.t.Helper()
-	c.ping()
-	eventually(c.t, "one connection", func() bool { return link.Conns() == 1 })
 }
 
 // watch writes key and watches it.

@@ -47,12 +47,7 @@ func TestLargeValueHoldsUpNothingElse(t *testing.T) {
 					return data
 				}
 			}
-			c := open(t, s.URL(), tapping(func(c *tap) {
-				c.read, c.write = meter(), meter()
-				if stuck.Load() {
-					_ = c.Close() // or on a slow machine it would replace the connection that is stuck
-				}
-			}))
+			c := open(t, s.URL(), tapping(func(c *tap) { c.read, c.write = meter(), meter() }))
 			if name == "in a batch" {
 				c.do(each(20, "shop:large:", setOwnName)...)
 				c.do(get("shop:large")) // an entity whose values have all been small holds others up once

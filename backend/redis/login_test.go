@@ -118,7 +118,7 @@ func TestCallbackThatStalls(t *testing.T) {
 			var calls atomic.Int32
 			resume := make(chan struct{})
 			opts := &redis.Options{DialTimeout: 200 * time.Millisecond, Client: option(func() { calls.Add(1); <-resume })}
-			closed := open(t, s.URL(), opts)
+			closed := openRacing(t, s.URL(), opts)
 			start := time.Now()
 			for range 12 {
 				if closed.pingWithin(patience) == nil {
@@ -131,7 +131,7 @@ func TestCallbackThatStalls(t *testing.T) {
 			}
 			_ = closed.Close()
 
-			c := open(t, s.URL(), opts)
+			c := openRacing(t, s.URL(), opts)
 			_ = c.pingWithin(patience)
 			close(resume)
 			c.recover()

@@ -16,7 +16,7 @@ const (
 
 	// A dial or a connection that has been silent for this long is raced by a new dial. It is not
 	// cut off, so a slow handshake can finish, and a server that only paused keeps its watches.
-	raceAfter = 500 * time.Millisecond
+	defaultRaceAfter = 500 * time.Millisecond
 )
 
 // errRetired means that nothing was sent, because the node left the topology.
@@ -83,7 +83,7 @@ func (n *node) connect(ctx context.Context, eager bool) (*redisconn.Conn, error)
 		return nil, fmt.Errorf("redis: %s: %w", n.addr, err)
 	}
 	called := time.Now()
-	again := time.NewTicker(raceAfter / 2)
+	again := time.NewTicker(n.b.raceAfter / 2)
 	defer again.Stop()
 	for {
 		c, outcome, err := n.poll(called, eager)
@@ -123,7 +123,7 @@ func (n *node) poll(called time.Time, eager bool) (*redisconn.Conn, <-chan struc
 
 // dial starts a dial, unless a recent one is under way. b.mu is held.
 func (n *node) dial() {
-	if n.retired || n.pending > 0 && time.Since(n.started) < raceAfter*9/10 {
+	if n.retired || n.pending > 0 && time.Since(n.started) < n.b.raceAfter*9/10 {
 		return
 	}
 	n.pending++
@@ -216,7 +216,7 @@ func (n *node) healthy() bool {
 // supervise runs until c ends, and starts dials while c owes a reply and is silent.
 func (n *node) supervise(c *redisconn.Conn) {
 	defer n.hangUp(c)
-	tick := time.NewTimer(raceAfter)
+	tick := time.NewTimer(n.b.raceAfter)
 	defer tick.Stop()
 	var (
 		waited bool
@@ -238,7 +238,7 @@ func (n *node) supervise(c *redisconn.Conn) {
 			n.b.mu.Unlock()
 		}
 		waited, before = waiting, progress
-		tick.Reset(raceAfter)
+		tick.Reset(n.b.raceAfter)
 	}
 }
 

@@ -31,7 +31,7 @@ func TestPingReportsNoFailureFromBeforeIt(t *testing.T) {
 	pinging := &awaited{Context: t.Context(), waiting: make(chan struct{})}
 	refused := make(chan struct{})
 	var started atomic.Bool
-	c := open(t, testserver.Redis(t).URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
+	c := openRacing(t, testserver.Redis(t).URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
 		if started.Swap(true) {
 			return dialTCP(ctx, addr)
 		}
@@ -49,7 +49,7 @@ func TestPingReportsNoFailureFromBeforeIt(t *testing.T) {
 func TestPingReportsAFailureThatTakesLong(t *testing.T) {
 	t.Parallel()
 	var latest atomic.Pointer[chan struct{}]
-	c := open(t, "redis://"+testserver.FreeAddr(t), dialing(func(ctx context.Context, _ string) (net.Conn, error) {
+	c := openRacing(t, "redis://"+testserver.FreeAddr(t), dialing(func(ctx context.Context, _ string) (net.Conn, error) {
 		raced := make(chan struct{})
 		if older := latest.Swap(&raced); older != nil {
 			close(*older)

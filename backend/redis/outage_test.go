@@ -51,7 +51,7 @@ func TestServerStartsLateAndRestarts(t *testing.T) {
 func TestFrozenServerHoldsNoCaller(t *testing.T) {
 	t.Parallel()
 	s := testserver.Redis(t)
-	c := open(t, s.URL(), nil)
+	c := openRacing(t, s.URL(), nil)
 	c.watch("k")
 	s.Freeze()
 	var callers sync.WaitGroup
@@ -81,7 +81,7 @@ func TestAbandonedCallsGiveTheirPlacesBack(t *testing.T) {
 	s := testserver.Redis(t)
 	link := testserver.Link(t, s.Addr())
 	var connected atomic.Bool // until then a slow dial may be raced by another
-	c := open(t, link.URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
+	c := openRacing(t, link.URL(), dialing(func(ctx context.Context, addr string) (net.Conn, error) {
 		if connected.Load() {
 			return nil, errors.New("the first connection has to last")
 		}
@@ -123,7 +123,7 @@ func TestSlowDialOutlivesItsCallers(t *testing.T) {
 		}
 	})
 	opts.DialTimeout = time.Hour
-	c := open(t, s.URL(), opts)
+	c := openRacing(t, s.URL(), opts)
 	eventually(t, "later dials to race the first", func() bool {
 		if err := c.within(20*time.Millisecond, get("k"))[0].Err; !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("behind a dial: %v", err)
@@ -139,7 +139,7 @@ func TestSlowTLSHandshakeFinishes(t *testing.T) {
 	s := testserver.RedisTLS(t)
 	link := testserver.Link(t, s.Addr())
 	link.Delay(150 * time.Millisecond)
-	c := open(t, "rediss://"+link.Addr()+"?dial_timeout=1m&tls_ca_file="+s.CAFile(), nil)
+	c := openRacing(t, "rediss://"+link.Addr()+"?dial_timeout=1m&tls_ca_file="+s.CAFile(), nil)
 	eventually(t, "a read shorter than the handshake to succeed", func() bool {
 		return c.within(600*time.Millisecond, get("k"))[0].Err == nil
 	})
@@ -159,7 +159,7 @@ func TestSilentLinkIsReplaced(t *testing.T) {
 		return dialTCP(ctx, addr)
 	})
 	opts.DialTimeout = time.Hour
-	c := open(t, s.URL(), opts)
+	c := openRacing(t, s.URL(), opts)
 	c.watch("k")
 	link.Silence()
 	s.Do("DEL", "k")
@@ -352,11 +352,11 @@ func TestCloseDoesNotWaitForAFrozenServer(t *testing.T) {
 	t.Parallel()
 	s := testserver.RedisTLS(t)
 	opts := &redis.Options{TLS: s.TLSConfig(), DialTimeout: time.Hour}
-	connected := open(t, s.URL(), opts)
+	connected := openRacing(t, s.URL(), opts)
 	connected.ping()
 	s.Freeze()
 	var returned atomic.Int32
-	for _, c := range []*client{connected, open(t, s.URL(), opts)} {
+	for _, c := range []*client{connected, openRacing(t, s.URL(), opts)} {
 		for range 300 {
 			go func() {
 				if c.within(time.Hour, get("k"))[0].Err != nil {

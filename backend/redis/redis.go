@@ -35,6 +35,7 @@ type Options struct {
 // A Backend stores bytes in Redis. It implements [backend.Pusher].
 type Backend struct {
 	config    *redisconn.Config
+	raceAfter time.Duration // defaultRaceAfter, except in tests
 	listeners listeners
 	topology  atomic.Pointer[topology] // nil until a sentinel or a seed has answered
 	located   chan struct{}            // closed when there is a topology
@@ -79,13 +80,16 @@ var errClosed = errors.New("redis: the backend is closed")
 //	unix:///run/redis.sock
 //	redis://node1:6379,node2:6379
 //	redis+sentinel://:password@sentinel1:26379,sentinel2:26379/mymaster?sentinel_password=other
-func Open(url string, opts *Options) (*Backend, error) {
+func Open(url string, opts *Options) (*Backend, error) { return open(url, opts, defaultRaceAfter) }
+
+func open(url string, opts *Options, raceAfter time.Duration) (*Backend, error) {
 	config, err := redisconn.Parse(url, cmp.Or(opts, &Options{}).base())
 	if err != nil {
 		return nil, err
 	}
 	b := &Backend{
-		config: config, sender: rand.Text(), located: make(chan struct{}), pinged: make(chan struct{}, 1),
+		config: config, raceAfter: raceAfter, sender: rand.Text(),
+		located: make(chan struct{}), pinged: make(chan struct{}, 1),
 		nodes: map[string]*node{}, guides: map[string]*node{},
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())

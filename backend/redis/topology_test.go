@@ -137,7 +137,7 @@ func TestClusterFailover(t *testing.T) {
 	cluster := testserver.Cluster(t, "--cluster-node-timeout", "60000")
 	old := cluster.Nodes[cluster.Owner(cluster.Slot("k"))]
 	replica := cluster.AddReplica(old)
-	c := open(t, replica.URL(), nil) // a replica will do as a seed
+	c := openRacing(t, replica.URL(), nil) // a replica will do as a seed
 	c.watch("k")
 
 	replica.Freeze()
@@ -193,7 +193,7 @@ func TestClusterThatHidesItself(t *testing.T) {
 func TestSentinelFailover(t *testing.T) {
 	t.Parallel()
 	s := testserver.Sentinel(t, "--requirepass", "sesame")
-	c := open(t, "redis+sentinel://:sesame@"+testserver.FreeAddr(t)+","+s.Addr()+"/"+testserver.PrimaryName, nil)
+	c := openRacing(t, "redis+sentinel://:sesame@"+testserver.FreeAddr(t)+","+s.Addr()+"/"+testserver.PrimaryName, nil)
 	c.watch("k")
 	s.Failover()
 	c.recover() // one Ping waits only briefly for the sentinel
@@ -217,7 +217,7 @@ func TestSentinelsOverruleAnOldPrimary(t *testing.T) {
 	stale, informed := testserver.Sentinel(t), testserver.Sentinel(t)
 	opts, links := through(t, informed.RedisServer)
 	links[0].Silence()
-	c := open(t, "redis+sentinel://"+stale.Addr()+","+informed.Addr()+"/"+testserver.PrimaryName, opts)
+	c := openRacing(t, "redis+sentinel://"+stale.Addr()+","+informed.Addr()+"/"+testserver.PrimaryName, opts)
 	c.watch("k")
 	informed.Failover()
 	links[0].Heal()

@@ -181,7 +181,6 @@ func TestHugeBatchStaysOnTheTrackedConnection(t *testing.T) {
 	s := testserver.Redis(t)
 	link := testserver.Link(t, s.Addr())
 	c := open(t, link.URL(), nil)
-	c.awaitOneConnection(link)
 	ops := c.do(append(each(3000, "k", setOwnName), each(3000, "k", watch)...)...)
 	if last := ops[len(ops)-1]; !last.Watched {
 		t.Fatalf("the last key is not watched: %+v", last)
@@ -272,7 +271,7 @@ func TestIndirectChangesAreAnnounced(t *testing.T) {
 func TestNothingIsWatchedWithoutAListenerAndEveryListenerHears(t *testing.T) {
 	t.Parallel()
 	s := testserver.Redis(t)
-	b, err := redis.Open(s.URL(), nil)
+	b, err := redis.OpenPatient(s.URL(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -347,7 +346,6 @@ func TestOptionsThatBreakTheContractAreIgnored(t *testing.T) {
 		ConnLifetime:          time.Millisecond,
 		OnInvalidations:       func([]rueidis.RedisMessage) { t.Error("the user's callback ran") },
 	}})
-	c.awaitOneConnection(link)
 	c.watch("k")
 	c.do(set("k", "new"), set("other", "new"))
 	c.ping()

@@ -124,7 +124,9 @@ var mishaps = map[string]func(t *testing.T) mishap{
 	},
 	"a snapshot behind twemproxy": func(t *testing.T) mishap {
 		s := testserver.Redis(t)
-		m := restarting(t, s, testserver.Twemproxy(t, s).URL())
+		url := testserver.Twemproxy(t, s).URL()
+		m := restarting(t, s, url)
+		m.open = func() backend.Backend { return openRedis(t, url, oneConnection()) }
 		m.anonymous, m.hidden = true, true
 		return m
 	},

@@ -215,7 +215,7 @@ func TestHealthTellsAWrongPasswordFromADeadServer(t *testing.T) {
 func TestIdleInstanceSendsRedisOnlyHeartbeats(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
-	x := start(t, newSource(), cache.Config{Backend: openRedis(t, server.URL(), nil), BackendTimeout: patience})
+	x := start(t, newSource(), cache.Config{Backend: openRedis(t, server.URL(), oneConnection()), BackendTimeout: patience})
 	x.want(1, 0)
 	var commands [][]string
 	took := timed(func() {

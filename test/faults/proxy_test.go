@@ -56,7 +56,8 @@ func TestSnapshotBehindAProxy(t *testing.T) {
 			server, url := servers[c.restarted], testserver.Twemproxy(t, servers...).URL()
 			src, ids := newSource(), count(2000) // twemproxy puts neighbouring ids on one server
 			open := func() (*instance, *pausable) {
-				b := &pausable{Replicated: openRedis(t, url, nil).(backend.Replicated), held: make(chan struct{})}
+				replicated := openRedis(t, url, oneConnection()).(backend.Replicated)
+				b := &pausable{Replicated: replicated, held: make(chan struct{})}
 				cfg := roomy(b)
 				cfg.MaxStaleness = 2 * time.Second
 				return batched(t, src, cfg), b

@@ -82,6 +82,9 @@ type Op struct {
 	// Err is why the operation failed. A failed write may still have taken effect.
 	Err error
 
+	// Node is empty unless a [Replicated] backend has sent the operation on. It then names the node that ran it.
+	Node string
+
 	// Kind says what to do.
 	Kind Kind
 

@@ -44,7 +44,7 @@ func (e NodeErrors) Unwrap() []error {
 // over to a replica or by starting from a snapshot. A cache uses it to notice that, and to send
 // its deletes again.
 //
-// If a Delete runs on another node than NodeOf gave, as while keys move, Do puts that node's name in its Value.
+// If an operation runs on another node than NodeOf gave, as while keys move, Do sets its Node.
 type Replicated interface {
 	Sharded
 

@@ -52,22 +52,41 @@ func (b *Backend) Do(ctx context.Context, ops []backend.Op) {
 			return
 		}
 		runPortions(ctx, ops, portions)
-		b.nameNodes(ops, portions)
+		b.nameNodes(ctx, ops, portions)
 	}
 }
 
-// nameNodes tells each delete that was sent on which node ran it, as [backend.Replicated] asks.
-func (b *Backend) nameNodes(ops []backend.Op, portions []portion) {
-	t := b.topology.Load()
+// nameNodes tells each operation that was sent on which node ran it, as [backend.Replicated] asks.
+func (b *Backend) nameNodes(ctx context.Context, ops []backend.Op, portions []portion) {
+	if !b.topology.Load().sharded() {
+		return
+	}
+	isDelete := func(i int) bool { return ops[i].Kind == backend.Delete && ops[i].Err == nil }
 	for _, p := range portions {
-		if !t.sharded() || !slices.Contains(t.primaries, p.node) {
-			continue // it is none of Nodes
+		// A cache would repeat these deletes at each heartbeat, until the node had a slot. It need not: the node
+		// gets its failover marker only then, and a promoted replica that lacks the marker is dropped whole.
+		if slices.ContainsFunc(p.indexes, isDelete) && b.ownsNoSlot(ctx, p.node) {
+			continue
 		}
 		for _, i := range p.indexes {
-			if op := &ops[i]; op.Kind == backend.Delete && op.Err == nil {
-				op.Value = []byte(p.node.addr)
-			}
+			ops[i].Node = p.node.addr
 		}
+	}
+}
+
+// ownsNoSlot reports whether a survey that began after the call has shown that n is none of the primaries.
+func (b *Backend) ownsNoSlot(ctx context.Context, n *node) bool {
+	if slices.Contains(b.Nodes(), n.addr) {
+		return false
+	}
+	b.mu.Lock()
+	s := b.requestSurvey()
+	b.mu.Unlock()
+	select {
+	case <-s.done:
+		return s.err == nil && !slices.Contains(b.Nodes(), n.addr)
+	case <-ctx.Done():
+		return false
 	}
 }
 

@@ -39,6 +39,9 @@ type storeState struct {
 	primary backend.Primary
 	epoch   uint64
 
+	primaryOfB *backend.Primary // in place of primary
+	sentOnTo   string           // the node that runs the operations on onA, if that is not a
+
 	deletesFail   bool // as if the connection ended at each
 	failedDeletes int
 }
@@ -65,8 +68,12 @@ func (s *store) NodeOf(key string) string {
 	return "b"
 }
 
-func (s *store) Primary(context.Context, string) (backend.Primary, error) {
-	return s.state().primary, nil
+func (s *store) Primary(_ context.Context, node string) (backend.Primary, error) {
+	state := s.state()
+	if node == "b" && state.primaryOfB != nil {
+		return *state.primaryOfB, nil
+	}
+	return state.primary, nil
 }
 
 func (s *store) Ping(context.Context) error {
@@ -89,6 +96,9 @@ func (s *store) Do(ctx context.Context, ops []backend.Op) {
 	for i := range ops {
 		op := &ops[i]
 		op.Err = errors.Join(ctx.Err(), state.failing[s.NodeOf(op.Key)], state.refusal)
+		if op.Key == onA {
+			op.Node = state.sentOnTo
+		}
 		if state.deletesFail && op.Kind == backend.Delete && s.failedDeletes < 1000 {
 			op.Err = errDead
 			s.failedDeletes++

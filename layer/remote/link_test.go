@@ -201,6 +201,30 @@ func TestRecoveryThatAnOutageInterruptsStillEndsEarlierReads(t *testing.T) {
 	})
 }
 
+// The key's slot is moving, so its owner is up, and another node answers.
+func TestReadThatIsSentOnGoesByTheNodeThatRanIt(t *testing.T) {
+	simulate(t, 0, func(r rig) {
+		wantRead := func(node, state string, want bool) {
+			t.Helper()
+			r.store.set(func(s *storeState) { s.sentOnTo = node })
+			if got := r.read(onA); got != want {
+				t.Errorf("a read that was run by a node that is %s counts: %v", state, got)
+			}
+		}
+		wantRead("b", "up", true)
+		wantRead("c", "not listed", false)
+		r.store.set(func(s *storeState) {
+			s.primaryOfB = &backend.Primary{Process: "2", Stream: "B", Parent: "A"}
+			s.epoch++
+		})
+		elapse(time.Second)
+		wantRead("", "the key's owner", true)
+		wantRead("b", "recovering", false)
+		elapse(2 * time.Second)
+		wantRead("b", "recovered", true)
+	})
+}
+
 func TestCatchUpEndsTrustOnceInAnOutage(t *testing.T) {
 	for name, failing := range map[string]backend.NodeErrors{
 		"one node":  {"a": errDead},

@@ -195,7 +195,24 @@ func (l *Link) callIdentified(
 	if err := l.call(ctx, ops, limit); err != nil {
 		return err
 	}
+	if err := l.checkRedirects(v, ops); err != nil {
+		return err
+	}
 	return check()
+}
+
+// checkRedirects returns an error if one of ops was sent on to a node that may not be read.
+func (l *Link) checkRedirects(v *backendState, ops []backend.Op) error {
+	for i := range ops {
+		switch node := ops[i].Node; {
+		case node == "" || l.sharded == nil:
+		case v.of(node).health != up:
+			return v.of(node).cause
+		case !slices.Contains(l.sharded.Nodes(), node): // no heartbeat has asked it who it is
+			return failover.ErrRecovering
+		}
+	}
+	return nil
 }
 
 // SendAside runs a round trip that no read waits for, and whose failure does no harm. It returns the

@@ -13,6 +13,7 @@ func IsRead(op *backend.Op) bool { return op.Kind == backend.Get || op.Kind == b
 // Reset clears the results of an earlier use of op, and gives it err, which may be nil.
 func Reset(op *backend.Op, err error) {
 	op.Err, op.OK, op.Watched = err, false, false
+	op.Node = ""
 	if IsRead(op) {
 		op.Value = nil
 	} else if op.Kind == backend.Remaining {

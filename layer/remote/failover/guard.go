@@ -86,7 +86,7 @@ func (g *Guard) Record(t Ticket, deletes []backend.Op) bool {
 	byNode := map[string][]string{}
 	for _, op := range deletes {
 		if op.Err == nil {
-			node := cmp.Or(string(op.Value), g.Backend.NodeOf(op.Key))
+			node := cmp.Or(op.Node, g.Backend.NodeOf(op.Key))
 			byNode[node] = append(byNode[node], op.Key)
 		}
 	}

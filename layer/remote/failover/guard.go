@@ -34,6 +34,7 @@ type Guard struct {
 	witnesses    witnesses
 	counterNames [proxyCounters]string // in the keys of this instance's counters
 
+	started   time.Time
 	primaries map[string]*primary // by node; also of nodes that have left, until reach has passed
 	count     uint64              // the last value of this instance's counters
 
@@ -45,7 +46,7 @@ type Guard struct {
 
 // New returns a guard that has seen no primary yet.
 func New(cfg Config) *Guard {
-	g := &Guard{Config: cfg, record: newRecord(cfg.Service), primaries: map[string]*primary{}}
+	g := &Guard{Config: cfg, record: newRecord(cfg.Service), started: time.Now(), primaries: map[string]*primary{}}
 	for i := range g.counterNames {
 		g.counterNames[i] = strconv.FormatUint(1<<55|rand.Uint64N(1<<55), 32)
 	}

@@ -255,6 +255,21 @@ func TestPromotion(t *testing.T) {
 		s.replica()()
 		x.want(ErrRecovering)
 	})
+	bubble(t, "deletes from before the first heartbeat are sent again, though the recovery is over", func(t *testing.T) {
+		s := followed()
+		y := s.instance(t)
+		y.want(nil)
+		promote := s.replica()
+		x := s.instance(t)
+		x.delete(recordKey(1))
+		promote()
+		y.run(hold + time.Second)
+		x.want(nil, recordKey(1))
+
+		z := s.instance(t) // it has known no other primary
+		z.delete(recordKey(2))
+		z.want(nil)
+	})
 	bubble(t, "reads wait for a resend that fails", func(t *testing.T) {
 		s := followed()
 		x := s.instance(t)

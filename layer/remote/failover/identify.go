@@ -209,6 +209,9 @@ func (g *Guard) beginRecovery(node string, a *answer, v verdict) *primary {
 		g.record.lose(node)
 		g.resent.Add(1)
 		g.Logger.Warn("cache: the backend may have failed over; recent invalidations are sent again", "node", node)
+	case a.now.Parent != "" && time.Since(g.started) > hold:
+		// The first contact is so late that a whole recovery may have passed since this instance's first deletes.
+		g.record.lose(node)
 	default:
 		return p // the first contact, and all is well
 	}

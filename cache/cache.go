@@ -169,7 +169,8 @@ func (c *Cache) Defer(ctx context.Context) (_ context.Context, commit func() err
 
 // Drain waits until the invalidations so far no longer need this process: none is queued, each has
 // been repeated after ReplicaLag, and the backend's replicas have them. If ctx ends first, the error
-// matches both [ErrQueued] and ctx's. It also matches ErrQueued if the replicas take over 3 seconds.
+// matches both [ErrQueued] and ctx's. It also matches ErrQueued if the replicas take over 3 seconds,
+// or if the primary fails before it has said whether it has any.
 func (c *Cache) Drain(ctx context.Context) error { return instance.Of(c).Drain(ctx) }
 
 // Health asks the backend, and returns nil if it answers or there is none. If it rejects the

@@ -30,7 +30,7 @@ func (l *Link) Drain(ctx context.Context) error {
 	}
 	bounded, cancel := context.WithTimeout(ctx, briefly)
 	defer cancel()
-	return l.awaitReplicas(bounded, l.stopping.Done())
+	return l.awaitReplicas(bounded, l.guard.Safe, l.stopping.Done())
 }
 
 // AwaitReplication returns nil when the invalidations so far no longer need this instance. It is
@@ -40,7 +40,7 @@ func (l *Link) AwaitReplication(ctx context.Context) error {
 	if err := l.awaitDelivery(ctx); err != nil {
 		return err
 	}
-	return l.awaitReplicas(ctx, l.stopping.Done())
+	return l.awaitReplicas(ctx, l.guard.Safe, l.stopping.Done())
 }
 
 // awaitDelivery waits for the repeats, the queue, and the end of any recovery from a failover.
@@ -67,12 +67,12 @@ func (l *Link) awaitDelivery(ctx context.Context) error {
 	return nil
 }
 
-// awaitReplicas waits until the deletes acknowledged so far would survive a failover.
-func (l *Link) awaitReplicas(ctx context.Context, closed <-chan struct{}) error {
+// awaitReplicas waits until the deletes acknowledged so far would survive a failover, by the guard's given test.
+func (l *Link) awaitReplicas(ctx context.Context, test func() func() bool, closed <-chan struct{}) error {
 	if l.guard == nil {
 		return nil
 	}
-	safe := l.guard.Safe()
+	safe := test()
 	for poll := minPoll; ; poll = min(2*poll, maxPoll) {
 		v := l.breaker.state.Load()
 		if safe() {
@@ -127,7 +127,7 @@ func (l *Link) Close() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), briefly)
 	defer cancel()
-	if l.awaitReplicas(ctx, nil) != nil {
+	if l.awaitReplicas(ctx, l.guard.LikelySafe, nil) != nil {
 		l.cfg.Logger.Warn("cache: closed, but " + ErrNotReplicated.Error())
 	}
 	l.stopHeartbeat()

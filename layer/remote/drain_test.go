@@ -105,3 +105,32 @@ func TestDrainWaitsForTheBackendsReplicasToConfirmTheRepeat(t *testing.T) {
 		r.wantError("Drain", err, nil)
 	})
 }
+
+// The primary had no replica when it was last asked, but may have got one since, which may be promoted.
+func TestDrainFailsIfThePrimaryIsLostBeforeItIsAskedForItsReplicas(t *testing.T) {
+	simulate(t, 0, func(r rig) {
+		r.invalidate(nil, onA)
+		r.kill("a")
+		_, err := r.drainWithin(time.Hour)
+		r.wantError("Drain in the outage", err, ErrNotReplicated)
+		r.revive()
+		_, err = r.drainWithin(time.Hour)
+		r.wantError("Drain", err, nil)
+
+		r.kill("a")
+		_, err = r.drainWithin(time.Hour)
+		r.wantError("Drain in a later outage", err, nil)
+	})
+}
+
+func TestCloseDoesNotWaitForALostPrimaryThatHadNoReplica(t *testing.T) {
+	simulate(t, 0, func(r rig) {
+		r.invalidate(nil, onA)
+		r.kill("a")
+		start := time.Now()
+		r.wantError("Close", r.close(), nil)
+		if took := time.Since(start); took > 0 {
+			t.Errorf("Close took %v", took)
+		}
+	})
+}

@@ -96,10 +96,15 @@ func (g *Guard) Record(t Ticket, deletes []backend.Op) bool {
 
 // Safe returns a function that reports whether the deletes recorded so far would survive a failover
 // without this instance. Each call that returns false has the next Identify ask all primaries.
-func (g *Guard) Safe() func() bool {
+func (g *Guard) Safe() func() bool { return g.safe(true) }
+
+// LikelySafe is Safe, except that it does not wait for a failed primary that had no replica when it was last asked.
+func (g *Guard) LikelySafe() func() bool { return g.safe(false) }
+
+func (g *Guard) safe(certain bool) func() bool {
 	upTo, _ := g.record.counts()
 	return func() bool {
-		safe := g.record.safe(upTo)
+		safe := g.record.safe(upTo, certain)
 		if !safe {
 			g.eager.Store(true)
 		}

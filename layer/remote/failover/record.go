@@ -164,12 +164,14 @@ func (r *record) nodes() (nodes []string) {
 	return nodes
 }
 
-// safe reports whether the deletes up to the given number no longer need the record.
-func (r *record) safe(upTo uint64) bool {
+// safe reports whether the deletes up to the given number no longer need the record. To be certain of that,
+// their primary must have answered since: it may have got its first replica just before them.
+func (r *record) safe(upTo uint64, certain bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	needed := func(b *segment) bool { return b.first <= upTo && (!b.safe || certain && !b.placed) }
 	for _, all := range r.segments {
-		if slices.ContainsFunc(all, func(b *segment) bool { return !b.safe && b.first <= upTo }) {
+		if slices.ContainsFunc(all, needed) {
 			return false
 		}
 	}

@@ -99,7 +99,7 @@ func (w *Watcher) initTracking() {
 	t := track.New(track.Config{
 		Core: w.core, Log: w.log, Dialect: dialect, Catalog: w.catalog, Wrote: w.core.Metrics.Wrote,
 		PeekCatalog: w.relay.Catalog, Gate: w.gate,
-		CatchUp: w.relay.AfterCommit,
+		CatchUp: w.relay.AfterCommit, Wake: w.relay.Wake,
 	})
 	w.tracked = track.Hold(t)
 	remove := w.core.Metrics.AddStatements(t.Statements)

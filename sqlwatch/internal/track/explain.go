@@ -52,6 +52,7 @@ func (s *Session) Started() bool { return s.t.cfg.PeekCatalog() != nil }
 // lasting reports whether a refusal holds for other arguments too. If the definitions change before the
 // session's next statement, the result of that is not stored.
 func (s *Session) Judge(ctx context.Context, text string, args []any) (_ metrics.Statement, lasting bool, err error) {
+	s.t.cfg.Wake(ctx) // a statement that was refused comes here with no read of the cache
 	e, err := s.Explain(ctx, text, args)
 	a := e.analysis
 	s.judged = a

@@ -36,6 +36,8 @@ type Config struct {
 	Catalog func() *catalog.Catalog
 	// PeekCatalog is Catalog for a statement that the cache has no part in, and lets an idle watcher sleep.
 	PeekCatalog func() *catalog.Catalog
+	// Wake has a watcher that sleeps bring its catalog up to date.
+	Wake func(context.Context)
 	// CatchUp returns when the cache has every change that was committed before the call, or else
 	// serves nothing that is watched. With schema set, that covers changes to definitions too.
 	CatchUp func(ctx context.Context, schema bool)

@@ -33,7 +33,7 @@ func (c *Catalog) Blame(b *generation.Basis) (key string) {
 	}
 	secrets := c.secrets.Load()
 	isSecret := func(d generation.Dependency) bool { return (*secrets)[d.State.Key()] }
-	if secrets != nil && c.Service.IsTag(key) && !strings.Contains(key, ":gen:tag:sql/") &&
+	if key != "" && secrets != nil && c.Service.IsTag(key) && !strings.Contains(key, ":gen:tag:sql/") &&
 		slices.ContainsFunc(b.Dependencies, isSecret) {
 		return hiddenTag
 	}

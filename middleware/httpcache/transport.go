@@ -145,7 +145,7 @@ func (c *call) do() (*http.Response, error) {
 	o := c.miss(readRequest{Load: c.load})
 	switch {
 	case o.cancelled:
-		return nil, context.Cause(ctx)
+		return nil, cmp.Or(context.Cause(ctx), context.DeadlineExceeded) // its timer may have yet to fire
 	case o.pass.forward != "":
 		return c.pass(o.pass)
 	case o.res == nil:

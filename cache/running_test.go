@@ -120,3 +120,22 @@ func TestCapturedTagsCostOneRoundTrip(t *testing.T) {
 	wantEqual(t, "round trips of a fill", trips(queried, 1), trips(plain, 1)+1)
 	wantEqual(t, "round trips of the next read", trips(queried, 1), 0)
 }
+
+func TestRefillAsksForAChangedTagWithItsLookup(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fleet) {
+		ctx, o, a, b := t.Context(), new(origin), f.node(), f.node()
+		onA, onB := defineOn(a, revSpec{Load: o.query}), defineOn(b, revSpec{Load: o.query})
+		trips := func(n *node, e *revEntity, want int) int64 {
+			n.hear()
+			before := n.trips.Load()
+			wantGet(ctx, t, e, 1, want)
+			return n.trips.Load() - before
+		}
+		trips(a, onA, 0)
+		trips(b, onB, 0)
+		o.change(b, 1, 7)
+		wantEqual(t, "round trips of a refill", trips(a, onA, 7), 3)
+		wantEqual(t, "round trips of another instance's read of that", trips(b, onB, 7), 1)
+		o.wantLoads(t, 2)
+	})
+}

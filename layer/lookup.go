@@ -147,7 +147,7 @@ func (s *Session) ask(r *Record) {
 		return
 	}
 	s.watch(r.own)
-	for _, key := range r.subject.Known {
+	for _, key := range slices.Concat(r.subject.Known, r.hints) {
 		if v := s.view(key); !s.known(v) {
 			s.watch(v)
 		}

@@ -77,7 +77,8 @@ func (r *Record) Exists() bool { return r.seen != nil }
 // Reject says that the entry that Lookup found is of no use to anyone. Commit replaces or deletes it.
 func (r *Record) Reject() { r.damaged = true }
 
-// Hint has the claim of r capture the tags of an earlier result, which the next will probably name too.
+// Hint gives r the tags of an earlier result, which the next will probably name too. Its lookup reads them,
+// and its claim captures them.
 func (s *Session) Hint(r *Record, earlier *generation.Basis) {
 	r.mayBeLocal = earlier.Proof == generation.ByTick
 	for _, d := range earlier.Dependencies {

@@ -199,6 +199,20 @@ func (s *Session) answer(state *generation.State) (uint64, bool) {
 	return v.value, known
 }
 
+// WorthChecking reports whether a Recheck is likely to find b valid. After a push for the record's own generation or
+// for a tag it is not, since that nearly always means an invalidation. A Lookup reads those generations anyway.
+func (s *Session) WorthChecking(b *generation.Basis) bool {
+	if b.Proof != generation.ByValue {
+		return false
+	}
+	for i, d := range b.Dependencies {
+		if d.State.Value() == 0 && (i == 0 || s.t.service.IsTag(d.State.Key())) {
+			return false
+		}
+	}
+	return !s.t.Mirror.KnownInvalid(b)
+}
+
 // Recheck reads those generations of the bases that the session does not know, in one round trip.
 func (s *Session) Recheck(ctx context.Context, bases ...*generation.Basis) {
 	s.readClock()

@@ -54,7 +54,7 @@ func (c *call[K, V]) serveLocal(s *layer.Session, wants []want[K, V]) {
 			if !c.t.rejects(w.old) {
 				c.serve(w, w.old, Local, false)
 			}
-		case core.Mirror.WorthChecking(&w.old.Basis) && !c.knownTagWasPushed(w):
+		case s.WorthChecking(&w.old.Basis):
 			unsure = append(unsure, i)
 			bases = append(bases, &w.old.Basis)
 		}
@@ -67,20 +67,6 @@ func (c *call[K, V]) serveLocal(s *layer.Session, wants []want[K, V]) {
 			c.serve(w, w.old, Local, true)
 		}
 	}
-}
-
-// knownTagWasPushed reports whether the local entry of w is in doubt over one of its Spec.Tags. That nearly
-// always means an invalidation, and the lookup reads those tags anyway, so a check would waste a round trip.
-func (c *call[K, V]) knownTagWasPushed(w *want[K, V]) bool {
-	deps := w.old.Basis.Dependencies
-	pushed := func(d generation.Dependency) bool { return d.State.Value() == 0 }
-	if c.t.def.Tags == nil || !slices.ContainsFunc(deps, pushed) {
-		return false
-	}
-	subject, _ := c.knownSubject(w.id) // the next step reports an error
-	return slices.ContainsFunc(deps, func(d generation.Dependency) bool {
-		return pushed(d) && slices.Contains(subject.Known, d.State.Key())
-	})
 }
 
 // A search looks for one entry in both tiers.

@@ -126,9 +126,3 @@ func (m *Mirror) KnownInvalid(b *Basis) bool {
 	verdict, _ := m.Judge(b, 0, nil)
 	return verdict == Invalid
 }
-
-// WorthChecking reports whether asking the backend is likely to find b valid. After a push for the
-// record's own generation it is not, since that nearly always means an invalidation.
-func (m *Mirror) WorthChecking(b *Basis) bool {
-	return b.Proof == ByValue && b.Dependencies[0].State.Value() != 0 && !m.KnownInvalid(b)
-}

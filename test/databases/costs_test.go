@@ -188,7 +188,15 @@ func TestPollsStayCheapBehindAnOldSnapshot(t *testing.T) {
 	}
 	before := perPoll()
 	defer d.begin("SELECT pg_current_xact_id()").Rollback() //nolint:errcheck // it only ends the snapshot
-	d.writeRows(100, 5099)
+
+	// A new connection keeps the plan that it makes now, when the outbox is small enough to be read whole.
+	d.writeRows(100, 1599)
+	in.db.SetMaxIdleConns(0)
+	in.db.SetMaxOpenConns(1)
+	in.db.SetMaxIdleConns(1)
+	perPoll()
+
+	d.writeRows(1600, 5099)
 	// These are the dead rows that twenty minutes of batches leave.
 	d.exec(`WITH last AS (SELECT * FROM lamina_app_progress ORDER BY n DESC LIMIT 1)
 		INSERT INTO lamina_app_progress SELECT n - i - 1000, epoch, earlier, backend, system, file, started

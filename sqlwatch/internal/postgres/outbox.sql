@@ -29,7 +29,8 @@ ON CONFLICT (id) DO UPDATE SET fingerprint = excluded.fingerprint
 
 -- name: read
 -- The span is after the position ($1, $2), and below $3. $4 is Again, and $5 the limit. The first row is the head.
--- The ids of transactions that still run are left out, so that the index skips their rows.
+-- The ids of transactions that still run are left out, so that the index skips their rows. A plan that was made
+-- for a small outbox reads all of it to find those that have ended since, so that part runs only if there are any.
 WITH span AS MATERIALIZED (
   SELECT progress.*, snapshot, $5::int AS most,
     greatest($1::bigint, relayed.below) AS lower, least($3::bigint, pg_snapshot_xmax(snapshot)::text::bigint) AS upper,
@@ -52,7 +53,8 @@ SELECT 0::bigint, 0::float8, '', json_build_object(
 FROM span
 UNION ALL
 SELECT xid, date_part('epoch', statement_timestamp() - written_at), table_name, column_names, row_values FROM (
-  SELECT * FROM {{.Outbox}} WHERE xid = ANY ((SELECT ended_since FROM span)::bigint[])
+  SELECT * FROM {{.Outbox}}
+  WHERE (SELECT ended_since <> '{}' FROM span) AND xid = ANY ((SELECT ended_since FROM span)::bigint[])
   UNION ALL (
     SELECT * FROM {{.Outbox}} WHERE xid >= (SELECT lower FROM span) AND xid < (SELECT upper FROM span)
     ORDER BY xid FETCH FIRST (SELECT most FROM span) ROWS WITH TIES)

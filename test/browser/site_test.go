@@ -29,7 +29,11 @@ type site struct {
 // openSite starts a service on the Redis at url, or with "" on none.
 func (b tab) openSite(t *testing.T, url string) *site {
 	t.Helper()
-	cfg := cache.Config{Service: "shop", Logger: slog.New(slog.DiscardHandler), MaxStaleness: time.Second, BackendTimeout: 2 * time.Second}
+	cfg := cache.Config{
+		Service: "shop", Logger: slog.New(slog.DiscardHandler),
+		MaxStaleness:   time.Second,      // for frequent heartbeats
+		BackendTimeout: 10 * time.Second, // the browser's start must not pass for an outage
+	}
 	if url != "" {
 		store, err := redis.Open(url, nil)
 		must(t, err)

@@ -1,17 +1,22 @@
 package httpcache
 
 import (
+	"context"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 )
 
+// chiPackage starts the import path of every version of chi.
+const chiPackage = "github.com/go-chi/chi"
+
 // reusers are the prefixes of the functions of routers and servers that give a request's parameters
 // or writer to another request once it has ended. net/http's TimeoutHandler is among them because it
 // starts a goroutine, which hides what is around it.
 var reusers = []string{
-	"github.com/go-chi/chi", "github.com/labstack/echo", "github.com/gin-gonic/gin", "github.com/gofiber/",
+	chiPackage, "github.com/labstack/echo", "github.com/gin-gonic/gin", "github.com/gofiber/",
 	"github.com/valyala/fasthttp", "net/http.(*timeoutHandler)",
 }
 
@@ -34,4 +39,34 @@ func isReuser(pc uintptr) bool {
 	is := slices.ContainsFunc(reusers, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) })
 	reuserAt.Store(pc, is)
 	return is
+}
+
+// A rewinder is the context of a handler that may have to run again. chi keeps its place in the path in
+// a context value, which each subrouter advances, so a second run would reach another page's handler.
+type rewinder struct {
+	context.Context
+	once         sync.Once
+	place, saved reflect.Value // chi's Context, and a copy from before the handler first had it
+}
+
+// Value implements [context.Context].
+func (c *rewinder) Value(key any) any {
+	value := c.Context.Value(key)
+	place := reflect.Indirect(reflect.ValueOf(value))
+	if place.CanSet() && place.Type().Name() == "Context" && strings.HasPrefix(place.Type().PkgPath(), chiPackage) {
+		c.once.Do(func() {
+			c.place = place
+			c.saved = reflect.New(place.Type()).Elem()
+			c.saved.Set(place)
+		})
+	}
+	return value
+}
+
+// rewind puts chi back where it was.
+func (c *rewinder) rewind() {
+	c.once.Do(func() {}) // orders this after a Value on any of the handler's goroutines
+	if c.place.IsValid() {
+		c.place.Set(c.saved)
+	}
 }

@@ -54,7 +54,15 @@ func (hr *handlerRun) serve(r *http.Request) (*response, error) {
 			hr.giveUp()
 		}
 	}()
+	var route *rewinder
+	if conditionsOf(r, true) != nil { // only the answer to one of those leads to a second run
+		route = &rewinder{Context: r.Context()}
+		r = r.WithContext(route)
+	}
 	trailers := hr.out.serve(hr.v.handler.next, r)
+	if route != nil && (hr.wantsWhole || hr.state == mismatched) {
+		route.rewind()
+	}
 	if trailers {
 		hr.refuse("trailers")
 	}

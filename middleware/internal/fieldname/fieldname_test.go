@@ -9,10 +9,12 @@ func TestClassify(t *testing.T) {
 	for want, names := range map[Kind]string{
 		Credential: `Authorization Proxy-Authorization Cookie X-API-Key x_api_key Apikey X-Auth-Token X-AuthToken
 			Private-Token X-Session-Id X-User-Id Remote-User X-Forwarded-Email X-Forwarded-Client-Cert X-Amzn-Oidc-Data
-			Cf-Access-Jwt-Assertion Ocp-Apim-Subscription-Key X-Hub-Signature-256 X-Ms-Client-Principal auth-token-bin`,
+			Cf-Access-Jwt-Assertion Ocp-Apim-Subscription-Key X-Hub-Signature-256 X-Ms-Client-Principal auth-token-bin
+			X-Ssl-Client-S-Dn Ssl-Client-Subject-Dn X-Ssl-Client-Cn X-Amzn-Mtls-Clientcert-Subject X-Arr-Clientcert`,
 		Harmless: `User-Agent user-agent Referer Sec-Fetch-User Sec-Ch-Ua-Mobile X-Request-Id Traceparent X-B3-Traceid
 			X-Forwarded-For Cf-Ray X-Amzn-Trace-Id Idempotency-Key grpc-timeout`,
-		Unknown:     "X-Tenant Origin X-Author X-Keyboard X-Envoy-Original-Path Hx-Request " + strings.Repeat("x", 200),
+		Unknown: `X-Tenant Origin X-Author X-Keyboard X-Envoy-Original-Path Hx-Request
+			Sec-Ch-Prefers-Color-Scheme Sec-Ch-Width ` + strings.Repeat("x", 200),
 		Negotiation: "Accept accept-language",
 		Forwarding:  "Forwarded X-Forwarded-Proto X_forwarded_host",
 	} {

@@ -50,12 +50,13 @@ const hops = `
 	fly-request-id fly-client-ip fly-region fly-forwarded-port fly-forwarded-proto fly-forwarded-ssl x-vercel-id`
 
 var harmlessPrefixes = strings.Fields(`
-	sec-fetch- sec-ch- x-b3- x-datadog- x-newrelic- cloudfront-viewer- cloudfront-is- x-vercel-ip-`)
+	sec-fetch- sec-ch-ua x-b3- x-datadog- x-newrelic- cloudfront-viewer- cloudfront-is- x-vercel-ip-`)
 
 // credentialWords make a header a credential if one stands between its hyphens.
 var credentialWords = strings.Fields(`
 	auth authentication authenticated oauth oidc bearer assertion cookie key session sid csrf xsrf
-	user userid username userinfo uid email principal consumer identity claims cert certificate`)
+	user userid username userinfo uid email principal consumer identity claims
+	cert certificate clientcert mtls dn cn`)
 
 // secretEndings make a credential of a header if a word of it ends so, and of a parameter that ends so.
 var secretEndings = strings.Fields(`

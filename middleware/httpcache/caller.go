@@ -186,6 +186,9 @@ func (q *lookup) addedBelow(sent *http.Request) string {
 	if sent == nil || sent.URL == nil || q.trusted {
 		return ""
 	}
+	if sent.Host != q.r.Host { // another URL.Host alone is only another address of the same site
+		return "the host"
+	}
 	if sent.URL.User != nil || sent.URL.Path != q.r.URL.Path || !q.sameQuery(sent.URL.RawQuery, q.r.URL.RawQuery) {
 		return "a part of the URL"
 	}

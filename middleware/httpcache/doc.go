@@ -155,9 +155,9 @@
 // even of a response with its own lifetime, since one token often serves many tenants. Without an Identity, it
 // obeys a private or no-store in CDN-Cache-Control, but takes no lifetime from that field.
 //
-// If the next transport adds a header that is not harmless, or a part of the URL, the response is not stored. An
-// Identity dimension lifts this check, and then has to tell those accounts apart. It has to do that for a client
-// certificate too, which no RoundTripper can see.
+// If the next transport adds a header that is not harmless or a part of the URL, or changes Request.Host, the
+// response is not stored. An Identity dimension lifts this check, and then has to tell those accounts apart. It
+// has to do that for a client certificate too, which no RoundTripper can see.
 //
 // A miss runs under its caller's context. A caller whose context ends gets that error, and a waiting call takes
 // over. So to get a stale response when the upstream hangs, give the next transport a shorter limit, such as

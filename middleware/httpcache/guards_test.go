@@ -406,6 +406,7 @@ func TestWhatTheNextTransportAdds(t *testing.T) {
 	for saw, add := range map[string]func(*http.Request){
 		"X-Auth-Token":      func(r *http.Request) { r.Header.Set("X-Auth-Token", "hunter2") },
 		"x-account":         func(r *http.Request) { r.Header["x-account"] = []string{"hunter2"} },
+		"the host":          func(r *http.Request) { r.Host = "hunter2.test" },
 		"a part of the URL": func(r *http.Request) { r.URL.RawQuery += "&appid=hunter2" },
 		"": func(r *http.Request) {
 			r.Header.Set("User-Agent", "shop")

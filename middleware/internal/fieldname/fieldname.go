@@ -65,7 +65,8 @@ func Classify(name string) Kind {
 // IsSecretParameter reports whether a query parameter is named like a credential. It is narrower than
 // Classify: in a URL, "user" or "key" names what is asked for, and "page_token" where to go on.
 func IsSecretParameter(name string) bool {
-	folded := slices.DeleteFunc(fold(make([]byte, 0, room), name), func(c byte) bool { return c == '-' })
+	isSeparator := func(c byte) bool { return c == '-' || c == '.' || c == '[' || c == ']' } // as in auth[token]
+	folded := slices.DeleteFunc(fold(make([]byte, 0, room), name), isSeparator)
 	return isOneOf(folded, secretParameters) ||
 		hasSuffix(folded, secretEndings) && !hasSuffix(folded, cursorEndings)
 }

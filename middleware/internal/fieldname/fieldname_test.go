@@ -28,8 +28,9 @@ func TestClassify(t *testing.T) {
 
 func TestIsSecretParameter(t *testing.T) {
 	for want, names := range map[bool]string{
-		true:  "access_token accessToken token api_key apiKey api-key client_secret X-Amz-Signature sig PHPSESSID",
-		false: "user key sort_key author page_token pageToken NextToken $skiptoken session design q",
+		true: `access_token accessToken token api_key apiKey api-key client_secret X-Amz-Signature sig PHPSESSID
+			auth[token] user[password] token[] api.key private_key hmac otp pass`,
+		false: "user key sort_key author page_token page[token] pageToken NextToken $skiptoken session design q compass",
 	} {
 		for name := range strings.FieldsSeq(names) {
 			if IsSecretParameter(name) != want {

@@ -61,9 +61,9 @@ var credentialWords = strings.Fields(`
 // secretEndings make a credential of a header if a word of it ends so, and of a parameter that ends so.
 var secretEndings = strings.Fields(`
 	authorization token jwt secret password passwd signature credential credentials
-	apikey accesskey authkey secretkey subscriptionkey sessionid sessid`)
+	apikey accesskey authkey privatekey secretkey subscriptionkey sessionid sessid`)
 
-var secretParameters = []string{"auth", "sig", "pwd"}
+var secretParameters = []string{"auth", "sig", "hmac", "pwd", "pass", "otp"}
 
 // cursorEndings are those of parameters that page through a list.
 var cursorEndings = strings.Fields(`

@@ -15,8 +15,9 @@ import (
 // A fixture is a store whose items hold their keys.
 type fixture struct {
 	*Store
-	t     *testing.T
-	owner Owner[int]
+	t        *testing.T
+	owner    Owner[int]
+	afterPut func() // may be nil
 }
 
 const itemSize = 1000
@@ -43,6 +44,9 @@ func (f *fixture) put(key, size int, generations ...string) *Item[int] {
 	defer f.Release(&it.Entry)
 	it.Content = key
 	f.Put(&it.Entry, size)
+	if f.afterPut != nil {
+		f.afterPut()
+	}
 	return it
 }
 

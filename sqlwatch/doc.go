@@ -69,8 +69,8 @@
 //
 //   - A table's entries go when a partition is attached, detached, truncated or dropped, a column is added or
 //     altered, an enum's labels change, the table is rewritten, or its trigger was off for a moment.
-//   - All entries that were read through the handle go when a view, function, policy or a watched table's
-//     definition changes.
+//   - All entries that were read through the handle go when a view, function, policy, composite type or a watched
+//     table's definition changes.
 //   - All the database's entries go when PostgreSQL crashes or fails over, a transaction that was prepared before
 //     that ends, or a backup, dump or template is restored.
 //   - Nothing of a table is cached while its trigger is missing or disabled, or it or a watched column is gone.

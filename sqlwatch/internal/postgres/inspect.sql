@@ -52,6 +52,8 @@ bit_xor(hash_record_extended(ROW({{.}}, xmin), 0))
    AND pronamespace <> pg_my_temp_schema()), ' ',
   (SELECT {{template "rows" "oid"}} FROM pg_rewrite WHERE oid >= 16384
    AND (SELECT relpersistence <> 't' FROM pg_class WHERE oid = ev_class)), ' ',
+  (SELECT {{template "rows" "attrelid, attnum"}} FROM pg_attribute WHERE attrelid = ANY (ARRAY(
+     SELECT oid FROM pg_class WHERE oid >= 16384 AND relkind IN ('v', 'c') AND relpersistence <> 't'))), ' ',
   (SELECT {{template "rows" "oid"}} FROM pg_namespace WHERE nspname !~ '^pg_'), ' ',
   (SELECT {{template "rows" "oid"}} FROM pg_policy), ' ',
   (SELECT {{template "rows" "oid"}} FROM pg_operator WHERE oid >= 16384), ' ',

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"strings"
 	"time"
 
@@ -33,7 +34,7 @@ type tracked = track.Holder
 // The driver is pgx or lib/pq for PostgreSQL, and modernc's or mattn's for SQLite. One that wraps
 // these needs Options.Dialect. The watcher has a pool of its own, of at most four connections.
 func Open(c *cache.Cache, driverName, dataSource string, opts Options) (*Watcher, error) {
-	own, err := sql.Open(driverName, dataSource)
+	own, err := sql.Open(driverName, privateCache.Replace(dataSource))
 	if err != nil {
 		return nil, fmt.Errorf("sqlwatch: %w", err)
 	}
@@ -56,6 +57,10 @@ func open(c *cache.Cache, own *sql.DB, dataSource string, opts Options) (*Watche
 		return nil, errors.New("sqlwatch: the watcher has connections of its own, which cannot share " +
 			"a SQLite database in memory; use a file")
 	}
+	if opts.Dialect == SQLite && exclusiveLocking.MatchString(dataSource) {
+		return nil, errors.New("sqlwatch: the watcher has connections of its own, which would lock the service out " +
+			"in SQLite's exclusive locking mode; take that out of the data source")
+	}
 	connector, err := wrap.Named(own.Driver(), dataSource)
 	if err != nil {
 		return nil, fmt.Errorf("sqlwatch: %w", err)
@@ -68,7 +73,9 @@ func open(c *cache.Cache, own *sql.DB, dataSource string, opts Options) (*Watche
 	}
 	w.handle = sql.OpenDB(w.Track(connector))
 	w.handle.SetMaxIdleConns(idleConnections)
-	w.handle.SetConnMaxIdleTime(idleTime)
+	if opts.Dialect == Postgres { // a SQLite program makes its PRAGMAs once, and they go with their connection
+		w.handle.SetConnMaxIdleTime(idleTime)
+	}
 	w.onClose = append(w.onClose, w.handle.Close, own.Close)
 	return w, nil
 }
@@ -84,6 +91,13 @@ func dialectOf(d driver.Driver) Dialect {
 	}
 	return 0
 }
+
+// privateCache keeps the watcher's connections out of a cache that SQLite shares. There a read of the outbox would fail
+// the service's write at once, whatever its busy timeout.
+var privateCache = strings.NewReplacer("?cache=shared", "?cache=private", "&cache=shared", "&cache=private")
+
+// exclusiveLocking matches each driver's parameter for that locking mode.
+var exclusiveLocking = regexp.MustCompile(`(?i)\?.*locking[^&]*exclusive`)
 
 func isInMemory(dataSource string) bool {
 	path, parameters, _ := strings.Cut(strings.TrimPrefix(dataSource, "file:"), "?")
@@ -114,6 +128,8 @@ func (w *Watcher) initTracking() {
 // It behaves as the driver's own, but for two things. A cached loader, HTTP handler or gRPC method that queries it
 // depends on every row that the query could have read; if those cannot be told, its result is not stored, and the log
 // says why. And a write returns once the cache has it. For the driver's own connection, see [Raw].
+//
+// Unless you set its pool up otherwise, it keeps up to 32 idle connections: on PostgreSQL, for a minute.
 func (w *Watcher) DB() *sql.DB { return w.handle }
 
 // Track returns a connector that makes a handle like [Watcher.DB], for a service that opens its own: with

@@ -70,8 +70,38 @@ func (d *Database) do(ctx context.Context, f func(dialect.Session) error) error 
 }
 
 // write is do for an f that writes.
+//
+// Without WAL, a write that waits for a reader keeps new readers out, and that reader may be waiting for one of those.
+// So a try waits for no lock, but for a short while now and then, lest readers that overlap starve it.
 func (d *Database) write(ctx context.Context, f func(dialect.Session) error) error {
-	return d.do(ctx, func(s dialect.Session) error { return d.gate.between(s.Ctx, func() error { return f(s) }) })
+	since := time.Now()
+	return d.do(ctx, func(s dialect.Session) error {
+		var wait time.Duration
+		if time.Since(since) > gatePatience {
+			since = time.Now()
+			wait = gateHold
+		}
+		return d.gate.between(s.Ctx, func() error { return d.withBusyTimeout(s.Ctx, wait, f) })
+	})
+}
+
+// withBusyTimeout runs f on one connection, which then gets its own timeout back, since it may be the service's.
+func (d *Database) withBusyTimeout(ctx context.Context, timeout time.Duration, f func(dialect.Session) error) error {
+	conn, err := d.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	pragmas := dialect.Session{Ctx: context.WithoutCancel(ctx), Conn: conn} // they take no lock
+	var own int64
+	if err := pragmas.Scan("PRAGMA busy_timeout", nil, &own); err != nil {
+		return err
+	}
+	if err := pragmas.Exec(fmt.Sprint("PRAGMA busy_timeout = ", timeout.Milliseconds())); err != nil {
+		return err
+	}
+	err = f(dialect.Session{Ctx: ctx, Conn: conn})
+	return cmp.Or(err, pragmas.Exec(fmt.Sprint("PRAGMA busy_timeout = ", own)))
 }
 
 // cutID reads the id that starts a text. A cursor is an id and an epoch, and a receipt is two ids and an epoch.

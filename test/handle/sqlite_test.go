@@ -1,0 +1,82 @@
+package handle_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/sqlwatch"
+)
+
+// Without WAL, a writer that waits for one reader keeps out all others, and so the query that this reader waits for.
+func TestTheWatcherFailsNoQueryInALoopOverRows(t *testing.T) {
+	onDrivers(t, func(t *testing.T, s *site) {
+		ctx := t.Context()
+		s.location = strings.Replace(s.location, "WAL", "DELETE", 1)
+		check(s.outside.Close()) // the file can then leave WAL
+		in := s.start()
+		inner := must(in.db.Conn(ctx))
+		defer inner.Close()
+		must(inner.ExecContext(ctx, `PRAGMA busy_timeout = 5000`)) // it gives up before the watcher would
+
+		delay := must(in.db.Begin()) // the watcher does not write until this has ended
+		must(in.db.Exec(`UPDATE users SET name = 'Cy' WHERE id = 1`))
+		rows := must(in.db.Query(`SELECT id FROM users`))
+		defer rows.Close()
+		wantEqual(t, "a first row", rows.Next(), true)
+		check(delay.Rollback())
+		for range 20 {
+			time.Sleep(5 * time.Millisecond)
+			if name, err := text(ctx, inner, nameOf, 1); name != "Cy" || err != nil {
+				t.Fatalf("got %q, %v", name, err)
+			}
+		}
+		check(rows.Close())
+		s.outside = in.db
+		s.awaitEmptyOutbox()
+	}, "sqlite", "sqlite3")
+}
+
+func TestAPragmaOutlastsAQuietHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := must(cache.New(cache.Config{Service: "notes"}))
+		defer c.Close()
+		w := must(sqlwatch.Open(c, "sqlite", filepath.Join(t.TempDir(), "db"), sqlwatch.Options{}))
+		defer w.Close()
+		w.DB().SetMaxOpenConns(1)
+		must(w.DB().Exec(`PRAGMA foreign_keys = ON`))
+		time.Sleep(time.Hour)
+		wantEqual(t, "foreign_keys", must(text(t.Context(), w.DB(), `PRAGMA foreign_keys`)), "1")
+	})
+}
+
+func TestExclusiveLockingIsRefused(t *testing.T) {
+	c := must(cache.New(cache.Config{Service: "notes"}))
+	defer c.Close()
+	for _, parameter := range []string{
+		"_locking_mode=EXCLUSIVE", "_locking=exclusive",
+		"_pragma=locking_mode(EXCLUSIVE)", "_pragma=locking_mode%3DEXCLUSIVE",
+	} {
+		_, err := sqlwatch.Open(c, "sqlite", filepath.Join(t.TempDir(), "db")+"?"+parameter, sqlwatch.Options{})
+		wantMention(t, err, "locking mode")
+	}
+	allowed := filepath.Join(t.TempDir(), "locking=exclusive") + "?_pragma=locking_mode(NORMAL)&_txlock=exclusive"
+	check(must(sqlwatch.Open(c, "sqlite", allowed, sqlwatch.Options{})).Close())
+}
+
+// Connections that share a cache lock each other out of tables, and no busy timeout waits for that. A watcher's read of
+// the outbox would fail a write, just as a write fails its read here.
+func TestTheWatcherSharesNoCacheWithTheService(t *testing.T) {
+	s := newSite(t, "sqlite3")
+	s.location = "file:" + s.location + "&cache=shared"
+	in := s.start()
+	tx := must(in.db.Begin())
+	defer tx.Rollback() //nolint:errcheck // nothing is to be kept
+	must(tx.Exec(`UPDATE users SET name = 'Cy'`))
+	if err := in.watcher.Sync(t.Context()); err != nil {
+		t.Error(err)
+	}
+}

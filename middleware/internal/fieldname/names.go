@@ -47,7 +47,8 @@ const hops = `
 	cf-ray cf-request-id cf-connecting-ip cf-connecting-ipv6 cf-ipcountry cf-ew-via x-amz-cf-id
 	fastly-client-ip fastly-client fastly-ff akamai-origin-hop x-akamai-config-log-detail
 	x-azure-ref x-azure-clientip x-azure-socketip x-azure-requestchain x-azure-fdid x-arr-log-id x-appgw-trace-id
-	fly-request-id fly-client-ip fly-region fly-forwarded-port fly-forwarded-proto fly-forwarded-ssl x-vercel-id`
+	fly-request-id fly-client-ip fly-region fly-forwarded-port fly-forwarded-proto fly-forwarded-ssl x-vercel-id
+	rndr-id render-proxy-ttl x-railway-request-id x-railway-edge do-connecting-ip`
 
 var harmlessPrefixes = strings.Fields(`
 	sec-fetch- sec-ch-ua x-b3- x-datadog- x-newrelic- cloudfront-viewer- cloudfront-is- x-vercel-ip-`)

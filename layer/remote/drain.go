@@ -34,13 +34,13 @@ func (l *Link) Drain(ctx context.Context) error {
 }
 
 // AwaitReplication returns nil when the invalidations so far no longer need this instance. It is
-// Drain with no limit on the wait for replicas. That wait ends at once if there are none, and after
-// two minutes if one is stuck, since a failover to that one would then drop every entry.
+// Drain with no limit on the wait for replicas. That wait ends at once if none has been seen, even in an
+// outage, and after two minutes if one is stuck, since a failover to that one would then drop every entry.
 func (l *Link) AwaitReplication(ctx context.Context) error {
 	if err := l.awaitDelivery(ctx); err != nil {
 		return err
 	}
-	return l.awaitReplicas(ctx, l.guard.Safe, l.stopping.Done())
+	return l.awaitReplicas(ctx, l.guard.LikelySafe, l.stopping.Done())
 }
 
 // awaitDelivery waits for the repeats, the queue, and the end of any recovery from a failover.

@@ -123,14 +123,17 @@ func TestDrainFailsIfThePrimaryIsLostBeforeItIsAskedForItsReplicas(t *testing.T)
 	})
 }
 
-func TestCloseDoesNotWaitForALostPrimaryThatHadNoReplica(t *testing.T) {
+func TestOnlyDrainWaitsForALostPrimaryThatHadNoReplica(t *testing.T) {
 	simulate(t, 0, func(r rig) {
 		r.invalidate(nil, onA)
 		r.kill("a")
 		start := time.Now()
+		ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
+		defer cancel()
+		r.wantError("AwaitReplication", r.AwaitReplication(ctx), nil)
 		r.wantError("Close", r.close(), nil)
 		if took := time.Since(start); took > 0 {
-			t.Errorf("Close took %v", took)
+			t.Errorf("they took %v", took)
 		}
 	})
 }

@@ -6,10 +6,10 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"net/url"
 	"reflect"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/sqlwatch/internal/track"
@@ -20,8 +20,8 @@ const (
 	ownConnections = 4 // the most in the pool that Open makes for the watcher
 
 	// The handle keeps more idle connections than database/sql's two, since a new one is asked for its settings.
-	idleConnections = 32
-	idleTime        = time.Minute
+	// Like database/sql, it closes none for being idle: what the service has set on one would go with it.
+	idleConnections = 8
 )
 
 // tracked holds the watcher's tracker where package pgxwatch can find it.
@@ -61,6 +61,10 @@ func open(c *cache.Cache, own *sql.DB, dataSource string, opts Options) (*Watche
 		return nil, errors.New("sqlwatch: the watcher has connections of its own, which would lock the service out " +
 			"in SQLite's exclusive locking mode; take that out of the data source")
 	}
+	if packageOf(own.Driver()) == libPQ && isMalformedURL(dataSource) { // its own error would quote the password
+		return nil, errors.New("sqlwatch: the data source is not a valid URL; check its port, " +
+			"and percent-encode any punctuation in its password")
+	}
 	connector, err := wrap.Named(own.Driver(), dataSource)
 	if err != nil {
 		return nil, fmt.Errorf("sqlwatch: %w", err)
@@ -73,18 +77,19 @@ func open(c *cache.Cache, own *sql.DB, dataSource string, opts Options) (*Watche
 	}
 	w.handle = sql.OpenDB(w.Track(connector))
 	w.handle.SetMaxIdleConns(idleConnections)
-	if opts.Dialect == Postgres { // a SQLite program makes its PRAGMAs once, and they go with their connection
-		w.handle.SetConnMaxIdleTime(idleTime)
-	}
 	w.onClose = append(w.onClose, w.handle.Close, own.Close)
 	return w, nil
 }
 
-// dialectOf goes by the driver's package, since it can be registered under any name.
+const libPQ = "github.com/lib/pq"
+
+// packageOf tells one driver from another, since each can be registered under any name.
+func packageOf(d driver.Driver) string { return reflect.Indirect(reflect.ValueOf(d)).Type().PkgPath() }
+
 func dialectOf(d driver.Driver) Dialect {
-	path := reflect.Indirect(reflect.ValueOf(d)).Type().PkgPath()
+	path := packageOf(d)
 	switch {
-	case strings.HasPrefix(path, "github.com/jackc/pgx/"), path == "github.com/lib/pq":
+	case strings.HasPrefix(path, "github.com/jackc/pgx/"), path == libPQ:
 		return Postgres
 	case strings.Contains(path, "sqlite"):
 		return SQLite
@@ -98,6 +103,11 @@ var privateCache = strings.NewReplacer("?cache=shared", "?cache=private", "&cach
 
 // exclusiveLocking matches each driver's parameter for that locking mode.
 var exclusiveLocking = regexp.MustCompile(`(?i)\?.*locking[^&]*exclusive`)
+
+func isMalformedURL(dataSource string) bool {
+	_, err := url.Parse(dataSource)
+	return err != nil && (strings.HasPrefix(dataSource, "postgres://") || strings.HasPrefix(dataSource, "postgresql://"))
+}
 
 func isInMemory(dataSource string) bool {
 	path, parameters, _ := strings.Cut(strings.TrimPrefix(dataSource, "file:"), "?")
@@ -129,7 +139,7 @@ func (w *Watcher) initTracking() {
 // depends on every row that the query could have read; if those cannot be told, its result is not stored, and the log
 // says why. And a write returns once the cache has it. For the driver's own connection, see [Raw].
 //
-// Unless you set its pool up otherwise, it keeps up to 32 idle connections: on PostgreSQL, for a minute.
+// Unless you set its pool up otherwise, it keeps up to 8 idle connections.
 func (w *Watcher) DB() *sql.DB { return w.handle }
 
 // Track returns a connector that makes a handle like [Watcher.DB], for a service that opens its own: with

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/lamina/lamina/cache"
@@ -38,19 +37,6 @@ func TestTheWatcherFailsNoQueryInALoopOverRows(t *testing.T) {
 		s.outside = in.db
 		s.awaitEmptyOutbox()
 	}, "sqlite", "sqlite3")
-}
-
-func TestAPragmaOutlastsAQuietHour(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := must(cache.New(cache.Config{Service: "notes"}))
-		defer c.Close()
-		w := must(sqlwatch.Open(c, "sqlite", filepath.Join(t.TempDir(), "db"), sqlwatch.Options{}))
-		defer w.Close()
-		w.DB().SetMaxOpenConns(1)
-		must(w.DB().Exec(`PRAGMA foreign_keys = ON`))
-		time.Sleep(time.Hour)
-		wantEqual(t, "foreign_keys", must(text(t.Context(), w.DB(), `PRAGMA foreign_keys`)), "1")
-	})
 }
 
 func TestExclusiveLockingIsRefused(t *testing.T) {

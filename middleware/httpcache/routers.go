@@ -58,9 +58,23 @@ func (c *rewinder) Value(key any) any {
 			c.place = place
 			c.saved = reflect.New(place.Type()).Elem()
 			c.saved.Set(place)
+			cloneSlices(c.saved)
 		})
 	}
 	return value
+}
+
+// cloneSlices gives a struct its own copy of each slice, exported or not. A subrouter writes its parameters
+// over those of the router above it, which hold the rest of the path.
+func cloneSlices(v reflect.Value) {
+	if v.Kind() == reflect.Struct {
+		for i := range v.NumField() {
+			cloneSlices(v.Field(i))
+		}
+	} else if v.Kind() == reflect.Slice {
+		settable := reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Elem()
+		settable.Set(reflect.AppendSlice(reflect.Zero(v.Type()), settable))
+	}
 }
 
 // rewind puts chi back where it was.

@@ -52,7 +52,10 @@ func (v *visit) serveMiss() {
 	case o.refresh != nil:
 		// The refresh ends before the request does, so that the handler uses nothing that a router has taken back.
 		v.closeAfterResponse()
-		v.sendStored(o.res, o.status)
+		route := &rewinder{Context: v.r.Context()}
+		v.r = v.r.WithContext(route)
+		v.sendStored(o.res, o.status) // over the budget, this runs the handler too
+		route.rewind()
 		_ = http.NewResponseController(v.w).Flush() // without it, the client waits as it would for a miss
 		o.refresh()
 	case v.run == nil:

@@ -12,7 +12,8 @@ func TestClassify(t *testing.T) {
 			Cf-Access-Jwt-Assertion Ocp-Apim-Subscription-Key X-Hub-Signature-256 X-Ms-Client-Principal auth-token-bin
 			X-Ssl-Client-S-Dn Ssl-Client-Subject-Dn X-Ssl-Client-Cn X-Amzn-Mtls-Clientcert-Subject X-Arr-Clientcert`,
 		Harmless: `User-Agent user-agent Referer Sec-Fetch-User Sec-Ch-Ua-Mobile X-Request-Id Traceparent X-B3-Traceid
-			X-Forwarded-For Cf-Ray Rndr-Id X-Railway-Request-Id Do-Connecting-Ip X-Amzn-Trace-Id Idempotency-Key grpc-timeout`,
+			X-Forwarded-For Cf-Ray Rndr-Id X-Railway-Request-Id Do-Connecting-Ip X-Amzn-Trace-Id Idempotency-Key grpc-timeout
+			Connect-Timeout-Ms`,
 		Unknown: `X-Tenant Origin X-Author X-Keyboard X-Envoy-Original-Path Hx-Request
 			Sec-Ch-Prefers-Color-Scheme Sec-Ch-Width ` + strings.Repeat("x", 200),
 		Negotiation: "Accept accept-language",

@@ -23,11 +23,11 @@ const forwarding = `
 
 const harmless = protocol + browsers + tracing + hops
 
-// protocol holds what HTTP and gRPC act on themselves, or the cache does.
+// protocol holds what HTTP, gRPC and Connect act on themselves, or the cache does.
 const protocol = `
 	accept-encoding cache-control pragma connection keep-alive proxy-connection te content-length date
 	range if-range if-match if-none-match if-modified-since if-unmodified-since max-forwards early-data priority
-	idempotency-key grpc-timeout grpc-encoding grpc-accept-encoding grpc-previous-rpc-attempts`
+	idempotency-key grpc-timeout grpc-encoding grpc-accept-encoding grpc-previous-rpc-attempts connect-timeout-ms`
 
 const browsers = `
 	user-agent x-user-agent referer from dnt sec-gpc upgrade-insecure-requests purpose sec-purpose x-moz

@@ -29,23 +29,21 @@ var (
 // before its TTL has passed.
 func (i *Interceptors) StreamServer() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		ctx, err := i.incoming.apply(ss.Context(), incoming)
 		m := i.methods[info.FullMethod]
 		if m == nil || !m.streams {
-			return handler(srv, &boundStream{ss, ctx})
+			return handler(srv, &passedStream{ss, i.incoming})
 		}
 		c := &streamCall{serverCall: serverCall{method: m, out: streamSink{ss}}, srv: srv, ss: ss, handler: handler}
 		// In these cases only the handler knows what to decode its request into.
-		if info.IsClientStream {
-			err = errTwoWay
-		} else if !carriesProtobuf(ctx) {
-			err = errOtherCodec
+		switch {
+		case info.IsClientStream:
+			c.skip(ss.Context(), errTwoWay)
+		case !carriesProtobuf(ss.Context()):
+			c.skip(ss.Context(), errOtherCodec)
+		default:
+			return c.serve(i.incoming)
 		}
-		if err != nil {
-			c.skip(ctx, err)
-			return handler(srv, &boundStream{ss, ctx})
-		}
-		return c.serve(ctx)
+		return handler(srv, &passedStream{ss, i.incoming})
 	}
 }
 
@@ -67,10 +65,15 @@ type streamCall struct {
 	req     proto.Message
 }
 
-func (c *streamCall) serve(ctx context.Context) error {
+func (c *streamCall) serve(bind bindings) error {
 	c.req = c.in.New().Interface()
 	if err := c.ss.RecvMsg(c.req); err != nil {
 		return err
+	}
+	// Only now, since an outer interceptor may add to the context once it has seen the request.
+	ctx, err := bind.apply(c.ss.Context(), incoming)
+	if err != nil {
+		return c.bypass(ctx, err)
 	}
 	k, err := c.keyOf(c.req)
 	if err != nil {
@@ -130,6 +133,18 @@ func (c *streamCall) load(ctx context.Context, _ record, l *load) (*reply, error
 	r.err = c.err
 	s.dropped = true
 	return c.conclude(l, r)
+}
+
+// A passedStream is one that goes around the cache. It binds anew each time, since an outer interceptor
+// may add to the context with each message.
+type passedStream struct {
+	grpc.ServerStream
+	bind bindings
+}
+
+func (s *passedStream) Context() context.Context {
+	ctx, _ := s.bind.apply(s.ServerStream.Context(), incoming) // the error is only about keys
+	return ctx
 }
 
 // A boundStream is a stream with another context.

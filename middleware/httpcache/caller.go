@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -186,7 +187,8 @@ func (q *lookup) addedBelow(sent *http.Request) string {
 	if sent == nil || sent.URL == nil || q.trusted {
 		return ""
 	}
-	if sent.Host != q.r.Host { // another URL.Host alone is only another address of the same site
+	// Under the same Host header, another URL.Host is only another address of the site.
+	if cmp.Or(sent.Host, sent.URL.Host) != cmp.Or(q.r.Host, q.r.URL.Host) {
 		return "the host"
 	}
 	if sent.URL.User != nil || sent.URL.Path != q.r.URL.Path || !q.sameQuery(sent.URL.RawQuery, q.r.URL.RawQuery) {

@@ -155,7 +155,7 @@
 // even of a response with its own lifetime, since one token often serves many tenants. Without an Identity, it
 // obeys a private or no-store in CDN-Cache-Control, but takes no lifetime from that field.
 //
-// If the next transport adds a header that is not harmless or a part of the URL, or changes Request.Host, the
+// If the next transport adds a header that is not harmless or a part of the URL, or changes the Host header, the
 // response is not stored. An Identity dimension lifts this check, and then has to tell those accounts apart. It
 // has to do that for a client certificate too, which no RoundTripper can see.
 //

@@ -430,6 +430,29 @@ func TestWhatTheNextTransportAdds(t *testing.T) {
 	}
 }
 
+// A redirect and a reverse proxy leave Request.Host empty, so that the URL names the site.
+func TestHostOfACallThatLeavesItToTheURL(t *testing.T) {
+	for name, tc := range map[string]struct{ host, address, second string }{
+		"unchanged":       {"", "api.test", "1"},
+		"spelled out":     {"api.test", "api.test", "1"},
+		"another address": {"api.test", "replica.test", "1"},
+		"another site":    {"", "acme.api.test", "2"},
+	} {
+		next := upstream(counting("Cache-Control: public, max-age=60"))
+		c := newCaller(t, nil, minute, roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			r.Host, r.URL.Host = tc.host, tc.address
+			return next(r)
+		}))
+		for _, want := range []string{"1", tc.second} {
+			r := must(http.NewRequestWithContext(t.Context(), "GET", c.url, nil))
+			r.Host = ""
+			if got := readAll(must(c.RoundTrip(r))); got != want {
+				t.Errorf("%s: got response %s, want %s", name, got, want)
+			}
+		}
+	}
+}
+
 func TestFallbackAfterACallsContextEndedIsNotStored(t *testing.T) {
 	instance := newCache(t, nil)
 	c := newCaller(t, instance, minute, upstream(counting()))

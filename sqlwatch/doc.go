@@ -128,8 +128,10 @@
 //
 // The watcher writes too, but never during a transaction of its handle, whose connections get a busy_timeout of 5 s
 // if they have none. So a sql.Conn that writes while its own rows are open needs a transaction, as it would beside any
-// other writer. Any change to the schema invalidates all watched tables once. While the outbox is dropped, a text of
-// several statements fails even through the handle. An in-memory database works only with New and SetMaxOpenConns(1).
+// other writer. Without WAL, a write that readers have held up for seconds keeps new ones waiting, for up to 1 s.
+//
+// Any change to the schema invalidates all watched tables once. While the outbox is dropped, a text of several
+// statements fails even through the handle. An in-memory database works only with New and SetMaxOpenConns(1).
 //
 // With Rows, run Install again after adding a unique index: REPLACE deletes rows without firing their triggers, so
 // the watcher finds those by the table's unique keys. With a unique index on an expression, every insert and update

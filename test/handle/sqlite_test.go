@@ -39,6 +39,32 @@ func TestTheWatcherFailsNoQueryInALoopOverRows(t *testing.T) {
 	}, "sqlite", "sqlite3")
 }
 
+// Slow readers that overlap leave no gap, until a writer keeps new ones out for as long as one takes.
+func TestTheWatcherOutwaitsSlowReaders(t *testing.T) {
+	ctx := t.Context()
+	s := newSite(t, "sqlite")
+	s.location = strings.Replace(s.location, "WAL", "DELETE", 1)
+	check(s.outside.Close())
+	in := s.start()
+	next := must(in.db.Conn(ctx))
+	defer next.Close()
+	must(next.ExecContext(ctx, `PRAGMA busy_timeout = 100`))
+
+	delay := must(in.db.Begin())
+	must(in.db.Exec(`UPDATE users SET name = 'Cy' WHERE id = 1`))
+	rows := must(in.db.Query(`SELECT id FROM users`))
+	defer rows.Close()
+	wantEqual(t, "a first row", rows.Next(), true)
+	check(delay.Rollback())
+	eventually(t, "the next reader to be kept out", func() bool {
+		_, err := text(ctx, next, nameOf, 1)
+		return err != nil && strings.Contains(err.Error(), "is locked")
+	})
+	check(rows.Close())
+	s.outside = in.db
+	s.awaitEmptyOutbox()
+}
+
 func TestExclusiveLockingIsRefused(t *testing.T) {
 	c := must(cache.New(cache.Config{Service: "notes"}))
 	defer c.Close()

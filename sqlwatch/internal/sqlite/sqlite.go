@@ -57,7 +57,10 @@ func New(db *sql.DB, prefix dialect.Prefix, gate *Gate) *Database {
 	}
 }
 
-const busyPause = 5 * time.Millisecond
+const (
+	busyPause   = 5 * time.Millisecond
+	longestWait = time.Second // for a lock; well under the busy timeout of the readers that it keeps out
+)
 
 // isBusy goes by SQLite's own message, since each driver has its own type of error.
 func isBusy(err error) bool { return strings.Contains(err.Error(), "is locked") }
@@ -72,16 +75,18 @@ func (d *Database) do(ctx context.Context, f func(dialect.Session) error) error 
 // write is do for an f that writes.
 //
 // Without WAL, a write that waits for a reader keeps new readers out, and that reader may be waiting for one of those.
-// So a try waits for no lock, but for a short while now and then, lest readers that overlap starve it.
+// So most tries wait for no lock. Now and then one does, each time for longer, lest readers that overlap starve it.
 func (d *Database) write(ctx context.Context, f func(dialect.Session) error) error {
 	since := time.Now()
+	wait := gateHold
 	return d.do(ctx, func(s dialect.Session) error {
-		var wait time.Duration
-		if time.Since(since) > gatePatience {
-			since = time.Now()
-			wait = gateHold
+		if time.Since(since) <= gatePatience {
+			return d.gate.between(s.Ctx, func() error { return d.withBusyTimeout(s.Ctx, 0, f) })
 		}
-		return d.gate.between(s.Ctx, func() error { return d.withBusyTimeout(s.Ctx, wait, f) })
+		err := d.gate.between(s.Ctx, func() error { return d.withBusyTimeout(s.Ctx, wait, f) })
+		since = time.Now()
+		wait = min(4*wait, longestWait)
+		return err
 	})
 }
 

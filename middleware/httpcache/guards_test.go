@@ -444,7 +444,7 @@ func TestHostOfACallThatLeavesItToTheURL(t *testing.T) {
 			return next(r)
 		}))
 		for _, want := range []string{"1", tc.second} {
-			r := must(http.NewRequestWithContext(t.Context(), "GET", c.url, nil))
+			r := must(http.NewRequestWithContext(t.Context(), http.MethodGet, c.url, nil))
 			r.Host = ""
 			if got := readAll(must(c.RoundTrip(r))); got != want {
 				t.Errorf("%s: got response %s, want %s", name, got, want)

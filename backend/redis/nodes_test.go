@@ -158,6 +158,25 @@ func TestPingNamesTheClusterNodeThatFailed(t *testing.T) {
 	}
 }
 
+// If Ping gave up with the survey, it could not say which node had failed, and a cache would do without them all.
+func TestPingNamesTheNodeThatFailedThoughASurveyTimesOut(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.ClusterOf(t, 2)
+	dead, slow := cluster.Nodes[0], cluster.Nodes[1]
+	c := open(t, cluster.URL(), nil)
+	c.ping()
+	dead.Stop()
+	slow.Freeze()
+	pinged := make(chan error, 1)
+	go func() { pinged <- c.pingWithin(patience) }()
+	time.Sleep(1200 * time.Millisecond) // a survey has a second
+	slow.Thaw()
+	err := <-pinged
+	if failed, _ := errors.AsType[backend.NodeErrors](err); len(failed) != 1 || failed[dead.Addr()] == nil {
+		t.Errorf("Ping blames %v: %v", failed, err)
+	}
+}
+
 func TestBackupIsNoReplica(t *testing.T) {
 	t.Parallel()
 	for replicas := range 2 {

@@ -77,7 +77,7 @@ func (b *Backend) pingAll(ctx context.Context, t *topology) error {
 			return contract.ByNode(t.Primaries(), errs)
 		}
 		if t.Cluster {
-			return cmp.Or(errors.Join(errs...), s.err)
+			return errors.Join(append(errs, s.err)...) // so that Ping goes round again if the survey timed out
 		}
 	default:
 		if ctx.Err() != nil {

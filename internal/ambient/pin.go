@@ -15,7 +15,8 @@ type input struct{ key, value any }
 // request. text must be the value that d has under ctx, in memory that nobody changes.
 //
 // If the value came from From, the context values that From reads are kept too, since the loader
-// may well read them in the same way.
+// may well read them in the same way. A load that ctx belongs to does not see those reads, so pin
+// before the load begins.
 func Pin(ctx context.Context, d *Dimension, text string) context.Context {
 	ctx, outer := Of(ctx)
 	return new(pin(ctx, outer, outer.Env(), d, text))

@@ -139,6 +139,11 @@ func (r *Run) Bypassed() bool { return r.setting.Bypassed }
 // UnderAlwaysCheck reports whether AlwaysCheck applies to what the loader reads.
 func (r *Run) UnderAlwaysCheck() bool { return r != nil && r.setting.UnderAlwaysCheck }
 
+// KeyedBy reports whether d is in the key of the run, which may be nil.
+func (r *Run) KeyedBy(d *ambient.Dimension) bool {
+	return r != nil && slices.Contains(r.entity.Keys.Dims, d)
+}
+
 // Doubt says that the result rests on something that could not be invalidated.
 func (r *Run) Doubt() { r.update(func() { r.report.Collector.Doubt() }) }
 

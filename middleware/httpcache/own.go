@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lamina/lamina/internal/ambient"
+	"github.com/lamina/lamina/internal/instance"
 )
 
 // A refresh, and the run that follows a partial answer, run the handler after the client has had its
@@ -14,9 +15,11 @@ import (
 // another request, even if ServeHTTP has not returned. So those runs work on copies.
 
 // copyDimensions returns a context with its own copies of the key's values. The engine does this for a refresh.
+// A middleware around this one has copied those of its own key. A second copy would hide the handler's reads from it.
 func (s *store) copyDimensions(ctx context.Context) context.Context {
+	outer := instance.EnvOf(ctx).Running()
 	for _, d := range slices.Concat(s.opts.Scope, s.opts.Vary) {
-		if text, ok := d.Value(ctx); ok {
+		if text, ok := d.Value(ctx); ok && !outer.KeyedBy(ambient.Unwrap(d)) {
 			ctx = ambient.Pin(ctx, ambient.Unwrap(d), strings.Clone(text))
 		}
 	}

@@ -36,6 +36,9 @@ func (v *visit) serve() {
 
 func (v *visit) serveMiss() {
 	v.r = copyRequest(v.r)
+	if conditionsOf(v.r, true) != nil { // loadWhole may follow
+		v.r = v.r.WithContext(v.copyDimensions(v.r.Context()))
+	}
 	v.sent = v.r
 	v.origin = v
 	cloneAll(&v.id.Host, &v.id.Path, &v.id.Query)
@@ -125,9 +128,6 @@ func (v *visit) load(ctx context.Context, _ page, l *load) (*response, error) {
 	}
 	if v.opts.MaxConcurrentLoads > 0 { // nothing tells a slow response from one that never ends
 		defer time.AfterFunc(v.table.LoadTimeout, l.FreeTurn).Stop()
-	}
-	if conditionsOf(v.r, true) != nil { // loadWhole may follow
-		ctx = v.copyDimensions(ctx)
 	}
 	a, res, err := v.ask(ctx, l, forClient)
 	if !a.wantsWhole {

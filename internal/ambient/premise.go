@@ -151,6 +151,14 @@ func (ps *Premises) Hold(ctx context.Context) bool {
 	return true
 }
 
+// PassOn makes the load that ctx belongs to inherit the premises, as Hold does. A flight that it started has read
+// the inputs of its dimensions from pinned copies, which that load did not see.
+func (ps *Premises) PassOn(ctx context.Context) {
+	for _, p := range ps.All() {
+		ctx.Value(p.Key.key)
+	}
+}
+
 // Differing returns a key under which the load found a value, and ctx has another or none. It returns nil if
 // there is no such key.
 func (ps *Premises) Differing(ctx context.Context) *Key {

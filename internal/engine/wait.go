@@ -142,6 +142,8 @@ func (c *call[K, V]) takeOwn(w *want[K, V], f *flight[K, V]) {
 		c.env = nil // the load around this call inherits nothing
 	} else if f.private {
 		c.env.Running().ReadUncached(&c.t.Entity)
+	} else if c.env.Running() != nil {
+		f.item.Content.premises.PassOn(c.ctx)
 	}
 	c.take(w, f, Loaded)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lamina/lamina/cache"
 	"github.com/lamina/lamina/keyspace"
 	"github.com/lamina/lamina/middleware/httpcache"
 )
@@ -29,15 +30,16 @@ func showBadge(w http.ResponseWriter, r *http.Request) {
 	http.ServeContent(w, r, "", time.Time{}, strings.NewReader(memberIn(r.Context()).badge))
 }
 
+func (s *site) getAs(badge, header string) string {
+	r := request(http.MethodGet, "/", header)
+	return s.do(r.WithContext(context.WithValue(r.Context(), signedInKey{}, member{"acme", badge}))).Body.String()
+}
+
 // expectOwnBadge sends one member's request with the header, and expects the next member not to get that page.
 func (s *site) expectOwnBadge(header string) {
 	s.t.Helper()
-	getAs := func(badge, header string) string {
-		r := request(http.MethodGet, "/", header)
-		return s.do(r.WithContext(context.WithValue(r.Context(), signedInKey{}, member{"acme", badge}))).Body.String()
-	}
-	getAs("admin", header)
-	if got := getAs("guest", ""); got != "guest" {
+	s.getAs("admin", header)
+	if got := s.getAs("guest", ""); got != "guest" {
 		s.t.Errorf("the guest got the page %q", got)
 	}
 }
@@ -66,4 +68,19 @@ func TestAConditionalMissSeesWhatItsHandlerReads(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAPageFollowsWhatALoadThatItStartedReads(t *testing.T) {
+	c := newCache(t, nil)
+	scope := teamOfMember(true)
+	badges := must(cache.Define(c, cache.Spec[int, string]{
+		Name: "badge", TTL: time.Hour, Scope: scope,
+		Load: func(ctx context.Context, _ int) (string, error) { return memberIn(ctx).badge, nil },
+	}))
+	s := siteOn(t, c, httpcache.Options{TTL: time.Hour, Scope: scope}, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = w.Write([]byte(must(badges.Get(r.Context(), 1))))
+	})
+	s.expectOwnBadge("")
+	s.getAs("guest", "")
+	s.expectRuns(2)
 }

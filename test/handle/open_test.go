@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/internal/testserver"
 	"github.com/lamina/lamina/sqlwatch"
 )
 
@@ -33,8 +34,9 @@ func TestASessionOutlastsAQuietHour(t *testing.T) {
 func TestAMalformedURLShowsNoPassword(t *testing.T) {
 	c := must(cache.New(cache.Config{Service: "notes"}))
 	defer c.Close()
+	addr := testserver.FreeAddr(t)
 	for _, driver := range []string{"pgx", "postgres"} {
-		for _, url := range []string{"postgres://app:hunter2%zz@127.0.0.1:1/db", "postgresql://app:hunter2@127.0.0.1:port/db"} {
+		for _, url := range []string{"postgres://app:hunter2%zz@" + addr, "postgresql://app:hunter2@" + addr + "x"} {
 			w, err := sqlwatch.Open(c, driver, url, sqlwatch.Options{})
 			if err == nil {
 				w.WatchAll()

@@ -34,6 +34,7 @@
 //   - It reads a Busy column, or a system column such as xmin. A plan leaves out some expressions, so every column
 //     counts as read if the query has a list of VALUES, a computed LIMIT or frame, or, before PostgreSQL 17, a NOT
 //     IN (SELECT …) or its like.
+//   - It names the rowid of a SQLite table that has no INTEGER PRIMARY KEY, since VACUUM can change that.
 //   - It calls a function that could read tables unseen: one of yours that is not IMMUTABLE (on SQLite,
 //     deterministic), or the like of query_to_xml and nextval. A SQL function that PostgreSQL inlines is seen
 //     through.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lamina/lamina/cache"
+	"github.com/lamina/lamina/middleware/sqlcache"
 	"github.com/lamina/lamina/sqlwatch"
 )
 
@@ -63,6 +64,30 @@ func TestTheWatcherOutwaitsSlowReaders(t *testing.T) {
 	check(rows.Close())
 	s.outside = in.db
 	s.awaitEmptyOutbox()
+}
+
+// VACUUM fires no trigger, and renumbers the rows of a table that has no INTEGER PRIMARY KEY.
+func TestARowidThatVacuumCanChangeIsNotStored(t *testing.T) {
+	const tables = `
+		CREATE TABLE drafts (body text);
+		INSERT INTO drafts VALUES ('first'), ('second');
+		DELETE FROM drafts WHERE body = 'first';
+		CREATE VIEW numbered AS SELECT OID AS n FROM drafts;
+		CREATE TABLE objects (oid text PRIMARY KEY);
+		INSERT INTO objects VALUES ('1.3');
+		CREATE TABLE tickets (id integer PRIMARY KEY);
+		INSERT INTO tickets VALUES (7)`
+	for _, driver := range []string{"sqlite", "sqlite3"} {
+		in := newSite(t, driver, tables).start()
+		db := in.cached(sqlcache.Options{})
+		db.wantTwice(true, "7", `SELECT rowid FROM tickets`)
+		db.wantTwice(true, "1.3", `SELECT oid FROM objects`)
+		db.wantTwice(false, "1", `SELECT _rowid_ FROM objects`)
+		db.wantTwice(false, "2", `SELECT n FROM numbered`)
+		db.wantTwice(false, "2", `SELECT rowid FROM drafts`)
+		must(db.Exec(`VACUUM`))
+		db.wantTwice(false, "1", `SELECT rowid FROM drafts`)
+	}
 }
 
 func TestExclusiveLockingIsRefused(t *testing.T) {

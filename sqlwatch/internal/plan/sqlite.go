@@ -261,7 +261,22 @@ func (r *request) addSQLiteTable(ctx context.Context, name string, written []sql
 		return nil
 	}
 	columns, err := r.session.Conn.Query(ctx, sqlNamed("sqlite columns"), name)
+	if err != nil {
+		return err
+	}
 	words := foldedWords(written)
+	if namesRowid(words, columns) {
+		key, err := r.session.Conn.Query(ctx, sqlNamed("sqlite integer primary key"), name, name)
+		if err != nil {
+			return err
+		}
+		if len(key) == 0 {
+			r.refuse("Give the table an INTEGER PRIMARY KEY.",
+				"it may read the rowid of %s, which VACUUM can change", name)
+			return nil
+		}
+		words[strings.ToLower(key[0][0])] = true
+	}
 	all := slices.ContainsFunc(written, readsUnnamedColumns) || slices.ContainsFunc(columns, func(c []string) bool {
 		generated := c[1] != "0"
 		return generated && words[strings.ToLower(c[0])]
@@ -279,7 +294,14 @@ func (r *request) addSQLiteTable(ctx context.Context, name string, written []sql
 	slices.Sort(read.Columns)
 	r.steps = append(r.steps, step{table: &table{Table: watched}})
 	r.addRead(read)
-	return err
+	return nil
+}
+
+// namesRowid reports whether the words have a name of the rowid that none of the table's columns has taken.
+func namesRowid(words set, columns [][]string) bool {
+	return slices.ContainsFunc([]string{"rowid", "_rowid_", "oid"}, func(name string) bool {
+		return words[name] && !slices.ContainsFunc(columns, func(c []string) bool { return strings.EqualFold(c[0], name) })
+	})
 }
 
 // readsUnnamedColumns finds a star that selects, a natural join, or "IN table".

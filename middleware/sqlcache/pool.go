@@ -33,6 +33,8 @@ type trackedConn interface {
 	Judge(context.Context, string, []driver.NamedValue) (_ metrics.Statement, lasting bool, err error)
 	// Spent returns how long the connection has taken so far to make loads depend on its queries.
 	Spent() time.Duration
+	// Drains reports whether closing rows reads those that are left.
+	Drains() bool
 	// Closed may be called at any time.
 	Closed() bool
 	WithDriverConn(context.Context, func(driverConn any) error) error

@@ -237,7 +237,7 @@ func (f *fill) record(ctx context.Context, l *loan) (recorded result.Result, err
 	start, spent := time.Now(), l.Spent()
 	rows, err := l.QueryContext(ctx, f.text, args)
 	if err == nil {
-		recorded, f.rows, err = result.Record(rows, f.conn.h.maxBytes)
+		recorded, f.rows, err = result.Record(rows, f.conn.h.maxBytes, l.Drains())
 	}
 	f.inQuery = time.Since(start) - (l.Spent() - spent)
 	return recorded, err

@@ -103,6 +103,10 @@ func (s *site) scripts() map[string]func(context.Context, *sql.DB) string {
 		"bad syntax":        query(`SELECT FROM WHERE`),
 		"bad when prepared": prepared(`SELECT absent FROM users`),
 		"a late error":      query(`SELECT abs(-9223372036854775805 - id) FROM kinds ORDER BY id`),
+		"an error in a row that is not read": func(ctx context.Context, db *sql.DB) string {
+			first, err := text(ctx, db, `SELECT abs(-9223372036854775805 - column1) FROM (VALUES (1), (3)) AS v`)
+			return first + describeError(err)
+		},
 		"exec": func(ctx context.Context, db *sql.DB) string {
 			return outcome(db.ExecContext(ctx, `UPDATE users SET name = name`)) +
 				outcome(db.ExecContext(ctx, `INSERT INTO users (id, name) VALUES (1, 'Twin')`))

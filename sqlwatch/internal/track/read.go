@@ -71,6 +71,9 @@ func (s *Session) refuse(st *Statement, r refusal) {
 // InMixedBatch says that a query is sent together with statements that may change what it reads.
 func (s *Session) InMixedBatch(st *Statement) { s.refuse(st, mixedBatch) }
 
+// Drains reports whether closing rows reads those that are left. SQLite computes a row only when it is asked for.
+func (s *Session) Drains() bool { return !s.t.cfg.Dialect.isSQLite() }
+
 // Spent returns how long the session has taken so far to make loads depend on its queries.
 func (s *Session) Spent() time.Duration { return s.spent }
 

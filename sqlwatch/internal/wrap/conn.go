@@ -236,6 +236,9 @@ func (c *Conn) Baseline(ctx context.Context) (digest string, ok bool) { return c
 // Spent is [track.Session.Spent].
 func (c *Conn) Spent() time.Duration { return c.session.Spent() }
 
+// Drains is [track.Session.Drains].
+func (c *Conn) Drains() bool { return c.session.Drains() }
+
 // Judge is [track.Session.Judge].
 func (c *Conn) Judge(ctx context.Context, query string, args []driver.NamedValue) (metrics.Statement, bool, error) {
 	return c.session.Judge(ctx, query, valuesOf(args))

@@ -28,8 +28,9 @@ var (
 var errDamaged = errors.New("the stored rows are damaged")
 
 // Record reads rows to their end, and closes them. If that fails, or would take over limit bytes, err says
-// why, and rest gives all that the caller would have had from rows: it has taken them over.
-func Record(rows driver.Rows, limit int) (_ Result, rest driver.Rows, err error) {
+// why, and rest gives all that the caller would have had from rows: it has taken them over. drains says that
+// closing rows early would read the others, and so report an error among them.
+func Record(rows driver.Rows, limit int, drains bool) (_ Result, rest driver.Rows, err error) {
 	columns := describe(rows)
 	data := binary.AppendVarint(make([]byte, 0, 512), int64(len(columns)))
 	for _, c := range columns {
@@ -50,7 +51,7 @@ func Record(rows driver.Rows, limit int) (_ Result, rest driver.Rows, err error)
 				_ = rows.Close() // err is the cause
 			}
 			if err != nil {
-				return "", &continued{Rows: Result(data).Rows(), err: err}, err
+				return "", &continued{Rows: Result(data).Rows(), err: err, drains: drains}, err
 			}
 			return Result(data), nil, nil
 		}

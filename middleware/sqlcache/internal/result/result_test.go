@@ -55,7 +55,7 @@ const stored = "0202610018696e74657266616365207b7d0000000000020104ffffffffffffff
 	"db8ff9ce0300"
 
 func TestTheStoredForm(t *testing.T) {
-	recorded, _, err := Record(&source{values: values, err: io.EOF}, 1000)
+	recorded, _, err := Record(&source{values: values, err: io.EOF}, 1000, false)
 	if got := hex.EncodeToString([]byte(recorded)); got != stored || err != nil {
 		t.Errorf("got %s, %v", got, err)
 	}
@@ -74,7 +74,7 @@ func TestARecordingThatStopsLosesNothing(t *testing.T) {
 		failure:        {values: values[:4], err: failure},
 	} {
 		all := show(new(s))
-		_, rest, err := Record(&s, 100)
+		_, rest, err := Record(&s, 100, false)
 		if got := show(rest); got != all || !errors.Is(err, want) || rest.Close() != nil || !s.closed {
 			t.Errorf("got %v, closed %v, and\n%s\nwant %v and\n%s", err, s.closed, got, want, all)
 		}
@@ -90,14 +90,14 @@ func (*scanningSource) ColumnTypeDatabaseTypeName(int) string { return "_INT8" }
 
 func TestWhatOnlyTheDriverCanScanIsLeftToIt(t *testing.T) {
 	s := &scanningSource{source{err: io.EOF}}
-	if _, rest, err := Record(s, 100); rest != driver.Rows(s) || !errors.Is(err, ErrUnknownType) {
+	if _, rest, err := Record(s, 100, false); rest != driver.Rows(s) || !errors.Is(err, ErrUnknownType) {
 		t.Errorf("got %T and %v", rest, err)
 	}
 }
 
 func TestSameRowsIgnoresOnlyTheOrder(t *testing.T) {
 	of := func(values ...driver.Value) Result {
-		recorded, _, _ := Record(&source{values: values, err: io.EOF}, 1000)
+		recorded, _, _ := Record(&source{values: values, err: io.EOF}, 1000, false)
 		return recorded
 	}
 	if !SameRows(of("a", nil), of(nil, "a")) || SameRows(of("a", "a", "b"), of("a", "b", "b")) {

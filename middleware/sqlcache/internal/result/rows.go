@@ -78,9 +78,10 @@ func (r *Rows) ColumnTypePrecisionScale(i int) (precision, scale int64, ok bool)
 // continued plays back what was recorded, and then goes on from where the recording stopped.
 type continued struct {
 	*Rows
-	err  error          // that stopped it; or else:
-	next []driver.Value // the row that did, until that has been given
-	live driver.Rows
+	drains bool           // Close reports err too
+	err    error          // that stopped it; or else:
+	next   []driver.Value // the row that did, until that has been given
+	live   driver.Rows
 }
 
 func (c *continued) Next(dest []driver.Value) error {
@@ -98,8 +99,11 @@ func (c *continued) Next(dest []driver.Value) error {
 }
 
 func (c *continued) Close() error {
-	if c.live == nil {
-		return nil
+	switch {
+	case c.live != nil:
+		return c.live.Close()
+	case c.drains:
+		return c.err
 	}
-	return c.live.Close()
+	return nil
 }

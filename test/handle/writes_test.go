@@ -81,6 +81,9 @@ func waysToWrite(s *site, db *sql.DB) map[string]func(name string) {
 		must(s.outside.Exec(`UPDATE wanted SET name = $1`, name))
 		must(text(ctx, db, `SELECT done FROM outer_renamer`))
 	}
+	ways["a function written as a column"] = func(name string) {
+		must(text(ctx, db, `SELECT ($1::text).rename`, name))
+	}
 	ways["no row counted"] = func(name string) { must(db.Exec(`INSERT INTO renames VALUES ($1)`, name)) }
 	if s.driver == "pgx" {
 		ways["Raw"] = func(name string) {

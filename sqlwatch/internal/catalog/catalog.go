@@ -24,7 +24,8 @@ type Catalog struct {
 	// Diverts says that a write which reports no rows may yet have changed some, because of a trigger or a rule.
 	Diverts bool
 
-	// Writers are the names of the views, and the tables with policies, whose reading calls a function that may write.
+	// Writers are the names by which a query with no call in its text can run a function that may write: those of
+	// views, of tables with policies, and of functions that can be written as a column.
 	Writers []string
 
 	// Database is what postgres.DatabaseQuery gave on PostgreSQL, and the path of the file on SQLite.

@@ -184,6 +184,7 @@ FROM (SELECT $1::text::oid[] AS ids OFFSET 0) AS covered;
 -- name: writers
 -- The views that call a user's volatile function, and the views of those. A policy runs at every read of its table, and
 -- its function is often volatile only by default, so that counts only if it has a word that could write.
+-- A function that takes one argument can be called with no parentheses, as in (x).f.
 WITH RECURSIVE calls AS (
   SELECT classid, objid, prosrc FROM pg_depend
   LEFT JOIN pg_operator o ON refclassid = 'pg_operator'::regclass AND o.oid = refobjid
@@ -196,7 +197,11 @@ WITH RECURSIVE calls AS (
   UNION SELECT ev_class FROM writers JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = id
   JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND r.oid = objid
 )
-SELECT coalesce(json_agg(DISTINCT relname), '[]')::text FROM writers JOIN pg_class ON oid = id WHERE relkind <> 'm';
+SELECT coalesce(json_agg(name ORDER BY name), '[]')::text FROM (
+  SELECT relname FROM writers JOIN pg_class ON oid = id WHERE relkind <> 'm'
+  UNION SELECT proname FROM pg_proc
+  WHERE oid >= 16384 AND provolatile = 'v' AND pronargs > 0 AND pronargs - pronargdefaults <= 1
+) AS names (name);
 
 -- name: verified
 SELECT coalesce(json_object_agg(substr(id, 7), fingerprint ORDER BY id), '{}')::text FROM {{.Checks}}

@@ -34,7 +34,7 @@ type writersCheck struct {
 	names   bool
 }
 
-// namesWriter reports whether the statement may read a view that calls a function which writes.
+// namesWriter reports whether the statement has one of the catalog's Writers among its names.
 func (sh *shape) namesWriter(known *catalog.Catalog) bool {
 	if known == nil || len(known.Writers) == 0 {
 		return false

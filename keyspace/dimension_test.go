@@ -58,6 +58,19 @@ func TestDimensionsOfOneNameAreSeparate(t *testing.T) {
 	}
 }
 
+func TestAMissingValueIsBlamedOnItsSource(t *testing.T) {
+	nobody := func(context.Context) (string, bool) { return "", false }
+	for want, opts := range map[string]*keyspace.DimensionOptions{"with With": nil, "its From found no": {From: nobody}} {
+		b, err := keyspace.NewBuilder[int](schema(nil, dims(keyspace.NewDimension("user", opts))))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err = b.Append(t.Context(), nil, "1", 1); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q in it", err, want)
+		}
+	}
+}
+
 func TestValuesStayOutOfErrorsAndPrintedContexts(t *testing.T) {
 	plan := keyspace.NewDimension("plan", &keyspace.DimensionOptions{Allowed: []string{"free"}, Secret: true})
 	b, err := keyspace.NewBuilder[int](schema(nil, dims(plan)))

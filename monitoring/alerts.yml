@@ -33,7 +33,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: A quarter of the loads fail, or more"
-          description: "Check the source and the service's log."
+          description: "Check the source. If a record merely does not exist, have its loader return cache.ErrNotFound."
 
       - alert: LaminaFeedBehind
         expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="FeedBehind"}) == 1
@@ -49,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.lamina_service }} {{ $labels.lamina_feed }}: A database watcher is failing"
-          description: "What depends on the database may not be served. The log says what to run."
+          description: "What depends on the database may not be served. The log says why."
 
       - alert: LaminaBackendSlow
         expr: max by (lamina_service, lamina_entity, lamina_feed) (lamina_problem{lamina_condition="BackendSlow"}) == 1
@@ -137,4 +137,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.lamina_service }} {{ $labels.lamina_entity }}: An entity has results that do not follow the database"
-          description: "If it reads that database, use the watcher's handle. If its source is another, all is well: list it in Config.UnwatchedEntities."
+          description: "If it reads that database, use the watcher's handle. If its source is another, all is well: list it in Config.UnwatchedEntities. If that is so for only some routes, first give those a middleware of their own."

@@ -90,6 +90,9 @@ func (d *Dimension) Missing(v Value) error {
 	if v == refused {
 		return fmt.Errorf("%w %q: its value is not one of Allowed, and it has no Default", ErrMissing, d.Name)
 	}
+	if d.from != nil {
+		return fmt.Errorf("%w %q: its From found no value, and it has no Default", ErrMissing, d.Name)
+	}
 	return fmt.Errorf("%w %q: it has no value; set one on the context with With", ErrMissing, d.Name)
 }
 

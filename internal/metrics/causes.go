@@ -29,7 +29,8 @@ var (
 	WasDamaged = reason("damaged", Routine,
 		"the entry was damaged, or failed Validate", "Find what else writes these keys, or mend Validate.")
 	LoadFailed = reason("load_failed", Routine,
-		"the load failed", "Mend the source. StaleIfError serves the old value meanwhile.")
+		"the load failed", "If the record does not exist, return cache.ErrNotFound. "+
+			"Otherwise mend the source; StaleIfError serves the old value meanwhile.")
 	NotFound = reason("not_found", Routine,
 		"the record does not exist, and that is not cached", "Set NotFoundTTL.")
 	ReadsUncached = reason("reads_uncached", Routine,

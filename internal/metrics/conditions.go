@@ -44,13 +44,13 @@ var Conditions = []*Condition{
 		Remedy:  "Other instances may still serve what they name, and the queue dies with the process."},
 	{Name: "LoadsFailing", Severity: "critical", For: "2m", ofEntity: failing,
 		Summary: "A quarter of the loads fail, or more",
-		Remedy:  "Check the source and the service's log."},
+		Remedy:  "Check the source. If a record merely does not exist, have its loader return cache.ErrNotFound."},
 	{Name: "FeedBehind", Severity: "critical", For: "2m", ofWatcher: behind,
 		Summary: "A database watcher is behind",
 		Remedy:  "Committed changes are not invalidated yet. Check the database, its replicas and the backend."},
 	{Name: "FeedFailing", Severity: "warning", For: "5m", ofWatcher: watcherFailing,
 		Summary: "A database watcher is failing",
-		Remedy:  "What depends on the database may not be served. The log says what to run."},
+		Remedy:  "What depends on the database may not be served. The log says why."},
 	{Name: "BackendSlow", Severity: "warning", For: "5m", ofCache: slow,
 		Summary: "The backend is slow",
 		Remedy:  "Reads wait for it, or go to the source. Check its load, its slow log and the network."},
@@ -85,7 +85,8 @@ var Conditions = []*Condition{
 	{Name: "EntityUnwatched", Severity: "info", For: "1h", ofEntity: unwatched,
 		Summary: "An entity has results that do not follow the database",
 		Remedy: "If it reads that database, use the watcher's handle. " +
-			"If its source is another, all is well: list it in Config.UnwatchedEntities."},
+			"If its source is another, all is well: list it in Config.UnwatchedEntities. " +
+			"If that is so for only some routes, first give those a middleware of their own."},
 }
 
 // when returns a sentence if a condition holds, and otherwise "".

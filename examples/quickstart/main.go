@@ -15,6 +15,9 @@ type User struct{ Name string }
 
 func loadUser(_ context.Context, id int64) (User, error) {
 	fmt.Println("load", id)
+	if id != 7 {
+		return User{}, cache.ErrNotFound
+	}
 	return User{Name: "Ada"}, nil
 }
 
@@ -25,7 +28,7 @@ func main() {
 	check(err)
 	defer c.Close()
 
-	// loadUser is a func(context.Context, int64) (User, error).
+	// loadUser is a func(context.Context, int64) (User, error). For an unknown id, it returns cache.ErrNotFound.
 	users, err := cache.Define(c, cache.Spec[int64, User]{Name: "user", TTL: time.Hour, Load: loadUser})
 	check(err)
 	fmt.Println(users.Get(ctx, 7)) // calls loadUser
